@@ -1,0 +1,36 @@
+"""spectune's Python API. The names in `__all__` are public; every submodule is private."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tuner.core.errors import InputError, MeasurementError, SpectuneError
+
+if TYPE_CHECKING:
+    from tuner.core.events import Event
+    from tuner.core.profile import Profile
+    from tuner.store.profiles import load_profile
+    from tuner.tuning import tune
+
+__all__ = [
+    "Event",
+    "InputError",
+    "MeasurementError",
+    "Profile",
+    "SpectuneError",
+    "load_profile",
+    "tune",
+]
+
+# Imported on first use, so that `spectune --help` does not wait for Optuna.
+_HOMES = {
+    "Event": "tuner.core.events",
+    "Profile": "tuner.core.profile",
+    "load_profile": "tuner.store.profiles",
+    "tune": "tuner.tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

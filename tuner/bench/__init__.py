@@ -1,0 +1,1 @@
+"""The live bench: launches a config and times requests on it."""

@@ -1,0 +1,172 @@
+"""The Bench that measures a real llama-server."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from tuner.bench.launch import Launch, Launcher
+from tuner.core.config import Config, Scenario
+from tuner.core.errors import InputError
+from tuner.core.measurement import Limits, Measurement, Outcome, Sample
+from tuner.core.request import Request
+from tuner.llama import logs
+from tuner.llama.client import Client, Refused, Reply
+from tuner.llama.template import Template
+
+# The first load may come from a slow disk; later ones are judged against the slowest so far.
+_FIRST_LOAD_SECONDS = 900
+_LATER_LOAD_SECONDS = 20
+_LOAD_SLACK = 5
+_WARM_UP = Request("warm-up", {"prompt": "Seven gulls left the pier at dawn,", "max_tokens": 4})
+
+
+@dataclass
+class Survey:
+    """What a server says about itself and the workload, before anything is timed."""
+
+    context_tokens: int | None = None
+    slots: int | None = None
+    prompt_tokens: dict[str, int] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class _Timings:
+    samples: list[Sample] = field(default_factory=list)
+    replies: dict[str, str] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    serving_seconds: float = 0
+    is_speculating: bool | None = None
+
+
+class LiveBench:
+    def __init__(self, template: Template, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self._template = template
+        self._slowest_load_seconds: float | None = None
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def survey(self, config: Config, requests: Sequence[Request], limits: Limits) -> Survey | None:
+        """None if the server did not come up."""
+        found = Survey()
+
+        def ask(client: Client) -> None:
+            found.context_tokens, found.slots = client.context_and_slots()
+            for request in requests:
+                try:
+                    found.prompt_tokens[request.id] = client.prompt_tokens(request)
+                except Refused as refusal:
+                    found.refusals[request.id] = str(refusal)
+
+        launch = self._launch(config, limits, ask)
+        if refused := logs.refused_argument(launch.log):
+            raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
+        return found if launch.outcome is Outcome.OK else None
+
+    def measure(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+    ) -> Measurement:
+        started = self.now()
+        timings = _Timings()
+        # The pool outlives the server, whose exit is what frees a thread that is still waiting.
+        with ThreadPoolExecutor(self.scenario.concurrency) as pool:
+            work = partial(self._time_requests, pool, requests, keep_going, timings)
+            launch = self._launch(config, limits, work)
+        outcome, reason = _judge(config, launch, timings)
+        return Measurement(
+            config=config,
+            outcome=outcome,
+            reason=reason,
+            argv=tuple(self._template.trial_argv(config, self.scenario)),
+            samples=tuple(timings.samples),
+            elapsed_seconds=self.now() - started,
+            serving_seconds=timings.serving_seconds,
+            peak_ram_bytes=launch.peak_ram_bytes,
+            replies=timings.replies,
+            refusals=timings.refusals,
+        )
+
+    def _launch(self, config: Config, limits: Limits, work: Callable[[Client], None]) -> Launch:
+        slowest = self._slowest_load_seconds
+        launch = Launcher(
+            argv=self._template.trial_argv(config, self.scenario),
+            env=self._template.environment.for_trials(),
+            seed=self.scenario.seed,
+            limits=limits,
+            load_seconds=_LATER_LOAD_SECONDS + _LOAD_SLACK * slowest
+            if slowest
+            else _FIRST_LOAD_SECONDS,
+        ).run(work)
+        if launch.load_seconds:
+            self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
+        return launch
+
+    def _time_requests(
+        self,
+        pool: ThreadPoolExecutor,
+        requests: Sequence[Request],
+        keep_going: Callable[[Sequence[Sample]], bool],
+        timings: _Timings,
+        client: Client,
+    ) -> None:
+        timings.is_speculating = client.is_speculating()
+        _send(client, _WARM_UP)
+        width = self.scenario.concurrency
+        for first in range(0, len(requests), width):
+            wave = requests[first : first + width]
+            started = self.now()
+            for request in wave:
+                _send_earlier_turns(client, request)
+            for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):
+                if isinstance(reply, Refused):
+                    timings.refusals[request.id] = str(reply)
+                else:
+                    timings.samples.append(reply.sample)
+                    timings.replies[request.id] = reply.text
+            timings.serving_seconds += self.now() - started
+            if not keep_going(timings.samples):
+                return
+
+
+def _send(client: Client, request: Request) -> Reply | Refused:
+    try:
+        return client.complete(request)
+    except Refused as refusal:
+        return refusal
+
+
+def _send_earlier_turns(client: Client, request: Request) -> None:
+    """Fill the prompt cache with a chat's history, untimed, as its earlier turns would have."""
+    messages = request.body.get("messages", [])
+    answered = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    if not answered:
+        return
+    history, latest = messages[: answered[-1] + 1], messages[answered[-1] + 1 :]
+    blanked = [{**message, "content": "."} for message in latest]
+    with suppress(Refused):
+        body = {**request.body, "messages": history + blanked, "max_tokens": 1}
+        client.complete(Request(request.id, body))
+
+
+def _judge(config: Config, launch: Launch, timings: _Timings) -> tuple[Outcome, str | None]:
+    if launch.outcome is not Outcome.OK:
+        return launch.outcome, launch.reason
+    if not timings.samples:
+        request, error = next(iter(timings.refusals.items()), ("every request", "no reply"))
+        return Outcome.BAD_OUTPUT, f"{request}: {error}"
+    drafted = any(sample.drafted_tokens for sample in timings.samples)
+    # An n-gram drafter that is on may rightly find nothing to draft; a model always drafts.
+    may_be_idle = timings.is_speculating is not False and all(d.is_ngram for d in config.drafters)
+    if config.drafters and not drafted and not may_be_idle:
+        reason = logs.drafting_error(launch.log) or "the server ran, but drafted no token"
+        return Outcome.DID_NOT_DRAFT, reason
+    return Outcome.OK, None

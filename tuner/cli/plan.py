@@ -1,0 +1,48 @@
+"""Shows what a run is about to do."""
+
+from pathlib import PurePath
+
+from rich.console import Console
+from rich.text import Text
+
+from tuner.cli.console import literal
+from tuner.core.config import Scenario
+from tuner.core.profile import Overview
+from tuner.core.units import count, duration
+from tuner.export.shell import shell_command
+
+
+def show_plan(console: Console, overview: Overview, budget_seconds: float | None) -> None:
+    workload = overview.workload
+    drafters = [
+        f"draft {PurePath(drafter.path).name}" if drafter.path else drafter.type
+        for drafter in overview.drafters
+    ]
+    rows = [
+        ("Model", overview.baseline.config.model),
+        (
+            "Workload",
+            f"{workload.source}: up to {workload.requests} of {workload.records} requests",
+        ),
+        ("Context", _context(overview.scenario)),
+        ("Baseline", shell_command(overview.baseline)),
+        ("Drafters", ", ".join(drafters) or "none to try"),
+        ("Budget", duration(budget_seconds) if budget_seconds else "sized after the baseline"),
+        *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
+        *(("Note", note) for note in overview.notes),
+    ]
+    for label, text in rows:
+        show_row(console, label, text)
+
+
+def show_row(console: Console, label: str, text: str) -> None:
+    heading = Text(f"{label:<9} ", "yellow" if label == "Note" else "bold")
+    console.print(Text.assemble(heading, literal(text)), soft_wrap=True)
+
+
+def _context(scenario: Scenario) -> str:
+    tokens = (
+        f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's choice"
+    )
+    slots = count(scenario.slots, "slot") if scenario.slots else "its own number of slots"
+    return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time"

@@ -1,0 +1,124 @@
+"""Shows a run as it goes: a live table on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from tuner.cli.console import literal, say
+from tuner.cli.figures import SPEED_HEADINGS, figure_table, mebibytes, speed_cells
+from tuner.cli.plan import show_plan, show_row
+from tuner.core import events
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Step, Trial
+from tuner.core.units import count, duration
+
+# Drawing shares the processor with the server that is being timed.
+_REFRESHES_PER_SECOND = 1
+_LINES_AROUND_THE_TABLE = 7
+
+
+class PlainProgress:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Planned(overview, budget_seconds):
+                show_plan(self._console, overview, budget_seconds)
+            case events.Estimated(_, remaining_seconds, requests):
+                text = f"up to {duration(remaining_seconds)} more, at {count(requests, 'request')}"
+                show_row(self._console, "Estimate", f"{text} a trial")
+            case events.Noted(text):
+                show_row(self._console, "Note", text)
+            case events.Saved(path):
+                show_row(self._console, "Saved", str(path))
+            case events.TrialFinished(trial):
+                say(self._console, _line(trial))
+
+
+class LiveProgress(PlainProgress):
+    def __init__(self, console: Console, started: float) -> None:
+        super().__init__(console)
+        self.trials: list[Trial] = []
+        self._started = started
+        self._total_seconds: float | None = None
+        self._activity = "reading the input"
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Planned(_, total_seconds) | events.Estimated(total_seconds):
+                self._total_seconds = total_seconds
+                self._activity = "checking the server"
+            case events.TrialStarted(step, config):
+                self._activity = f"{step}: {config.label}"
+            case events.TrialFinished(trial):
+                self.trials.append(trial)
+                return
+        super().__call__(event)
+
+    def __rich__(self) -> RenderableType:
+        elapsed, total = time.monotonic() - self._started, self._total_seconds
+        status = Table.grid(padding=(0, 1))
+        status.add_column(min_width=20)
+        status.add_column(no_wrap=True, min_width=14)
+        status.add_column(overflow="fold")
+        status.add_row(
+            ProgressBar(total=total, completed=elapsed, width=20),
+            duration(elapsed) + (f" of {duration(total)}" if total else ""),
+            literal(self._activity),
+        )
+        rows = max((self._console.height - _LINES_AROUND_THE_TABLE) // 2, 1)
+        return Group(self.table(self.trials[-rows:]), status) if self.trials else status
+
+    def table(self, trials: list[Trial]) -> Table:
+        table = figure_table(self._console, "#", "config", *SPEED_HEADINGS, "RAM\nMiB")
+        for trial in trials:
+            label = literal(trial.config.label)
+            if trial.step is not Step.SEARCH:
+                label = literal(f"{trial.step}: ", "cyan") + label
+            if trial.outcome is not Outcome.OK:
+                label += "\n"
+                label += literal(f"{trial.outcome}: {trial.reason}", "yellow")
+            table.add_row(
+                str(trial.number), label, *speed_cells(trial.speed), mebibytes(trial.ram_bytes)
+            )
+        return table
+
+
+@contextmanager
+def open_progress(console: Console, started: float) -> Iterator[events.OnEvent]:
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield PlainProgress(console)
+        return
+    progress = LiveProgress(console, started)
+    try:
+        with Live(
+            progress,
+            console=console,
+            refresh_per_second=_REFRESHES_PER_SECOND,
+            transient=True,
+            redirect_stdout=False,
+        ):
+            yield progress
+    finally:
+        if progress.trials:
+            console.print()
+            console.print(progress.table(progress.trials))
+
+
+def _line(trial: Trial) -> str:
+    line = f"Trial {trial.number:<3} {trial.step} ({trial.config.label}): {trial.outcome}"
+    if trial.outcome is not Outcome.OK:
+        line += f" ({trial.reason})"
+    if trial.speed:
+        overall, prefill, generation, kept = speed_cells(trial.speed)
+        line += f", {overall} tok/s overall, prefill {prefill}, generation {generation}"
+        if trial.speed.acceptance is not None:
+            line += f", {kept} of drafts kept"
+        line += f", {mebibytes(trial.ram_bytes)} MiB RAM"
+    return line

@@ -1,0 +1,1 @@
+"""Frozen values, protocols, events and errors that every other package shares."""

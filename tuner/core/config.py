@@ -1,0 +1,98 @@
+"""What a launch varies (a Config) and what a run holds fixed (a Scenario).
+
+Both hold meanings, never flags: `tuner.llama.template` spells them for a build.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+DRAFT_MODEL = "draft-simple"
+DRAFTER_SETTINGS = ("lookup", "n_max", "n_min", "p_min")
+
+
+@dataclass(frozen=True)
+class Drafter:
+    """One source of draft tokens. A setting left as None takes the build's default."""
+
+    type: str
+    model: str | None = None
+    lookup: int | None = None
+    n_max: int | None = None
+    n_min: int | None = None
+    p_min: float | None = None
+    gpu_layers: int | None = None
+
+    @property
+    def is_ngram(self) -> bool:
+        return self.type.startswith("ngram-")
+
+    @property
+    def label(self) -> str:
+        words = [f"draft {PurePath(self.model).stem}" if self.model else self.type]
+        for setting in DRAFTER_SETTINGS:
+            if (value := getattr(self, setting)) is not None:
+                words.append(f"{setting.replace('_', '-')} {value:g}")
+        return ", ".join(words)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the weights go. With nothing set, llama.cpp's own fitting places them."""
+
+    gpu_layers: int | None = None
+    cpu_moe_layers: int | None = None
+    tensor_split: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Engine settings. One left as None stays as the user's command has it."""
+
+    threads: int | None = None
+    batch_tokens: int | None = None
+    micro_batch_tokens: int | None = None
+    flash_attention: bool | None = None
+    split_mode: str | None = None
+    kv_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    """One point of the search. `model` is the quant file; no placement keeps the user's own."""
+
+    model: str
+    drafters: tuple[Drafter, ...] = ()
+    placement: Placement | None = None
+    runtime: Runtime = Runtime()
+
+    @property
+    def label(self) -> str:
+        return " + ".join(drafter.label for drafter in self.drafters) or "no drafter"
+
+    @property
+    def complexity(self) -> int:
+        """Breaks ties: no drafter is simplest, and an n-gram one is simpler than a model."""
+        return sum(1 if drafter.is_ngram else 2 for drafter in self.drafters)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What every launch of a run shares. None means that the server has not said yet."""
+
+    context_tokens: int | None = None  # the most that one request may use
+    slots: int | None = None
+    shared_context: bool = False  # the slots draw on one context, rather than one each
+    concurrency: int = 1
+    seed: int = 0
+    pinned: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DrafterOffer:
+    """A drafter that the build and the files at hand make possible."""
+
+    type: str
+    path: str | None = None
+    settings: frozenset[str] = frozenset()  # those that the build has a flag for
+    pinned: Mapping[str, float] = field(default_factory=dict)

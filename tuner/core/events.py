@@ -1,0 +1,48 @@
+"""Progress, as told to an `on_event` callback. Callbacks should ignore kinds they do not know."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.config import Config
+from tuner.core.profile import Overview, Step, Trial
+
+
+@dataclass(frozen=True)
+class Planned:
+    overview: Overview
+    budget_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """The baseline is measured, so the length of the run is known."""
+
+    total_seconds: float
+    remaining_seconds: float
+    requests_per_trial: int
+
+
+@dataclass(frozen=True)
+class TrialStarted:
+    step: Step
+    config: Config
+
+
+@dataclass(frozen=True)
+class TrialFinished:
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Noted:
+    text: str
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+
+
+Event = Planned | Estimated | TrialStarted | TrialFinished | Noted | Saved
+OnEvent = Callable[[Event], None]

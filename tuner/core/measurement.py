@@ -1,0 +1,87 @@
+"""What a launch yields, and the seam through which the search sees a machine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from tuner.core.config import Config
+from tuner.core.request import Request
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    OUT_OF_MEMORY = "out_of_memory"
+    SPILLED = "spilled"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    DID_NOT_DRAFT = "did_not_draft"
+    BAD_OUTPUT = "bad_output"
+    RACED_OUT = "raced_out"
+
+
+class Flaw(StrEnum):
+    """Something about a reply that makes its timing a poor guide."""
+
+    EMPTY = "empty"
+    LOOPS = "loops"
+    ENDS_IN_THINKING = "ends_in_thinking"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One timed request. It holds no text, so a profile may keep it."""
+
+    request: str
+    seconds: float  # as the client saw it, from sending to the whole reply
+    prefill_tokens: int
+    prefill_seconds: float
+    generated_tokens: int
+    decode_seconds: float  # from the first generated token to the last
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+    tool_calls: int = 0
+    flaw: Flaw | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One launch. A failed launch is a measurement too, with its reason."""
+
+    config: Config
+    outcome: Outcome
+    reason: str | None = None
+    argv: tuple[str, ...] = ()
+    samples: tuple[Sample, ...] = ()
+    elapsed_seconds: float = 0  # the whole launch, from start to exit
+    serving_seconds: float = 0  # the part of it spent on the workload
+    peak_ram_bytes: int | None = None
+    peak_vram_bytes: int | None = None
+    replies: Mapping[str, str] = field(default_factory=dict, repr=False)
+    refusals: Mapping[str, str] = field(default_factory=dict)  # request id -> the server's error
+
+
+@dataclass(frozen=True)
+class Limits:
+    deadline: float  # on the bench's clock; a launch still running then is `raced_out`
+    request_seconds: float  # a reply that takes longer makes the launch `timed_out`
+
+
+class Bench(Protocol):
+    """Something that can launch a config and time requests on it."""
+
+    def now(self) -> float:
+        """Seconds on a monotonic clock."""
+
+    def measure(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+    ) -> Measurement:
+        """Launch `config` afresh and time each request once, in order.
+
+        `keep_going` sees the samples so far after each reply, and ends the launch by
+        returning False. A failure is returned, never raised.
+        """

@@ -1,0 +1,179 @@
+"""The result of a run. Field names are the saved format: see docs/profile.md."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tuner.core.config import Config, Scenario
+from tuner.core.measurement import Outcome, Sample
+
+FORMAT = 1
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    KEEP = "keep"
+    FIXED = "fixed"
+    UNCONFIRMED = "unconfirmed"
+
+
+class Step(StrEnum):
+    BASELINE = "baseline"
+    SEARCH = "search"
+    CONFIRM = "confirm"
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The baseline's time over another config's, with a 90% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The first two figures are for whole requests, at the baseline's token counts."""
+
+    seconds_per_request: float
+    tokens_per_second: float
+    prefill_tokens_per_second: float | None
+    generation_tokens_per_second: float | None
+    acceptance: float | None
+
+
+@dataclass(frozen=True)
+class Command:
+    """`argv` runs as it stands, with `env` set and the names in `unset` removed."""
+
+    argv: list[str]
+    env: dict[str, str]
+    unset: list[str]
+    requires: list[str]  # secrets that must come from the environment
+    config: Config
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The recommended command as a difference from the user's, one flag and its values each."""
+
+    removed: list[list[str]]
+    added: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    step: Step
+    config: Config
+    argv: list[str]
+    outcome: Outcome
+    reason: str | None
+    speed: Speed | None
+    ram_bytes: int | None
+    vram_bytes: int | None
+    elapsed_seconds: float
+    samples: list[Sample]
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The race between the finalist and the baseline."""
+
+    finalist: Config
+    speedup: Speedup
+    is_win: bool
+    pairs: int
+    requests: int
+    launch_noise: float
+    replies_differed: int
+    baseline_speed: Speed
+    finalist_speed: Speed
+
+
+@dataclass(frozen=True)
+class ParetoPoint:
+    trial: int
+    config: Config
+    argv: list[str]
+    tokens_per_second: float
+    vram_bytes: int | None
+    ram_bytes: int | None
+    proved: bool  # whether it was run with a nearly full context
+
+
+@dataclass(frozen=True)
+class Cliff:
+    model: str
+    drafter: str | None
+    last_good_ngl: int | None
+    kind: str
+
+
+@dataclass(frozen=True)
+class Skipped:
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Quant:
+    path: str
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class FoundDrafter:
+    type: str
+    path: str | None
+
+
+@dataclass(frozen=True)
+class WorkloadSummary:
+    source: str
+    records: int
+    requests: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What a run is about to do; `--dry-run` prints it."""
+
+    name: str
+    workload: WorkloadSummary
+    scenario: Scenario
+    baseline: Command
+    quants: list[Quant]
+    drafters: list[FoundDrafter]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A verdict, the command that it recommends, and the measurements behind both."""
+
+    format: int = FORMAT
+    name: str
+    created: str
+    verdict: Verdict
+    reason: str
+    interrupted: bool
+    speedup: Speedup | None
+    recommended: Command
+    baseline: Command
+    changes: Changes
+    confirmation: Confirmation | None
+    pareto: list[ParetoPoint]
+    cliffs: list[Cliff] = field(default_factory=list)
+    trials: list[Trial]
+    scenario: Scenario
+    workload: WorkloadSummary
+    quants: list[Quant]
+    drafters: list[FoundDrafter]
+    skipped: list[Skipped]
+    notes: list[str]
+    study: str | None
+    budget_seconds: float
+    elapsed_seconds: float

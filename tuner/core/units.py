@@ -1,0 +1,44 @@
+"""Durations and counts, read from and written for people."""
+
+import math
+import re
+
+from tuner.core.errors import InputError
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_DURATION = re.compile(
+    rf"(?:{_NUMBER}(?:h|hrs?|hours?))?(?:{_NUMBER}(?:m|mins?|minutes?))?"
+    rf"(?:{_NUMBER}(?:s|secs?|seconds?))?"
+)
+
+
+def parse_budget(budget: str | float | None) -> float | None:
+    """Seconds, or None for a budget that is sized from the baseline."""
+    if budget is None or budget == "auto":
+        return None
+    if not isinstance(budget, str):
+        seconds = float(budget)
+    elif match := _DURATION.fullmatch(budget.lower().replace(" ", "")):
+        hours, minutes, rest = (float(part or 0) for part in match.groups())
+        seconds = hours * 3600 + minutes * 60 + rest
+    else:
+        seconds = 0
+    if not 0 < seconds < math.inf:
+        raise InputError(
+            f"The budget {budget!r} is not a length of time. "
+            "Give one with its unit, such as 90s, 10m or 1h30m, or `auto`."
+        )
+    return seconds
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if not minutes:
+        return f"{rest}s"
+    return f"{minutes}m{rest:02d}s" if rest else f"{minutes}m"
+
+
+def count(number: int, noun: str) -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}{'es' if noun.endswith('ch') else 's'}"

@@ -1,0 +1,1 @@
+"""Downloads the demo's llama-server and models."""

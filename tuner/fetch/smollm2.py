@@ -1,0 +1,35 @@
+"""Downloads a SmolLM2 checkpoint from Hugging Face and caches it as a Q8_0 GGUF."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from tuner.fetch.cache import Say, cached
+from tuner.fetch.conversion import convert_checkpoint
+
+_DOWNLOAD_MEGABYTES = {"135M": 271, "360M": 726}
+_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+
+
+def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:
+    """The model's path, alone in its folder. llama-quantize is taken from beside `server`."""
+    name = f"SmolLM2-{size}-Instruct"
+    file_name = f"{name}-Q8_0.gguf"
+
+    def fill(folder: Path) -> None:
+        say(
+            f"Downloading HuggingFaceTB/{name} from Hugging Face ({_DOWNLOAD_MEGABYTES[size]} MB, "
+            f"Apache-2.0), and converting it to {folder / file_name}"
+        )
+        checkpoint = snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=_FILES)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            unquantised = Path(scratch, "f16.gguf")
+            convert_checkpoint(Path(checkpoint), size, unquantised)
+            quantise = server.with_stem("llama-quantize")
+            subprocess.run(
+                [quantise, unquantised, folder / file_name, "Q8_0"], check=True, capture_output=True
+            )
+
+    return cached(name, fill) / file_name

@@ -1,0 +1,107 @@
+"""Learns what a llama-server accepts from its `--help`. Version numbers are not to be trusted."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tuner.core.errors import InputError
+from tuner.llama.logs import first_error
+from tuner.llama.process import run_child
+
+_HELP_SECONDS = 60
+_ENTRY = re.compile(r"^-{1,2}[A-Za-z].*(?:\n(?: .*|))*", re.MULTILINE)
+_HEAD = re.compile(r"(?P<names>(?:-[^\s,]+,\s*)*-[^\s,]+)(?: (?P<values>\S+(?: \S+)*))?")
+_PATH_VALUE = re.compile(r"FNAME|FILE|PATH")
+
+
+@dataclass(frozen=True)
+class Flag:
+    names: tuple[str, ...]
+    values: str = ""  # as the help writes them: "N", "START END"
+    description: str = ""
+
+    @property
+    def arity(self) -> int:
+        return len(re.sub(r"<[^>]*>|\[[^]]*]|\{[^}]*}", "X", self.values).split())
+
+    @property
+    def variable(self) -> str | None:
+        match = re.search(r"\(env: (\w+)\)", self.description)
+        return match[1] if match else None
+
+    @property
+    def is_removed(self) -> bool:
+        """Removed flags stay in the help, and stop the server when given."""
+        return "has been removed" in self.description
+
+    @property
+    def takes_path(self) -> bool:
+        return bool(_PATH_VALUE.search(self.values)) and "--hf-file" not in self.names
+
+
+@dataclass(frozen=True)
+class Build:
+    server: str
+    flags: Mapping[str, Flag]  # by each of their names
+
+    def accepts(self, name: str) -> bool:
+        return name in self.flags and not self.flags[name].is_removed
+
+    @property
+    def variables(self) -> dict[str, Flag]:
+        return {flag.variable: flag for flag in self.flags.values() if flag.variable}
+
+    @property
+    def drafter_types(self) -> frozenset[str]:
+        """The names that `--spec-type` lists."""
+        values = self.flags["--spec-type"].values if self.accepts("--spec-type") else ""
+        return frozenset(re.findall(r"(?:draft|ngram)-[\w-]+", values))
+
+
+def parse_help(server: str, text: str) -> Build:
+    flags = {}
+    for entry in _ENTRY.findall(text.replace("\r\n", "\n")):
+        if head := _HEAD.match(entry):
+            names = tuple(re.findall(r"[^\s,]+", head["names"]))
+            flag = Flag(names, head["values"] or "", " ".join(entry[head.end() :].split()))
+            flags.update(dict.fromkeys(names, flag))
+    return Build(server, flags)
+
+
+def find_server(chosen: str | None, typed: str | None) -> str:
+    """The absolute path of `--server`, else of the command's program, else of the one on PATH."""
+    program = os.path.expanduser(chosen or typed or "llama-server")
+    if found := shutil.which(program) or shutil.which(os.path.abspath(program)):
+        return os.path.abspath(found)
+    if os.path.isdir(program):
+        problem = "is a folder"
+    elif os.path.exists(program):
+        problem = "is not executable"
+    else:
+        problem = "does not exist" if os.path.dirname(program) else "is not on PATH"
+    raise InputError(
+        f"No llama-server: {program} {problem}. Point --server at your llama-server program, "
+        "or run `spectune demo`, which downloads one."
+    )
+
+
+def probe_build(server: str, env: Mapping[str, str]) -> Build:
+    advice = "Point --server at a working llama-server, or at a script that runs one."
+    try:
+        with run_child([server, "--help"], env) as child:
+            child.process.wait(_HELP_SECONDS)
+    except OSError as error:
+        raise InputError(f"Cannot run {server}: {error.strerror}. {advice}") from error
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"{server} --help took over {_HELP_SECONDS} s. {advice}") from error
+    build = parse_help(server, child.output)
+    if not all(map(build.accepts, ("-m", "-c", "--host", "--port"))):
+        said = first_error(child.output) if child.process.returncode else None
+        raise InputError(
+            f"{server} --help does not list llama-server's flags"
+            f"{f' (it says: {said})' if said else ''}. {advice}"
+        )
+    return build

@@ -1,0 +1,144 @@
+"""Talks to one llama-server on loopback."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from tuner.core.measurement import Flaw, Sample
+from tuner.core.request import Request
+
+_HEALTH_SECONDS = 1
+_LOOP_CHARACTERS = 200
+_LOOP_REPEATS = 4
+
+
+class Refused(Exception):
+    """The server answered with an error, or with something that is not a reply."""
+
+
+class Unreachable(Exception):
+    """The connection failed."""
+
+
+class Late(Exception):
+    """No answer came in the time allowed."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    sample: Sample
+    text: str
+
+
+class Client:
+    """`patience` gives the seconds that the next call may take."""
+
+    def __init__(self, port: int, seed: int, patience: Callable[[], float]) -> None:
+        self._seed = seed
+        self._patience = patience
+        self._http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            trust_env=False,  # a proxy variable must never carry prompts off the machine
+            verify=False,  # plain HTTP; loading certificates would only cost time
+            limits=httpx.Limits(max_keepalive_connections=0),  # reused connections can fail
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def is_ready(self) -> bool:
+        try:
+            return self._http.get("/health", timeout=_HEALTH_SECONDS).is_success
+        except httpx.HTTPError:
+            return False
+
+    def context_and_slots(self) -> tuple[int | None, int | None]:
+        """The context that one request may use, and the number of slots."""
+        with suppress(Refused, LookupError, TypeError):
+            props = self._call("/props")
+            return int(props["default_generation_settings"]["n_ctx"]), int(props["total_slots"])
+        return None, None
+
+    def is_speculating(self) -> bool | None:
+        """None where the server does not say. `/props` would give defaults, not this launch's."""
+        with suppress(Refused, LookupError, TypeError):
+            return any(slot["speculative"] for slot in self._call("/slots"))
+        return None
+
+    def prompt_tokens(self, request: Request) -> int:
+        try:
+            body = self._call("/apply-template", request.body) if request.is_chat else request.body
+            content = {"content": body["prompt"], "add_special": True}
+            return len(self._call("/tokenize", content)["tokens"])
+        except (LookupError, TypeError) as error:
+            raise Refused("the server's token count cannot be read") from error
+
+    def complete(self, request: Request) -> Reply:
+        body = dict(request.body)
+        if body.get("seed", -1) < 0:
+            body["seed"] = self._seed
+        started = time.perf_counter()
+        answer = self._call("/v1/chat/completions" if request.is_chat else "/v1/completions", body)
+        seconds = time.perf_counter() - started
+        try:
+            return _read_reply(request, answer, seconds)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Refused("the reply has no text or no timings") from error
+
+    def _call(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        if (seconds := self._patience()) <= 0:
+            raise Late
+        try:
+            response = self._http.request(
+                "GET" if body is None else "POST",
+                path,
+                content=None if body is None else json.dumps(body),
+                headers={"Content-Type": "application/json"},
+                timeout=seconds,
+            )
+        except httpx.TimeoutException as error:
+            raise Late from error
+        except httpx.HTTPError as error:
+            raise Unreachable(str(error)) from error
+        with suppress(ValueError, LookupError, TypeError):
+            answer = json.loads(response.text)
+            if response.is_success:
+                return answer
+            raise Refused(f"HTTP {response.status_code}: {str(answer['error']['message'])[:200]}")
+        raise Refused(f"HTTP {response.status_code}, with a body that cannot be read")
+
+
+def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
+    choice, timings = answer["choices"][0], answer["timings"]
+    message = choice["message"] if request.is_chat else {"content": choice["text"]}
+    content, thinking = message.get("content") or "", message.get("reasoning_content") or ""
+    calls = [call["function"] for call in message.get("tool_calls") or ()]
+    # The server's own speeds are not used: builds differ on whether the first token counts.
+    sample = Sample(
+        request=request.id,
+        seconds=seconds,
+        prefill_tokens=int(timings["prompt_n"]),
+        prefill_seconds=timings["prompt_ms"] / 1000,
+        generated_tokens=int(timings["predicted_n"]),
+        decode_seconds=timings["predicted_ms"] / 1000,
+        drafted_tokens=int(timings.get("draft_n", 0)),
+        accepted_tokens=int(timings.get("draft_n_accepted", 0)),
+        tool_calls=len(calls),
+        flaw=None if calls else find_flaw(content, thinking),
+    )
+    return Reply(sample, thinking + content + (json.dumps(calls) if calls else ""))
+
+
+def find_flaw(content: str, thinking: str) -> Flaw | None:
+    tail = (thinking + content)[-_LOOP_CHARACTERS:]
+    periods = range(1, _LOOP_CHARACTERS // _LOOP_REPEATS + 1)
+    if len(tail) == _LOOP_CHARACTERS and any(tail[p:] == tail[:-p] for p in periods):
+        return Flaw.LOOPS
+    if content.strip():
+        return None
+    return Flaw.ENDS_IN_THINKING if thinking.strip() else Flaw.EMPTY

@@ -1,0 +1,122 @@
+"""Spells drafters in a build's flags, and reads them back from the flags of any build."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tuner.core.config import DRAFT_MODEL, Drafter
+from tuner.core.errors import InputError
+from tuner.llama.build import Build
+from tuner.llama.options import Option, having, last_value, make_option
+
+# setting -> its spellings, newest first. A spelling of two flags needs both set to the value.
+Spellings = dict[str, tuple[tuple[str, ...], ...]]
+
+_MODEL_SPELLINGS: Spellings = {
+    "n_max": (("--spec-draft-n-max",), ("--draft-max",)),
+    "n_min": (("--spec-draft-n-min",), ("--draft-min",)),
+    "p_min": (("--spec-draft-p-min",), ("--draft-p-min",)),
+}
+
+
+def _lookup_table(kind: str) -> Spellings:
+    return {
+        "lookup": ((f"--spec-{kind}-size-n",), ("--spec-ngram-size-n",)),
+        "n_max": ((f"--spec-{kind}-size-m",), ("--spec-ngram-size-m", "--draft-max")),
+    }
+
+
+_SPELLINGS: dict[str, Spellings] = {
+    DRAFT_MODEL: _MODEL_SPELLINGS,
+    "ngram-simple": _lookup_table("ngram-simple"),
+    "ngram-map-k": _lookup_table("ngram-map-k"),
+    "ngram-map-k4v": _lookup_table("ngram-map-k4v"),
+    "ngram-mod": {
+        "lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
+        "n_max": (("--spec-ngram-mod-n-max",), ("--draft-max",)),
+        "n_min": (("--spec-ngram-mod-n-min",), ("--draft-min",)),
+    },
+    "ngram-cache": {},
+}
+SETTINGS_OF_TYPE = {kind: frozenset(settings) for kind, settings in _SPELLINGS.items()}
+
+# The flags that choose a drafter, and those together with the flags that tune one.
+CHOOSING = frozenset({"--spec-type", "--spec-default", "-md", "-hfd"})
+DRAFTER_FLAGS = CHOOSING | {
+    "--spec-ngram-min-hits",
+    *(f"--spec-{kind}-min-hits" for kind in _SPELLINGS),
+    *(
+        name
+        for settings in _SPELLINGS.values()
+        for spellings in settings.values()
+        for spelling in spellings
+        for name in spelling
+    ),
+}
+
+
+def supports(build: Build, kind: str) -> bool:
+    return build.accepts("-md") if kind == DRAFT_MODEL else kind in build.drafter_types
+
+
+def settings_of(build: Build, kind: str) -> dict[str, tuple[str, ...]]:
+    """The flags of each setting that this build lets a drafter of this type change."""
+    return {
+        setting: usable[0]
+        for setting, spellings in _spellings(kind).items()
+        if (usable := [names for names in spellings if all(map(build.accepts, names))])
+    }
+
+
+def spell_drafters(build: Build, drafters: Sequence[Drafter]) -> list[Option]:
+    options = []
+    # Older builds do not list the draft model as a type: there, `-md` alone turns it on.
+    kinds = [d.type for d in drafters if d.type != DRAFT_MODEL or d.type in build.drafter_types]
+    if kinds:
+        options.append(make_option(build, "--spec-type", ",".join(kinds)))
+    for drafter in drafters:
+        if drafter.model:
+            options.append(make_option(build, "-md", drafter.model))
+        if drafter.gpu_layers is not None:
+            options.append(make_option(build, "-ngld", drafter.gpu_layers))
+        for setting, names in settings_of(build, drafter.type).items():
+            if (value := getattr(drafter, setting)) is not None:
+                options += [make_option(build, name, f"{value:g}") for name in names]
+    return options
+
+
+def read_drafters(options: Sequence[Option]) -> tuple[Drafter, ...]:
+    """The drafters that these options ask for, whichever build they were written for."""
+    listed = ",".join(option.values[0] for option in having(options, ["--spec-type"]))
+    kinds = [kind for kind in listed.split(",") if kind not in ("", "none")]
+    if having(options, ["--spec-default"]):
+        kinds.append("ngram-mod")
+    if having(options, ["-md", "-hfd"]) and all(kind.startswith("ngram-") for kind in kinds):
+        kinds.append(DRAFT_MODEL)
+    model = last_value(options, ["-md"])
+    return tuple(
+        Drafter(kind, None if kind.startswith("ngram-") else model, **read_settings(options, kind))
+        for kind in dict.fromkeys(kinds)
+    )
+
+
+def read_settings(options: Sequence[Option], kind: str) -> dict[str, Any]:
+    settings = {}
+    for setting, spellings in _spellings(kind).items():
+        for names in spellings:
+            typed = {name: last_value(options, [name]) for name in names}
+            values = [_number(setting, name, text) for name, text in typed.items() if text]
+            if values:
+                settings[setting] = min(values)
+                break
+    return settings
+
+
+def _spellings(kind: str) -> Spellings:
+    return _SPELLINGS.get(kind, _MODEL_SPELLINGS if kind.startswith("draft-") else {})
+
+
+def _number(setting: str, name: str, text: str) -> float:
+    try:
+        return float(text) if setting == "p_min" else int(text)
+    except ValueError:
+        raise InputError(f"{name} takes a number, not {text!r}. Correct that flag.") from None

@@ -1,0 +1,47 @@
+"""Reads the cause of a failure from a server's log. Exit codes do not tell causes apart."""
+
+import re
+
+_PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|cudaMalloc failed|OutOfDeviceMemory|Device memory allocation of size"
+    r"|insufficient memory|(?:unable|failed) to allocate|bad_alloc",
+    re.IGNORECASE,
+)
+_ERROR = re.compile(
+    r"^(?:\d+\.){3}\d+ E |\berror\b|\bfailed\b|couldn't|invalid|GGML_ASSERT|not found"
+    r"|doesn't contain|No such file",
+    re.IGNORECASE,
+)
+# Fitting complains on healthy launches too, and otherwise only echoes an earlier error.
+_NOISE = re.compile(r"fit params|-fit off")
+_REFUSED_ARGUMENT = re.compile(r"^error while handling argument.*|^error: invalid argument.*", re.M)
+_NO_DRAFTING = re.compile(r"not compatible|speculative.*not supported|failed.*speculative")
+_MAX_LINE_CHARACTERS = 400
+
+
+def first_error(log: str) -> str | None:
+    return _first_line(log, _ERROR)
+
+
+def out_of_memory_error(log: str) -> str | None:
+    return _first_line(log, _OUT_OF_MEMORY)
+
+
+def drafting_error(log: str) -> str | None:
+    return _first_line(log, _NO_DRAFTING)
+
+
+def refused_argument(log: str) -> str | None:
+    return _first_line(log, _REFUSED_ARGUMENT)
+
+
+def lost_its_port(log: str) -> bool:
+    return "couldn't bind" in log
+
+
+def _first_line(log: str, pattern: re.Pattern[str]) -> str | None:
+    for line in log.splitlines():
+        if pattern.search(line) and not _NOISE.search(line):
+            return " ".join(_PREFIX.sub("", line).split())[:_MAX_LINE_CHARACTERS]
+    return None

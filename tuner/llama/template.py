@@ -1,0 +1,132 @@
+"""Turns a Config into argv. Trials and the answer both come from here, so they cannot differ."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from tuner.core.config import Config, Placement, Runtime, Scenario
+from tuner.core.profile import Changes, Command
+from tuner.llama.build import Build
+from tuner.llama.drafters import DRAFTER_FLAGS, read_drafters, spell_drafters
+from tuner.llama.environment import Environment
+from tuner.llama.options import (
+    CONTEXT,
+    MODEL,
+    SERVING,
+    SHARED_CONTEXT,
+    SLOTS,
+    Option,
+    having,
+    last_value,
+    make_option,
+    without,
+)
+
+# One placement: the user's is kept whole, or replaced whole.
+_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe", "-fit")
+
+
+@dataclass(frozen=True)
+class Template:
+    """The user's command, with room for a config."""
+
+    build: Build
+    typed: tuple[Option, ...]  # as the user gave them
+    options: tuple[Option, ...]  # the same, made to run on this build
+    pinned: tuple[Option, ...]
+    environment: Environment
+    requires: tuple[str, ...]
+
+    @property
+    def given(self) -> tuple[Option, ...]:
+        return (*self.options, *self.pinned)
+
+    @property
+    def baseline(self) -> Config:
+        return Config(last_value(self.given, MODEL) or "", read_drafters(self.given))
+
+    @property
+    def sets_context(self) -> bool:
+        return bool(having(self.given, CONTEXT))
+
+    @property
+    def sets_chat_template(self) -> bool:
+        return bool(having(self.given, ("--chat-template", "--chat-template-file")))
+
+    @property
+    def has_replaceable_placement(self) -> bool:
+        placed_by = [bool(having(part, _PLACEMENT_FLAGS)) for part in (self.options, self.pinned)]
+        return placed_by == [True, False]
+
+    def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
+        """Everything but where to listen and what to log."""
+        return self._argv(without(self._spell(config, scenario), SERVING))
+
+    def command(self, config: Config, scenario: Scenario) -> Command:
+        return Command(
+            argv=self._argv(self._spell(config, scenario)),
+            env=dict(self.environment.assigned),
+            unset=sorted(self.environment.unset),
+            requires=list(self.requires),
+            config=config,
+        )
+
+    def changes(self, config: Config, scenario: Scenario) -> Changes:
+        before = [option.words for option in (*self.typed, *self.pinned)]
+        after = [option.words for option in self._spell(config, scenario)]
+        return Changes(
+            removed=[words for words in before if words not in after],
+            added=[words for words in after if words not in before],
+        )
+
+    def _argv(self, options: Sequence[Option]) -> list[str]:
+        return [self.build.server, *(word for option in options for word in option.words)]
+
+    def _spell(self, config: Config, scenario: Scenario) -> list[Option]:
+        options = [*self.options, *self._context_and_slots(scenario)]
+        pinned = {name for option in self.pinned for name in option.flag.names}
+        for replaced, replacement in self._differences(config):
+            options = without(options, replaced) + without(replacement, pinned)
+        return [*options, *self.pinned]
+
+    def _context_and_slots(self, scenario: Scenario) -> Iterator[Option]:
+        """Write out whichever the command leaves to the server, so that no config can move it."""
+        if scenario.context_tokens and not self.sets_context:
+            contexts = 1 if scenario.shared_context else scenario.slots or 1
+            yield make_option(self.build, "-c", scenario.context_tokens * contexts)
+        if scenario.slots and not having(self.given, SLOTS):
+            yield make_option(self.build, "-np", scenario.slots)
+            needs_sharing = scenario.shared_context and scenario.slots > 1
+            if needs_sharing and not having(self.given, SHARED_CONTEXT):
+                yield make_option(self.build, "-kvu")
+
+    def _differences(self, config: Config) -> Iterator[tuple[Collection[str], list[Option]]]:
+        """For each way in which `config` departs from the baseline: flags out, options in."""
+        baseline = self.baseline
+        if config.model != baseline.model:
+            yield MODEL, [make_option(self.build, "-m", config.model)]
+        if config.placement is not None:
+            yield _PLACEMENT_FLAGS, self._set(_placement_values(config.placement))
+        values = _runtime_values(config.runtime)
+        yield [name for name, value in values.items() if value is not None], self._set(values)
+        if config.drafters != baseline.drafters:
+            yield DRAFTER_FLAGS, spell_drafters(self.build, config.drafters)
+
+    def _set(self, values: dict[str, object]) -> list[Option]:
+        return [make_option(self.build, k, v) for k, v in values.items() if v is not None]
+
+
+def _placement_values(placement: Placement) -> dict[str, object]:
+    split = ",".join(f"{share:g}" for share in placement.tensor_split or ()) or None
+    return {"-ngl": placement.gpu_layers, "-ncmoe": placement.cpu_moe_layers, "-ts": split}
+
+
+def _runtime_values(runtime: Runtime) -> dict[str, object]:
+    return {
+        "-t": runtime.threads,
+        "-b": runtime.batch_tokens,
+        "-ub": runtime.micro_batch_tokens,
+        "-fa": {None: None, True: "on", False: "off"}[runtime.flash_attention],
+        "-sm": runtime.split_mode,
+        "-ctk": runtime.kv_type,
+        "-ctv": runtime.kv_type,
+    }

@@ -1,0 +1,1 @@
+"""Reads GGUF headers and finds the files that go with a model."""

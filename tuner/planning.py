@@ -1,0 +1,195 @@
+"""Step 1: reads the user's input, probes the build, and finds what can be tried."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tuner.core.config import DrafterOffer, Scenario
+from tuner.core.errors import InputError
+from tuner.core.files import read_text
+from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
+from tuner.core.units import parse_budget
+from tuner.llama.build import find_server, probe_build
+from tuner.llama.drafters import SETTINGS_OF_TYPE
+from tuner.llama.environment import probing_environment
+from tuner.llama.offers import find_offers
+from tuner.llama.reading import read_template, stated_scenario, without_context
+from tuner.llama.shell import TypedCommand, split_command
+from tuner.llama.template import Template
+from tuner.models.discovery import find_neighbours
+from tuner.models.model import Model, open_model
+from tuner.search.space import Space, make_space
+from tuner.search.space_file import SpaceFile, load_space
+from tuner.store.profiles import check_name, name_from
+from tuner.workload.loading import Workload, load_workload
+
+StrPath = str | os.PathLike[str]
+
+_MIN_CONTEXT_TOKENS = 4096
+_CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
+# Enough for the longest search (16 waves) and confirmation (the anchor and 24 more).
+_MOST_WAVES = 48
+_MAX_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for; `tuner.tune` documents each field."""
+
+    model: StrPath | None = None
+    workload: StrPath | None = None
+    budget: str | float | None = "auto"
+    server: StrPath | None = None
+    from_command: str | None = None
+    ctx: int | None = None
+    concurrency: int = 1
+    space: StrPath | None = None
+    pinned: Sequence[str] = ()
+    name: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    budget_seconds: float | None
+    template: Template
+    scenario: Scenario
+    context_is_ours: bool  # sized from the workload, so it may grow to fit
+    training_context_tokens: int | None
+    workload: Workload
+    space: Space
+    offers: tuple[DrafterOffer, ...]
+    quants: tuple[Quant, ...]
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def overview(self) -> Overview:
+        return Overview(
+            name=self.name,
+            workload=self.workload.summary,
+            scenario=self.scenario,
+            baseline=self.template.command(self.template.baseline, self.scenario),
+            quants=list(self.quants),
+            drafters=[FoundDrafter(offer.type, offer.path) for offer in self.offers],
+            skipped=list(self.skipped),
+            notes=list(self.notes),
+        )
+
+
+def make_plan(wishes: Wishes) -> Plan:
+    """Launches no model. Raises InputError for anything that would spoil the run."""
+    _check_numbers(wishes)
+    budget_seconds = parse_budget(wishes.budget)
+    space_file = _read_space(wishes.space)
+    template, notes = _read_command(wishes)
+    model = _open_target(template, notes)
+    workload = load_workload(
+        _text(wishes.workload),
+        seed=wishes.seed,
+        limit=_MOST_WAVES * wishes.concurrency,
+        has_chat_template=model.has_chat_template or template.sets_chat_template,
+    )
+
+    named = [Path(drafter.model) for drafter in template.baseline.drafters if drafter.model]
+    for path in named:
+        open_model(path, "draft model")
+    neighbours = find_neighbours(model, named[0] if named else None)
+    offers = find_offers(template, list(space_file.drafters), neighbours.draft_models)
+
+    scenario, context_is_ours = _scenario(wishes, template, model, workload)
+    name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
+    return Plan(
+        name=name if wishes.name is None else check_name(wishes.name),
+        budget_seconds=budget_seconds,
+        template=template,
+        scenario=scenario,
+        context_is_ours=context_is_ours,
+        training_context_tokens=model.training_context_tokens,
+        workload=workload,
+        space=make_space(space_file, offers.drafters, allows_no_drafter=offers.allows_none),
+        offers=tuple(offers.drafters),
+        quants=tuple(neighbours.quants),
+        skipped=(*workload.skipped, *neighbours.skipped, *offers.skipped),
+        notes=(*notes, *workload.notes),
+    )
+
+
+def fitting_context(needed_tokens: int, training_context_tokens: int | None) -> int:
+    tokens = max(-(-needed_tokens // _CONTEXT_STEP) * _CONTEXT_STEP, _MIN_CONTEXT_TOKENS)
+    return min(tokens, training_context_tokens or tokens)
+
+
+def _check_numbers(wishes: Wishes) -> None:
+    for flag, value in (("--ctx", wishes.ctx), ("--concurrency", wishes.concurrency)):
+        if value is not None and value < 1:
+            raise InputError(f"{flag} is {value}. Give a whole number of 1 or more.")
+    if not 0 <= wishes.seed <= _MAX_SEED:
+        raise InputError(f"--seed is {wishes.seed}. Give a whole number from 0 to {_MAX_SEED}.")
+
+
+def _read_space(source: StrPath | None) -> SpaceFile:
+    file = load_space(_text(source))
+    for kind, written in file.drafters.items():
+        if kind not in SETTINGS_OF_TYPE:
+            raise InputError(
+                f"The search space {source} names the drafter {kind!r}, which spectune cannot "
+                f"search. Choose from {', '.join(SETTINGS_OF_TYPE)}."
+            )
+        if foreign := written.values.keys() - SETTINGS_OF_TYPE[kind]:
+            raise InputError(
+                f"The search space {source} sets `{min(foreign)}` for {kind}, which has no such "
+                "setting. Remove it."
+            )
+    return file
+
+
+def _read_command(wishes: Wishes) -> tuple[Template, list[str]]:
+    text, model = wishes.from_command, _text(wishes.model)
+    if text is None and model is None:
+        raise InputError(
+            "No model was given. Run `spectune MODEL.gguf`, or `spectune --from 'llama-server "
+            "...'`; `spectune demo` needs neither."
+        )
+    if model is not None:
+        open_model(Path(model).expanduser())  # the likeliest mistake, so it is reported first
+    if text is not None and text.startswith("@"):
+        text = read_text(Path(text[1:]).expanduser(), "command file")
+    command = TypedCommand() if text is None else split_command(text)
+    server = find_server(_text(wishes.server), command.program)
+    build = probe_build(server, probing_environment(command.variables))
+    template, notes = read_template(build, command, wishes.pinned, model)
+    return template if wishes.ctx is None else without_context(template), notes
+
+
+def _open_target(template: Template, notes: list[str]) -> Model:
+    model = open_model(Path(template.baseline.model))
+    if model.other_kind:
+        raise InputError(
+            f"{model.path} is {model.other_kind}, which cannot be tuned by itself. "
+            "Give the main file of a model that writes text."
+        )
+    if not model.header.is_complete:
+        notes.append(f"{model.path} is shorter than its header says, and may not load.")
+    return model
+
+
+def _scenario(
+    wishes: Wishes, template: Template, model: Model, workload: Workload
+) -> tuple[Scenario, bool]:
+    """The scenario, and whether its context was sized here. `--from` leaves gaps to the server."""
+    is_default = wishes.from_command is None
+    scenario = stated_scenario(template, default_slots=wishes.concurrency if is_default else None)
+    scenario = replace(scenario, concurrency=wishes.concurrency, seed=wishes.seed)
+    if wishes.ctx is not None:
+        return replace(scenario, context_tokens=wishes.ctx), False
+    if not is_default or template.sets_context:
+        return scenario, False
+    tokens = fitting_context(workload.estimated_context_tokens, model.training_context_tokens)
+    return replace(scenario, context_tokens=tokens), True
+
+
+def _text(path: StrPath | None) -> str | None:
+    return None if path is None else os.fspath(path)

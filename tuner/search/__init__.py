@@ -1,0 +1,1 @@
+"""Decides what to measure and what the measurements show. No processes, HTTP or flags."""

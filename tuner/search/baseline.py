@@ -1,0 +1,91 @@
+"""Measures the baseline, which fixes the requests of every trial and the length of the run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.core.config import Config
+from tuner.core.errors import MeasurementError
+from tuner.core.events import Estimated
+from tuner.core.measurement import Flaw, Limits, Measurement, Outcome, Sample
+from tuner.core.profile import Step, Trial
+from tuner.core.units import count, duration
+from tuner.search.run import Run
+from tuner.search.scoring import by_request
+
+# Nothing is known of the machine's speed yet.
+_FIRST_REQUEST_SECONDS = 1800
+# One wave ranks configs so poorly that a second is worth this many times the baseline's share.
+_SHARES_FOR_TWO_WAVES = 2
+_FLAW_WORDS = {
+    Flaw.EMPTY: "are empty, so they time only prefill. Check the prompts and the chat template.",
+    Flaw.LOOPS: "end in a loop, which flatters drafters. Check the sampling settings.",
+    Flaw.ENDS_IN_THINKING: "end inside the thinking, so no answer is timed. Raise max_tokens.",
+}
+
+
+def measure_baseline(run: Run) -> None:
+    """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
+    trial = measure_reference(run, Step.BASELINE, run.baseline)
+    if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+        trial = measure_reference(run, Step.BASELINE, run.baseline)
+    if trial.outcome is Outcome.RACED_OUT:
+        raise MeasurementError(
+            f"The budget of {duration(run.budget.total_seconds)} ran out before the baseline "
+            "finished one request. Give a longer --budget, or leave it out."
+        )
+    if trial.outcome is not Outcome.OK:
+        run.note(f"The baseline does not work ({trial.reason}). Looking for a config that does.")
+
+
+def measure_reference(run: Run, step: Step, config: Config) -> Trial:
+    """Time as many requests as the budget allows each trial; if that works, size the run by it."""
+    width = run.concurrency
+    waves = min(max(len(run.requests) // width // 2, 1), run.budget.most_waves_per_trial)
+    offered = run.requests[: waves * width]
+
+    def has_time(samples: Sequence[Sample]) -> bool:
+        if not samples:
+            return True
+        spent = sum(sample.seconds for sample in samples) / width
+        done = len(samples) / width
+        shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
+        return spent + spent / done <= shares * run.budget.baseline_seconds
+
+    limits = Limits(run.budget.deadline, _FIRST_REQUEST_SECONDS)
+    measurement = run.launch(step, config, offered, limits, has_time)
+    if step is Step.BASELINE:
+        if measurement.outcome is Outcome.DID_NOT_DRAFT:
+            run.note(f"The baseline asks for a drafter that is not at work: {measurement.reason}.")
+        measurement = as_the_user_has_it(measurement)
+    if measurement.outcome is not Outcome.OK:
+        return run.record(step, measurement, {})
+    run.reference = by_request(measurement.samples)
+    run.searched = len(measurement.samples) + len(measurement.refusals)
+    trial = run.record(step, measurement, run.reference)
+    _warn_of_poor_replies(run, measurement)
+    _size_the_run(run)
+    return trial
+
+
+def as_the_user_has_it(measurement: Measurement) -> Measurement:
+    """A baseline that answers is a working baseline, even with an idle drafter or cut short."""
+    if measurement.samples and measurement.outcome in (Outcome.DID_NOT_DRAFT, Outcome.RACED_OUT):
+        return replace(measurement, outcome=Outcome.OK)
+    return measurement
+
+
+def _warn_of_poor_replies(run: Run, measurement: Measurement) -> None:
+    replies = len(measurement.samples)
+    for flaw, number in Counter(s.flaw for s in measurement.samples if s.flaw).items():
+        run.note(f"{number} of {replies} replies {_FLAW_WORDS[flaw]}")
+    if measurement.refusals:
+        request, error = next(iter(measurement.refusals.items()))
+        refused = count(len(measurement.refusals), "request")
+        run.note(f"Leaving out {refused} that the server refused ({request}: {error}).")
+
+
+def _size_the_run(run: Run) -> None:
+    budget, pace, now = run.budget, run.reference_pace, run.bench.now()
+    budget.size(now, pace.seconds(run.searched), run.full_confirmation_seconds(pace + pace))
+    run.on_event(Estimated(budget.total_seconds, max(budget.deadline - now, 0), len(run.reference)))

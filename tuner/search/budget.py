@@ -1,0 +1,76 @@
+"""Shares a run's time between the baseline, the search and the confirmation."""
+
+from dataclasses import dataclass
+
+from tuner.core.measurement import Measurement
+
+MIN_PAIRS, MAX_PAIRS = 3, 4
+AUTO_SEARCH_LAUNCHES = 12
+_AUTO_LIMIT_SECONDS = 3600
+_CONFIRMATION_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What a launch of some config costs."""
+
+    overhead_seconds: float
+    request_seconds: float
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> "Pace":
+        return cls(
+            measurement.elapsed_seconds - measurement.serving_seconds,
+            measurement.serving_seconds / len(measurement.samples),
+        )
+
+    def seconds(self, requests: int) -> float:
+        return self.overhead_seconds + requests * self.request_seconds
+
+    def __add__(self, other: "Pace") -> "Pace":
+        """The pace of a pair of launches."""
+        return Pace(
+            self.overhead_seconds + other.overhead_seconds,
+            self.request_seconds + other.request_seconds,
+        )
+
+
+class Budget:
+    """A stated number of seconds, or (None) one that `size` sets from the baseline's pace."""
+
+    def __init__(self, seconds: float | None, started: float) -> None:
+        self.is_stated = seconds is not None
+        self.total_seconds = seconds or _AUTO_LIMIT_SECONDS
+        self.started = started
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.total_seconds
+
+    @property
+    def baseline_seconds(self) -> float:
+        """The baseline's requests get this long, and every trial repeats those that fitted."""
+        return self.total_seconds * (0.1 if self.is_stated else 0.05)
+
+    @property
+    def most_waves_per_trial(self) -> int:
+        return 16 if self.is_stated else 8
+
+    @property
+    def most_fresh_waves_per_pair(self) -> int:
+        return 6 if self.is_stated else 4
+
+    @property
+    def confirmation_seconds(self) -> float:
+        return self.total_seconds * _CONFIRMATION_SHARE
+
+    def size(self, now: float, trial_seconds: float, confirmation_seconds: float) -> None:
+        if not self.is_stated:
+            wanted = now - self.started + AUTO_SEARCH_LAUNCHES * trial_seconds
+            wanted = max(wanted + confirmation_seconds, total_for(confirmation_seconds))
+            self.total_seconds = min(wanted, _AUTO_LIMIT_SECONDS)
+
+
+def total_for(confirmation_seconds: float) -> float:
+    """The least budget whose share for confirming is this long."""
+    return confirmation_seconds / _CONFIRMATION_SHARE

@@ -1,0 +1,112 @@
+"""Says what a run's measurements justify recommending."""
+
+import math
+from dataclasses import dataclass
+
+from tuner.core.config import Config
+from tuner.core.errors import MeasurementError
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
+from tuner.core.units import count
+from tuner.search.budget import total_for
+from tuner.search.confirmation import summarise
+from tuner.search.ranking import leader
+from tuner.search.run import Run
+
+_UNCHANGED = Speedup(1, 1, 1)  # the baseline against itself
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    config: Config
+    reason: str
+    speedup: Speedup | None = None
+    confirmation: Confirmation | None = None
+
+
+def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
+    best = leader(run)
+    if best is None:
+        if run.interrupted:
+            raise KeyboardInterrupt
+        raise MeasurementError(
+            f"Nothing could be measured: {count(len(run.trials), 'launch')} failed. "
+            f"The first error was: {run.trials[0].reason}\n"
+            "Fix that, and check that the baseline from --dry-run starts by hand."
+        )
+    if failure := _finalist_failure(run):
+        reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
+        return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED)
+    if run.interrupted:
+        reason = "The run was interrupted; this is the best config measured so far."
+        return Decision(Verdict.UNCONFIRMED, _best_so_far(run, best), reason)
+    if confirmation := summarise(run):
+        return _from_confirmation(run, confirmation)
+    if not run.baseline_works:
+        reason = f"The baseline does not work ({run.trials[0].reason}); this config does."
+        return Decision(Verdict.FIXED, best.config, reason)
+    if best.step is not Step.BASELINE:
+        return Decision(Verdict.UNCONFIRMED, _best_so_far(run, best), _why_unconfirmed(run, best))
+
+    tried = [trial for trial in run.trials if trial.step is Step.SEARCH and not _was_cut(trial)]
+    if tried:
+        reason = f"The search tried {count(len(tried), 'other config')}, and found nothing faster."
+    elif has_alternatives:
+        reason = "The budget left no time to try another config. Give a longer --budget."
+        return Decision(Verdict.UNCONFIRMED, run.baseline, reason)
+    else:
+        reason = "There was no other config to try."
+    return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED)
+
+
+def _from_confirmation(run: Run, confirmation: Confirmation) -> Decision:
+    speedup = confirmation.speedup
+    figures = (
+        f"{speedup.estimate:.2f} times as fast as the baseline "
+        f"(90% interval {speedup.low:.2f} to {speedup.high:.2f})"
+    )
+    if confirmation.is_win:
+        reason = f"{figures}."
+        if speedup.low < 1:
+            reason += " The gain depends on the prompt: on others like these it may vanish."
+        return Decision(Verdict.FASTER, confirmation.finalist, reason, speedup, confirmation)
+    reason = (
+        f"The finalist ({confirmation.finalist.label}) looked better in the search, but on fresh "
+        f"requests it was {figures}, which does not show a gain."
+    )
+    return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED, confirmation)
+
+
+def _finalist_failure(run: Run) -> Trial | None:
+    for trial in run.trials:
+        is_finalist = trial.step is Step.CONFIRM and trial.config != run.baseline
+        if is_finalist and trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+            return trial
+    return None
+
+
+def _was_cut(trial: Trial) -> bool:
+    return trial.outcome is Outcome.RACED_OUT and not trial.samples
+
+
+def _best_so_far(run: Run, best: Trial) -> Config:
+    """The leader, unless the pairs that did finish speak against it."""
+    saved = sum(
+        sum(sample.seconds for sample in pair.baseline.samples)
+        - sum(sample.seconds for sample in pair.finalist.samples)
+        for pair in run.pairs
+    )
+    return run.baseline if saved < 0 else best.config
+
+
+def _why_unconfirmed(run: Run, best: Trial) -> str:
+    for trial in run.trials:
+        if trial.step is Step.CONFIRM and trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+            return f"The baseline failed during the confirmation ({trial.reason})."
+    needed = run.least_confirmation_seconds(run.paces[run.baseline] + run.paces[best.config])
+    minutes = math.ceil(max(total_for(needed) * 1.2, run.budget.total_seconds * 1.5) / 60)
+    return (
+        "There was no time to confirm it, so this is only the best config measured so far. "
+        f"Try --budget {minutes}m."
+    )

@@ -1,0 +1,1 @@
+"""Keeps profiles and studies in the state folder."""

@@ -1,0 +1,91 @@
+"""Checks a plan against the real server before anything is timed.
+
+One untimed launch gives the context and slots that the user's command really gets, and each
+request's length in tokens. It also takes the cold read of the model out of the baseline.
+"""
+
+from dataclasses import replace
+
+from tuner.bench.live import LiveBench, Survey
+from tuner.core.config import Config, Placement
+from tuner.core.errors import InputError
+from tuner.core.measurement import Limits
+from tuner.core.profile import Skipped
+from tuner.core.units import count
+from tuner.planning import Plan, fitting_context
+
+_ANSWER_SECONDS = 30
+
+
+def survey(plan: Plan, bench: LiveBench, deadline: float) -> Plan:
+    """The plan with its scenario settled, and without requests that cannot be served."""
+    limits = Limits(deadline, _ANSWER_SECONDS)
+    for config in dict.fromkeys([plan.template.baseline, _plainest(plan)]):
+        if found := bench.survey(config, plan.workload.requests, limits):
+            plan = _drop_unservable(_settle_scenario(plan, found), found)
+            bench.scenario = plan.scenario
+            break
+    return plan
+
+
+def refitted(plan: Plan) -> Config:
+    """The baseline with its layers left to llama.cpp, for when its own do not fit."""
+    baseline = plan.template.baseline
+    is_placed = plan.template.has_replaceable_placement
+    return replace(baseline, placement=Placement()) if is_placed else baseline
+
+
+def _plainest(plan: Plan) -> Config:
+    config = refitted(plan)
+    return replace(config, drafters=()) if plan.space.allows_no_drafter else config
+
+
+def _settle_scenario(plan: Plan, found: Survey) -> Plan:
+    scenario, notes = plan.scenario, list(plan.notes)
+    context = found.context_tokens or scenario.context_tokens
+    if plan.context_is_ours:
+        needed = max(
+            found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in plan.workload.requests
+        )
+        fitting = fitting_context(needed, plan.training_context_tokens)
+        if fitting > (context or 0):
+            context = fitting
+            notes.append(f"The longest request needs {needed} tokens; the context is {context}.")
+    elif scenario.context_tokens and context and context < scenario.context_tokens:
+        notes.append(
+            f"The server gives a request {context} tokens of context, not the "
+            f"{scenario.context_tokens} asked for; the model was trained on "
+            f"{plan.training_context_tokens}."
+        )
+    scenario = replace(scenario, context_tokens=context, slots=scenario.slots or found.slots)
+    if scenario.slots and not plan.scenario.slots:
+        notes.append(
+            f"The command gets {count(scenario.slots, 'slot')} sharing one context. "
+            "That is written out, so that no other flag can change it."
+        )
+    return replace(plan, scenario=scenario, notes=tuple(notes))
+
+
+def _drop_unservable(plan: Plan, found: Survey) -> Plan:
+    context = plan.scenario.context_tokens
+    # A server that can count no request lacks the endpoints; the baseline will find any faults.
+    reasons = dict(found.refusals) if found.prompt_tokens else {}
+    for request, tokens in found.prompt_tokens.items():
+        if context and tokens >= context:
+            reasons[request] = f"its {tokens} tokens do not fit the context of {context}"
+    if not reasons:
+        return plan
+    left = tuple(request for request in plan.workload.requests if request.id not in reasons)
+    first = "{}: {}".format(*next(iter(reasons.items())))
+    if not left:
+        raise InputError(
+            f"The server can take no request of {plan.workload.source} ({first}). "
+            "Shorten or correct the prompts, or raise --ctx."
+        )
+    note = f"Leaving out {count(len(reasons), 'request')} that the server cannot take ({first})."
+    return replace(
+        plan,
+        workload=replace(plan.workload, requests=left),
+        skipped=(*plan.skipped, *(Skipped(f"workload {r}", why) for r, why in reasons.items())),
+        notes=(*plan.notes, note),
+    )

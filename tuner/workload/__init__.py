@@ -1,0 +1,1 @@
+"""Turns workload files into requests."""
