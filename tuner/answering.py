@@ -46,6 +46,6 @@ def answer(plan: Plan, run: Run, study_name: str) -> Profile:
         skipped=overview.skipped,
         notes=run.notes,
         study=study_name,
-        budget_seconds=run.budget.total_seconds,
+        budget_seconds=run.budget.expected_seconds,
         elapsed_seconds=run.bench.now() - run.budget.started,
     )

@@ -48,8 +48,8 @@ def read_template(
     if SECRET_FLAGS["--api-key"] in requires:
         notes.append("The API key is not stored: the answer reads it from LLAMA_API_KEY.")
 
-    typed = _with_model(build, typed, pinned, model)
-    options = _translate(build, _without_overridden(typed, pinned), notes)
+    options = _with_model(build, typed, pinned, model)
+    options = _translate(build, _without_overridden(options, pinned), notes)
     if model is not None:
         options = _replace_model(options, model, notes)
     template = Template(

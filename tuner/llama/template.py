@@ -30,8 +30,8 @@ class Template:
     """The user's command, with room for a config."""
 
     build: Build
-    typed: tuple[Option, ...]  # as the user gave them
-    options: tuple[Option, ...]  # the same, made to run on this build
+    typed: tuple[Option, ...]  # as the user gave them; none without `--from`
+    options: tuple[Option, ...]  # the same, with the model, made to run on this build
     pinned: tuple[Option, ...]
     environment: Environment
     requires: tuple[str, ...]
@@ -71,7 +71,8 @@ class Template:
         )
 
     def changes(self, config: Config, scenario: Scenario) -> Changes:
-        before = [option.words for option in (*self.typed, *self.pinned)]
+        had = (*self.typed, *self.pinned) if self.typed else self._spell(self.baseline, scenario)
+        before = [option.words for option in had]
         after = [option.words for option in self._spell(config, scenario)]
         return Changes(
             removed=[words for words in before if words not in after],

@@ -88,4 +88,5 @@ def _warn_of_poor_replies(run: Run, measurement: Measurement) -> None:
 def _size_the_run(run: Run) -> None:
     budget, pace, now = run.budget, run.reference_pace, run.bench.now()
     budget.size(now, pace.seconds(run.searched), run.full_confirmation_seconds(pace + pace))
-    run.on_event(Estimated(budget.total_seconds, max(budget.deadline - now, 0), len(run.reference)))
+    remaining = max(budget.started + budget.expected_seconds - now, 0)
+    run.on_event(Estimated(budget.expected_seconds, remaining, len(run.reference)))

@@ -36,11 +36,11 @@ class Pace:
 
 
 class Budget:
-    """A stated number of seconds, or (None) one that `size` sets from the baseline's pace."""
+    """A stated number of seconds, or (None) a fixed amount of work that may take up to an hour."""
 
     def __init__(self, seconds: float | None, started: float) -> None:
         self.is_stated = seconds is not None
-        self.total_seconds = seconds or _AUTO_LIMIT_SECONDS
+        self.total_seconds = self.expected_seconds = seconds or _AUTO_LIMIT_SECONDS
         self.started = started
 
     @property
@@ -65,10 +65,10 @@ class Budget:
         return self.total_seconds * _CONFIRMATION_SHARE
 
     def size(self, now: float, trial_seconds: float, confirmation_seconds: float) -> None:
+        """Work out how long an automatic budget will run, from the baseline's pace."""
         if not self.is_stated:
-            wanted = now - self.started + AUTO_SEARCH_LAUNCHES * trial_seconds
-            wanted = max(wanted + confirmation_seconds, total_for(confirmation_seconds))
-            self.total_seconds = min(wanted, _AUTO_LIMIT_SECONDS)
+            work = AUTO_SEARCH_LAUNCHES * trial_seconds + confirmation_seconds
+            self.expected_seconds = min(now - self.started + work, self.total_seconds)
 
 
 def total_for(confirmation_seconds: float) -> float:

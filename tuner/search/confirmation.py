@@ -24,11 +24,14 @@ _HANG_SECONDS, _HANG_SLACK = 60, 20  # held-out requests may be far longer than 
 
 
 def confirm(run: Run) -> None:
-    """Fills `run.pairs`; does nothing if there is no finalist, or no time."""
     best = leader(run)
-    if best is None or best.step is Step.BASELINE or not run.baseline_works:
-        return
-    pace = run.paces[run.baseline] + run.paces[best.config]
+    if best and best.step is Step.SEARCH and run.baseline_works:
+        race(run, best.config)
+
+
+def race(run: Run, finalist: Config) -> None:
+    """Fills `run.pairs`, if there is time for enough of them."""
+    pace = run.paces[run.baseline] + run.paces[finalist]
     now, width = run.bench.now(), run.concurrency
     end = min(now + run.budget.confirmation_seconds, run.budget.deadline)
     if now + run.least_confirmation_seconds(pace) > end:
@@ -54,14 +57,14 @@ def confirm(run: Run) -> None:
         share = len(fresh) if is_scarce else -(-len(fresh) // left)
         most = run.budget.most_fresh_waves_per_pair * width
         size = max(int(min(affordable, share, most)) // width, 1) * width
-        order = [run.baseline, best.config][:: -1 if attempt % 2 else 1]
-        if not _race(run, order, [*run.anchors, *fresh[:size]]):
+        order = [run.baseline, finalist][:: -1 if attempt % 2 else 1]
+        if not _launch_pair(run, order, [*run.anchors, *fresh[:size]]):
             return
         fresh = fresh if is_scarce else fresh[size:]
         pace = _observed_pace(run.pairs) or pace
 
 
-def _race(run: Run, order: Sequence[Config], requests: Sequence[Request]) -> bool:
+def _launch_pair(run: Run, order: Sequence[Config], requests: Sequence[Request]) -> bool:
     """Launch one pair, and keep it if it is whole. False if the finalist failed."""
     slowest = max(sample.seconds for sample in run.reference.values())
     limits = Limits(

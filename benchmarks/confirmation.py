@@ -1,0 +1,102 @@
+"""How often the confirmation is right, on the simulated bench.
+
+python -m benchmarks.confirmation
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from benchmarks.simulated import MODEL, SimulatedBench, make_requests
+from tuner.core.config import Config, Drafter
+from tuner.core.profile import Confirmation
+from tuner.core.request import Request
+from tuner.search.baseline import measure_baseline
+from tuner.search.budget import Budget
+from tuner.search.confirmation import race, summarise
+from tuner.search.run import Run
+
+_BASELINE = Config(MODEL)
+_FINALIST = Config(MODEL, (Drafter("ngram-simple"),))
+_POPULATION = make_requests(400)
+_WORKLOAD_SIZE = 40
+_LEAST_GAIN, _MOST_GAIN = 0.5, 5
+
+
+@dataclass(frozen=True)
+class Conditions:
+    budget_seconds: float = 300
+    request_noise: float = 0
+    drift_per_minute: float = 0
+
+
+def pooled_gain(gains: Mapping[str, float], requests: Sequence[Request] = _POPULATION) -> float:
+    return sum(r.max_tokens for r in requests) / sum(r.max_tokens / gains[r.id] for r in requests)
+
+
+def equal_gains() -> dict[str, float]:
+    return {request.id: 1 for request in _POPULATION}
+
+
+@cache
+def varied_gains(pooled: float) -> dict[str, float]:
+    """Gains spread from 0.5 to 5 on a log scale, skewed until they pool to `pooled`."""
+    low, high = 0.01, 10.0
+    for _ in range(40):
+        skew = (low + high) / 2
+        gains = {
+            request.id: _LEAST_GAIN
+            * (_MOST_GAIN / _LEAST_GAIN) ** ((index / (len(_POPULATION) - 1)) ** skew)
+            for index, request in enumerate(_POPULATION)
+        }
+        low, high = (skew, high) if pooled_gain(gains) > pooled else (low, skew)
+    return gains
+
+
+def confirmations(
+    gains: Mapping[str, float], seeds: int, conditions: Conditions
+) -> list[Confirmation | None]:
+    """One for each seed, on its own draw of prompts, with 3% launch noise."""
+    results = []
+    for seed in range(seeds):
+        bench = SimulatedBench(
+            seed,
+            gain=lambda config, request: gains[request.id] if config.drafters else 1,
+            request_noise=conditions.request_noise,
+            drift_per_minute=conditions.drift_per_minute,
+        )
+        requests = random.Random(f"prompts {seed}").sample(_POPULATION, _WORKLOAD_SIZE)
+        run = Run(bench, _BASELINE, requests, Budget(conditions.budget_seconds, bench.now()))
+        measure_baseline(run)
+        run.paces[_FINALIST] = run.reference_pace
+        race(run, _FINALIST)
+        results.append(summarise(run))
+    return results
+
+
+def win_rate(results: Sequence[Confirmation | None]) -> float:
+    return sum(bool(result and result.is_win) for result in results) / len(results)
+
+
+def coverage(results: Sequence[Confirmation | None], truth: float) -> float:
+    intervals = [result.speedup for result in results if result]
+    return sum(each.low <= truth <= each.high for each in intervals) / len(intervals)
+
+
+def main() -> None:
+    print("Simulated: 2,000 confirmations a cell, 3% launch noise")
+    print(f"{'':34}{'equal called faster':>21}{'1.5x confirmed':>16}{'interval holds 1.5':>20}")
+    for label, conditions in {
+        "5m budget": Conditions(),
+        "10m budget": Conditions(budget_seconds=600),
+        "5m, and 5% noise on each request": Conditions(request_noise=0.05),
+        "5m, and slowing by 2% a minute": Conditions(drift_per_minute=0.02),
+    }.items():
+        false_wins = win_rate(confirmations(equal_gains(), 2000, conditions))
+        real = confirmations(varied_gains(1.5), 2000, conditions)
+        print(f"{label:34}{false_wins:21.1%}{win_rate(real):16.1%}{coverage(real, 1.5):20.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""A Bench with a clock of its own, so that thousands of runs take seconds."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tuner.core.config import Config
+from tuner.core.measurement import Limits, Measurement, Outcome, Sample
+from tuner.core.request import Request
+
+MODEL = "simulated.gguf"
+_PROMPT_TOKENS = 150
+_PREFILL_SHARE = 0.1
+
+
+def make_requests(number: int, seed: int = 0) -> list[Request]:
+    """Requests whose replies run from 64 to 192 tokens."""
+    rng = random.Random(seed)
+    return [
+        Request(f"line {line}", {"prompt": f"request {line}", "max_tokens": rng.randint(64, 192)})
+        for line in range(1, number + 1)
+    ]
+
+
+def _same_speed(config: Config, request: Request) -> float:
+    return 1
+
+
+def _obvious_faults(config: Config) -> Outcome:
+    if config.model != MODEL:
+        return Outcome.CRASHED
+    if any(not drafter.is_ngram and not drafter.model for drafter in config.drafters):
+        return Outcome.DID_NOT_DRAFT
+    return Outcome.OK
+
+
+@dataclass
+class SimulatedBench:
+    """`gain` is a config's true speed on a request, relative to `tokens_per_second`."""
+
+    seed: int = 0
+    gain: Callable[[Config, Request], float] = _same_speed
+    outcome: Callable[[Config], Outcome] = _obvious_faults
+    launch_noise: float = 0.03
+    request_noise: float = 0
+    drift_per_minute: float = 0  # how much slower the machine gets
+    load_seconds: float = 1
+    tokens_per_second: float = 30
+    clock: float = 0
+    launches: list[tuple[Config, list[str]]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._rng = random.Random(self.seed)
+
+    def now(self) -> float:
+        return self.clock
+
+    def measure(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+    ) -> Measurement:
+        started, outcome = self.clock, self.outcome(config)
+        slowness = math.exp(self._rng.gauss(0, self.launch_noise))
+        samples: list[Sample] = []
+        if not self._spend(self.load_seconds, limits.deadline):
+            outcome = Outcome.RACED_OUT
+        for request in requests if outcome in (Outcome.OK, Outcome.DID_NOT_DRAFT) else ():
+            sample = self._sample(config, request, slowness, drafts=outcome is Outcome.OK)
+            patience = self.clock + limits.request_seconds
+            if not self._spend(sample.seconds, min(patience, limits.deadline)):
+                outcome = Outcome.TIMED_OUT if patience < limits.deadline else Outcome.RACED_OUT
+                break
+            samples.append(sample)
+            if not keep_going(samples):
+                break
+        self.launches.append((config, [sample.request for sample in samples]))
+        return Measurement(
+            config=config,
+            outcome=outcome,
+            reason=None if outcome is Outcome.OK else f"simulated {outcome}",
+            samples=tuple(samples),
+            elapsed_seconds=self.clock - started,
+            serving_seconds=sum(sample.seconds for sample in samples),
+            peak_ram_bytes=(300 + 100 * config.complexity) << 20,
+            replies={sample.request: "reply" for sample in samples},
+        )
+
+    def _spend(self, seconds: float, deadline: float) -> bool:
+        fits = self.clock + seconds <= deadline
+        self.clock = self.clock + seconds if fits else max(self.clock, deadline)
+        return fits
+
+    def _sample(self, config: Config, request: Request, slowness: float, *, drafts: bool) -> Sample:
+        tokens = request.max_tokens
+        slowness *= math.exp(self._rng.gauss(0, self.request_noise))
+        slowness *= 1 + self.drift_per_minute * self.clock / 60
+        seconds = slowness * tokens / self.tokens_per_second / self.gain(config, request)
+        drafted = tokens if drafts and config.drafters else 0
+        return Sample(
+            request=request.id,
+            seconds=seconds,
+            prefill_tokens=_PROMPT_TOKENS,
+            prefill_seconds=seconds * _PREFILL_SHARE,
+            generated_tokens=tokens,
+            decode_seconds=seconds * (1 - _PREFILL_SHARE),
+            drafted_tokens=drafted,
+            accepted_tokens=drafted // 2,
+        )

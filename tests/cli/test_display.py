@@ -1,0 +1,55 @@
+import io
+import re
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from tests.store.test_profiles import FORMAT_1
+from tuner import load_profile
+from tuner.cli.answer import show_answer
+from tuner.cli.plot import Mark, scatter
+from tuner.cli.progress import LiveProgress
+from tuner.core.config import Drafter
+from tuner.core.events import Estimated, TrialFinished, TrialStarted
+from tuner.core.measurement import Outcome
+from tuner.export.shell import shell_command
+
+
+def terminal(width):
+    return Console(file=io.StringIO(), width=width, force_terminal=True, color_system=None)
+
+
+@pytest.mark.parametrize("width", [80, 160])
+def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
+    profile, console = load_profile(FORMAT_1), terminal(width)
+    show_answer(console, profile)
+    text = console.file.getvalue()
+    assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
+    assert shell_command(profile.recommended) in text.splitlines()
+    assert re.search(r"overall +prefill +generate +drafts +RAM", text)
+    assert all(f"#{point.trial}" in text for point in profile.pareto)
+    assert "\u2026" not in text
+
+
+def test_names_and_log_lines_stay_text_in_the_live_table():
+    trial, console = load_profile(FORMAT_1).trials[0], terminal(160)
+    config = replace(trial.config, drafters=(Drafter("draft-simple", "[bold]x\x1b[2J.gguf"),))
+    progress = LiveProgress(console, started=0)
+    progress(Estimated(300, 270, 6))
+    progress(
+        TrialFinished(replace(trial, config=config, outcome=Outcome.CRASHED, reason="[/red]\a"))
+    )
+    progress(TrialStarted(trial.step, config))
+    console.print(progress)
+    text = console.file.getvalue()
+    assert (text.count(r"[bold]x\x1b[2J"), text.count(r"crashed: [/red]\x07")) == (2, 1)
+    assert "of 5m" in text
+
+
+def test_the_plot_puts_fast_points_high_and_large_ones_right_without_hiding_any():
+    marks = [Mark(300, 20, 1, True), Mark(500, 40, 2, True), Mark(500, 40, 13, True)]
+    rows = scatter([*marks, Mark(400, 30, 4, False)], 60, "tok/s", "MiB").plain.splitlines()
+    assert re.fullmatch(r" *40.0 tok/s \| {30,}#2#13", rows[0])
+    assert re.fullmatch(r" *\| {15,25}\.", rows[4])
+    assert re.fullmatch(r" *20.0 tok/s \| #1", rows[8])

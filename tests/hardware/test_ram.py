@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+from tuner.hardware.ram import PeakRam
+
+HOLD = "x = b'1' * (200 << 20); print(flush=True); input()"
+
+
+def test_memory_held_by_a_wrappers_child_is_counted():
+    command = ["sh", "-c", '"$0" -c "$1"; exit', sys.executable, HOLD]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as wrapper:
+        with PeakRam(wrapper.pid) as ram:
+            wrapper.stdout.readline()
+        wrapper.communicate(b"\n")
+    assert 200 << 20 < ram.peak_bytes < 260 << 20
+
+
+def test_memory_that_was_never_seen_is_unknown_and_not_zero():
+    with subprocess.Popen(["true"]) as gone:
+        gone.wait()
+    with PeakRam(gone.pid) as ram:
+        pass
+    assert ram.peak_bytes is None

@@ -1,0 +1,195 @@
+"""A stand-in for llama-server: quick, and faulty on demand.
+
+FAKE_DIALECT   `model-only`, `one-type` or `typed` (the default): how speculation is spelled
+FAKE_FAULTS    JSON: a word of the command line -> the fault of any launch that has it
+FAKE_GAINS     JSON: drafter type -> its speed-up
+FAKE_SECONDS   what a request takes without a drafter
+FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+REMOVED = "the argument has been removed. use --spec-draft-n-max"
+COMMON = [
+    ("-h, --help", "", ""),
+    ("-m, --model", "FNAME", "LLAMA_ARG_MODEL"),
+    ("-c, --ctx-size", "N", "LLAMA_ARG_CTX_SIZE"),
+    ("-np, --parallel", "N", "LLAMA_ARG_N_PARALLEL"),
+    ("-kvu, --kv-unified, -no-kvu, --no-kv-unified", "", "LLAMA_ARG_KV_UNIFIED"),
+    ("--mmap, --no-mmap", "", "LLAMA_ARG_MMAP"),
+    ("-t, --threads", "N", "LLAMA_ARG_THREADS"),
+    ("-b, --batch-size", "N", ""),
+    ("-ub, --ubatch-size", "N", ""),
+    ("-fa, --flash-attn", "[on|off|auto]", ""),
+    ("-sm, --split-mode", "{none,layer}", ""),
+    ("-ctk, --cache-type-k", "TYPE", ""),
+    ("-ctv, --cache-type-v", "TYPE", ""),
+    ("-ngl, --gpu-layers", "N", "LLAMA_ARG_N_GPU_LAYERS"),
+    ("-ngld, --gpu-layers-draft", "N", ""),
+    ("-ncmoe, --n-cpu-moe", "N", ""),
+    ("-ts, --tensor-split", "N0,N1", ""),
+    ("-ot, --override-tensor", "<tensor name pattern>=<buffer type>,...", ""),
+    ("--control-vector-layer-range", "START END", ""),
+    ("-mm, --mmproj", "FILE", ""),
+    ("-hf, --hf-repo", "<user>/<model>[:quant]", ""),
+    ("-a, --alias", "STRING", ""),
+    ("--top-k", "N", ""),
+    ("--samplers", "SAMPLERS", ""),
+    ("--host", "HOST", "LLAMA_ARG_HOST"),
+    ("--port", "PORT", "LLAMA_ARG_PORT"),
+    ("--api-key", "KEY", "LLAMA_API_KEY"),
+    ("--log-file", "FNAME", "LLAMA_LOG_FILE"),
+    ("-md, --model-draft", "FNAME", ""),
+]
+OLD_LENGTHS = [("--draft, --draft-max", "N", "LLAMA_ARG_DRAFT_MAX"), ("--draft-min", "N", "")]
+DIALECTS = {
+    "model-only": [*OLD_LENGTHS, ("--draft-p-min", "P", "")],
+    "one-type": [
+        *OLD_LENGTHS,
+        ("--draft-p-min", "P", ""),
+        ("--spec-type", "[none|ngram-simple|ngram-mod]", ""),
+        ("--spec-ngram-size-n", "N", ""),
+        ("--spec-ngram-size-m", "N", ""),
+    ],
+    "typed": [
+        *[(*entry, REMOVED) for entry in OLD_LENGTHS],
+        (
+            "--spec-type",
+            "none,draft-simple,draft-mtp,ngram-simple,ngram-mod",
+            "LLAMA_ARG_SPEC_TYPE",
+        ),
+        ("--spec-draft-p-min, --draft-p-min", "P", ""),
+        *[
+            (f"--spec-{name}", "N", "")
+            for name in (
+                *("draft-n-max", "draft-n-min", "ngram-simple-size-n", "ngram-simple-size-m"),
+                *("ngram-mod-n-match", "ngram-mod-n-max", "ngram-mod-n-min"),
+            )
+        ],
+    ],
+}
+TRAINED_CONTEXT = 65536
+
+
+def help_text(dialect="typed"):
+    lines = ["----- params -----", ""]
+    for names, values, variable, *description in COMMON + DIALECTS[dialect]:
+        head, text = f"{names} {values}".strip(), "".join(description) or "sets something"
+        lines += [f"{head:40}{text}"] if len(head) < 38 else [head, f"{'':40}{text}"]
+        lines += [f"{'':40}(env: {variable})"] if variable else []
+    return "\n".join(lines) + "\n"
+
+
+def parse(words, dialect):
+    """The value of each flag, by its first name. Exits as llama-server does on a bad one."""
+    entries = COMMON + DIALECTS[dialect]
+    flags = {name: entry for entry in entries for name in entry[0].split(", ")}
+    given = {}
+    for names, _, variable, *removed in entries:
+        if variable in os.environ:
+            if removed:
+                sys.exit(f'error while handling environment variable "{variable}": {REMOVED}')
+            given[names.split(", ")[0]] = os.environ[variable]
+    while words:
+        word = words.pop(0).replace("_", "-")
+        if word not in flags or len(flags[word]) > 3:
+            sys.exit(f"error: invalid argument: {word}")
+        given[flags[word][0].split(", ")[0]] = words.pop(0) if flags[word][1] else True
+    if given.get("-ctk", "f16") not in ("f16", "q8_0"):
+        sys.exit('error while handling argument "-ctk": Unsupported cache type')
+    return given
+
+
+def journal(**entry):
+    if path := os.environ.get("FAKE_JOURNAL"):
+        with open(path, "a") as file:
+            file.write(json.dumps({"pid": os.getpid(), **entry}) + "\n")
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def send(self, answer, status=200):
+        data = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def do_GET(self):
+        given = self.server.given
+        slots = int(given.get("-np", 4))
+        context = int(given.get("-c", 0)) or TRAINED_CONTEXT
+        context //= 1 if "-np" not in given or "-kvu" in given else slots
+        props = {"total_slots": slots, "default_generation_settings": {"n_ctx": context}}
+        speculative = [{"speculative": bool(self.server.drafter)}]
+        self.send({"/health": {"status": "ok"}, "/props": props, "/slots": speculative}[self.path])
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        text = body.get("prompt") or " ".join(m["content"] for m in body.get("messages", []))
+        if "--api-key" in self.server.given:
+            self.send({"error": {"message": "Invalid API Key"}}, 401)
+        elif self.path == "/apply-template":
+            self.send({"prompt": text})
+        elif self.path == "/tokenize":
+            self.send({"tokens": [0] * len(body["content"])})
+        elif "REFUSE" in text:
+            self.send({"error": {"message": "bad sampler"}}, 400)
+        else:
+            journal(body=body)
+            self.complete(body["max_tokens"])
+
+    def complete(self, tokens):
+        fault, drafter = self.server.fault, self.server.drafter
+        is_timed = tokens > 4
+        if fault == "crash" and is_timed:
+            print("GGML_ASSERT(batch.n_tokens > 0) failed", file=sys.stderr, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        gain = json.loads(os.environ.get("FAKE_GAINS", "{}")).get(drafter, 1)
+        seconds = float(os.environ.get("FAKE_SECONDS", 0.01)) / gain if is_timed else 0
+        time.sleep(600 if fault == "hang" and is_timed else seconds)
+        timings = {"prompt_n": 20, "prompt_ms": 100 * seconds}
+        timings |= {"predicted_n": tokens, "predicted_ms": 900 * seconds}
+        if drafter and fault != "idle":
+            timings |= {"draft_n": tokens, "draft_n_accepted": tokens // 2}
+        content = "" if fault == "empty" else "a reply"
+        choice = {"text": content, "message": {"content": content}}
+        self.send({"choices": [choice]} | ({} if fault == "no-timings" else {"timings": timings}))
+
+
+def main():
+    dialect = os.environ.get("FAKE_DIALECT", "typed")
+    given = parse(sys.argv[1:], dialect)
+    if "-h" in given:
+        print(help_text(dialect))
+        return
+    journal(argv=sys.argv[1:], env=[name for name in os.environ if name.startswith("LLAMA_")])
+    faults = json.loads(os.environ.get("FAKE_FAULTS", "{}"))
+    fault = next((faults[word] for word in sys.argv if word in faults), None)
+    if fault == "out-of-memory":
+        sys.exit("0.00.100.000 E alloc_tensor_range: failed to allocate CUDA0 buffer of size 99")
+    if fault == "no-load" or not os.path.exists(given["-m"]):
+        sys.exit(
+            "0.00.010.000 W common_fit_params: failed to fit params to free device memory\n"
+            "0.00.020.000 E llama_model_load: error loading model: missing tensor 'output'\n"
+            "0.00.030.000 E srv main: exiting due to model loading error"
+        )
+    if fault == "hang":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    server = ThreadingHTTPServer((given["--host"], int(given["--port"])), Handler)
+    drafter = given.get("--spec-type") or ("-md" in given and "draft-simple")
+    if fault == "no-drafter" or (drafter == "draft-simple" and "-md" not in given):
+        drafter = None
+    server.given, server.fault, server.drafter = given, fault, drafter
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

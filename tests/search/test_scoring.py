@@ -1,0 +1,45 @@
+import pytest
+
+from tuner.core.measurement import Flaw, Sample
+from tuner.search.scoring import by_request, comparable_seconds, speed_of, what_broke
+
+
+def sample(request="a", tokens=101, per_token=0.01, prefill=0.5, **rest):
+    decode = (tokens - 1) * per_token
+    return Sample(request, prefill + decode, 200, prefill, tokens, decode, **rest)
+
+
+REFERENCE = by_request([sample("a"), sample("b")])
+
+
+@pytest.mark.parametrize("tokens", [11, 101, 301])
+def test_the_length_of_a_reply_does_not_change_its_score(tokens):
+    assert comparable_seconds([sample(tokens=tokens)], REFERENCE) == {"a": pytest.approx(1.5)}
+
+
+def test_a_one_token_reply_is_charged_at_the_launchs_other_replies_rate():
+    samples = [sample("a", tokens=1), sample("b", per_token=0.02)]
+    assert comparable_seconds(samples, REFERENCE)["a"] == pytest.approx(2.5)
+    assert speed_of([samples[:1]], REFERENCE).generation_tokens_per_second is None
+
+
+def test_slower_prefill_can_outweigh_faster_generation():
+    speed = speed_of([[sample(per_token=0.005, prefill=1.5)]], REFERENCE)
+    assert speed.generation_tokens_per_second == pytest.approx(200)
+    assert speed.prefill_tokens_per_second == pytest.approx(200 / 1.5)
+    assert speed.seconds_per_request == pytest.approx(2.0)
+    assert speed.tokens_per_second == pytest.approx(101 / 2.0)
+    assert speed.acceptance is None
+
+
+def test_a_request_that_several_launches_repeat_counts_once():
+    launches = [[sample("a", prefill=1), sample("b")], [sample("a", prefill=2)]]
+    assert speed_of(launches, REFERENCE).seconds_per_request == pytest.approx((2.5 + 1.5) / 2)
+
+
+def test_a_config_must_do_what_the_baseline_did():
+    with_tools = by_request([sample(tool_calls=1)])
+    assert what_broke([sample(tool_calls=2)], {"unknown": "HTTP 400"}, with_tools) is None
+    assert "tool call" in what_broke([sample()], {}, with_tools)
+    assert "empty" in what_broke([sample(flaw=Flaw.EMPTY)], {}, REFERENCE)
+    assert what_broke([sample()], {"b": "HTTP 500"}, REFERENCE) == "b: HTTP 500"
