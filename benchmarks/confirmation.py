@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from benchmarks.simulated import MODEL, SimulatedBench, make_requests
+from benchmarks.rigs.simulated import MODEL, SimulatedBench, make_requests
 from tuner.core.config import Config, Drafter
 from tuner.core.profile import Confirmation
 from tuner.core.request import Request
@@ -85,17 +85,18 @@ def coverage(results: Sequence[Confirmation | None], truth: float) -> float:
 
 
 def main() -> None:
-    print("Simulated: 2,000 confirmations a cell, 3% launch noise")
-    print(f"{'':34}{'equal called faster':>21}{'1.5x confirmed':>16}{'interval holds 1.5':>20}")
+    print("Simulated: 2,000 confirmations a cell, 3% launch noise. Share called faster:")
+    print(f"{'':34}{'equal':>8}{'1.5x':>8}{'1.0x':>8}{'0.9x':>8}{'interval holds 1.5':>20}")
     for label, conditions in {
         "5m budget": Conditions(),
         "10m budget": Conditions(budget_seconds=600),
         "5m, and 5% noise on each request": Conditions(request_noise=0.05),
         "5m, and slowing by 2% a minute": Conditions(drift_per_minute=0.02),
     }.items():
-        false_wins = win_rate(confirmations(equal_gains(), 2000, conditions))
-        real = confirmations(varied_gains(1.5), 2000, conditions)
-        print(f"{label:34}{false_wins:21.1%}{win_rate(real):16.1%}{coverage(real, 1.5):20.1%}")
+        truths = [equal_gains(), *map(varied_gains, (1.5, 1.0, 0.9))]
+        results = [confirmations(gains, 2000, conditions) for gains in truths]
+        rates = "".join(f"{win_rate(each):8.1%}" for each in results)
+        print(f"{label:34}{rates}{coverage(results[1], 1.5):20.1%}")
 
 
 if __name__ == "__main__":

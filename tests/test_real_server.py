@@ -36,7 +36,7 @@ def first_trials(real_server, real_model, workload, monkeypatch):
             if isinstance(event, TrialFinished) and event.trial.number == trials:
                 raise KeyboardInterrupt
 
-        return tuner.tune(from_command=command, workload=workload, on_event=stop)
+        return tuner.tune(from_command=command, workload=workload, budget="2m", on_event=stop)
 
     return run
 
@@ -46,7 +46,15 @@ def test_a_run_ends_in_a_confirmed_command_that_serves(
 ):
     monkeypatch.setenv("LLAMA_ARG_DRAFT_MAX", "16")
     result = spectune(
-        real_model, "--server", real_server, "--workload", workload, "--space", one_trial_space
+        real_model,
+        "--server",
+        real_server,
+        "--ctx",
+        1024,
+        "--workload",
+        workload,
+        "--space",
+        one_trial_space,
     )
     profile = tuner.load_profile()
     assert result.status == 0

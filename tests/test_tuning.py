@@ -8,6 +8,9 @@ import pytest
 
 import tuner
 from tests.rigs.files import echo_records, write_model, write_workload
+from tuner.export.shell import shell_command
+from tuner.planning import Wishes, make_plan
+from tuner.workload.loading import load_workload
 
 
 @pytest.fixture
@@ -83,12 +86,37 @@ def test_an_estimated_context_grows_to_fit_and_a_stated_one_does_not(tune):
     assert stated.workload.requests == 3
 
 
-def test_a_command_that_runs_out_of_memory_is_fixed(fake, tune):
-    fake.set(faults={"-ngl": "out-of-memory"})
-    profile = tune(from_command="llama-server -m big.gguf -ngl 99")
-    assert (profile.verdict, profile.speedup) == ("fixed", None)
-    assert "failed to allocate" in profile.reason
-    assert ["-ngl", "99"] in profile.changes.removed
+def test_a_winner_that_dies_with_a_full_context_is_not_recommended(fake, tune):
+    fake.set(faults={"ngram-simple": "deep-crash"})
+    profile = tune()
+    assert (profile.verdict, profile.proof.is_full) == ("keep", True)
+    assert (profile.trials[-1].step, profile.trials[-1].outcome) == ("proof", "crashed")
+    assert profile.trials[-1].reason.startswith("past 960 tokens of context")
+
+
+def test_a_refused_anchor_gives_way_and_is_named(tune):
+    order = [request.id for request in load_workload("work.jsonl", seed=0, limit=99).requests]
+    anchor = order[len(order) // 2]
+    records = echo_records(12)
+    records[int(anchor.split()[1]) - 1]["prompt"] = "REFUSE"
+    profile = tune(workload=write_workload(Path("work.jsonl"), records))
+    assert profile.verdict == "faster"
+    assert [skipped.what for skipped in profile.skipped] == [f"workload {anchor}"]
+
+
+def test_an_answer_can_be_given_back_as_the_next_baseline(fake, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_DRAFT_MAX", "16")
+    first = "GGML_X='a b' llama-server -m big.gguf --api-key example --spec-type ngram-mod"
+    command = make_plan(Wishes(from_command=first)).overview.baseline
+    assert make_plan(Wishes(from_command=shell_command(command))).overview.baseline == command
+
+
+def test_a_baseline_too_big_for_the_machine_is_not_launched(fake, tune):
+    sizes = {"embedding_length": 4096, "attention.head_count": 1, "attention.head_count_kv": 1}
+    write_model(fake.model, keys={f"llama.{key}": value for key, value in sizes.items()})
+    with pytest.raises(tuner.MeasurementError, match="pushed into swap"):
+        tune(ctx=10**9)
+    assert not fake.journal("argv")
 
 
 def test_a_failed_trial_is_recorded_and_the_run_goes_on(fake, tune):
@@ -144,7 +172,7 @@ def test_json_is_one_document_on_stdout_with_plain_progress_on_stderr(fake, spec
     assert profile["speedup"]["low"] <= profile["speedup"]["estimate"] <= profile["speedup"]["high"]
     fastest = profile["pareto"][0]
     assert fastest["argv"] == profile["recommended"]["argv"]
-    assert (fastest["vram_bytes"], fastest["proved"]) == (None, False)
+    assert (fastest["vram_bytes"], fastest["proved"]) == (None, True)
     assert min(fastest["ram_bytes"], fastest["tokens_per_second"]) > 0
     assert result.err.count("\nTrial ") == len(profile["trials"])
     assert "\x1b" not in result.err

@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 
 from tuner.core.profile import ParetoPoint, Profile
 from tuner.planning import Plan
-from tuner.search.ranking import contenders, pareto_front
+from tuner.search.pareto import pareto_front, picks
+from tuner.search.proof import depth_of
+from tuner.search.ranking import contenders
 from tuner.search.run import Run
 from tuner.search.verdict import decide
 
@@ -13,6 +15,8 @@ def answer(plan: Plan, run: Run, study_name: str) -> Profile:
     template, scenario, overview = plan.template, plan.scenario, plan.overview
     has_alternatives = bool(plan.space.kinds or (plan.space.choices and run.baseline.drafters))
     decision = decide(run, has_alternatives=has_alternatives)
+    trials = pareto_front(contenders(run))
+    picked = picks(trials)
     front = [
         ParetoPoint(
             trial=trial.number,
@@ -21,9 +25,10 @@ def answer(plan: Plan, run: Run, study_name: str) -> Profile:
             tokens_per_second=trial.speed.tokens_per_second,
             vram_bytes=trial.vram_bytes,
             ram_bytes=trial.ram_bytes,
-            proved=False,
+            proved=bool((depth := depth_of(run, trial.config)) and depth.is_full),
+            picks=[pick for pick, number in picked.items() if number == trial.number],
         )
-        for trial in pareto_front(contenders(run))
+        for trial in trials
         if trial.speed
     ]
     return Profile(
@@ -38,13 +43,16 @@ def answer(plan: Plan, run: Run, study_name: str) -> Profile:
         changes=template.changes(decision.config, scenario),
         confirmation=decision.confirmation,
         pareto=front,
+        cliffs=run.cliffs,
+        proof=depth_of(run, decision.config),
         trials=run.trials,
         scenario=scenario,
+        gpus=overview.gpus,
         workload=overview.workload,
         quants=overview.quants,
         drafters=overview.drafters,
-        skipped=overview.skipped,
-        notes=run.notes,
+        skipped=overview.skipped + run.skipped,
+        notes=overview.notes + run.notes,
         study=study_name,
         budget_seconds=run.budget.expected_seconds,
         elapsed_seconds=run.bench.now() - run.budget.started,

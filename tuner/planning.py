@@ -8,9 +8,11 @@ from pathlib import Path
 from tuner.core.config import DrafterOffer, Scenario
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
+from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
-from tuner.core.units import parse_budget
+from tuner.core.units import count, parse_budget, parse_size
 from tuner.llama.build import find_server, probe_build
+from tuner.llama.devices import list_gpus
 from tuner.llama.drafters import SETTINGS_OF_TYPE
 from tuner.llama.environment import probing_environment
 from tuner.llama.offers import find_offers
@@ -48,6 +50,11 @@ class Wishes:
     pinned: Sequence[str] = ()
     name: str | None = None
     seed: int = 0
+    storage: str | None = None
+    vram_reserve: str | int | None = None
+    max_vram: str | int | None = None
+    before: str | None = None
+    after: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ class Plan:
     scenario: Scenario
     context_is_ours: bool  # sized from the workload, so it may grow to fit
     training_context_tokens: int | None
+    gpus: tuple[Gpu, ...]
+    reserve_bytes: int | None  # None where the user stated none
+    max_vram_bytes: int | None
     workload: Workload
     space: Space
     offers: tuple[DrafterOffer, ...]
@@ -71,6 +81,7 @@ class Plan:
             name=self.name,
             workload=self.workload.summary,
             scenario=self.scenario,
+            gpus=list(self.gpus),
             baseline=self.template.command(self.template.baseline, self.scenario),
             quants=list(self.quants),
             drafters=[FoundDrafter(offer.type, offer.path) for offer in self.offers],
@@ -81,8 +92,10 @@ class Plan:
 
 def make_plan(wishes: Wishes) -> Plan:
     """Launches no model. Raises InputError for anything that would spoil the run."""
-    _check_numbers(wishes)
+    _check_arguments(wishes)
     budget_seconds = parse_budget(wishes.budget)
+    reserve_bytes = parse_size("--vram-reserve", wishes.vram_reserve)
+    max_vram_bytes = parse_size("--max-vram", wishes.max_vram)
     space_file = _read_space(wishes.space)
     template, notes = _read_command(wishes)
     model = _open_target(template, notes)
@@ -99,7 +112,14 @@ def make_plan(wishes: Wishes) -> Plan:
     neighbours = find_neighbours(model, named[0] if named else None)
     offers = find_offers(template, list(space_file.drafters), neighbours.draft_models)
 
+    gpus = list_gpus(template, reserve_bytes)
+    if gpus and template.why_placement_is_fixed:
+        offers.skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
+    if not gpus and max_vram_bytes is not None:
+        notes.append("This llama-server uses no GPU, so --max-vram has no effect.")
+
     scenario, context_is_ours = _scenario(wishes, template, model, workload)
+    _check_concurrency(scenario, workload, notes)
     name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
     return Plan(
         name=name if wishes.name is None else check_name(wishes.name),
@@ -108,6 +128,9 @@ def make_plan(wishes: Wishes) -> Plan:
         scenario=scenario,
         context_is_ours=context_is_ours,
         training_context_tokens=model.training_context_tokens,
+        gpus=gpus,
+        reserve_bytes=reserve_bytes,
+        max_vram_bytes=max_vram_bytes,
         workload=workload,
         space=make_space(space_file, offers.drafters, allows_no_drafter=offers.allows_none),
         offers=tuple(offers.drafters),
@@ -122,12 +145,28 @@ def fitting_context(needed_tokens: int, training_context_tokens: int | None) -> 
     return min(tokens, training_context_tokens or tokens)
 
 
-def _check_numbers(wishes: Wishes) -> None:
+def _check_arguments(wishes: Wishes) -> None:
     for flag, value in (("--ctx", wishes.ctx), ("--concurrency", wishes.concurrency)):
         if value is not None and value < 1:
             raise InputError(f"{flag} is {value}. Give a whole number of 1 or more.")
+    if isinstance(wishes.pinned, str):
+        raise InputError('`pinned` is a string. Give a list of words, such as ["-t", "2"].')
     if not 0 <= wishes.seed <= _MAX_SEED:
         raise InputError(f"--seed is {wishes.seed}. Give a whole number from 0 to {_MAX_SEED}.")
+
+
+def _check_concurrency(scenario: Scenario, workload: Workload, notes: list[str]) -> None:
+    at_once = scenario.concurrency
+    if len(workload.requests) < at_once:
+        raise InputError(
+            f"--concurrency is {at_once}, but the workload has only "
+            f"{count(len(workload.requests), 'distinct request')}. Add more, or lower it."
+        )
+    if scenario.slots and scenario.slots < at_once:
+        notes.append(
+            f"{at_once} requests are sent at once to {count(scenario.slots, 'slot')}, "
+            "so their times include waiting in the queue."
+        )
 
 
 def _read_space(source: StrPath | None) -> SpaceFile:
@@ -160,7 +199,7 @@ def _read_command(wishes: Wishes) -> tuple[Template, list[str]]:
     command = TypedCommand() if text is None else split_command(text)
     server = find_server(_text(wishes.server), command.program)
     build = probe_build(server, probing_environment(command.variables))
-    template, notes = read_template(build, command, wishes.pinned, model)
+    template, notes = read_template(build, command, list(map(str, wishes.pinned)), model)
     return template if wishes.ctx is None else without_context(template), notes
 
 

@@ -17,27 +17,26 @@ from tuner.planning import Plan, fitting_context
 _ANSWER_SECONDS = 30
 
 
-def survey(plan: Plan, bench: LiveBench, deadline: float) -> Plan:
+def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]:
     """The plan with its scenario settled, and without requests that cannot be served."""
     limits = Limits(deadline, _ANSWER_SECONDS)
     for config in dict.fromkeys([plan.template.baseline, _plainest(plan)]):
         if found := bench.survey(config, plan.workload.requests, limits):
             plan = _drop_unservable(_settle_scenario(plan, found), found)
             bench.scenario = plan.scenario
-            break
-    return plan
-
-
-def refitted(plan: Plan) -> Config:
-    """The baseline with its layers left to llama.cpp, for when its own do not fit."""
-    baseline = plan.template.baseline
-    is_placed = plan.template.has_replaceable_placement
-    return replace(baseline, placement=Placement()) if is_placed else baseline
+            return plan, found
+    return plan, Survey()
 
 
 def _plainest(plan: Plan) -> Config:
-    config = refitted(plan)
-    return replace(config, drafters=()) if plan.space.allows_no_drafter else config
+    """What is likeliest to load where the baseline does not."""
+    config = plan.template.baseline
+    if plan.gpus and not plan.template.why_placement_is_fixed:
+        config = replace(config, placement=Placement(gpu_layers=0))
+    if plan.space.allows_no_drafter:
+        return replace(config, drafters=())
+    in_ram = [replace(d, gpu_layers=0) if d.model and plan.gpus else d for d in config.drafters]
+    return replace(config, drafters=tuple(in_ram))
 
 
 def _settle_scenario(plan: Plan, found: Survey) -> Plan:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from benchmarks.simulated import MODEL, SimulatedBench
+from benchmarks.rigs.simulated import MODEL, SimulatedBench
 from tests.rigs.files import echo_records
 from tuner.bench.live import LiveBench
 from tuner.core.config import Config, Drafter
-from tuner.core.measurement import Bench, Limits, Outcome
+from tuner.core.measurement import Bench, DepthGoal, Limits, Outcome
 from tuner.core.request import Request
 from tuner.planning import Wishes, make_plan
 
@@ -24,17 +24,21 @@ class Rig:
     bench: Bench
     plain: Config
 
-    def measure(self, *, seconds=300, request_seconds=300, keep_going=lambda _: True, **changes):
+    def measure(
+        self, *, seconds=300, request_seconds=300, keep_going=lambda _: True, depth=None, **changes
+    ):
         limits = Limits(self.bench.now() + seconds, request_seconds)
-        return self.bench.measure(replace(self.plain, **changes), REQUESTS, limits, keep_going)
+        return self.bench.measure(
+            replace(self.plain, **changes), REQUESTS, limits, keep_going, depth
+        )
 
 
 @pytest.fixture(params=["simulated", pytest.param("live", marks=pytest.mark.live)])
 def rig(request):
     if request.param == "simulated":
-        return Rig(SimulatedBench(), Config(MODEL))
+        return Rig(SimulatedBench(context_tokens=512), Config(MODEL))
     server, model = map(request.getfixturevalue, ("real_server", "real_model"))
-    plan = make_plan(Wishes(model, server=server))
+    plan = make_plan(Wishes(model, server=server, ctx=512))
     return Rig(LiveBench(plan.template, plan.scenario), plan.template.baseline)
 
 
@@ -53,7 +57,19 @@ def test_each_request_is_timed_once_and_in_order(rig):
     assert timed <= measurement.serving_seconds * 1.001 < measurement.elapsed_seconds
     assert measurement.elapsed_seconds <= rig.bench.now() - started
     assert measurement.peak_ram_bytes > 100 << 20
-    assert measurement.peak_vram_bytes is None
+    assert (measurement.gpus, measurement.depth) == ((), None)
+    assert rig.bench.ram_room_bytes() > 0
+
+
+def test_the_context_is_filled_as_far_as_the_time_allows(rig):
+    full = rig.measure(depth=DepthGoal(300)).depth
+    assert (full.is_full, full.failed, 490 < full.tokens <= 512) == (True, False, True)
+    assert min(full.tokens_per_second, full.seconds) > 0
+    part = rig.measure(depth=DepthGoal(0.05), keep_going=lambda _: False).depth
+    assert (part.is_full, part.failed, 0 < part.tokens < 200) == (False, False, True)
+    assert (
+        rig.measure(depth=DepthGoal(300, after_samples=2), keep_going=lambda _: False).depth is None
+    )
 
 
 def test_the_caller_can_stop_a_launch_early(rig):

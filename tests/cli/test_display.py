@@ -27,8 +27,9 @@ def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
     text = console.file.getvalue()
     assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
     assert shell_command(profile.recommended) in text.splitlines()
-    assert re.search(r"overall +prefill +generate +drafts +RAM", text)
-    assert all(f"#{point.trial}" in text for point in profile.pareto)
+    assert re.search(r"overall +prefill +generate +drafts +VRAM", text)
+    assert all(f"#{place + 1}" in text for place in range(len(profile.pareto)))
+    assert "Cliff: With no drafter" in text
     assert "\u2026" not in text
 
 
@@ -48,8 +49,8 @@ def test_names_and_log_lines_stay_text_in_the_live_table():
 
 
 def test_the_plot_puts_fast_points_high_and_large_ones_right_without_hiding_any():
-    marks = [Mark(300, 20, 1, True), Mark(500, 40, 2, True), Mark(500, 40, 13, True)]
-    rows = scatter([*marks, Mark(400, 30, 4, False)], 60, "tok/s", "MiB").plain.splitlines()
+    marks = [Mark(300, 20, 1), Mark(500, 40, 2), Mark(500, 40, 13)]
+    rows = scatter([*marks, Mark(400, 30, None)], 60, "tok/s", "MiB").plain.splitlines()
     assert re.fullmatch(r" *40.0 tok/s \| {30,}#2#13", rows[0])
     assert re.fullmatch(r" *\| {15,25}\.", rows[4])
     assert re.fullmatch(r" *20.0 tok/s \| #1", rows[8])

@@ -15,11 +15,13 @@ def stuck_in_a_trial(fake):
     """A run whose third timed launch hangs, and ignores a polite request to stop."""
     fake.set(seconds=0.1, gains={"ngram-simple": 10}, faults={"ngram-mod": "hang"})
     command = [sys.executable, "-m", "tuner", fake.model, "--workload", fake.workload, "--json"]
-    # A background job inherits an ignored SIGINT, which a user's foreground one does not.
+    # A background job inherits ignored signals, which a user's foreground one does not.
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as process:
         try:
             while not _is_stuck(fake):
@@ -35,7 +37,7 @@ def _is_stuck(fake):
     return sum(entry["pid"] in hung for entry in fake.journal("body")) == 2
 
 
-@pytest.mark.parametrize("request_to_stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("request_to_stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_prints_and_saves_the_best_so_far(fake, request_to_stop):
     with stuck_in_a_trial(fake) as process:
         process.send_signal(request_to_stop)

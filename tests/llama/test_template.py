@@ -80,6 +80,20 @@ def test_removed_flags_are_translated_and_the_last_context_wins():
     assert changes.added == [["--spec-type", "draft-simple"], ["--spec-draft-n-max", "12"]]
 
 
+def test_translation_keeps_min_hits_and_yields_to_a_pinned_flag():
+    template, _ = read("x -m /m.gguf --spec-type ngram-simple --spec-ngram-min-hits 3")
+    assert flags(template).endswith("--spec-type ngram-simple --spec-ngram-simple-min-hits 3")
+    template, _ = read("x -m /m.gguf -md /d.gguf --draft-max 12", "--spec-draft-n-max 4")
+    assert flags(template) == "-m /m.gguf --spec-type draft-simple -md /d.gguf --spec-draft-n-max 4"
+
+
+def test_a_draft_model_follows_the_users_devices_and_takes_its_own_layers():
+    template, _ = read("x -m /m.gguf -dev CUDA1 -ngld 9")
+    assert flags(template, drafters=(Drafter("draft-simple", "/d.gguf", gpu_layers=0),)) == (
+        "-m /m.gguf -dev CUDA1 --spec-type draft-simple -md /d.gguf -ngld 0 -devd CUDA1"
+    )
+
+
 def test_flags_that_the_build_accepts_are_not_respelled():
     typed = "-m /m.gguf --draft 12 --model-draft /d.gguf"
     template, notes = read(f"llama-server {typed}", dialect="one-type")

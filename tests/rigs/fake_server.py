@@ -4,6 +4,7 @@ FAKE_DIALECT   `model-only`, `one-type` or `typed` (the default): how speculatio
 FAKE_FAULTS    JSON: a word of the command line -> the fault of any launch that has it
 FAKE_GAINS     JSON: drafter type -> its speed-up
 FAKE_SECONDS   what a request takes without a drafter
+FAKE_DEVICES   what --list-devices prints
 FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
 """
 
@@ -17,6 +18,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 REMOVED = "the argument has been removed. use --spec-draft-n-max"
 COMMON = [
     ("-h, --help", "", ""),
+    ("--list-devices", "", ""),
+    ("-dev, --device", "<dev1,dev2,..>", ""),
+    ("-devd, --device-draft", "<dev1,dev2,..>", ""),
+    ("-mg, --main-gpu", "INDEX", ""),
+    ("-fitt, --fit-target", "MiB", ""),
     ("-m, --model", "FNAME", "LLAMA_ARG_MODEL"),
     ("-c, --ctx-size", "N", "LLAMA_ARG_CTX_SIZE"),
     ("-np, --parallel", "N", "LLAMA_ARG_N_PARALLEL"),
@@ -68,7 +74,12 @@ DIALECTS = {
             (f"--spec-{name}", "N", "")
             for name in (
                 *("draft-n-max", "draft-n-min", "ngram-simple-size-n", "ngram-simple-size-m"),
-                *("ngram-mod-n-match", "ngram-mod-n-max", "ngram-mod-n-min"),
+                *(
+                    "ngram-mod-n-match",
+                    "ngram-mod-n-max",
+                    "ngram-mod-n-min",
+                    "ngram-simple-min-hits",
+                ),
             )
         ],
     ],
@@ -140,6 +151,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send({"prompt": text})
         elif self.path == "/tokenize":
             self.send({"tokens": [0] * len(body["content"])})
+        elif isinstance(text, list):  # filling the context
+            if self.server.fault == "deep-crash" and len(text) > 1000:
+                os.kill(os.getpid(), signal.SIGKILL)
+            self.complete(body["max_tokens"])
         elif "REFUSE" in text:
             self.send({"error": {"message": "bad sampler"}}, 400)
         else:
@@ -169,6 +184,9 @@ def main():
     given = parse(sys.argv[1:], dialect)
     if "-h" in given:
         print(help_text(dialect))
+        return
+    if "--list-devices" in given:
+        print(os.environ.get("FAKE_DEVICES", "Available devices:"))
         return
     journal(argv=sys.argv[1:], env=[name for name in os.environ if name.startswith("LLAMA_")])
     faults = json.loads(os.environ.get("FAKE_FAULTS", "{}"))

@@ -2,15 +2,13 @@
 
 import optuna
 
-from benchmarks.simulated import MODEL, make_requests
+from benchmarks.rigs.simulated import MODEL, make_requests
 from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer
-from tuner.search.baseline import measure_baseline
 from tuner.search.budget import Budget
-from tuner.search.confirmation import confirm
+from tuner.search.procedure import measure_all
 from tuner.search.run import Run
 from tuner.search.space import make_space
 from tuner.search.space_file import load_space
-from tuner.search.study import search
 
 EVERY_SETTING = frozenset(DRAFTER_SETTINGS)
 OFFERS = [
@@ -36,11 +34,6 @@ def new_run(bench, *, budget=300, baseline=PLAIN, requests=40, **options):
 def complete(run, *, space=None, offers=OFFERS, study=None):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = study or optuna.create_study()
-    try:
-        measure_baseline(run)
-        space = make_space(load_space(space), offers, allows_no_drafter=True)
-        search(run, space, study, run.baseline, seed=0)
-        confirm(run)
-    except KeyboardInterrupt:
-        run.interrupted = True
+    space = make_space(load_space(space), offers, allows_no_drafter=True)
+    measure_all(run, space, study, seed=0)
     return run

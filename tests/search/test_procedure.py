@@ -7,14 +7,15 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from benchmarks.simulated import SimulatedBench
+from benchmarks.rigs.simulated import SimulatedBench
 from tests.rigs.runs import PLAIN, complete, gains_by_kind, kind_of, new_run
 from tuner import MeasurementError
 from tuner.core.config import Drafter
 from tuner.core.events import Estimated, TrialStarted
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Speedup, Step, Verdict
-from tuner.search.ranking import contenders, pareto_front
+from tuner.search.pareto import pareto_front
+from tuner.search.ranking import contenders
 from tuner.search.verdict import decide
 
 MOD_WINS = gains_by_kind(ngram_simple=1.2, ngram_mod=1.6, draft_simple=0.5)
@@ -124,12 +125,27 @@ def test_a_harmful_drafter_is_dropped_and_ties_go_to_the_simpler_config():
     assert (decision.verdict, decision.config) == (Verdict.FASTER, PLAIN)
 
 
-def test_a_drafter_that_hardly_drafted_cannot_win_by_luck():
-    run = complete(new_run(SimulatedBench(gain=MOD_WINS), on_event=interrupt_at(4)))
-    assert kind_of(decide(run).config) == "ngram-mod"
-    for trial in run.trials:
-        trial.samples[:] = [replace(sample, accepted_tokens=1) for sample in trial.samples]
-    assert decide(run).config == PLAIN
+def test_a_drafter_that_hardly_drafted_cannot_win_by_luck_and_the_verdict_says_so():
+    run = complete(new_run(SimulatedBench(gain=MOD_WINS, acceptance=0.01)))
+    decision = decide(run)
+    assert (decision.verdict, [trial.config for trial in contenders(run)]) == (
+        Verdict.KEEP,
+        [PLAIN],
+    )
+    assert "drafted too little" in decision.reason
+
+
+def test_when_every_other_config_fails_the_verdict_says_so():
+    bench = SimulatedBench(outcome=lambda c: Outcome.CRASHED if c.drafters else Outcome.OK)
+    assert "failed (the first: simulated crashed)" in decide(complete(new_run(bench))).reason
+    assert len(bench.launches) == 1 + 8
+
+
+@pytest.mark.parametrize("budget", range(130, 200, 10))
+def test_time_kept_for_a_confirmation_that_cannot_fit_goes_to_the_search(budget):
+    bench = SimulatedBench(gain=gains_by_kind(ngram_simple=1.3))
+    run = complete(new_run(bench, budget=budget))
+    assert run.pairs or bench.clock > 0.8 * budget
 
 
 def test_failed_trials_are_recorded_penalised_and_never_win():

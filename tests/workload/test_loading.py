@@ -105,7 +105,8 @@ def test_the_digest_covers_records_that_are_not_used():
         (b"", "is empty"),
         (b"\n \n", "is empty"),
         (b'{"prompt": "a"}\n{"prompt": \n', "line 2 is not JSON"),
-        (b'[{"prompt": "a"}]', "line 1 is not a JSON object"),
+        (b'[\n{"prompt": "a"}]', "is a JSON array"),
+        (b'"a"', "line 1 is not a JSON object"),
         (b'{"text": "a"}', "line 1 has no prompt"),
         (b'{"prompt": "  "}', "line 1 has no prompt"),
         (b'{"messages": []}', "line 1 has no prompt"),
@@ -118,7 +119,7 @@ def test_the_digest_covers_records_that_are_not_used():
         (b'{"prompt": "a", "input_prefix": "b"}', "infill"),
         (b'{"prompt": "a", "messages": []}', "both"),
         (b'{"prompt": "a"}\n{"prompt": "caf\xe9"}', r"not Unicode text \(line 2\)"),
-        (b"[" * 100_000, "cannot be read as JSON"),
+        (b'{"a":' * 100_000, "cannot be read as JSON"),
     ],
 )
 def test_a_malformed_workload_is_refused_with_its_cause(content, message):

@@ -11,7 +11,7 @@ from tuner.core.measurement import Limits, Outcome
 from tuner.core.units import duration
 from tuner.hardware.ram import PeakRam
 from tuner.llama import logs
-from tuner.llama.client import Client, Late, Unreachable
+from tuner.llama.client import Client, Late, Refused, Unreachable
 from tuner.llama.process import Child, run_child
 
 _POLL_SECONDS = 0.05
@@ -34,6 +34,7 @@ class Launcher:
     seed: int
     limits: Limits
     load_seconds: float
+    on_sample: Callable[[list[int]], None]
 
     def run(self, work: Callable[[Client], None]) -> Launch:
         """Start the server, hand it to `work` once it is ready, and stop it."""
@@ -49,7 +50,7 @@ class Launcher:
         try:
             with (
                 run_child(argv, self.env) as child,
-                PeakRam(child.process.pid) as ram,
+                PeakRam(child.process.pid, self.on_sample) as ram,
                 closing(Client(port, self.seed, self._patience)) as client,
             ):
                 self._serve(launch, child, client, work)
@@ -71,6 +72,8 @@ class Launcher:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(_EXIT_SECONDS)
                 launch.reason = f"the server {child.describe_exit()}"
+        except Refused as refusal:
+            launch.outcome, launch.reason = Outcome.CRASHED, str(refusal)
         except Late:
             launch.outcome = Outcome.TIMED_OUT
             if time.monotonic() >= self.limits.deadline - _POLL_SECONDS:

@@ -1,18 +1,23 @@
 """The Bench that measures a real llama-server."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tuner.bench.depth import Filling
+from tuner.bench.gpus import GpuWatch
 from tuner.bench.launch import Launch, Launcher
 from tuner.core.config import Config, Scenario
 from tuner.core.errors import InputError
-from tuner.core.measurement import Limits, Measurement, Outcome, Sample
+from tuner.core.machine import Gpu, GpuUse
+from tuner.core.measurement import DepthGoal, Limits, Measurement, Outcome, Sample
 from tuner.core.request import Request
+from tuner.hardware.host import ram_room
+from tuner.hardware.sensor import Sensor
 from tuner.llama import logs
+from tuner.llama.buffers import MemoryLog, logging_flags, read_memory
 from tuner.llama.client import Client, Refused, Reply
 from tuner.llama.template import Template
 
@@ -31,6 +36,8 @@ class Survey:
     slots: int | None = None
     prompt_tokens: dict[str, int] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
+    memory: MemoryLog = field(default_factory=MemoryLog)
+    gpus: tuple[GpuUse, ...] = ()
 
 
 @dataclass
@@ -43,13 +50,19 @@ class _Timings:
 
 
 class LiveBench:
-    def __init__(self, template: Template, scenario: Scenario) -> None:
-        self.scenario = scenario
+    """`scenario`, `gpus` and `sensors` are replaced once a survey has settled them."""
+
+    def __init__(self, template: Template, scenario: Scenario, gpus: Sequence[Gpu] = ()) -> None:
+        self.scenario, self.gpus = scenario, gpus
+        self.sensors: Mapping[str, Sensor] = {}
         self._template = template
         self._slowest_load_seconds: float | None = None
 
     def now(self) -> float:
         return time.monotonic()
+
+    def ram_room_bytes(self) -> int:
+        return ram_room().free_bytes
 
     def survey(self, config: Config, requests: Sequence[Request], limits: Limits) -> Survey | None:
         """None if the server did not come up."""
@@ -63,9 +76,10 @@ class LiveBench:
                 except Refused as refusal:
                     found.refusals[request.id] = str(refusal)
 
-        launch = self._launch(config, limits, ask)
+        launch, found.gpus = self._launch(config, limits, ask)
         if refused := logs.refused_argument(launch.log):
             raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
+        found.memory = read_memory(launch.log)
         return found if launch.outcome is Outcome.OK else None
 
     def measure(
@@ -74,14 +88,25 @@ class LiveBench:
         requests: Sequence[Request],
         limits: Limits,
         keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None = None,
     ) -> Measurement:
         started = self.now()
         timings = _Timings()
+        filling = Filling(self.scenario.context_tokens or 0)
+
+        def work(client: Client) -> None:
+            self._time_requests(pool, requests, keep_going, timings, client)
+            if depth and len(timings.samples) >= depth.after_samples:
+                filling.run(client, depth.seconds, limits.request_seconds / 2)
+
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
         with ThreadPoolExecutor(self.scenario.concurrency) as pool:
-            work = partial(self._time_requests, pool, requests, keep_going, timings)
-            launch = self._launch(config, limits, work)
-        outcome, reason = _judge(config, launch, timings)
+            launch, gpus = self._launch(config, limits, work)
+        if filling.depth and launch.outcome is Outcome.RACED_OUT:  # out of time, not at fault
+            launch.outcome, filling.depth = Outcome.OK, replace(filling.depth, failed=False)
+        elif filling.depth and filling.depth.failed:
+            launch.reason = f"past {filling.depth.tokens} tokens of context: {launch.reason}"
+        outcome, reason = _judge(config, launch, timings, is_timed=bool(requests))
         return Measurement(
             config=config,
             outcome=outcome,
@@ -91,24 +116,31 @@ class LiveBench:
             elapsed_seconds=self.now() - started,
             serving_seconds=timings.serving_seconds,
             peak_ram_bytes=launch.peak_ram_bytes,
+            gpus=gpus,
+            depth=filling.depth,
             replies=timings.replies,
             refusals=timings.refusals,
         )
 
-    def _launch(self, config: Config, limits: Limits, work: Callable[[Client], None]) -> Launch:
+    def _launch(
+        self, config: Config, limits: Limits, work: Callable[[Client], None]
+    ) -> tuple[Launch, tuple[GpuUse, ...]]:
         slowest = self._slowest_load_seconds
+        patience = _LATER_LOAD_SECONDS + _LOAD_SLACK * slowest if slowest else _FIRST_LOAD_SECONDS
+        watch = GpuWatch(self.gpus, self.sensors)
+        logging = logging_flags(self._template.build) if self.gpus else []
         launch = Launcher(
-            argv=self._template.trial_argv(config, self.scenario),
+            argv=[*self._template.trial_argv(config, self.scenario), *logging],
             env=self._template.environment.for_trials(),
             seed=self.scenario.seed,
             limits=limits,
-            load_seconds=_LATER_LOAD_SECONDS + _LOAD_SLACK * slowest
-            if slowest
-            else _FIRST_LOAD_SECONDS,
+            load_seconds=patience,
+            on_sample=watch.sample,
         ).run(work)
-        if launch.load_seconds:
-            self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
-        return launch
+        if launch.load_seconds is None:
+            return launch, ()
+        self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
+        return launch, watch.uses(read_memory(launch.log))
 
     def _time_requests(
         self,
@@ -152,14 +184,17 @@ def _send_earlier_turns(client: Client, request: Request) -> None:
         return
     history, latest = messages[: answered[-1] + 1], messages[answered[-1] + 1 :]
     blanked = [{**message, "content": "."} for message in latest]
-    with suppress(Refused):
-        body = {**request.body, "messages": history + blanked, "max_tokens": 1}
-        client.complete(Request(request.id, body))
+    body = {**request.body, "messages": history + blanked, "max_tokens": 1}
+    _send(client, Request(request.id, body))
 
 
-def _judge(config: Config, launch: Launch, timings: _Timings) -> tuple[Outcome, str | None]:
+def _judge(
+    config: Config, launch: Launch, timings: _Timings, *, is_timed: bool
+) -> tuple[Outcome, str | None]:
     if launch.outcome is not Outcome.OK:
         return launch.outcome, launch.reason
+    if not is_timed:
+        return Outcome.OK, None
     if not timings.samples:
         request, error = next(iter(timings.refusals.items()), ("every request", "no reply"))
         return Outcome.BAD_OUTPUT, f"{request}: {error}"

@@ -4,10 +4,9 @@ from rich.console import Console
 from rich.text import Text
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table, mebibytes, speed_cells
-from tuner.cli.plot import Mark, scatter
-from tuner.core.measurement import Outcome
-from tuner.core.profile import Confirmation, Profile, Step, Verdict
+from tuner.cli.figures import SPEED_HEADINGS, figure_table, rate, speed_cells
+from tuner.cli.front import show_front
+from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
 from tuner.export.shell import shell_command, shell_words
 
@@ -26,7 +25,8 @@ def show_answer(console: Console, profile: Profile) -> None:
     if profile.confirmation:
         _show_confirmation(console, profile.confirmation)
     _show_command(console, profile)
-    _show_front(console, profile)
+    _show_edges(console, profile)
+    show_front(console, profile)
     took = f"{count(len(profile.trials), 'launch')} in {duration(profile.elapsed_seconds)}"
     say(console, f"Profile {profile.name}: {took}.", "dim")
 
@@ -64,29 +64,19 @@ def _show_command(console: Console, profile: Profile) -> None:
     say(console, shell_command(profile.recommended))
 
 
-def _show_front(console: Console, profile: Profile) -> None:
-    trials = {trial.number: trial for trial in profile.trials}
+def _show_edges(console: Console, profile: Profile) -> None:
     console.print()
-    say(console, "Pareto front of speed against RAM", "bold")
-    say(console, "One launch each, on the search's requests; * is the recommended config.", "dim")
-    table = figure_table(console, "#", "config", *SPEED_HEADINGS, "RAM\nMiB")
-    for point in profile.pareto:
-        trial = trials[point.trial]
-        star = "*" if point.config == profile.recommended.config else ""
-        label = f"{'baseline: ' if trial.step is Step.BASELINE else ''}{point.config.label}"
-        table.add_row(
-            f"{star}{trial.number}",
-            literal(label),
-            *speed_cells(trial.speed),
-            mebibytes(point.ram_bytes),
+    proof, context = profile.proof, profile.scenario.context_tokens
+    if proof and proof.is_full:
+        text = f"Proved with a nearly full context: {proof.tokens} of {context} tokens"
+    elif proof:
+        text = f"The budget paid for proving only {proof.tokens} of the context's {context} tokens"
+    else:
+        text = "Not tried with a full context"
+    if proof and proof.tokens_per_second:
+        text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
+    say(console, f"{text}.", "" if proof and proof.is_full else "yellow")
+    for cliff in profile.cliffs:
+        console.print(
+            Text("Cliff:", "bold"), literal(cliff.description), soft_wrap=not console.is_terminal
         )
-    console.print(table)
-    on_front = {point.trial for point in profile.pareto}
-    marks = [
-        Mark(t.ram_bytes / 2**20, t.speed.tokens_per_second, t.number, t.number in on_front)
-        for t in profile.trials
-        if t.step is not Step.CONFIRM and t.outcome is Outcome.OK and t.speed and t.ram_bytes
-    ]
-    if marks:
-        console.print()
-        console.print(scatter(marks, min(console.width, 72), "tok/s", "MiB"))

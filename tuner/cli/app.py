@@ -17,7 +17,7 @@ _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 
 app = App(
     name="spectune",
-    usage="Usage: spectune [MODEL] [OPTIONS] [-- PINNED LLAMA-SERVER FLAGS]\n       spectune demo",
+    usage="Usage: spectune [MODEL] [OPTIONS] [-- LLAMA-SERVER FLAGS]\n       spectune COMMAND",
     help="Find the fastest llama-server command for your model, your machine and your prompts.",
     default_parameter=Parameter(negative=()),
     version_flags=(),
@@ -39,6 +39,10 @@ def tune(
     from_command: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None,
     ctx: int | None = None,
     concurrency: int = 1,
+    vram_reserve: str | None = None,
+    max_vram: str | None = None,
+    before: str | None = None,
+    after: str | None = None,
     space: str | None = None,
     name: str | None = None,
     seed: int = 0,
@@ -65,6 +69,15 @@ def tune(
         Tokens of context for each request. Default: as in --from, else enough for the workload.
     concurrency
         How many requests are sent at once.
+    vram_reserve
+        VRAM to leave free on each GPU, such as 512M. Default: your --fit-target, else 3% and at
+        least 256M.
+    max_vram
+        The most VRAM to use over all GPUs, such as 7.5G.
+    before
+        A shell command to run first, such as one that stops your own server.
+    after
+        A shell command to run at the end, however the run ends.
     space
         A TOML file of the drafters and ranges to search.
     name
@@ -82,10 +95,25 @@ def tune(
     from tuner.planning import Wishes, make_plan
 
     wishes = Wishes(
-        model, workload, budget, server, from_command, ctx, concurrency, space, pinned, name, seed
+        model=model,
+        workload=workload,
+        budget=budget,
+        server=server,
+        from_command=from_command,
+        ctx=ctx,
+        concurrency=concurrency,
+        space=space,
+        pinned=pinned,
+        name=name,
+        seed=seed,
+        storage=storage,
+        vram_reserve=vram_reserve,
+        max_vram=max_vram,
+        before=before,
+        after=after,
     )
     if not dry_run:
-        return _run(wishes, storage, started, as_json=as_json)
+        return _run(wishes, started, as_json=as_json)
 
     from tuner.cli.console import open_console
     from tuner.cli.plan import show_plan
@@ -121,10 +149,33 @@ def demo(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ()) ->
     server = fetch_server(lambda text: say(console, text))
     model = fetch_model(lambda text: say(console, text), server)
     wishes = Wishes(model, "code", budget, server, pinned=pinned, name="demo")
-    return _run(wishes, None, time.monotonic(), as_json=as_json)
+    return _run(wishes, time.monotonic(), as_json=as_json)
 
 
-def _run(wishes: "Wishes", storage: str | None, started: float, *, as_json: bool) -> int:
+@app.command
+def show(profile: str | None = None, /, *, pick: str | None = None) -> int:
+    """Show a saved answer again, or the command of another point of its Pareto front.
+
+    Parameters
+    ----------
+    profile
+        A profile's name or file. Default: the latest.
+    pick
+        Print only the command of this point: fastest, balanced, smallest, or its number.
+    """
+    from tuner.cli.answer import show_answer
+    from tuner.cli.console import open_console
+    from tuner.cli.front import show_pick
+    from tuner.store.profiles import load_profile
+
+    if pick is None:
+        show_answer(open_console(), load_profile(profile))
+    else:
+        show_pick(open_console(), open_console(stderr=True), load_profile(profile), pick)
+    return 0
+
+
+def _run(wishes: "Wishes", started: float, *, as_json: bool) -> int:
     from tuner.cli.answer import show_answer
     from tuner.cli.console import open_console
     from tuner.cli.progress import open_progress
@@ -132,7 +183,7 @@ def _run(wishes: "Wishes", storage: str | None, started: float, *, as_json: bool
     from tuner.tuning import fulfil
 
     with open_progress(open_console(stderr=True), started) as progress:
-        profile = fulfil(wishes, storage, progress, started)
+        profile = fulfil(wishes, progress, started)
     if as_json:
         sys.stdout.write(to_json(profile) + "\n")
     else:
@@ -168,6 +219,8 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> NoReturn:
-    # A polite request to stop is treated like Ctrl-C, so the best so far is saved.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A request to stop, or a closed terminal, is treated like Ctrl-C: the best so far is saved.
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
     sys.exit(run_command(sys.argv[1:]))

@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tuner.core.profile import Speed
+from tuner.core.units import MIB
 
 UNKNOWN = "-"
 SPEED_HEADINGS = ("overall\ntok/s", "prefill\ntok/s", "generate\ntok/s", "drafts\nkept")
@@ -17,7 +18,7 @@ def rate(tokens_per_second: float | None) -> str:
 
 
 def mebibytes(size_bytes: int | None) -> str:
-    return UNKNOWN if size_bytes is None else f"{size_bytes / 2**20:.0f}"
+    return UNKNOWN if size_bytes is None else f"{size_bytes / MIB:.0f}"
 
 
 def speed_cells(speed: Speed | None) -> tuple[str, ...]:

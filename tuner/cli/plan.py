@@ -7,8 +7,9 @@ from rich.text import Text
 
 from tuner.cli.console import literal
 from tuner.core.config import Scenario
+from tuner.core.machine import Gpu
 from tuner.core.profile import Overview
-from tuner.core.units import count, duration
+from tuner.core.units import count, duration, size
 from tuner.export.shell import shell_command
 
 
@@ -25,6 +26,7 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
             f"{workload.source}: up to {workload.requests} of {workload.records} requests",
         ),
         ("Context", _context(overview.scenario)),
+        *(("GPU", _gpu(gpu)) for gpu in overview.gpus),
         ("Baseline", shell_command(overview.baseline)),
         ("Drafters", ", ".join(drafters) or "none to try"),
         ("Budget", duration(budget_seconds) if budget_seconds else "sized after the baseline"),
@@ -38,6 +40,13 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
 def show_row(console: Console, label: str, text: str) -> None:
     heading = Text(f"{label:<9} ", "yellow" if label == "Note" else "bold")
     console.print(Text.assemble(heading, literal(text)), soft_wrap=True)
+
+
+def _gpu(gpu: Gpu) -> str:
+    return (
+        f"{gpu.name} ({gpu.description}): {size(gpu.free_bytes)} free of {size(gpu.total_bytes)}, "
+        f"keeping {size(gpu.reserve_bytes)} in reserve"
+    )
 
 
 def _context(scenario: Scenario) -> str:

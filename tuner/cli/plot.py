@@ -15,8 +15,11 @@ _LEAST_SPAN = 0.1
 class Mark:
     x: float
     y: float
-    number: int
-    is_on_front: bool
+    number: int | None  # its place on the front, if it has one
+
+    @property
+    def is_on_front(self) -> bool:
+        return self.number is not None
 
 
 def scatter(marks: Sequence[Mark], width: int, y_unit: str, x_unit: str) -> Text:
@@ -49,4 +52,4 @@ def scatter(marks: Sequence[Mark], width: int, y_unit: str, x_unit: str) -> Text
 def _span(values: Sequence[float]) -> tuple[float, float]:
     low, high = min(values), max(values)
     padding = max((high * _LEAST_SPAN or 1) - (high - low), 0) / 2
-    return low - padding, high + padding
+    return max(low - padding, 0), high + padding

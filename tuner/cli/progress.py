@@ -19,7 +19,7 @@ from tuner.core.units import count, duration
 
 # Drawing shares the processor with the server that is being timed.
 _REFRESHES_PER_SECOND = 1
-_LINES_AROUND_THE_TABLE = 7
+_LINES_AROUND_THE_TABLE, _LINES_A_ROW = 7, 3
 
 
 class PlainProgress:
@@ -37,7 +37,7 @@ class PlainProgress:
                 show_row(self._console, "Note", text)
             case events.Saved(path):
                 show_row(self._console, "Saved", str(path))
-            case events.TrialFinished(trial):
+            case events.TrialFinished(trial) | events.TrialAmended(trial):
                 say(self._console, _line(trial))
 
 
@@ -59,6 +59,9 @@ class LiveProgress(PlainProgress):
             case events.TrialFinished(trial):
                 self.trials.append(trial)
                 return
+            case events.TrialAmended(trial):
+                self.trials[trial.number - 1] = trial
+                return
         super().__call__(event)
 
     def __rich__(self) -> RenderableType:
@@ -72,20 +75,27 @@ class LiveProgress(PlainProgress):
             duration(elapsed) + (f" of {duration(total)}" if total else ""),
             literal(self._activity),
         )
-        rows = max((self._console.height - _LINES_AROUND_THE_TABLE) // 2, 1)
-        return Group(self.table(self.trials[-rows:]), status) if self.trials else status
+        rows = max((self._console.height - _LINES_AROUND_THE_TABLE) // _LINES_A_ROW, 1)
+        return Group(status, self.table(self.trials[-rows:])) if self.trials else status
 
     def table(self, trials: list[Trial]) -> Table:
-        table = figure_table(self._console, "#", "config", *SPEED_HEADINGS, "RAM\nMiB")
+        by_vram = any(trial.gpus for trial in self.trials)
+        memory = "VRAM\nMiB" if by_vram else "RAM\nMiB"
+        table = figure_table(self._console, "#", "config", *SPEED_HEADINGS, memory)
         for trial in trials:
             label = literal(trial.config.label)
             if trial.step is not Step.SEARCH:
                 label = literal(f"{trial.step}: ", "cyan") + label
-            if trial.outcome is not Outcome.OK:
+            if trial.outcome is not Outcome.OK or trial.excluded:
                 label += "\n"
-                label += literal(f"{trial.outcome}: {trial.reason}", "yellow")
+                label += literal(_status(trial), "yellow")
+            elif trial.step is Step.PROOF and trial.depth:
+                label += f"\nworks at {trial.depth.tokens} tokens"
             table.add_row(
-                str(trial.number), label, *speed_cells(trial.speed), mebibytes(trial.ram_bytes)
+                str(trial.number),
+                label,
+                *speed_cells(trial.speed),
+                mebibytes(trial.vram_bytes if by_vram else trial.ram_bytes),
             )
         return table
 
@@ -112,13 +122,21 @@ def open_progress(console: Console, started: float) -> Iterator[events.OnEvent]:
 
 
 def _line(trial: Trial) -> str:
-    line = f"Trial {trial.number:<3} {trial.step} ({trial.config.label}): {trial.outcome}"
-    if trial.outcome is not Outcome.OK:
-        line += f" ({trial.reason})"
+    line = f"Trial {trial.number:<3} {trial.step} ({trial.config.label}): {_status(trial)}"
     if trial.speed:
         overall, prefill, generation, kept = speed_cells(trial.speed)
         line += f", {overall} tok/s overall, prefill {prefill}, generation {generation}"
         if trial.speed.acceptance is not None:
             line += f", {kept} of drafts kept"
         line += f", {mebibytes(trial.ram_bytes)} MiB RAM"
+    if trial.vram_bytes is not None:
+        line += f", {mebibytes(trial.vram_bytes)} MiB VRAM"
+    if trial.depth and not trial.depth.failed:
+        line += f", filled to {trial.depth.tokens} tokens"
     return line
+
+
+def _status(trial: Trial) -> str:
+    if trial.outcome is not Outcome.OK:
+        return f"{trial.outcome} ({trial.reason})"
+    return f"ruled out ({trial.excluded})" if trial.excluded else trial.outcome

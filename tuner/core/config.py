@@ -33,6 +33,8 @@ class Drafter:
         for setting in DRAFTER_SETTINGS:
             if (value := getattr(self, setting)) is not None:
                 words.append(f"{setting.replace('_', '-')} {value:g}")
+        if self.gpu_layers is not None:
+            words.append("on the GPU" if self.gpu_layers else "in RAM")
         return ", ".join(words)
 
 
@@ -43,6 +45,12 @@ class Placement:
     gpu_layers: int | None = None
     cpu_moe_layers: int | None = None
     tensor_split: tuple[float, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        split = "/".join(f"{share:g}" for share in self.tensor_split or ()) or None
+        parts = {"ngl": self.gpu_layers, "ncmoe": self.cpu_moe_layers, "split": split}
+        return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
 
 
 @dataclass(frozen=True)
@@ -67,8 +75,18 @@ class Config:
     runtime: Runtime = Runtime()
 
     @property
-    def label(self) -> str:
+    def drafter_label(self) -> str:
         return " + ".join(drafter.label for drafter in self.drafters) or "no drafter"
+
+    @property
+    def label(self) -> str:
+        batch = self.runtime.micro_batch_tokens
+        parts = [
+            self.drafter_label,
+            self.placement and self.placement.label,
+            batch and f"ub {batch}",
+        ]
+        return ", ".join(part for part in parts if part)
 
     @property
     def complexity(self) -> int:

@@ -35,6 +35,13 @@ class TrialFinished:
 
 
 @dataclass(frozen=True)
+class TrialAmended:
+    """A later launch changed what an earlier one means, as when it shows that memory spilled."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
 class Noted:
     text: str
 
@@ -44,5 +51,5 @@ class Saved:
     path: Path
 
 
-Event = Planned | Estimated | TrialStarted | TrialFinished | Noted | Saved
+Event = Planned | Estimated | TrialStarted | TrialFinished | TrialAmended | Noted | Saved
 OnEvent = Callable[[Event], None]

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from tuner.core.config import Config
+from tuner.core.machine import GpuUse
 from tuner.core.request import Request
 
 
@@ -45,6 +46,25 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class DepthGoal:
+    """Asks a launch to fill its context after its requests."""
+
+    seconds: float  # it goes as deep as this allows
+    after_samples: int = 0  # a launch that is stopped with fewer samples does not start
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How far a launch's context was filled, and its speed there."""
+
+    tokens: int
+    is_full: bool = False
+    tokens_per_second: float | None = None
+    failed: bool = False
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Measurement:
     """One launch. A failed launch is a measurement too, with its reason."""
 
@@ -56,7 +76,8 @@ class Measurement:
     elapsed_seconds: float = 0  # the whole launch, from start to exit
     serving_seconds: float = 0  # the part of it spent on the workload
     peak_ram_bytes: int | None = None
-    peak_vram_bytes: int | None = None
+    gpus: tuple[GpuUse, ...] = ()  # empty unless it finished loading, on a machine with some
+    depth: Depth | None = None
     replies: Mapping[str, str] = field(default_factory=dict, repr=False)
     refusals: Mapping[str, str] = field(default_factory=dict)  # request id -> the server's error
 
@@ -73,12 +94,16 @@ class Bench(Protocol):
     def now(self) -> float:
         """Seconds on a monotonic clock."""
 
+    def ram_room_bytes(self) -> int:
+        """How much RAM a launch may take now without pushing the machine into swap."""
+
     def measure(
         self,
         config: Config,
         requests: Sequence[Request],
         limits: Limits,
         keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None = None,
     ) -> Measurement:
         """Launch `config` afresh and time each request once, in order.
 

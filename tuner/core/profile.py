@@ -1,10 +1,11 @@
 """The result of a run. Field names are the saved format: see docs/profile.md."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
-from tuner.core.config import Config, Scenario
-from tuner.core.measurement import Outcome, Sample
+from tuner.core.config import Config, Placement, Scenario
+from tuner.core.machine import Gpu, GpuUse
+from tuner.core.measurement import Depth, Outcome, Sample
 
 FORMAT = 1
 
@@ -18,8 +19,17 @@ class Verdict(StrEnum):
 
 class Step(StrEnum):
     BASELINE = "baseline"
+    PLACEMENT = "placement"
+    PROBE = "probe"  # past the edge of the VRAM, on purpose
     SEARCH = "search"
+    PROOF = "proof"  # with a nearly full context
     CONFIRM = "confirm"
+
+
+class CliffKind(StrEnum):
+    OUT_OF_MEMORY = "out_of_memory"
+    SPILLED = "spilled"
+    FULL_CONTEXT = "full_context"
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,9 @@ class Trial:
     vram_bytes: int | None
     elapsed_seconds: float
     samples: list[Sample]
+    gpus: list[GpuUse]
+    depth: Depth | None
+    excluded: str | None  # why it may not be recommended, although it ran
 
 
 @dataclass(frozen=True)
@@ -100,6 +113,7 @@ class ParetoPoint:
     vram_bytes: int | None
     ram_bytes: int | None
     proved: bool  # whether it was run with a nearly full context
+    picks: list[str]  # which of fastest, balanced and smallest it is
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,10 @@ class Cliff:
     model: str
     drafter: str | None
     last_good_ngl: int | None
-    kind: str
+    kind: CliffKind
+    last_good: Placement | None
+    first_bad: Placement
+    description: str
 
 
 @dataclass(frozen=True)
@@ -143,6 +160,7 @@ class Overview:
     name: str
     workload: WorkloadSummary
     scenario: Scenario
+    gpus: list[Gpu]
     baseline: Command
     quants: list[Quant]
     drafters: list[FoundDrafter]
@@ -166,9 +184,11 @@ class Profile:
     changes: Changes
     confirmation: Confirmation | None
     pareto: list[ParetoPoint]
-    cliffs: list[Cliff] = field(default_factory=list)
+    cliffs: list[Cliff]
+    proof: Depth | None  # of the recommended command
     trials: list[Trial]
     scenario: Scenario
+    gpus: list[Gpu]
     workload: WorkloadSummary
     quants: list[Quant]
     drafters: list[FoundDrafter]

@@ -1,15 +1,18 @@
-"""Durations and counts, read from and written for people."""
+"""Durations, sizes and counts, read from and written for people."""
 
 import math
 import re
 
 from tuner.core.errors import InputError
 
+MIB = 1 << 20
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _DURATION = re.compile(
     rf"(?:{_NUMBER}(?:h|hrs?|hours?))?(?:{_NUMBER}(?:m|mins?|minutes?))?"
     rf"(?:{_NUMBER}(?:s|secs?|seconds?))?"
 )
+_UNITS = {"k": 1 << 10, "m": MIB, "g": 1 << 30}
+_SIZE = re.compile(rf"{_NUMBER}(?:([kmg])(?:i?b)?)?")
 
 
 def parse_budget(budget: str | float | None) -> float | None:
@@ -29,6 +32,19 @@ def parse_budget(budget: str | float | None) -> float | None:
             "Give one with its unit, such as 90s, 10m or 1h30m, or `auto`."
         )
     return seconds
+
+
+def parse_size(flag: str, given: str | int | None) -> int | None:
+    """Bytes. Units are binary, and text without one is in MiB, as in llama.cpp's own flags."""
+    if given is None or (isinstance(given, int) and given >= 0):
+        return given
+    if match := _SIZE.fullmatch(str(given).lower().replace(" ", "")):
+        return round(float(match[1]) * _UNITS[match[2] or "m"])
+    raise InputError(f"{flag} is {given!r}, which is not a size. Give one such as 512M or 7.5G.")
+
+
+def size(size_bytes: float) -> str:
+    return f"{size_bytes / MIB:.0f} MiB"
 
 
 def duration(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -13,9 +14,13 @@ _SAMPLES_PER_LISTING = 10
 
 
 class PeakRam:
-    """While entered, keeps the highest total seen in `peak_bytes`; None until one is seen."""
+    """While entered, keeps the highest total seen in `peak_bytes`; None until one is seen.
 
-    def __init__(self, pid: int) -> None:
+    `also_sample` gets the process ids at each sample, for other sensors to share the thread.
+    """
+
+    def __init__(self, pid: int, also_sample: Callable[[list[int]], None] | None = None) -> None:
+        self._also_sample = also_sample
         self.peak_bytes: int | None = None
         self._pid = pid
         self._processes: list[psutil.Process] = []
@@ -48,3 +53,5 @@ class PeakRam:
                 total += process.memory_info().rss
         if total > (self.peak_bytes or 0):
             self.peak_bytes = total
+        if self._also_sample:
+            self._also_sample([process.pid for process in self._processes])

@@ -20,6 +20,10 @@ _LOOP_REPEATS = 4
 class Refused(Exception):
     """The server answered with an error, or with something that is not a reply."""
 
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.is_the_servers_fault = status == httpx.codes.INTERNAL_SERVER_ERROR
+
 
 class Unreachable(Exception):
     """The connection failed."""
@@ -78,6 +82,12 @@ class Client:
         except (LookupError, TypeError) as error:
             raise Refused("the server's token count cannot be read") from error
 
+    def tokenize(self, text: str) -> list[int]:
+        try:
+            return list(self._call("/tokenize", {"content": text})["tokens"])
+        except (LookupError, TypeError) as error:
+            raise Refused("the server's tokens cannot be read") from error
+
     def complete(self, request: Request) -> Reply:
         body = dict(request.body)
         if body.get("seed", -1) < 0:
@@ -109,7 +119,8 @@ class Client:
             answer = json.loads(response.text)
             if response.is_success:
                 return answer
-            raise Refused(f"HTTP {response.status_code}: {str(answer['error']['message'])[:200]}")
+            message = str(answer["error"]["message"])[:200]
+            raise Refused(f"HTTP {response.status_code}: {message}", response.status_code)
         raise Refused(f"HTTP {response.status_code}, with a body that cannot be read")
 
 

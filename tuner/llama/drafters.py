@@ -84,6 +84,18 @@ def spell_drafters(build: Build, drafters: Sequence[Drafter]) -> list[Option]:
     return options
 
 
+def respell_min_hits(
+    build: Build, options: Sequence[Option], drafters: Sequence[Drafter]
+) -> list[Option]:
+    """This setting is never searched, but a baseline written for another build must keep it."""
+    respelled = []
+    for drafter in drafters:
+        names = (f"--spec-{drafter.type}-min-hits", "--spec-ngram-min-hits")
+        if hits := last_value(options, names):
+            respelled += [make_option(build, name, hits) for name in names if build.accepts(name)]
+    return respelled
+
+
 def read_drafters(options: Sequence[Option]) -> tuple[Drafter, ...]:
     """The drafters that these options ask for, whichever build they were written for."""
     listed = ",".join(option.values[0] for option in having(options, ["--spec-type"]))
@@ -93,8 +105,15 @@ def read_drafters(options: Sequence[Option]) -> tuple[Drafter, ...]:
     if having(options, ["-md", "-hfd"]) and all(kind.startswith("ngram-") for kind in kinds):
         kinds.append(DRAFT_MODEL)
     model = last_value(options, ["-md"])
+    layers = last_value(options, ["-ngld"]) or ""
+    placed: dict[str, Any] = {
+        "model": model,
+        "gpu_layers": int(layers) if model and layers.isdecimal() else None,
+    }
     return tuple(
-        Drafter(kind, None if kind.startswith("ngram-") else model, **read_settings(options, kind))
+        Drafter(
+            kind, **read_settings(options, kind), **({} if kind.startswith("ngram-") else placed)
+        )
         for kind in dict.fromkeys(kinds)
     )
 

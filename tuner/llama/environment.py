@@ -73,7 +73,8 @@ def read_environment(
 
 def _as_option(flag: Flag, value: str) -> list[Option]:
     if flag.arity:
-        return [Option(flag, flag.names[0], (value,)).with_absolute_paths()]
+        name = flag.names[-1] if flag.is_removed else flag.names[0]
+        return [Option(flag, name, (value,)).with_absolute_paths()]
     names = [name for name in flag.names if name.startswith("--")] or list(flag.names)
     negative = [name for name in names if _NEGATION.match(name)]
     positive = [name for name in names if name not in negative]

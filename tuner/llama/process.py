@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import psutil
 
 _GRACE_SECONDS = 2
-_MAX_OUTPUT_BYTES = 1 << 20
+_KEPT_BYTES = 1 << 20  # of the output's start, which tells of memory, and as many of its end
 # The guard leads the child's process group and waits on a pipe that only spectune holds. However
 # spectune ends, `kill -9` included, the pipe closes and the guard kills that group. Unlike a
 # parent-death signal, this reaches a server behind a wrapper script.
@@ -50,8 +50,10 @@ def run_child(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Child]:
             yield child
         finally:
             _stop(child.process)
-            log.seek(max(0, os.fstat(log.fileno()).st_size - _MAX_OUTPUT_BYTES))
-            child.output = log.read().decode(errors="replace")
+            log.seek(0)
+            head = log.read(_KEPT_BYTES)
+            log.seek(max(len(head), os.fstat(log.fileno()).st_size - _KEPT_BYTES))
+            child.output = (head + log.read()).decode(errors="replace")
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -7,7 +7,13 @@ from dataclasses import replace
 from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
-from tuner.llama.drafters import DRAFTER_FLAGS, read_drafters, spell_drafters, supports
+from tuner.llama.drafters import (
+    DRAFTER_FLAGS,
+    read_drafters,
+    respell_min_hits,
+    spell_drafters,
+    supports,
+)
 from tuner.llama.environment import SECRET_FLAGS, read_environment
 from tuner.llama.options import (
     CONTEXT,
@@ -24,6 +30,14 @@ from tuner.llama.options import (
 from tuner.llama.shell import TypedCommand
 from tuner.llama.template import Template
 
+_ONE_OFF = (
+    "--help",
+    "--version",
+    "--license",
+    "--list-devices",
+    "--cache-list",
+    "--completion-bash",
+)
 _REMOTE_MODEL = ("-hf", "-hff", "-mu", "-dr", "--models-preset", "--models-dir")
 
 
@@ -39,6 +53,8 @@ def read_template(
             f"spectune tunes a local model file, which {remote[0].spelling} does not name. "
             "Replace it with `-m FILE.gguf`."
         )
+    if one_off := having([*typed, *pinned], _ONE_OFF):
+        raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
     requires = [
         name
         for flag, name in SECRET_FLAGS.items()
@@ -49,7 +65,7 @@ def read_template(
         notes.append("The API key is not stored: the answer reads it from LLAMA_API_KEY.")
 
     options = _with_model(build, typed, pinned, model)
-    options = _translate(build, _without_overridden(options, pinned), notes)
+    options = _translate(build, _without_overridden(options, pinned), pinned, notes)
     if model is not None:
         options = _replace_model(options, model, notes)
     template = Template(
@@ -107,7 +123,9 @@ def _without_overridden(typed: list[Option], pinned: list[Option]) -> list[Optio
     return options
 
 
-def _translate(build: Build, options: list[Option], notes: list[str]) -> list[Option]:
+def _translate(
+    build: Build, options: list[Option], pinned: list[Option], notes: list[str]
+) -> list[Option]:
     """Respell the drafter if the command was written for another build."""
     foreign = [option for option in options if not build.accepts(option.flag.names[0])]
     if not foreign:
@@ -119,7 +137,9 @@ def _translate(build: Build, options: list[Option], notes: list[str]) -> list[Op
             f"This llama-server does not accept {names} from --from, and has nothing in its "
             "place. Remove that from the command, or use another build."
         )
-    respelled = having(options, ["-hfd"]) + spell_drafters(build, drafters)
+    kept = {"-ngld", *(name for option in pinned for name in option.flag.names)}
+    spelled = spell_drafters(build, drafters) + respell_min_hits(build, options, drafters)
+    respelled = having(options, ["-hfd"]) + without(spelled, kept)
     words = " ".join(word for option in respelled for word in option.words)
     instead = f"the baseline drafts with `{words}`" if words else "with no drafter, it is dropped"
     notes.append(f"This llama-server does not accept {names}: {instead}.")

@@ -22,7 +22,7 @@ from tuner.llama.options import (
 )
 
 # One placement: the user's is kept whole, or replaced whole.
-_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe", "-fit")
+_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe")
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,12 @@ class Template:
         return bool(having(self.given, ("--chat-template", "--chat-template-file")))
 
     @property
-    def has_replaceable_placement(self) -> bool:
-        placed_by = [bool(having(part, _PLACEMENT_FLAGS)) for part in (self.options, self.pinned)]
-        return placed_by == [True, False]
+    def why_placement_is_fixed(self) -> str | None:
+        if pins := having(self.pinned, _PLACEMENT_FLAGS):
+            return f"{pins[0].spelling} after `--` pins it"
+        if (mode := last_value(self.given, ["-sm"])) not in (None, "none", "layer"):
+            return f"split mode {mode} does not place whole layers"
+        return None
 
     def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
         """Everything but where to listen and what to log."""
@@ -110,7 +113,11 @@ class Template:
         values = _runtime_values(config.runtime)
         yield [name for name, value in values.items() if value is not None], self._set(values)
         if config.drafters != baseline.drafters:
-            yield DRAFTER_FLAGS, spell_drafters(self.build, config.drafters)
+            spelled = spell_drafters(self.build, config.drafters)
+            devices = last_value(self.given, ["-dev"])
+            if devices and having(spelled, ["-md"]) and not having(self.given, ["-devd"]):
+                spelled += self._set({"-devd": devices})  # a draft model need not follow -dev
+            yield DRAFTER_FLAGS | ({"-ngld"} if having(spelled, ["-ngld"]) else set()), spelled
 
     def _set(self, values: dict[str, object]) -> list[Option]:
         return [make_option(self.build, k, v) for k, v in values.items() if v is not None]

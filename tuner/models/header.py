@@ -41,6 +41,7 @@ class Header:
     metadata: Mapping[str, Any]  # scalars and strings; arrays are left out
     tokens: list[bytes]
     shapes: Mapping[str, tuple[int, ...]]
+    tensor_bytes: Mapping[str, int]
     size_bytes: int
     is_complete: bool  # the file is long enough for its tensors
 
@@ -81,20 +82,25 @@ class _Walker:
             else:
                 self._array()
 
-        shapes, data_bytes = {}, 0
+        shapes, offsets, data_bytes = {}, {}, 0
         for _ in range(tensor_count):
             name = self._text()
             if (dimensions := self._number("<I")) > _MAX_DIMENSIONS:
                 raise ValueError(f"{dimensions} dimensions")
             shape = shapes[name] = tuple(self._number("<Q") for _ in range(dimensions))
             block_items, block_bytes = _BLOCKS.get(self._number("<I"), (1, 0))
-            end = self._number("<Q") + math.prod(shape) // block_items * block_bytes
+            offsets[name] = self._number("<Q")
+            end = offsets[name] + math.prod(shape) // block_items * block_bytes
             data_bytes = max(data_bytes, end)
 
         padding = -self._offset % metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
         size = len(self._data)
         is_complete = not data_bytes or self._offset + padding + data_bytes <= size
-        return Header(metadata, tokens, shapes, size, is_complete)
+        # From offsets, which serve for tensor types that are unknown here too.
+        names = sorted(offsets, key=offsets.__getitem__)
+        ends = [*(offsets[name] for name in names[1:]), size - self._offset - padding]
+        sizes = {name: max(end - offsets[name], 0) for name, end in zip(names, ends, strict=False)}
+        return Header(metadata, tokens, shapes, sizes, size, is_complete)
 
     def _number(self, layout: str) -> Any:
         (value,) = struct.unpack_from(layout, self._data, self._offset)

@@ -28,8 +28,7 @@ class Model:
 
     @property
     def training_context_tokens(self) -> int | None:
-        tokens = self._property("context_length")
-        return tokens if isinstance(tokens, int) and tokens > 0 else None
+        return self.number("context_length") or None
 
     @property
     def has_chat_template(self) -> bool:
@@ -54,6 +53,11 @@ class Model:
             return "an embedding model"
         return None
 
+    def number(self, name: str) -> int:
+        """One of the architecture's sizes, or 0 where the header gives no single one."""
+        value = self._property(name)
+        return max(value, 0) if isinstance(value, int) else 0
+
     def _property(self, name: str) -> Any:
         return self.header.metadata.get(f"{self.architecture}.{name}")
 
@@ -71,6 +75,7 @@ def read_model(path: Path) -> Model:
             header = replace(
                 header,
                 shapes={**header.shapes, **shard.shapes},
+                tensor_bytes={**header.tensor_bytes, **shard.tensor_bytes},
                 size_bytes=header.size_bytes + shard.size_bytes,
                 is_complete=header.is_complete and shard.is_complete,
             )

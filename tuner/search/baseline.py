@@ -9,7 +9,7 @@ from tuner.core.errors import MeasurementError
 from tuner.core.events import Estimated
 from tuner.core.measurement import Flaw, Limits, Measurement, Outcome, Sample
 from tuner.core.profile import Step, Trial
-from tuner.core.units import count, duration
+from tuner.core.units import duration
 from tuner.search.run import Run
 from tuner.search.scoring import by_request
 
@@ -26,19 +26,25 @@ _FLAW_WORDS = {
 
 def measure_baseline(run: Run) -> None:
     """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
-    trial = measure_reference(run, Step.BASELINE, run.baseline)
-    if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
-        trial = measure_reference(run, Step.BASELINE, run.baseline)
+    trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
+    if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT, Outcome.OUT_OF_MEMORY):
+        trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
     if trial.outcome is Outcome.RACED_OUT:
         raise MeasurementError(
             f"The budget of {duration(run.budget.total_seconds)} ran out before the baseline "
             "finished one request. Give a longer --budget, or leave it out."
         )
-    if trial.outcome is not Outcome.OK:
-        run.note(f"The baseline does not work ({trial.reason}). Looking for a config that does.")
+    if run.baseline_works:
+        run.headroom.allow_for_baseline(trial.gpus)
+    else:
+        run.note(f"The baseline will not do ({fault_of(trial)}). Looking for a config that does.")
 
 
-def measure_reference(run: Run, step: Step, config: Config) -> Trial:
+def fault_of(trial: Trial) -> str | None:
+    return trial.excluded if trial.outcome is Outcome.OK else trial.reason
+
+
+def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> Trial:
     """Time as many requests as the budget allows each trial; if that works, size the run by it."""
     width = run.concurrency
     waves = min(max(len(run.requests) // width // 2, 1), run.budget.most_waves_per_trial)
@@ -53,18 +59,20 @@ def measure_reference(run: Run, step: Step, config: Config) -> Trial:
         return spent + spent / done <= shares * run.budget.baseline_seconds
 
     limits = Limits(run.budget.deadline, _FIRST_REQUEST_SECONDS)
-    measurement = run.launch(step, config, offered, limits, has_time)
+    depth = run.depth_goal(after_samples=1) if fills else None
+    measurement = run.launch(step, config, offered, limits, has_time, depth)
     if step is Step.BASELINE:
         if measurement.outcome is Outcome.DID_NOT_DRAFT:
             run.note(f"The baseline asks for a drafter that is not at work: {measurement.reason}.")
         measurement = as_the_user_has_it(measurement)
-    if measurement.outcome is not Outcome.OK:
-        return run.record(step, measurement, {})
+    if measurement.outcome is not Outcome.OK or run.why_excluded(measurement):
+        return run.record(step, measurement, by_request(measurement.samples))
     run.reference = by_request(measurement.samples)
     run.searched = len(measurement.samples) + len(measurement.refusals)
     trial = run.record(step, measurement, run.reference)
+    run.leave_out(measurement.refusals)
     _warn_of_poor_replies(run, measurement)
-    _size_the_run(run)
+    _size_the_run(run, trial)
     return trial
 
 
@@ -79,14 +87,13 @@ def _warn_of_poor_replies(run: Run, measurement: Measurement) -> None:
     replies = len(measurement.samples)
     for flaw, number in Counter(s.flaw for s in measurement.samples if s.flaw).items():
         run.note(f"{number} of {replies} replies {_FLAW_WORDS[flaw]}")
-    if measurement.refusals:
-        request, error = next(iter(measurement.refusals.items()))
-        refused = count(len(measurement.refusals), "request")
-        run.note(f"Leaving out {refused} that the server refused ({request}: {error}).")
 
 
-def _size_the_run(run: Run) -> None:
+def _size_the_run(run: Run, first: Trial) -> None:
     budget, pace, now = run.budget, run.reference_pace, run.bench.now()
-    budget.size(now, pace.seconds(run.searched), run.full_confirmation_seconds(pace + pace))
+    checking = run.full_confirmation_seconds(pace + pace) + (
+        first.depth.seconds if first.depth else 0
+    )
+    budget.size(now, pace.seconds(run.searched), checking)
     remaining = max(budget.started + budget.expected_seconds - now, 0)
     run.on_event(Estimated(budget.expected_seconds, remaining, len(run.reference)))

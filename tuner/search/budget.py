@@ -19,8 +19,9 @@ class Pace:
 
     @classmethod
     def of(cls, measurement: Measurement) -> "Pace":
+        filling_seconds = measurement.depth.seconds if measurement.depth else 0
         return cls(
-            measurement.elapsed_seconds - measurement.serving_seconds,
+            measurement.elapsed_seconds - measurement.serving_seconds - filling_seconds,
             measurement.serving_seconds / len(measurement.samples),
         )
 
@@ -64,10 +65,14 @@ class Budget:
     def confirmation_seconds(self) -> float:
         return self.total_seconds * _CONFIRMATION_SHARE
 
-    def size(self, now: float, trial_seconds: float, confirmation_seconds: float) -> None:
+    def depth_seconds(self, *, has_gpu: bool) -> float:
+        """The most that one launch may spend on filling its context. RAM has no cliff to find."""
+        return self.total_seconds * (0.1 if has_gpu or not self.is_stated else 0.04)
+
+    def size(self, now: float, trial_seconds: float, checking_seconds: float) -> None:
         """Work out how long an automatic budget will run, from the baseline's pace."""
         if not self.is_stated:
-            work = AUTO_SEARCH_LAUNCHES * trial_seconds + confirmation_seconds
+            work = AUTO_SEARCH_LAUNCHES * trial_seconds + checking_seconds
             self.expected_seconds = min(now - self.started + work, self.total_seconds)
 
 

@@ -25,7 +25,7 @@ _HANG_SECONDS, _HANG_SLACK = 60, 20  # held-out requests may be far longer than 
 
 def confirm(run: Run) -> None:
     best = leader(run)
-    if best and best.step is Step.SEARCH and run.baseline_works:
+    if best and best.step is not Step.BASELINE and run.baseline_works:
         race(run, best.config)
 
 
@@ -60,7 +60,8 @@ def race(run: Run, finalist: Config) -> None:
         order = [run.baseline, finalist][:: -1 if attempt % 2 else 1]
         if not _launch_pair(run, order, [*run.anchors, *fresh[:size]]):
             return
-        fresh = fresh if is_scarce else fresh[size:]
+        spent = {*run.refused, *(anchor.id for anchor in run.anchors)}
+        fresh = [r for r in (fresh if is_scarce else fresh[size:]) if r.id not in spent]
         pace = _observed_pace(run.pairs) or pace
 
 
@@ -85,9 +86,12 @@ def _launch_pair(run: Run, order: Sequence[Config], requests: Sequence[Request])
     baseline, finalist = results[True], results[False]
     if broke := what_broke(finalist.samples, finalist.refusals, by_request(baseline.samples)):
         index = -1 if order[0] == run.baseline else -2
-        run.trials[index] = replace(run.trials[index], outcome=Outcome.BAD_OUTPUT, reason=broke)
+        run.amend(replace(run.trials[index], outcome=Outcome.BAD_OUTPUT, reason=broke))
         return False
     common = by_request(baseline.samples).keys() & by_request(finalist.samples).keys()
+    run.leave_out(baseline.refusals)
+    if not run.pairs and baseline.refusals:  # an anchor that is refused gives way to the next
+        run.anchors = [r for r in requests if r.id in common][: run.concurrency] or run.anchors
     if all(anchor.id in common for anchor in run.anchors):
         run.pairs.append(Pair(_only(baseline, common), _only(finalist, common)))
     return True

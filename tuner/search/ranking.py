@@ -1,12 +1,15 @@
-"""Picks the finalist and the Pareto front from a run's trials."""
+"""Picks the finalist from a run's trials."""
 
 import math
+from dataclasses import replace
 
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.run import Run
-from tuner.search.scoring import TIE, drafting_mattered
+from tuner.search.scoring import TIE
 
+_CLEARLY_SLOWER = 1.1
+_TIMED_STEPS = (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)
 _NOT_FAILURES = (Outcome.OK, Outcome.RACED_OUT)
 
 
@@ -16,26 +19,19 @@ def seconds_of(trial: Trial) -> float:
 
 def contenders(run: Run) -> list[Trial]:
     """Trials that timed all of the search's requests, and whose speed can be believed."""
-    failed = {trial.config for trial in run.trials if trial.outcome not in _NOT_FAILURES}
-    finished = [
+    failed = {t.config for t in run.trials if t.outcome not in _NOT_FAILURES}
+    return [
         trial
         for trial in run.trials
-        if trial.step is not Step.CONFIRM and trial.outcome is Outcome.OK
+        if trial.step in _TIMED_STEPS and trial.outcome is Outcome.OK and not trial.excluded
         if trial.step is Step.BASELINE or trial.config not in failed
     ]
-    believable = [
-        trial
-        for trial in finished
-        if trial.step is Step.BASELINE
-        or not trial.config.drafters
-        or drafting_mattered(trial.samples)
-    ]
-    return believable or finished
 
 
 def leader(run: Run) -> Trial | None:
     """The fastest contender. Ties go to the baseline, and then to the simpler config."""
     trials = contenders(run)
+    trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
     fastest = min(map(seconds_of, trials), default=math.inf)
     return min(
         (trial for trial in trials if seconds_of(trial) <= fastest * TIE),
@@ -44,12 +40,10 @@ def leader(run: Run) -> Trial | None:
     )
 
 
-def pareto_front(trials: list[Trial]) -> list[Trial]:
-    """Those that nothing beats on both speed and memory, fastest first."""
-    by_vram = all(trial.vram_bytes is not None for trial in trials)
-    sized = [(trial.vram_bytes if by_vram else trial.ram_bytes, trial) for trial in trials]
-    front: list[Trial] = []
-    for _, trial in sorted(sized, key=lambda each: (each[0] or math.inf, seconds_of(each[1]))):
-        if not front or seconds_of(trial) < seconds_of(front[-1]):
-            front.append(trial)
-    return front[::-1]
+def _outranks(higher: Trial, lower: Trial) -> bool:
+    """One layer gains about as much as a launch varies, so more win unless clearly slower."""
+    if not (higher.config.placement and lower.config.placement):
+        return False
+    is_alike = replace(higher.config, placement=lower.config.placement) == lower.config
+    holds_more = (higher.vram_bytes or 0) > (lower.vram_bytes or 0)
+    return is_alike and holds_more and seconds_of(higher) < _CLEARLY_SLOWER * seconds_of(lower)

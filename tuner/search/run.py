@@ -1,15 +1,19 @@
 """The state that the baseline, the search and the confirmation build up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.config import Config
-from tuner.core.events import Noted, OnEvent, TrialFinished, TrialStarted
-from tuner.core.measurement import Bench, Limits, Measurement, Outcome, Sample
-from tuner.core.profile import Step, Trial
+from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
+from tuner.core.machine import Machine
+from tuner.core.measurement import Bench, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.profile import Cliff, Skipped, Step, Trial
 from tuner.core.request import Request
 from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Pace
-from tuner.search.scoring import Reference, speed_of
+from tuner.search.headroom import Headroom
+from tuner.search.scoring import Reference, drafting_mattered, speed_of
+
+IDLE = "drafted too little to matter"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ class Run:
     budget: Budget
     concurrency: int = 1
     on_event: OnEvent = lambda event: None
+    context_tokens: int | None = None
+    machine: Machine = field(default_factory=Machine)
     notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    cliffs: list[Cliff] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     # The first working launch's samples: the baseline's, unless that does not work.
     reference: Reference = field(default_factory=dict)
@@ -36,7 +44,11 @@ class Run:
     paces: dict[Config, Pace] = field(default_factory=dict)
     anchors: Sequence[Request] = ()
     pairs: list[Pair] = field(default_factory=list)
+    refused: set[str] = field(default_factory=set)
     interrupted: bool = False
+
+    def __post_init__(self) -> None:
+        self.headroom = Headroom(self.machine)
 
     def launch(
         self,
@@ -45,9 +57,17 @@ class Run:
         requests: Sequence[Request],
         limits: Limits,
         keep_going: Callable[[Sequence[Sample]], bool] = lambda samples: True,
+        depth: DepthGoal | None = None,
     ) -> Measurement:
         self.on_event(TrialStarted(step, config))
-        return self.bench.measure(config, requests, limits, keep_going)
+        measurement = self.bench.measure(config, requests, limits, keep_going, depth)
+        for warning in self.headroom.track(measurement.gpus):
+            self.note(warning)
+        return measurement
+
+    def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
+        seconds = self.budget.depth_seconds(has_gpu=bool(self.machine.gpus))
+        return DepthGoal(seconds, after_samples) if self.context_tokens else None
 
     def record(self, step: Step, measurement: Measurement, reference: Reference) -> Trial:
         samples = measurement.samples
@@ -61,15 +81,51 @@ class Run:
             reason=measurement.reason,
             speed=speed_of([samples], reference) if is_comparable else None,
             ram_bytes=measurement.peak_ram_bytes,
-            vram_bytes=measurement.peak_vram_bytes,
+            vram_bytes=sum(use.peak_bytes for use in measurement.gpus)
+            if measurement.gpus
+            else None,
             elapsed_seconds=measurement.elapsed_seconds,
             samples=list(samples),
+            gpus=list(measurement.gpus),
+            depth=measurement.depth,
+            excluded=self.why_excluded(measurement)
+            or (self._why_idle(measurement) if step is Step.SEARCH else None),
         )
         self.trials.append(trial)
-        if measurement.outcome is Outcome.OK:
+        if measurement.outcome is Outcome.OK and samples and not trial.excluded:
             self.paces.setdefault(measurement.config, Pace.of(measurement))
         self.on_event(TrialFinished(trial))
         return trial
+
+    def why_excluded(self, measurement: Measurement) -> str | None:
+        """The reserve binds what we propose, and never the user's own command."""
+        reason = self.headroom.over_the_cap(measurement.gpus)
+        if measurement.config == self.baseline:
+            return reason
+        return reason or self.headroom.in_the_reserve(measurement.gpus)
+
+    def _why_idle(self, measurement: Measurement) -> str | None:
+        is_ours = measurement.config.drafters not in ((), self.baseline.drafters)
+        is_compared = measurement.outcome is Outcome.OK and bool(self.paces)
+        return (
+            IDLE if is_ours and is_compared and not drafting_mattered(measurement.samples) else None
+        )
+
+    def amend(self, trial: Trial) -> None:
+        self.trials[trial.number - 1] = trial
+        self.on_event(TrialAmended(trial))
+
+    def skip(self, what: str, why: str) -> None:
+        """Each reason is told once, and everything that it rules out is listed."""
+        if why not in (skipped.why for skipped in self.skipped):
+            self.note(f"Skipping {what}: {why}.")
+        if what not in (skipped.what for skipped in self.skipped):
+            self.skipped.append(Skipped(what, why))
+
+    def leave_out(self, refusals: Mapping[str, str]) -> None:
+        self.refused |= refusals.keys()
+        for request, error in refusals.items():
+            self.skip(f"workload {request}", f"the server refused it ({error})")
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -8,10 +8,11 @@ from tuner.core.errors import MeasurementError
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
 from tuner.core.units import count
+from tuner.search.baseline import fault_of
 from tuner.search.budget import total_for
 from tuner.search.confirmation import summarise
 from tuner.search.ranking import leader
-from tuner.search.run import Run
+from tuner.search.run import IDLE, Run
 
 _UNCHANGED = Speedup(1, 1, 1)  # the baseline against itself
 
@@ -32,7 +33,7 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
             raise KeyboardInterrupt
         raise MeasurementError(
             f"Nothing could be measured: {count(len(run.trials), 'launch')} failed. "
-            f"The first error was: {run.trials[0].reason}\n"
+            f"The first error was: {fault_of(run.trials[0])}\n"
             "Fix that, and check that the baseline from --dry-run starts by hand."
         )
     if failure := _finalist_failure(run):
@@ -44,14 +45,21 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
     if confirmation := summarise(run):
         return _from_confirmation(run, confirmation)
     if not run.baseline_works:
-        reason = f"The baseline does not work ({run.trials[0].reason}); this config does."
+        reason = f"The baseline will not do ({fault_of(run.trials[0])}); this config does."
         return Decision(Verdict.FIXED, best.config, reason)
     if best.step is not Step.BASELINE:
         return Decision(Verdict.UNCONFIRMED, _best_so_far(run, best), _why_unconfirmed(run, best))
 
-    tried = [trial for trial in run.trials if trial.step is Step.SEARCH and not _was_cut(trial)]
+    # The last trial of each config, so that a failed proof speaks for it.
+    tried = {t.config: t for t in run.trials if t.config != run.baseline and not _was_cut(t)}
     if tried:
-        reason = f"The search tried {count(len(tried), 'other config')}, and found nothing faster."
+        reason = f"The search tried {count(len(tried), 'other config')}, and found no gain."
+        if failed := [
+            t for t in tried.values() if t.outcome not in (Outcome.OK, Outcome.RACED_OUT)
+        ]:
+            reason += f" {len(failed)} failed (the first: {failed[0].reason})."
+        if idle := sum(trial.excluded == IDLE for trial in tried.values()):
+            reason += f" {idle} drafted too little to make a difference."
     elif has_alternatives:
         reason = "The budget left no time to try another config. Give a longer --budget."
         return Decision(Verdict.UNCONFIRMED, run.baseline, reason)

@@ -19,7 +19,7 @@ BUILT_IN = ("code", "chat", "prose")
 DEFAULT_MAX_TOKENS = 256
 _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 # Forced text loops and flatters drafters; several choices would be several requests.
-_DISTORTING_KEYS = ("ignore_eos", "n")
+_DISTORTING_KEYS = {"ignore_eos": False, "n": 1}  # with their harmless values
 _BYTES_PER_TOKEN = 3
 _TEMPLATE_TOKENS = 64
 
@@ -130,8 +130,8 @@ def _notes(records: list[Record], *, is_mix: bool) -> list[str]:
         notes.append(
             f"Using max_tokens {DEFAULT_MAX_TOKENS} for {count(unlimited, 'request')} without one."
         )
-    for key in _DISTORTING_KEYS:
-        if any((record.model_extra or {}).get(key, False) is not False for record in records):
+    for key, usual in _DISTORTING_KEYS.items():
+        if any((record.model_extra or {}).get(key, usual) != usual for record in records):
             notes.append(f"`{key}` is left out of the requests, since it would distort timings.")
     return notes
 

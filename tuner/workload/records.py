@@ -100,7 +100,10 @@ class Record(_Lenient):
 
 def read_records(path: Path) -> dict[int, Record]:
     """Every record of the file, by line number."""
-    lines = read_text(path, "workload").split("\n")
+    text = read_text(path, "workload")
+    if text.lstrip().startswith("["):
+        raise InputError(f"The workload {path} is a JSON array, not JSON Lines. {_EXAMPLE}")
+    lines = text.split("\n")
     records = {
         number: _parse(line, f"{path} line {number}")
         for number, line in enumerate(lines, 1)

@@ -6,12 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.config import Config
-from tuner.core.measurement import Limits, Measurement, Outcome, Sample
+from tuner.core.machine import GpuUse
+from tuner.core.measurement import Depth, DepthGoal, Limits, Measurement, Outcome, Sample
 from tuner.core.request import Request
 
 MODEL = "simulated.gguf"
 _PROMPT_TOKENS = 150
 _PREFILL_SHARE = 0.1
+_PREFILL_GAIN = 10  # how many times as fast as generation
+_FILLER = Request("line 1", {})
 
 
 def make_requests(number: int, seed: int = 0) -> list[Request]:
@@ -47,6 +50,11 @@ class SimulatedBench:
     drift_per_minute: float = 0  # how much slower the machine gets
     load_seconds: float = 1
     tokens_per_second: float = 30
+    acceptance: float = 0.5
+    context_tokens: int = 4096
+    ram_room: int = 1 << 40
+    gpu_uses: Callable[[Config], tuple[GpuUse, ...]] = lambda config: ()
+    gain_at_depth: Callable[[Config], float] = lambda config: 1  # 0: it runs out of memory
     clock: float = 0
     launches: list[tuple[Config, list[str]]] = field(default_factory=list)
 
@@ -56,19 +64,24 @@ class SimulatedBench:
     def now(self) -> float:
         return self.clock
 
+    def ram_room_bytes(self) -> int:
+        return self.ram_room
+
     def measure(
         self,
         config: Config,
         requests: Sequence[Request],
         limits: Limits,
         keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None = None,
     ) -> Measurement:
         started, outcome = self.clock, self.outcome(config)
         slowness = math.exp(self._rng.gauss(0, self.launch_noise))
         samples: list[Sample] = []
         if not self._spend(self.load_seconds, limits.deadline):
             outcome = Outcome.RACED_OUT
-        for request in requests if outcome in (Outcome.OK, Outcome.DID_NOT_DRAFT) else ():
+        is_loaded = outcome in (Outcome.OK, Outcome.DID_NOT_DRAFT)
+        for request in requests if is_loaded else ():
             sample = self._sample(config, request, slowness, drafts=outcome is Outcome.OK)
             patience = self.clock + limits.request_seconds
             if not self._spend(sample.seconds, min(patience, limits.deadline)):
@@ -77,6 +90,10 @@ class SimulatedBench:
             samples.append(sample)
             if not keep_going(samples):
                 break
+        reached = None
+        if depth and outcome is Outcome.OK and len(samples) >= depth.after_samples:
+            reached = self._fill(config, min(depth.seconds, limits.deadline - self.clock))
+            outcome = Outcome.OUT_OF_MEMORY if reached.failed else outcome
         self.launches.append((config, [sample.request for sample in samples]))
         return Measurement(
             config=config,
@@ -86,8 +103,19 @@ class SimulatedBench:
             elapsed_seconds=self.clock - started,
             serving_seconds=sum(sample.seconds for sample in samples),
             peak_ram_bytes=(300 + 100 * config.complexity) << 20,
+            gpus=self.gpu_uses(config) if is_loaded else (),
+            depth=reached,
             replies={sample.request: "reply" for sample in samples},
         )
+
+    def _fill(self, config: Config, seconds: float) -> Depth:
+        speed = self.tokens_per_second * self.gain(config, _FILLER) * self.gain_at_depth(config)
+        if not speed:
+            return Depth(0, failed=True)
+        tokens = min(self.context_tokens, int(seconds * speed * _PREFILL_GAIN))
+        seconds = tokens / speed / _PREFILL_GAIN
+        self.clock += seconds
+        return Depth(tokens, tokens == self.context_tokens, speed, seconds=seconds)
 
     def _spend(self, seconds: float, deadline: float) -> bool:
         fits = self.clock + seconds <= deadline
@@ -108,5 +136,5 @@ class SimulatedBench:
             generated_tokens=tokens,
             decode_seconds=seconds * (1 - _PREFILL_SHARE),
             drafted_tokens=drafted,
-            accepted_tokens=drafted // 2,
+            accepted_tokens=int(drafted * self.acceptance),
         )

@@ -1,0 +1,1 @@
+"""Stand-ins for hardware, shared by the benchmarks and the tests."""

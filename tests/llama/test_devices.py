@@ -1,0 +1,77 @@
+import pytest
+
+from tuner.core.units import MIB
+from tuner.llama.buffers import read_memory
+from tuner.llama.devices import micro_batches, parse_devices
+from tuner.planning import Wishes, make_plan
+
+TWO = """Available devices:
+  BLAS: MKL (0 MiB, 0 MiB free)
+  CUDA0: Big (rev 2) (24000 MiB, 23000 MiB free)
+  CUDA1: Small (4000 MiB, 3900 MiB free)"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "reserve", "expected"),
+    [
+        ("", None, {"CUDA0": 720, "CUDA1": 256}),
+        ("-fitt 700", None, {"CUDA0": 700, "CUDA1": 700}),
+        ("-fitt 700,100", None, {"CUDA0": 700, "CUDA1": 100}),
+        ("-fitt 700", "1.5G", {"CUDA0": 1536, "CUDA1": 1536}),
+        ("-dev CUDA1,CUDA0", "0", {"CUDA1": 0, "CUDA0": 0}),
+        ("-sm none -mg 1", "300", {"CUDA1": 300}),
+        ("-dev none", None, {}),
+    ],
+)
+def test_the_command_chooses_the_devices_and_their_reserves(fake, flags, reserve, expected):
+    fake.set(devices=TWO)
+    plan = make_plan(Wishes(fake.model, pinned=flags.split(), vram_reserve=reserve))
+    assert [(gpu.name, gpu.reserve_bytes // MIB) for gpu in plan.gpus] == list(expected.items())
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_fixed"), [("-fitt 9", False), ("-ngl 9", True), ("-sm row", True)]
+)
+def test_only_a_placement_flag_pins_the_placement(fake, flags, is_fixed):
+    fake.set(devices=TWO)
+    plan = make_plan(Wishes(fake.model, pinned=flags.split()))
+    assert ("GPU placement" in [skipped.what for skipped in plan.skipped]) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("flags", "prompt_tokens", "expected"),
+    [("", 3000, (512, 2048)), ("", 100, (512, 128)), ("-b 512", 3000, (512, None))],
+)
+def test_the_other_micro_batch_follows_the_prompts(fake, flags, prompt_tokens, expected):
+    plan = make_plan(Wishes(fake.model, pinned=flags.split()))
+    assert micro_batches(plan.template, prompt_tokens) == expected
+
+
+def test_unified_devices_are_recognised():
+    text = (
+        "ggml_vulkan: 0 = Arc (driver) | uma: 0 | fp16: 1\n"
+        "ggml_vulkan: 1 = Iris | uma: 1 | fp16: 1\n"
+        "  Vulkan0: Arc (8 MiB, 8 MiB free)\n  Vulkan1: Iris (8 MiB, 8 MiB free)\n"
+        "  MTL0: Apple M4 (8 MiB, 8 MiB free)\n"
+    )
+    assert [gpu.is_unified for gpu in parse_devices(text)] == [False, True, True]
+
+
+def test_buffers_are_summed_by_model_without_the_dry_run_or_the_host():
+    log = read_memory(
+        """using device CUDA0 (Big) (0000:01:00.0) - 900 MiB free
+        loading model tensors
+        CUDA0 model buffer size =     0.00 MiB
+        CUDA0 compute buffer size =  12.00 MiB
+        loading model tensors
+        CUDA0 model buffer size =   100.00 MiB
+        CUDA_Host model buffer size = 50.00 MiB
+        CUDA0 KV buffer size =        4.00 MiB
+        CUDA0 KV buffer size =        2.00 MiB
+        CUDA0 compute buffer size =  12.00 MiB
+        using device CUDA0 (Big) (0000:01:00.0) - 782 MiB free
+        loading model tensors
+        CUDA0 model buffer size =    30.50 MiB"""
+    )
+    assert [model.bytes_on("CUDA0") / MIB for model in log.models] == [118, 30.5]
+    assert log.free_bytes == {"CUDA0": 900 * MIB}

@@ -1,0 +1,245 @@
+"""Placement, cliffs, headroom and the proof, on simulated GPUs."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.rigs.cards import BLOCKS, Cards
+from tests.rigs.runs import OFFERS, PLAIN, kind_of
+from tuner.core.config import Placement
+from tuner.core.profile import Step, Verdict
+from tuner.core.units import MIB
+from tuner.search.pareto import pareto_front, picks
+from tuner.search.proof import depth_of
+from tuner.search.ranking import contenders
+from tuner.search.verdict import decide
+
+NGRAM, DRAFT_MODEL = OFFERS[:1], OFFERS[2:]
+
+
+def placed(layers, config=PLAIN):
+    return replace(config, placement=Placement(layers))
+
+
+def true_edge(cards, config=PLAIN):
+    return max(n for n in range(BLOCKS + 2) if not cards.is_over(placed(n, config), cards.late))
+
+
+def answer(run):
+    return decide(run).config
+
+
+def launches(run):
+    return [t for t in run.trials if t.step in (Step.PLACEMENT, Step.PROBE, Step.PROOF)]
+
+
+def peak_mib(cards, config):
+    return [use.peak_bytes / MIB for use in cards.uses(config)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("faults", "kind"),
+    [
+        ({}, "out_of_memory"),
+        ({"hidden": 450}, "out_of_memory"),
+        ({"spills": True}, "spilled"),
+        ({"spills": True, "hidden": 450}, "spilled"),
+        *[({"late": late}, "full_context") for late in (150, 500, 1000, 1700)],
+        ({"late": 500, "crawls_late": True}, "full_context"),
+    ],
+)
+def test_the_edge_is_found_exactly_in_five_launches(faults, kind, seed):
+    cards = Cards(**faults)
+    run = cards.tune(bench=cards.bench(seed))
+    edge = true_edge(cards)
+    assert [(cliff.kind, cliff.last_good_ngl) for cliff in run.cliffs] == [(kind, edge)]
+    assert run.cliffs[0].first_bad == Placement(edge + 1)
+    assert (decide(run).verdict, answer(run)) == (Verdict.FASTER, placed(edge))
+    assert depth_of(run, answer(run)).is_full
+    assert len(launches(run)) <= 5
+
+
+def test_a_load_that_misses_with_nothing_to_learn_from_is_bisected():
+    cards = Cards(hidden=1500, own=Placement(99))
+    run = cards.tune()
+    assert (decide(run).verdict, answer(run)) == (Verdict.FIXED, placed(true_edge(cards)))
+
+
+def test_a_baseline_that_spills_is_beaten_and_the_edge_is_still_shown():
+    cards = Cards(spills=True, own=Placement(99))
+    run = cards.tune(reserve=256)
+    assert decide(run).verdict is Verdict.FASTER
+    assert peak_mib(cards, answer(run))[0] <= 6000 - 256
+    assert run.cliffs[0].first_bad == Placement(true_edge(cards) + 1)
+
+
+def test_a_baseline_that_dies_with_a_full_context_is_fixed():
+    cards = Cards(late=500, own=Placement(25))
+    decision = decide(cards.tune())
+    assert (decision.verdict, decision.config) == (Verdict.FIXED, placed(true_edge(cards)))
+
+
+@pytest.mark.parametrize("sizes", [(24000,), (12000, 8000)])
+def test_room_to_spare_costs_no_placement_launch_and_changes_no_placement(sizes):
+    run = Cards(sizes, own=Placement(99), gains={"ngram-simple": 1.5}).tune(offers=OFFERS)
+    assert {trial.config.placement for trial in run.trials} == {None}
+    assert (kind_of(answer(run)), run.cliffs) == ("ngram-simple", [])
+    assert [trial.step for trial in launches(run)] == [Step.PROOF]
+
+
+def test_the_far_side_is_never_probed_on_unified_memory():
+    cards = Cards()
+    run = cards.tune(unified=True)
+    assert not any(cards.is_over(trial.config) for trial in run.trials)
+    assert any("unified memory" in note for note in run.notes)
+
+
+def test_the_probe_past_a_spill_is_cut_short():
+    run = Cards(spills=True).tune()
+    edge, probe = launches(run)[:2]
+    assert (probe.step, probe.outcome) == (Step.PROBE, "spilled")
+    assert probe.elapsed_seconds < edge.elapsed_seconds / 2
+
+
+def test_a_stated_reserve_is_kept_free():
+    cards = Cards()
+    run = cards.tune(reserve=1000, reserve_is_stated=True, offers=NGRAM)
+    assert 5000 - 220 < peak_mib(cards, answer(run))[0] <= 5000
+    assert all(trial.vram_bytes <= 5000 * MIB for trial in contenders(run))
+
+
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_the_reserve_never_disqualifies_a_working_baseline(is_stated):
+    run = Cards(own=Placement(25)).tune(reserve=2000, reserve_is_stated=is_stated)
+    assert (decide(run).verdict, answer(run)) == (Verdict.KEEP, PLAIN)
+
+
+def test_a_default_reserve_lets_a_drafter_run_where_the_baseline_stands():
+    cards = Cards(own=Placement(25), gains={"ngram-simple": 1.3})
+    config = answer(cards.tune(reserve=2000, offers=NGRAM))
+    assert (kind_of(config), config.placement) == ("ngram-simple", None)
+
+
+def test_max_vram_binds_every_launch_after_the_baseline_that_breaks_it():
+    cards = Cards(own=Placement(25))
+    run = cards.tune(max_vram_bytes=3000 * MIB, offers=NGRAM)
+    decision = decide(run)
+    assert (decision.verdict, "--max-vram" in decision.reason) == (Verdict.FIXED, True)
+    assert 3000 - 220 < peak_mib(cards, decision.config)[0] <= 3000
+    assert max(trial.vram_bytes for trial in run.trials[1:]) <= 3000 * MIB
+
+
+def test_memory_taken_by_others_mid_run_is_reported_and_left_to_them():
+    cards = Cards(gains={"ngram-simple": 1.5})
+    bench = cards.bench()
+
+    def uses(config):
+        cards.taken_by_others = 700 if len(bench.launches) > 3 else 0
+        return cards.uses(config)
+
+    bench.gpu_uses = uses
+    run = cards.tune(bench=bench, offers=NGRAM)
+    assert sum("700 MiB more of GPU0" in note for note in run.notes) == 1
+    assert (kind_of(answer(run)), cards.is_over(answer(run))) == ("ngram-simple", False)
+
+
+@pytest.mark.parametrize(("on_gpu", "in_ram", "draft_layers"), [(2, 1.1, 11), (1.4, 1.4, 0)])
+def test_measurement_decides_whether_a_draft_model_is_worth_its_layers(
+    on_gpu, in_ram, draft_layers
+):
+    cards = Cards(gains={"draft-simple": on_gpu, "draft-simple-in-ram": in_ram})
+    run = cards.tune(offers=DRAFT_MODEL)
+    config = answer(run)
+    assert config.drafters[0].gpu_layers == draft_layers
+    assert config.placement == Placement(true_edge(cards, config))
+    assert [trial.outcome for trial in run.trials].count("out_of_memory") == 1  # the probe
+    assert any("With --ctx" not in note and "takes the target from" in note for note in run.notes)
+
+
+def test_a_shorter_context_is_advised_where_it_would_make_room():
+    cards = Cards((10000,), gains={"draft-simple": 2})
+    (advice,) = (note for note in cards.tune(offers=DRAFT_MODEL).notes if "--ctx" in note)
+    assert "from ngl 41 to ngl 39. With --ctx 2816" in advice
+
+
+def test_a_winner_that_fails_its_proof_steps_back():
+    cards = Cards(gains={"ngram-simple": 2})
+    bench = cards.bench()
+    bench.gain_at_depth = lambda config: not (config.drafters and cards.is_over(config, 500))
+    run = cards.tune(bench=bench, offers=NGRAM)
+    config = answer(run)
+    assert (kind_of(config), depth_of(run, config).is_full) == ("ngram-simple", True)
+    assert config.placement == Placement(true_edge(replace(cards, late=500)))
+    assert [cliff.kind for cliff in run.cliffs] == ["out_of_memory", "full_context"]
+
+
+def test_a_winner_that_is_slower_with_a_full_context_gets_a_warning():
+    cards = Cards((24000,), own=Placement(99), gains={"ngram-simple": 2})
+    bench = cards.bench()
+    bench.gain_at_depth = lambda config: 0.3 if config.drafters else 1
+    run = cards.tune(bench=bench, offers=NGRAM)
+    assert kind_of(answer(run)) == "ngram-simple"
+    assert any("is slower than the baseline" in note for note in run.notes)
+
+
+@pytest.mark.parametrize("budget", [120, 300, 900])
+def test_a_budget_holds_and_proves_as_much_context_as_it_can_pay_for(budget):
+    cards = Cards(late=500)
+    bench = cards.bench()
+    bench.context_tokens = 200_000
+    run = cards.tune(bench=bench, offers=OFFERS, budget=budget)
+    assert bench.clock <= budget * 1.05
+    depth = depth_of(run, answer(run))
+    assert (depth.is_full, depth.tokens > 1000) == (False, True)
+
+
+@pytest.mark.parametrize("sizes", [(5000, 2500), (2000, 6000), (7000, 300)])
+def test_unequal_gpus_are_each_filled_to_their_own_budget(sizes):
+    cards = Cards(sizes, hidden=100)
+    run = cards.tune(reserve=100, reserve_is_stated=True)
+    best = max(
+        first + second
+        for first in range(BLOCKS)
+        for second in range(1, BLOCKS + 2 - first)
+        for split in [(first, second), (first + second, 0)]
+        if not cards.is_over(replace(PLAIN, placement=Placement(first + second, None, split)), 100)
+    )
+    placement = answer(run).placement
+    assert placement.gpu_layers == sum(placement.tensor_split) == best
+    assert not cards.is_over(answer(run), 100)
+
+
+@pytest.mark.parametrize(("gain", "micro_batch", "in_ram"), [(1.4, 2048, 35), (1, None, 33)])
+def test_experts_and_the_micro_batch_are_chosen_together(gain, micro_batch, in_ram):
+    cards = Cards((13000,), experts=500, gains={"ub 2048": gain})
+    bench = cards.bench()
+    bench.launch_noise = 0
+    config = answer(cards.tune(bench=bench, other_micro_batch_tokens=2048))
+    assert (config.runtime.micro_batch_tokens, config.placement) == (
+        micro_batch,
+        Placement(41, in_ram),
+    )
+
+
+def test_a_pinned_placement_is_left_alone():
+    run = Cards().tune(may_place=False, offers=OFFERS)
+    assert {trial.config.placement for trial in run.trials} == {None}
+
+
+def test_the_front_is_spread_over_the_range_and_names_three_picks():
+    front = pareto_front(contenders(Cards().tune()))
+    sizes = [trial.vram_bytes / MIB for trial in front]
+    assert (len(front), sizes[0] > 5700, sizes[-1] < 2000) == (3, True, True)
+    numbers = [trial.number for trial in front]
+    assert picks(front) == dict(zip(("fastest", "balanced", "smallest"), numbers, strict=True))
+
+
+def test_a_launch_that_would_swap_is_skipped_with_the_reason():
+    cards = Cards(())
+    bench = cards.bench()
+    bench.ram_room = 9000 * MIB  # less than the baseline takes, which the user runs anyway
+    run = cards.tune(bench=bench, offers=OFFERS)
+    assert {kind_of(trial.config) for trial in run.trials} == {"none", "ngram-simple", "ngram-mod"}
+    assert run.skipped[0].what.startswith("draft small")
+    assert "swap" in run.skipped[0].why

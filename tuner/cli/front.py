@@ -1,0 +1,65 @@
+"""Shows a profile's Pareto front, and the command of any point on it."""
+
+from rich.console import Console
+
+from tuner.cli.console import literal, say
+from tuner.cli.figures import SPEED_HEADINGS, figure_table, mebibytes, speed_cells
+from tuner.cli.plot import Mark, scatter
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Profile, Step
+from tuner.core.units import MIB
+from tuner.export.picks import command_of, pick_point
+from tuner.export.shell import shell_command, shell_words
+
+
+def show_front(console: Console, profile: Profile) -> None:
+    trials = {trial.number: trial for trial in profile.trials}
+    by_vram = all(point.vram_bytes is not None for point in profile.pareto)
+    memory = "VRAM" if by_vram else "RAM"
+    console.print()
+    say(console, f"Pareto front of speed against {memory}", "bold")
+    say(console, "One launch each, on the search's requests; * is the recommended config.", "dim")
+    table = figure_table(console, "", "config", *SPEED_HEADINGS, f"{memory}\nMiB")
+    for place, point in enumerate(profile.pareto, 1):
+        trial = trials[point.trial]
+        label = literal(
+            f"{'baseline: ' if trial.step is Step.BASELINE else ''}{point.config.label}"
+        )
+        if tags := point.picks + ["unproved"] * (not point.proved):
+            label += literal(f" ({', '.join(tags)})", "cyan")
+        table.add_row(
+            f"{'*' if point.config == profile.recommended.config else ''}{place}",
+            label,
+            *speed_cells(trial.speed),
+            mebibytes(point.vram_bytes if by_vram else point.ram_bytes),
+        )
+    console.print(table)
+    if sources := sorted(
+        {use.source for point in profile.pareto for use in trials[point.trial].gpus}
+    ):
+        say(console, f"VRAM figures are from: {', '.join(sources)}.", "dim")
+
+    places = {point.trial: place for place, point in enumerate(profile.pareto, 1)}
+    marks = [
+        Mark(size / MIB, trial.speed.tokens_per_second, places.get(trial.number))
+        for trial in profile.trials
+        if trial.step not in (Step.CONFIRM, Step.PROBE)
+        and trial.outcome is Outcome.OK
+        and not trial.excluded
+        if trial.speed and (size := trial.vram_bytes if by_vram else trial.ram_bytes) is not None
+    ]
+    if marks:
+        console.print()
+        console.print(scatter(marks, min(console.width, 72), "tok/s", "MiB"))
+    if len(profile.pareto) > 1:
+        words = shell_words(["spectune", "show", profile.name, "--pick"])
+        say(console, f"For another point's command: {words} N", "dim")
+
+
+def show_pick(out: Console, err: Console, profile: Profile, pick: str) -> None:
+    point = pick_point(profile, pick)
+    if point.config != profile.recommended.config:
+        say(err, "This is not the recommended point: its speed is from one launch.", "yellow")
+    if not point.proved:
+        say(err, "It was not proved with a full context, and may fail or crawl there.", "yellow")
+    say(out, shell_command(command_of(profile, point)))

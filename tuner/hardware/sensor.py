@@ -1,0 +1,40 @@
+"""The protocol of a GPU memory sensor. Any reading may fail, and is then None, never 0."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+PciId = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Memory:
+    total_bytes: int
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Identity:
+    source: str
+    pci_id: PciId | None = None
+    name: str | None = None
+    is_unified: bool = False
+
+
+class Sensor(Protocol):
+    """Watches one device."""
+
+    @property
+    def identity(self) -> Identity: ...
+
+    def memory(self) -> Memory | None: ...
+
+    def processes(self, pids: Collection[int]) -> dict[int, int | None]:
+        """Those of `pids` known to be on the device, with their bytes where it is told."""
+
+
+def parse_pci_id(text: str) -> PciId | None:
+    """As numbers, since tools differ in case and in the domain's width."""
+    match = re.search(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.([0-7])", text, re.IGNORECASE)
+    return tuple(int(part, 16) for part in match.groups()) if match else None

@@ -1,0 +1,166 @@
+"""Predicts the memory of each placement of a model.
+
+Placements form a ladder: each rung takes more VRAM than the one below, and is faster if it fits.
+A dense model climbs by layers. A mixture of experts first puts every layer on the GPU with its
+experts left in RAM, and then brings the experts over, a block at a time.
+"""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.core.config import Config, Placement
+from tuner.core.machine import Footprint, GpuUse, Machine
+
+_SPLIT_STEPS = 30
+_PLAIN = (), None  # the buffers of a launch with no draft model, at the usual micro-batch
+_UNKNOWN = Footprint(0, 0, (), (), (), 0)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    placement: Placement
+    vram_bytes: tuple[float, ...]  # for each GPU
+    ram_bytes: float
+
+
+class Ladder:
+    def __init__(self, machine: Machine, model: str) -> None:
+        self._machine = machine
+        self._model = machine.footprints.get(model, _UNKNOWN)
+        self._blocks = len(self._model.block_bytes)
+        self.all_layers = self._blocks + 1  # the output counts as one
+        self.has_experts = any(self._model.expert_bytes)
+        self.top = self.all_layers + self._blocks * self.has_experts
+        # Measured less predicted bytes on each GPU, by what changes the buffers besides layers.
+        overheads = tuple(machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus)
+        self._errors: dict[object, tuple[float, ...]] = {_PLAIN: overheads}
+
+    def layers(self, rung: int) -> Placement:
+        in_ram = min(self.top - rung, self._blocks) if self.has_experts and rung else 0
+        return Placement(min(rung, self.all_layers), in_ram or None)
+
+    def highest(
+        self,
+        config: Config,
+        limits: Sequence[float],
+        context_share: float = 1,
+        *,
+        capped: bool = True,
+    ) -> int:
+        """The highest rung predicted to stay within `limits` and `--max-vram`, or else 0."""
+        cap = self._machine.max_vram_bytes
+
+        def is_over(rung: int) -> bool:
+            vram = self.predict(config, rung, limits, context_share).vram_bytes
+            is_over_all = capped and cap is not None and sum(vram) > cap
+            return is_over_all or any(
+                used > limit for used, limit in zip(vram, limits, strict=True)
+            )
+
+        return bisect.bisect_left(range(1, self.top + 1), True, key=is_over)
+
+    def predict(
+        self, config: Config, rung: int, limits: Sequence[float], context_share: float = 1
+    ) -> Prediction:
+        """With several GPUs, the layers are split to fill each one's limit about equally."""
+        layers = self.layers(rung)
+        parts = _offloaded(self._model, layers, context_share)
+        ram = _whole(self._model, context_share) - sum(parts)
+        scratch = self._model.compute_bytes * self._batch_ratio(config)
+        ram += scratch
+        shared = 0.0  # a draft model's layers are split in the target's proportions
+        for drafter in config.drafters:
+            if draft := self._machine.footprints.get(drafter.model or ""):
+                every = len(draft.block_bytes) + 1
+                on_gpu = every if drafter.gpu_layers is None else min(drafter.gpu_layers, every)
+                on_gpu *= bool(limits)
+                offloaded = sum(_offloaded(draft, Placement(on_gpu), context_share))
+                its_scratch = draft.compute_bytes * self._batch_ratio(config)
+                shared += offloaded
+                scratch += its_scratch if on_gpu else 0
+                ram += _whole(draft, context_share) - offloaded + its_scratch
+        if not limits:
+            return Prediction(layers, (), ram)
+
+        fixed = [scratch + error for error in self._errors_for(config)]
+        items = [part + shared / len(parts) for part in parts] or [shared] * bool(shared)
+        groups = _split(items, fixed, limits)
+        vram = tuple(sum(g) + extra if g else 0 for g, extra in zip(groups, fixed, strict=True))
+        split = tuple(float(len(group)) for group in groups) if items and len(limits) > 1 else None
+        return Prediction(Placement(layers.gpu_layers, layers.cpu_moe_layers, split), vram, ram)
+
+    def learn(self, config: Config, predicted: Prediction, uses: Sequence[GpuUse]) -> None:
+        """Correct later predictions by what a launch really took."""
+        before = self._errors_for(config)
+        self._errors[_buffers_key(config)] = tuple(
+            error + use.peak_bytes - expected if expected else error
+            for error, use, expected in zip(before, uses, predicted.vram_bytes, strict=True)
+        )
+
+    def rung_holding(self, uses: Sequence[GpuUse]) -> int | None:
+        """The rung nearest to the weights that a launch put on its GPUs, in whatever way."""
+        if not uses or any(use.weight_bytes is None for use in uses):
+            return None
+        held = sum(use.weight_bytes or 0 for use in uses)
+        return min(
+            range(self.top, -1, -1),
+            key=lambda rung: abs(sum(_offloaded(self._model, self.layers(rung), 0)) - held),
+        )
+
+    def _errors_for(self, config: Config) -> tuple[float, ...]:
+        return self._errors.get(_buffers_key(config), self._errors[_PLAIN])
+
+    def _batch_ratio(self, config: Config) -> float:
+        usual = self._machine.micro_batch_tokens
+        return (config.runtime.micro_batch_tokens or usual) / usual
+
+
+def _buffers_key(config: Config) -> object:
+    models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
+    return models, config.runtime.micro_batch_tokens
+
+
+def _whole(model: Footprint, context_share: float) -> float:
+    weights = model.input_bytes + model.output_bytes + sum(model.block_bytes + model.expert_bytes)
+    return weights + sum(model.context_bytes) * context_share
+
+
+def _offloaded(model: Footprint, placement: Placement, context_share: float) -> list[float]:
+    """The bytes of each layer on a GPU, in order: the last blocks, and then the output."""
+    if not placement.gpu_layers:
+        return []
+    blocks = len(model.block_bytes)
+    return [
+        model.block_bytes[block]
+        + model.context_bytes[block] * context_share
+        + model.expert_bytes[block] * (block >= (placement.cpu_moe_layers or 0))
+        for block in range(blocks + 1 - placement.gpu_layers, blocks)
+    ] + [model.output_bytes]
+
+
+def _split(
+    items: Sequence[float], fixed: Sequence[float], limits: Sequence[float]
+) -> list[Sequence[float]]:
+    """Cut `items` into a run for each GPU, so that the fullest is as empty as it can be."""
+
+    def cut(fullness: float) -> list[Sequence[float]] | None:
+        groups, first = [], 0
+        for load, limit in zip(fixed, limits, strict=True):
+            last = first
+            while last < len(items) and load + items[last] <= fullness * max(limit, 1):
+                load, last = load + items[last], last + 1
+            groups.append(items[first:last])
+            first = last
+        return groups if first == len(items) else None
+
+    low, high = 0.0, 1.0
+    while (best := cut(high)) is None:
+        low, high = high, high * 2
+    for _ in range(_SPLIT_STEPS if len(limits) > 1 else 0):
+        middle = (low + high) / 2
+        if groups := cut(middle):
+            best, high = groups, middle
+        else:
+            low = middle
+    return best

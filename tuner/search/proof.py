@@ -1,0 +1,72 @@
+"""Proves the winner with a nearly full context, and steps back if it fails."""
+
+from dataclasses import replace
+
+from tuner.core.config import Config
+from tuner.core.measurement import Depth, Outcome
+from tuner.core.profile import Step
+from tuner.search.launching import launch_proof
+from tuner.search.placement import Placer
+from tuner.search.ranking import contenders, leader
+from tuner.search.run import Run
+
+_MOST_PROOFS = 4
+# The speeds at depth come from a few tokens each.
+_SLOWER_AT = 1.15
+_COMPARABLE_DEPTH = 0.8
+
+
+def prove(run: Run, placer: Placer) -> None:
+    has_failed = False
+    for _ in range(_MOST_PROOFS):
+        best = leader(run)
+        if best is None or depth_of(run, best.config) or run.depth_goal() is None:
+            break
+        if run.bench.now() + 2 * run.paces[best.config].overhead_seconds > run.budget.deadline:
+            break
+        trial = placer.take_in(launch_proof(run, best.config), placer.rung_of(best.config))
+        if trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
+            break
+        has_failed = True
+        if placer.is_active and placer.edges.lowest_cliff(best.config):
+            _exclude_unproved(run, at_least_bytes=best.vram_bytes or 0)
+            placer.settle(
+                best.config,
+                Step.PLACEMENT,
+                lambda run: run.budget.deadline,
+                fills=True,
+                exactly=True,
+            )
+    best = leader(run)
+    if has_failed and best and not depth_of(run, best.config):
+        _exclude_unproved(run, at_least_bytes=0)
+    _tell(run)
+
+
+def depth_of(run: Run, config: Config) -> Depth | None:
+    """The deepest test that `config` passed."""
+    depths = [t.depth for t in run.trials if t.config == config and t.depth and not t.depth.failed]
+    return max(depths, key=lambda depth: depth.tokens, default=None)
+
+
+def _exclude_unproved(run: Run, at_least_bytes: int) -> None:
+    for trial in contenders(run):
+        is_as_large = (trial.vram_bytes or 0) >= at_least_bytes
+        if is_as_large and trial.step is not Step.BASELINE and not depth_of(run, trial.config):
+            run.amend(replace(trial, excluded="a config like it failed with a full context"))
+
+
+def _tell(run: Run) -> None:
+    best = leader(run)
+    if best is None or best.config == run.baseline:
+        return
+    ours, theirs = depth_of(run, best.config), depth_of(run, run.baseline)
+    if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
+        return
+    is_comparable = theirs.tokens >= _COMPARABLE_DEPTH * ours.tokens
+    if is_comparable and theirs.tokens_per_second > _SLOWER_AT * ours.tokens_per_second:
+        run.note(
+            f"With {ours.tokens} tokens in the context, {best.config.label} is slower than the "
+            f"baseline: {ours.tokens_per_second:.1f} tokens/s against "
+            f"{theirs.tokens_per_second:.1f}. If yours run that full, tune on longer prompts."
+        )
