@@ -44,7 +44,7 @@ def test_names_and_log_lines_stay_text_in_the_live_table():
     progress(TrialStarted(trial.step, config))
     console.print(progress)
     text = console.file.getvalue()
-    assert (text.count(r"[bold]x\x1b[2J"), text.count(r"crashed: [/red]\x07")) == (2, 1)
+    assert (text.count(r"[bold]x\x1b[2J"), text.count(r"crashed ([/red]\x07)")) == (2, 1)
     assert "of 5m" in text
 
 
