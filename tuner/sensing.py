@@ -12,7 +12,7 @@ from tuner.core.machine import Footprint, Machine
 from tuner.core.units import size
 from tuner.hardware.host import ram_room
 from tuner.hardware.sensor import Sensor
-from tuner.llama.devices import list_gpus, micro_batches
+from tuner.llama.devices import list_gpus, micro_batches, overflows_into_ram
 from tuner.llama.options import having
 from tuner.models.footprint import estimate_footprint, has_plain_kv_cache
 from tuner.models.header import UnreadableModel
@@ -92,6 +92,7 @@ def describe_machine(plan: Plan, found: Survey) -> Machine:
         },
         max_vram_bytes=plan.max_vram_bytes,
         reserve_is_stated=plan.reserve_bytes is not None,
+        can_freeze=overflows_into_ram(template) or any(gpu.is_unified for gpu in plan.gpus),
         may_place=not template.why_placement_is_fixed,
         may_place_draft=template.build.accepts("-ngld") and not having(template.pinned, ["-ngld"]),
         micro_batch_tokens=micro_batch,

@@ -57,6 +57,14 @@ def test_unified_devices_are_recognised():
     assert [gpu.is_unified for gpu in parse_devices(text)] == [False, True, True]
 
 
+def test_metals_mapped_weights_count_for_their_device():
+    log = read_memory(
+        "loading model tensors\n MTL0_Mapped model buffer size = 900.00 MiB\n"
+        " CPU_Mapped model buffer size = 70.00 MiB\n MTL0 KV buffer size = 12.00 MiB"
+    )
+    assert log.bytes_on("MTL0") == 912 * MIB
+
+
 def test_buffers_are_summed_by_model_without_the_dry_run_or_the_host():
     log = read_memory(
         """using device CUDA0 (Big) (0000:01:00.0) - 900 MiB free

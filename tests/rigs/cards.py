@@ -97,7 +97,7 @@ class Cards:
             MODEL: footprint(BLOCKS, BLOCK, self.experts, OUTPUT, COMPUTE),
             DRAFT: footprint(DRAFT_BLOCKS, DRAFT_BLOCK, 0, 0, 0),
         }
-        return Machine(gpus, footprints, **options)
+        return Machine(gpus, footprints, can_freeze=unified, **options)
 
     def tune(self, *, bench=None, offers=(), baseline=PLAIN, budget=None, **machine):
         bench = bench or self.bench()

@@ -7,6 +7,7 @@ import pytest
 from tests.rigs.cards import BLOCKS, Cards
 from tests.rigs.runs import OFFERS, PLAIN, kind_of
 from tuner.core.config import Placement
+from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Verdict
 from tuner.core.units import MIB
 from tuner.search.pareto import pareto_front, picks
@@ -64,6 +65,71 @@ def test_a_load_that_misses_with_nothing_to_learn_from_is_bisected():
     cards = Cards(hidden=1500, own=Placement(99))
     run = cards.tune()
     assert (decide(run).verdict, answer(run)) == (Verdict.FIXED, placed(true_edge(cards)))
+
+
+def test_a_crawl_at_depth_is_caught_without_a_working_baseline_to_compare():
+    cards = Cards(late=400, crawls_late=True, own=Placement(41))
+    run = cards.tune()
+    assert answer(run) == placed(true_edge(cards))
+    assert ([cliff.kind for cliff in run.cliffs], len(launches(run)) <= 5) == (
+        ["full_context"],
+        True,
+    )
+
+
+def test_a_baseline_that_crawls_at_depth_is_warned_of():
+    cards = Cards(late=400, crawls_late=True, own=Placement(25))
+    run = cards.tune()
+    assert any("The baseline is past the edge" in note for note in run.notes)
+    assert run.cliffs[0].last_good_ngl == true_edge(cards)
+
+
+def test_the_users_bad_split_does_not_cap_other_splits():
+    run = Cards((8000, 3000), late=300, own=Placement(20, None, (9, 11))).tune()
+    assert answer(run).placement.gpu_layers >= 39
+
+
+@pytest.mark.parametrize("fault", [Outcome.CRASHED, Outcome.TIMED_OUT])
+def test_a_crash_or_hang_that_only_the_edge_brings_is_a_cliff(fault):
+    cards = Cards(hidden=300, own=Placement(99))
+    bench = cards.bench()
+    bench.outcome = lambda config: fault if cards.is_over(config) else Outcome.OK
+    run = cards.tune(bench=bench)
+    assert (answer(run), run.cliffs[0].last_good_ngl) == (placed(23), 23)
+
+
+def test_when_every_other_placement_crashes_the_baseline_is_kept():
+    cards = Cards()
+    bench = cards.bench()
+    bench.outcome = lambda config: Outcome.CRASHED if config.placement else Outcome.OK
+    assert answer(cards.tune(bench=bench)) == PLAIN
+
+
+def test_on_unified_memory_a_spilled_baseline_does_not_raise_the_limit():
+    cards = Cards(spills=True, own=Placement(41))
+    run = cards.tune(unified=True)
+    assert not any(cards.is_over(t.config) for t in run.trials if t.config != PLAIN)
+
+
+def test_a_placement_that_no_longer_fits_beside_other_programs_is_found_again():
+    cards = Cards(own=Placement(41))
+    bench = cards.bench()
+
+    def uses(config):
+        cards.taken_by_others = 1000 if len(bench.launches) > 3 else 0
+        return cards.uses(config)
+
+    bench.gpu_uses = uses
+    assert answer(cards.tune(bench=bench)) == placed(20)
+
+
+def test_spare_time_goes_into_proving_more_of_the_context():
+    cards = Cards()
+    bench = cards.bench()
+    bench.context_tokens = 120_000
+    run = cards.tune(bench=bench, budget=900)
+    assert not launches(run)[0].depth.is_full
+    assert depth_of(run, answer(run)).is_full
 
 
 def test_a_baseline_that_spills_is_beaten_and_the_edge_is_still_shown():

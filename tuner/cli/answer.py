@@ -70,7 +70,7 @@ def _show_edges(console: Console, profile: Profile) -> None:
     if proof and proof.is_full:
         text = f"Proved with a nearly full context: {proof.tokens} of {context} tokens"
     elif proof:
-        text = f"The budget paid for proving only {proof.tokens} of the context's {context} tokens"
+        text = f"There was time to prove only {proof.tokens} of the context's {context} tokens"
     else:
         text = "Not tried with a full context"
     if proof and proof.tokens_per_second:

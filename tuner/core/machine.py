@@ -14,7 +14,7 @@ class Gpu:
     free_bytes: int  # the rest is held by other programs
     source: str  # where those two figures came from
     reserve_bytes: int = 0
-    is_unified: bool = False  # it shares the machine's RAM, and exhausting that can freeze it
+    is_unified: bool = False  # it shares the machine's RAM
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Machine:
     overhead_bytes: Mapping[str, int] = field(default_factory=dict)  # by GPU: what no log shows
     max_vram_bytes: int | None = None  # over all devices
     reserve_is_stated: bool = False
+    can_freeze: bool = False  # VRAM that runs out takes the machine's RAM with it
     may_place: bool = True  # no flag pins the target's layers
     may_place_draft: bool = True
     micro_batch_tokens: int = 512

@@ -8,7 +8,10 @@ from tuner.core.units import MIB
 from tuner.llama.build import Build
 
 _NEW_MODEL = "loading model tensors"
-_BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB")
+# Metal adds the buffer's mode to the device's name. `_Host` buffers are RAM, and keep theirs.
+_BUFFER = re.compile(
+    r"(\S+?)(?:_Mapped|_Private|_Split)? +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB"
+)
 _DEVICE = re.compile(r"using device (\S+) \(.*\) \(([^()]*)\) - (\d+) MiB free")
 
 

@@ -34,8 +34,7 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
         raise InputError(
             f"{server} --list-devices gave no answer ({error}). Check the GPU's driver."
         ) from error
-    overflows = any(name in template.environment.assigned for name in _OVERFLOW_VARIABLES)
-    gpus = _chosen(parse_devices(child.output, overflows=overflows), template)
+    gpus = _chosen(parse_devices(child.output), template)
     targets = re.findall(r"\d+", last_value(template.given, ["-fitt"]) or "")
     reserves = [int(mib) * MIB for mib in targets] if reserve_bytes is None else [reserve_bytes]
     reserves *= len(gpus) if len(reserves) == 1 else 1  # one figure serves every device
@@ -48,7 +47,11 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
     )
 
 
-def parse_devices(text: str, *, overflows: bool = False) -> list[Gpu]:
+def overflows_into_ram(template: Template) -> bool:
+    return any(name in template.environment.assigned for name in _OVERFLOW_VARIABLES)
+
+
+def parse_devices(text: str) -> list[Gpu]:
     unified = {f"Vulkan{index}" for index in _UNIFIED_VULKAN.findall(text)}
     return [
         Gpu(
@@ -57,7 +60,7 @@ def parse_devices(text: str, *, overflows: bool = False) -> list[Gpu]:
             int(total) * MIB,
             int(free) * MIB,
             source="server",
-            is_unified=overflows or name in unified or bool(_UNIFIED_NAME.fullmatch(name)),
+            is_unified=name in unified or bool(_UNIFIED_NAME.fullmatch(name)),
         )
         for name, description, total, free in _LINE.findall(text)
         if int(total)  # BLAS is listed too, with no memory

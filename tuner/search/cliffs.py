@@ -14,9 +14,11 @@ from tuner.search.scoring import by_request, comparable_seconds
 _SPILLED_AT = 1.3
 # The full-context speed comes from a few tokens, and another drafter may rightly differ.
 _CRAWLS_AT, _CRAWLS_WITH_ANOTHER_DRAFTER_AT = 1.5, 3
-_COMPARABLE_DEPTH = 0.8
+_SUSPECT_AT = 3
+COMPARABLE_DEPTH = 0.8
+_PLACING = (Step.PLACEMENT, Step.PROBE)  # these differ from the baseline in placement alone
 _WORDS = {
-    CliffKind.OUT_OF_MEMORY: "the launch runs out of memory",
+    CliffKind.OUT_OF_MEMORY: "the launch fails for lack of memory",
     CliffKind.SPILLED: "it loads, but crawls because memory has spilled into RAM",
     CliffKind.FULL_CONTEXT: "it loads, but dies or crawls as the context fills",
 }
@@ -29,6 +31,7 @@ class Point:
     number: int
     rung: int
     is_nearly_full: bool
+    is_on_the_ladder: bool  # otherwise it is placed the user's way, and serves only to compare
     cliff: CliffKind | None = None
 
 
@@ -37,16 +40,21 @@ class EdgeMap:
         self._run, self._ladder = run, ladder
         self._points: list[Point] = []
 
-    def add(self, trial: Trial, rung: int, *, is_nearly_full: bool) -> None:
+    def add(self, trial: Trial, rung: int, *, is_nearly_full: bool, is_on_the_ladder: bool) -> None:
         """A spill may show only beside a later launch, so every point is judged again."""
-        self._points.append(Point(trial.number, rung, is_nearly_full, _failure(trial)))
+        cliff = _failure(trial, is_nearly_full=is_nearly_full)
+        self._points.append(Point(trial.number, rung, is_nearly_full, is_on_the_ladder, cliff))
         for point in self._points:
             if point.cliff is None and point.is_nearly_full:
                 self._look_for_a_spill(point)
 
     def points(self, config: Config) -> list[Point]:
         """Those of `config`, however it was placed."""
-        return [p for p in self._points if _unplaced(self.trial(p).config) == _unplaced(config)]
+        return [
+            p
+            for p in self._points
+            if p.is_on_the_ladder and _unplaced(self.trial(p).config) == _unplaced(config)
+        ]
 
     def trial(self, point: Point) -> Trial:
         return self._run.trials[point.number - 1]
@@ -66,14 +74,31 @@ class EdgeMap:
         ]
         return max(good, key=lambda point: point.rung, default=None)
 
+    def has_fallen(self, config: Config) -> bool:
+        return any(point.cliff and self.trial(point).config == config for point in self._points)
+
+    def is_suspect(self, point: Point) -> bool:
+        """Whether it slowed sharply with depth, with nothing lower to say if that is a spill."""
+        trial = self.trial(point)
+        deep = trial.depth.tokens_per_second if trial.depth else None
+        short = trial.speed.generation_tokens_per_second if trial.speed else None
+        if not (point.is_nearly_full and point.rung and deep and short):
+            return False
+        lower = [self.trial(p) for p in self._points if p.rung < point.rung and not p.cliff]
+        return short > _SUSPECT_AT * deep and not any(other.depth for other in lower)
+
     def cliffs(self) -> Iterator[Cliff]:
         for config in dict.fromkeys(_unplaced(self.trial(p).config) for p in self._points):
             if (bad := self.lowest_cliff(config)) is None or bad.cliff is None:
                 continue
             good = self.highest_good(config)
+            if good is None and self.trial(bad).outcome is Outcome.CRASHED:
+                continue  # it works nowhere, so nothing points to memory
             over = self._ladder.layers(bad.rung)
             under = self._ladder.layers(good.rung) if good else None
             works = f"{under.label} works" if under else "nothing lower was seen to work"
+            if good and bad.rung - good.rung > 1:
+                works += " (the placements between were not tried)"
             yield Cliff(
                 model=config.model,
                 drafter=config.drafter_label if config.drafters else None,
@@ -86,21 +111,23 @@ class EdgeMap:
 
     def _look_for_a_spill(self, point: Point) -> None:
         trial = self.trial(point)
-        if trial.outcome is Outcome.TIMED_OUT and trial.gpus:
+        if trial.outcome is Outcome.TIMED_OUT and (trial.gpus or trial.step in _PLACING):
             self._mark(point, CliffKind.SPILLED, f"{trial.reason}, on a nearly full GPU")
             return
         for lower in self._points:
             other = self.trial(lower)
-            if lower.rung >= point.rung or lower.cliff:
-                continue
             is_alike = _unplaced(other.config) == _unplaced(trial.config)
+            if lower.rung > point.rung - is_alike or lower.cliff:
+                continue
             than = f"times as slow as at {self._ladder.layers(lower.rung).label}"
             if is_alike and (slowdown := _slowdown(trial, other)) > _SPILLED_AT:
                 self._mark(point, CliffKind.SPILLED, f"{slowdown:.1f} {than}")
                 return
             crawls_at = _CRAWLS_AT if is_alike else _CRAWLS_WITH_ANOTHER_DRAFTER_AT
             if (slowdown := _slowdown_at_depth(trial, other)) > crawls_at:
-                self._mark(point, CliffKind.FULL_CONTEXT, f"at depth, {slowdown:.1f} {than}")
+                self._mark(
+                    point, CliffKind.FULL_CONTEXT, f"{slowdown:.1f} {than}, with the context full"
+                )
                 return
 
     def _mark(self, point: Point, kind: CliffKind, reason: str) -> None:
@@ -108,12 +135,16 @@ class EdgeMap:
         point.cliff = kind
         if (trial := self.trial(point)).step is not Step.BASELINE:
             self._run.amend(replace(trial, outcome=Outcome.SPILLED, reason=reason))
+        else:
+            self._run.note(f"The baseline is past the edge of the VRAM: it is {reason}.")
 
 
-def _failure(trial: Trial) -> CliffKind | None:
+def _failure(trial: Trial, *, is_nearly_full: bool) -> CliffKind | None:
     if trial.depth and trial.depth.failed:
         return CliffKind.FULL_CONTEXT
-    if trial.outcome is Outcome.OUT_OF_MEMORY:
+    # A lost device or the kernel's killer leaves no word of memory in the log.
+    is_likely = trial.outcome is Outcome.CRASHED and is_nearly_full and trial.step in _PLACING
+    if trial.outcome is Outcome.OUT_OF_MEMORY or is_likely:
         # Only a launch that finished loading has figures for its GPUs.
         return CliffKind.FULL_CONTEXT if trial.gpus else CliffKind.OUT_OF_MEMORY
     return None
@@ -129,7 +160,7 @@ def _slowdown_at_depth(trial: Trial, other: Trial) -> float:
     ours, theirs = trial.depth, other.depth
     if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
         return 0
-    is_comparable = theirs.tokens >= _COMPARABLE_DEPTH * ours.tokens
+    is_comparable = theirs.tokens >= COMPARABLE_DEPTH * ours.tokens
     return theirs.tokens_per_second / ours.tokens_per_second if is_comparable else 0
 
 

@@ -33,22 +33,27 @@ def probe_far_side(run: Run, placer: Placer) -> bool:
     first = max(first, (placer.rung_of(config) or 0) + 1)
     if first > ladder.top or has_cliff(first):
         return True
-    edge = f"{ladder.layers(first).label} is predicted not to fit. That is not probed"
-    needed = sum(ladder.predict(config, first, free).vram_bytes)
-    if any(gpu.is_unified for gpu in run.machine.gpus):
-        run.note(f"{edge}: on unified memory, running out can freeze the machine.")
-    elif needed > (needed if (cap := run.machine.max_vram_bytes) is None else cap):
-        run.note(f"{edge}, since it would break --max-vram.")
-    elif not has_time(run, run.budget.deadline):
-        run.note(f"{edge}, for lack of time.")
-    else:
-        for rung in sorted({min(first + distance, ladder.top) for distance in _PROBE_DISTANCES}):
-            probe = replace(config, placement=ladder.predict(config, rung, free).placement)
-            placer.take_in(launch_probe(run, probe, best, run.budget.deadline), rung)
-            if has_cliff(rung):
-                return True
-        run.note("Launches past the predicted edge showed no cliff.")
+    for rung in sorted({min(first + distance, ladder.top) for distance in _PROBE_DISTANCES}):
+        predicted = ladder.predict(config, rung, free)
+        probe = replace(config, placement=predicted.placement)
+        if why_not := _why_not_probe(run, sum(predicted.vram_bytes)):
+            run.note(f"{ladder.layers(rung).label} should not fit, and is not probed: {why_not}.")
+            return True
+        if placer.would_swap(probe, rung):
+            return True
+        placer.take_in(launch_probe(run, probe, best, run.budget.deadline), rung)
+        if has_cliff(rung):
+            return True
+    run.note("Launches past the predicted edge showed no cliff.")
     return True
+
+
+def _why_not_probe(run: Run, vram_bytes: float) -> str | None:
+    if run.machine.can_freeze:
+        return "on unified memory, running out can freeze the machine"
+    if run.machine.max_vram_bytes is not None and vram_bytes > run.machine.max_vram_bytes:
+        return "it would break --max-vram"
+    return None if has_time(run, run.budget.deadline) else "there is no time"
 
 
 def try_other_micro_batch(run: Run, placer: Placer, config: Config) -> Config:

@@ -26,10 +26,18 @@ class Headroom:
             )
         ]
 
+    @property
+    def has_shrunk(self) -> bool:
+        pairs = zip(self._machine.gpus, self.free_bytes, strict=True)
+        return any(free < gpu.free_bytes for gpu, free in pairs)
+
     def allow_for_baseline(self, uses: Sequence[GpuUse]) -> None:
-        """Not one that has spilled. Unified memory is exempt: its free figure errs low."""
+        """Not one that has spilled. On unified memory, the free figure errs low."""
         pairs = zip(self._machine.gpus, uses, strict=False)
-        fits = all(gpu.is_unified or use.peak_bytes <= gpu.free_bytes for gpu, use in pairs)
+        fits = all(
+            use.peak_bytes <= (gpu.total_bytes if gpu.is_unified else gpu.free_bytes)
+            for gpu, use in pairs
+        )
         if uses and fits and not self._machine.reserve_is_stated:
             self._baseline_bytes = [use.peak_bytes for use in uses]
 

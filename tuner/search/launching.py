@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.config import Config
-from tuner.core.measurement import Limits, Outcome, Sample
+from tuner.core.measurement import DepthGoal, Limits, Outcome, Sample
 from tuner.core.profile import Step, Trial
 from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
@@ -30,15 +30,18 @@ def has_time(run: Run, deadline: float) -> bool:
 
 def search_deadline(run: Run) -> float:
     """The end of the budget, less what the proof and the confirmation will need."""
+    best, deadline = leader(run), proof_deadline(run)
+    if best and (depths := [trial.depth.seconds for trial in run.trials if trial.depth]):
+        deadline -= run.paces[best.config].overhead_seconds + depths[-1]
+    return deadline
+
+
+def proof_deadline(run: Run) -> float:
+    """The end of the budget, less the confirmation's time if there is enough for one."""
     best, deadline = leader(run), run.budget.deadline
-    if best is None:
+    if best is None or not run.baseline_works:
         return deadline
-    finalist = run.paces[best.config]
-    if depths := [trial.depth.seconds for trial in run.trials if trial.depth]:
-        deadline -= finalist.overhead_seconds + depths[-1]
-    if not run.baseline_works:
-        return deadline
-    baseline = run.paces[run.baseline]
+    baseline, finalist = run.paces[run.baseline], run.paces[best.config]
     hoped = Pace(baseline.overhead_seconds, baseline.request_seconds / _HOPED_GAIN)
     likely = hoped if best.step is Step.BASELINE else finalist
     if run.least_confirmation_seconds(baseline + likely) > run.budget.confirmation_seconds:
@@ -90,9 +93,9 @@ def launch_probe(run: Run, config: Config, beside: Trial, deadline: float) -> Tr
     return run.record(Step.PROBE, measurement, run.reference)
 
 
-def launch_proof(run: Run, config: Config) -> Trial:
+def launch_proof(run: Run, config: Config, goal: DepthGoal) -> Trial:
     """The full-context test alone."""
     slowest = max(sample.seconds for sample in run.reference.values())
     limits = Limits(run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * slowest)
-    measurement = run.launch(Step.PROOF, config, [], limits, depth=run.depth_goal())
+    measurement = run.launch(Step.PROOF, config, [], limits, depth=goal)
     return run.record(Step.PROOF, measurement, {})

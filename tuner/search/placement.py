@@ -64,7 +64,8 @@ class Placer:
             return
         fills = not self.has_room_to_spare(config)
         self.settle(config, Step.PLACEMENT, _edge_deadline, fills=fills, exactly=True)
-        if (good := self.edges.highest_good(config)) and run.baseline_works:
+        good = self.edges.highest_good(config)
+        if good and run.baseline_works and not self._own_has_fallen:
             own = next(t for t in run.trials if t.config == run.baseline and t.samples)
             is_faster = seconds_of(own) < seconds_of(self.edges.trial(good))
             self._own_is_best = is_faster and not run.headroom.in_the_reserve(own.gpus)
@@ -104,7 +105,10 @@ class Placer:
             if rung is None or rung in tried:
                 break
             tried.add(rung)
-            trial = self.launch(step, self._placed(config, rung), rung, deadline(run), fills=fills)
+            # A lower rung is slower by design, and racing it out would skip its full-context test.
+            races = not fills or (len(tried) == 1 and not self.edges.lowest_cliff(config))
+            placed = self._placed(config, rung)
+            trial = self.launch(step, placed, rung, deadline(run), fills=fills, races=races)
             if trial is None:
                 break
             cliff = self.edges.lowest_cliff(config)
@@ -168,26 +172,31 @@ class Placer:
         return predicted.ram_bytes + sum(vram for gpu, vram in pairs if gpu.is_unified)
 
     def _map(self, trial: Trial, rung: int, vram_bytes: list[float]) -> None:
-        self.edges.add(trial, rung, is_nearly_full=self._run.headroom.is_nearly_full(vram_bytes))
+        self.edges.add(
+            trial,
+            rung,
+            is_nearly_full=self._run.headroom.is_nearly_full(vram_bytes),
+            is_on_the_ladder=trial.step is not Step.BASELINE or self._is_plain_layers,
+        )
 
     def _next_rung(self, config: Config, misses: int, *, exactly: bool) -> int | None:
         predicted = self.ladder.highest(config, self.limits)
         if self._own_is_best and self._shares_own_buffers(config):
             predicted = self._own_rung or 0
         cliff, good = self.edges.lowest_cliff(config), self.edges.highest_good(config)
+        if exactly and good and self.edges.is_suspect(good):
+            return max(good.rung - _FIRST_STRIDE[CliffKind.FULL_CONTEXT], 0)
         if cliff is None or predicted < cliff.rung:
-            is_done = exactly and good and good.rung == predicted and self._is_ours(good.number)
-            return None if is_done else predicted
+            return None if exactly and good and good.rung == predicted else predicted
         floor = good.rung if good else -1
         if cliff.rung - floor <= 1:
             return good.rung if good and not exactly else None
         stride = _FIRST_STRIDE.get(cliff.cliff, 1) << max(misses - 1, 0) if cliff.cliff else 1
         return max(cliff.rung - stride, (floor + cliff.rung + 1) // 2)
 
-    def _is_ours(self, number: int) -> bool:
-        """Whether that trial's placement is the ladder's, or as good as."""
-        trial = self._run.trials[number - 1]
-        return trial.config.placement is not None or self._is_plain_layers
+    @property
+    def _own_has_fallen(self) -> bool:
+        return self.edges.has_fallen(self._run.baseline)
 
     @property
     def _is_plain_layers(self) -> bool:
@@ -196,8 +205,7 @@ class Placer:
     def _placed(self, config: Config, rung: int) -> Config:
         """The user's own placement stays where it already is the right one."""
         run = self._run
-        own = self.edges.lowest_cliff(run.baseline)
-        if rung == self._own_rung and run.baseline_works and not (own and own.rung <= rung):
+        if rung == self._own_rung and run.baseline_works and not self._own_has_fallen:
             is_whole = rung == self.ladder.top and self.has_room_to_spare(config)
             is_same = self._shares_own_buffers(config) and (
                 self._own_is_best or self._is_plain_layers

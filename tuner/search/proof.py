@@ -3,28 +3,28 @@
 from dataclasses import replace
 
 from tuner.core.config import Config
-from tuner.core.measurement import Depth, Outcome
-from tuner.core.profile import Step
-from tuner.search.launching import launch_proof
+from tuner.core.measurement import Depth, DepthGoal, Outcome
+from tuner.core.profile import Step, Trial
+from tuner.search.cliffs import COMPARABLE_DEPTH
+from tuner.search.launching import launch_proof, proof_deadline
 from tuner.search.placement import Placer
 from tuner.search.ranking import contenders, leader
 from tuner.search.run import Run
 
 _MOST_PROOFS = 4
+# With time to spare, the winner's test may take this many times the usual allowance.
+_MOST_ALLOWANCES = 3
 # The speeds at depth come from a few tokens each.
 _SLOWER_AT = 1.15
-_COMPARABLE_DEPTH = 0.8
 
 
 def prove(run: Run, placer: Placer) -> None:
     has_failed = False
     for _ in range(_MOST_PROOFS):
         best = leader(run)
-        if best is None or depth_of(run, best.config) or run.depth_goal() is None:
+        if best is None or (goal := _goal(run, best)) is None:
             break
-        if run.bench.now() + 2 * run.paces[best.config].overhead_seconds > run.budget.deadline:
-            break
-        trial = placer.take_in(launch_proof(run, best.config), placer.rung_of(best.config))
+        trial = placer.take_in(launch_proof(run, best.config, goal), placer.rung_of(best.config))
         if trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
             break
         has_failed = True
@@ -41,6 +41,18 @@ def prove(run: Run, placer: Placer) -> None:
     if has_failed and best and not depth_of(run, best.config):
         _exclude_unproved(run, at_least_bytes=0)
     _tell(run)
+
+
+def _goal(run: Run, best: Trial) -> DepthGoal | None:
+    """None if a launch could not prove more of the context than has been proved."""
+    usual, proved = run.depth_goal(), depth_of(run, best.config)
+    if usual is None or best.step is Step.BASELINE or (proved and proved.is_full):
+        return None
+    ready = run.bench.now() + 2 * run.paces[best.config].overhead_seconds
+    spare = min(proof_deadline(run) - ready, _MOST_ALLOWANCES * usual.seconds)
+    if ready > run.budget.deadline or (proved and spare < 2 * proved.seconds):
+        return None
+    return DepthGoal(max(usual.seconds, spare))
 
 
 def depth_of(run: Run, config: Config) -> Depth | None:
@@ -63,7 +75,7 @@ def _tell(run: Run) -> None:
     ours, theirs = depth_of(run, best.config), depth_of(run, run.baseline)
     if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
         return
-    is_comparable = theirs.tokens >= _COMPARABLE_DEPTH * ours.tokens
+    is_comparable = theirs.tokens >= COMPARABLE_DEPTH * ours.tokens
     if is_comparable and theirs.tokens_per_second > _SLOWER_AT * ours.tokens_per_second:
         run.note(
             f"With {ours.tokens} tokens in the context, {best.config.label} is slower than the "

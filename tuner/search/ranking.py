@@ -20,12 +20,17 @@ def seconds_of(trial: Trial) -> float:
 def contenders(run: Run) -> list[Trial]:
     """Trials that timed all of the search's requests, and whose speed can be believed."""
     failed = {t.config for t in run.trials if t.outcome not in _NOT_FAILURES}
-    return [
+    finished = [
         trial
         for trial in run.trials
         if trial.step in _TIMED_STEPS and trial.outcome is Outcome.OK and not trial.excluded
         if trial.step is Step.BASELINE or trial.config not in failed
     ]
+    # Other programs may have taken memory since a trial ran.
+    fitting = [
+        t for t in finished if t.step is Step.BASELINE or not run.headroom.in_the_reserve(t.gpus)
+    ]
+    return fitting or finished
 
 
 def leader(run: Run) -> Trial | None:

@@ -55,6 +55,8 @@ def search(run: Run, placer: Placer, space: Space, study: optuna.Study, seed: in
     while space.choices and not searcher.is_exhausted and searcher.has_time():
         searcher.step(None)
 
+    if run.headroom.has_shrunk:
+        placer.find_edge(start)
     exploring.advise_on_context(run, placer)
     best = leader(run)
     for drafter in best.config.drafters if best and best.step is Step.SEARCH else ():
