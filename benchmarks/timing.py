@@ -62,7 +62,9 @@ def call(url: str, body: Mapping[str, Any] | None = None) -> Any:
 
 
 def time_commands(
-    commands: Sequence[str], bodies: Sequence[Mapping[str, Any]], env: Mapping[str, str]
+    commands: Sequence[str],
+    bodies: Sequence[Mapping[str, Any]],
+    env: Mapping[str, str] | None = None,
 ) -> list[Total]:
     """Whole-request time and generated tokens. The servers take turns, prompt by prompt."""
     totals = [Total() for _ in commands]

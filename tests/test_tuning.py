@@ -8,8 +8,10 @@ import pytest
 
 import tuner
 from tests.rigs.files import echo_records, write_model, write_workload
+from tuner.core.events import Noted
+from tuner.core.wishes import Wishes
 from tuner.export.shell import shell_command
-from tuner.planning import Wishes, make_plan
+from tuner.planning import make_plan
 from tuner.workload.loading import load_workload
 
 
@@ -35,7 +37,7 @@ def test_the_api_returns_the_saved_profile_and_prints_nothing(tune, capfd):
     assert isinstance(profile, tuner.Profile)
     assert profile.verdict == "faster"
     assert tuner.load_profile() == tuner.load_profile("big-work") == profile
-    kinds = [type(event).__name__ for event in events]
+    kinds = [type(event).__name__ for event in events if not isinstance(event, Noted)]
     assert kinds[:4] == ["Planned", "TrialStarted", "TrialFinished", "Estimated"]
     assert kinds[-1] == "Saved"
     assert "Stock list" not in events[-1].path.read_text()

@@ -1,23 +1,19 @@
 """Step 1: reads the user's input, probes the build, and finds what can be tried."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tuner.core.config import DrafterOffer, Scenario
+from tuner.core.config import DrafterOffer, Prior, Scenario
 from tuner.core.errors import InputError
-from tuner.core.files import read_text
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
-from tuner.llama.build import find_server, probe_build
+from tuner.core.wishes import StrPath, Wishes, path_text
+from tuner.interpreting import read_command
 from tuner.llama.devices import list_gpus
 from tuner.llama.drafters import SETTINGS_OF_TYPE
-from tuner.llama.environment import probing_environment
 from tuner.llama.offers import find_offers
-from tuner.llama.reading import read_template, stated_scenario, without_context
-from tuner.llama.shell import TypedCommand, split_command
+from tuner.llama.reading import stated_scenario
 from tuner.llama.template import Template
 from tuner.models.discovery import find_neighbours
 from tuner.models.model import Model, open_model
@@ -25,8 +21,6 @@ from tuner.search.space import Space, make_space
 from tuner.search.space_file import SpaceFile, load_space
 from tuner.store.profiles import check_name, name_from
 from tuner.workload.loading import Workload, load_workload
-
-StrPath = str | os.PathLike[str]
 
 _MIN_CONTEXT_TOKENS = 4096
 _CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
@@ -36,29 +30,8 @@ _MAX_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What the user asked for; `tuner.tune` documents each field."""
-
-    model: StrPath | None = None
-    workload: StrPath | None = None
-    budget: str | float | None = "auto"
-    server: StrPath | None = None
-    from_command: str | None = None
-    ctx: int | None = None
-    concurrency: int = 1
-    space: StrPath | None = None
-    pinned: Sequence[str] = ()
-    name: str | None = None
-    seed: int = 0
-    storage: str | None = None
-    vram_reserve: str | int | None = None
-    max_vram: str | int | None = None
-    before: str | None = None
-    after: str | None = None
-
-
-@dataclass(frozen=True)
 class Plan:
+    wishes: Wishes
     name: str
     budget_seconds: float | None
     template: Template
@@ -74,6 +47,7 @@ class Plan:
     quants: tuple[Quant, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    prior: Prior | None = None  # makes the search a short one, around an earlier winner
 
     @property
     def overview(self) -> Overview:
@@ -90,17 +64,20 @@ class Plan:
         )
 
 
-def make_plan(wishes: Wishes) -> Plan:
-    """Launches no model. Raises InputError for anything that would spoil the run."""
+def make_plan(wishes: Wishes, workload: Workload | None = None) -> Plan:
+    """Launches no model. Raises InputError for anything that would spoil the run.
+
+    `workload` stands in for the one that `wishes` names.
+    """
     _check_arguments(wishes)
     budget_seconds = parse_budget(wishes.budget)
     reserve_bytes = parse_size("--vram-reserve", wishes.vram_reserve)
     max_vram_bytes = parse_size("--max-vram", wishes.max_vram)
     space_file = _read_space(wishes.space)
-    template, notes = _read_command(wishes)
+    template, notes = read_command(wishes)
     model = _open_target(template, notes)
-    workload = load_workload(
-        _text(wishes.workload),
+    workload = workload or load_workload(
+        path_text(wishes.workload),
         seed=wishes.seed,
         limit=_MOST_WAVES * wishes.concurrency,
         has_chat_template=model.has_chat_template or template.sets_chat_template,
@@ -109,8 +86,10 @@ def make_plan(wishes: Wishes) -> Plan:
     named = [Path(drafter.model) for drafter in template.baseline.drafters if drafter.model]
     for path in named:
         open_model(path, "draft model")
-    neighbours = find_neighbours(model, named[0] if named else None)
-    offers = find_offers(template, list(space_file.drafters), neighbours.draft_models)
+    neighbours = find_neighbours(model, named[0] if named else None, wishes.models_dirs)
+    offers = find_offers(
+        template, list(space_file.drafters), [d.path for d in neighbours.drafters if d.path]
+    )
 
     gpus = list_gpus(template, reserve_bytes)
     if gpus and template.why_placement_is_fixed:
@@ -122,6 +101,7 @@ def make_plan(wishes: Wishes) -> Plan:
     _check_concurrency(scenario, workload, notes)
     name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
     return Plan(
+        wishes=wishes,
         name=name if wishes.name is None else check_name(wishes.name),
         budget_seconds=budget_seconds,
         template=template,
@@ -170,7 +150,7 @@ def _check_concurrency(scenario: Scenario, workload: Workload, notes: list[str])
 
 
 def _read_space(source: StrPath | None) -> SpaceFile:
-    file = load_space(_text(source))
+    file = load_space(path_text(source))
     for kind, written in file.drafters.items():
         if kind not in SETTINGS_OF_TYPE:
             raise InputError(
@@ -183,24 +163,6 @@ def _read_space(source: StrPath | None) -> SpaceFile:
                 "setting. Remove it."
             )
     return file
-
-
-def _read_command(wishes: Wishes) -> tuple[Template, list[str]]:
-    text, model = wishes.from_command, _text(wishes.model)
-    if text is None and model is None:
-        raise InputError(
-            "No model was given. Run `spectune MODEL.gguf`, or `spectune --from 'llama-server "
-            "...'`; `spectune demo` needs neither."
-        )
-    if model is not None:
-        open_model(Path(model).expanduser())  # the likeliest mistake, so it is reported first
-    if text is not None and text.startswith("@"):
-        text = read_text(Path(text[1:]).expanduser(), "command file")
-    command = TypedCommand() if text is None else split_command(text)
-    server = find_server(_text(wishes.server), command.program)
-    build = probe_build(server, probing_environment(command.variables))
-    template, notes = read_template(build, command, list(map(str, wishes.pinned)), model)
-    return template if wishes.ctx is None else without_context(template), notes
 
 
 def _open_target(template: Template, notes: list[str]) -> Model:
@@ -228,7 +190,3 @@ def _scenario(
         return scenario, False
     tokens = fitting_context(workload.estimated_context_tokens, model.training_context_tokens)
     return replace(scenario, context_tokens=tokens), True
-
-
-def _text(path: StrPath | None) -> str | None:
-    return None if path is None else os.fspath(path)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.bench.gpus import as_sensed, find_sensors, match_sensors, other_servers
-from tuner.bench.live import LiveBench, Survey
+from tuner.bench.live import Survey
+from tuner.bench.servers import Servers
 from tuner.core.errors import InputError, MeasurementError
 from tuner.core.machine import Footprint, Machine
 from tuner.core.units import size
@@ -23,14 +24,14 @@ from tuner.planning import Plan
 _STOPPING_SECONDS = 10
 
 
-def attach_sensors(plan: Plan, bench: LiveBench, pci_ids: Mapping[str, str]) -> Plan:
-    """Give the bench its sensors, and refuse a device that another llama-server holds."""
-    bench.sensors = match_sensors(plan.gpus, pci_ids, find_sensors() if plan.gpus else [])
-    servers = other_servers()
-    for name, sensor in bench.sensors.items():
-        _refuse_if_held(name, sensor, servers)
-    bench.gpus = tuple(as_sensed(gpu, bench.sensors.get(gpu.name)) for gpu in plan.gpus)
-    return replace(plan, gpus=bench.gpus)
+def attach_sensors(plan: Plan, servers: Servers, pci_ids: Mapping[str, str]) -> Plan:
+    """Give launches their sensors, and refuse a device that another llama-server holds."""
+    servers.sensors = match_sensors(plan.gpus, pci_ids, find_sensors() if plan.gpus else [])
+    others = other_servers()
+    for name, sensor in servers.sensors.items():
+        _refuse_if_held(name, sensor, others)
+    servers.gpus = tuple(as_sensed(gpu, servers.sensors.get(gpu.name)) for gpu in plan.gpus)
+    return replace(plan, gpus=servers.gpus)
 
 
 def refuse_to_swap(plan: Plan) -> None:

@@ -23,7 +23,7 @@ def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]
     for config in dict.fromkeys([plan.template.baseline, _plainest(plan)]):
         if found := bench.survey(config, plan.workload.requests, limits):
             plan = _drop_unservable(_settle_scenario(plan, found), found)
-            bench.scenario = plan.scenario
+            bench.servers.scenario = plan.scenario
             return plan, found
     return plan, Survey()
 

@@ -2,27 +2,22 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tuner.answering import answer
 from tuner.bench.hooks import hooks
-from tuner.bench.live import LiveBench
-from tuner.core.events import Noted, OnEvent, Planned, Saved
+from tuner.core.events import Noted, OnEvent, Planned
 from tuner.core.profile import Profile
-from tuner.planning import Plan, StrPath, Wishes, make_plan
+from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
+from tuner.keeping import keep
+from tuner.planning import Plan, make_plan
+from tuner.preparing import prepare
 from tuner.search.budget import Budget
+from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
-from tuner.search.run import Run
 from tuner.sensing import (
     after_stopping,
-    attach_sensors,
-    describe_machine,
-    notes_on_company,
-    refuse_to_swap,
 )
-from tuner.store.profiles import save_profile
 from tuner.store.studies import open_study
-from tuner.surveying import survey
 
 
 def tune(
@@ -43,6 +38,9 @@ def tune(
     max_vram: str | int | None = None,
     before: str | None = None,
     after: str | None = None,
+    models_dirs: Sequence[StrPath] = (),
+    max_kld: float = DEFAULT_MAX_KLD,
+    keep_quant: bool = False,
     on_event: OnEvent | None = None,
 ) -> Profile:
     """Tune llama-server for `model`, save the profile, and return it.
@@ -61,8 +59,13 @@ def tune(
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
     """`started` is when the user began waiting, which is where the budget counts from."""
     plan = make_plan(wishes)
+    return keep(carry_out(plan, on_event, started), plan, on_event)
+
+
+def carry_out(plan: Plan, on_event: OnEvent, started: float) -> Profile:
+    """Steps 2 to 5. The profile is not saved."""
     on_event(Planned(plan.overview, plan.budget_seconds))
-    budget = Budget(plan.budget_seconds, started)
+    wishes, budget = plan.wishes, Budget(plan.budget_seconds, started)
 
     def note(text: str) -> None:
         on_event(Noted(text))
@@ -71,35 +74,6 @@ def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
         open_study(plan.name, wishes.storage, note) as study,
         hooks(wishes.before, wishes.after, note),
     ):
-        plan, run = _prepare(after_stopping(plan) if wishes.before else plan, budget, on_event)
-        measure_all(run, plan.space, study, wishes.seed)
-        profile = answer(plan, run, study.study_name)
-        try:
-            path = save_profile(profile)
-        except OSError as error:
-            note(f"The profile cannot be saved ({error}). Set SPECTUNE_HOME elsewhere.")
-        else:
-            on_event(Saved(path))
-    return profile
-
-
-def _prepare(draft: Plan, budget: Budget, on_event: OnEvent) -> tuple[Plan, Run]:
-    """Check the plan against the machine and the real server, and set up the run."""
-    refuse_to_swap(draft)
-    bench = LiveBench(draft.template, draft.scenario)
-    plan, found = survey(attach_sensors(draft, bench, {}), bench, budget.deadline)
-    # Only a launch tells the PCI ids, which match identical cards to their sensors.
-    plan = attach_sensors(replace(plan, gpus=draft.gpus), bench, found.memory.pci_ids)
-    plan = replace(plan, notes=(*plan.notes, *notes_on_company(plan)))
-    for text in plan.notes[len(draft.notes) :]:
-        on_event(Noted(text))
-    return plan, Run(
-        bench=bench,
-        baseline=plan.template.baseline,
-        requests=plan.workload.requests,
-        budget=budget,
-        concurrency=plan.scenario.concurrency,
-        on_event=on_event,
-        context_tokens=plan.scenario.context_tokens,
-        machine=describe_machine(plan, found),
-    )
+        plan, run = prepare(after_stopping(plan) if wishes.before else plan, budget, on_event)
+        measure_all(run, plan.space, Ledger(study, wishes.seed))
+        return answer(plan, run, study.study_name)

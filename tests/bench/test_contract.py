@@ -11,7 +11,8 @@ from tuner.bench.live import LiveBench
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Bench, DepthGoal, Limits, Outcome
 from tuner.core.request import Request
-from tuner.planning import Wishes, make_plan
+from tuner.core.wishes import Wishes
+from tuner.planning import make_plan
 
 REQUESTS = [
     Request(f"line {n}", {"prompt": record["prompt"], "max_tokens": 24, "temperature": 0})

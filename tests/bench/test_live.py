@@ -8,7 +8,8 @@ from tuner.bench.live import LiveBench
 from tuner.core.config import Drafter
 from tuner.core.measurement import Limits, Outcome
 from tuner.core.request import Request
-from tuner.planning import Wishes, make_plan
+from tuner.core.wishes import Wishes
+from tuner.planning import make_plan
 
 NGRAM = Drafter("ngram-mod")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tuner.core.command import Command
 from tuner.core.config import Config
-from tuner.core.profile import Command
 from tuner.export.shell import shell_command
 
 REPORT = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"

@@ -1,9 +1,10 @@
 import pytest
 
 from tuner.core.units import MIB
+from tuner.core.wishes import Wishes
 from tuner.llama.buffers import read_memory
 from tuner.llama.devices import micro_batches, parse_devices
-from tuner.planning import Wishes, make_plan
+from tuner.planning import make_plan
 
 TWO = """Available devices:
   BLAS: MKL (0 MiB, 0 MiB free)

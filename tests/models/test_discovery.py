@@ -15,13 +15,13 @@ def target(tmp_path):
 
 
 def names(paths):
-    return [Path(path).name for path in paths]
+    return [Path(each.path).name for each in paths]
 
 
 def test_smaller_compatible_models_are_drafts_smallest_first(target):
     write_model(Path("a.gguf"), blocks=range(2), keys=BOS)
     write_model(Path("b.GGUF"), blocks=range(1), tokens=["<other>", *WORDS[1:-100]], keys=BOS)
-    assert names(find_neighbours(target).draft_models) == ["b.GGUF", "a.gguf"]
+    assert names(find_neighbours(target).drafters) == ["b.GGUF", "a.gguf"]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_smaller_compatible_models_are_drafts_smallest_first(target):
 def test_a_file_that_cannot_draft_is_skipped_with_the_reason(target, options, why):
     write_model(Path("other.gguf"), **{"blocks": range(2), **options})
     found = find_neighbours(target)
-    assert not found.draft_models
+    assert not found.drafters
     assert why in found.skipped[0].why
 
 
@@ -62,15 +62,15 @@ def test_a_smaller_quant_of_the_target_is_a_quant_and_not_a_draft(target):
     write_model(Path("quant.gguf"), half=True, keys=BOS)
     Path("link.gguf").symlink_to(target.path)
     found = find_neighbours(target)
-    assert names(quant.path for quant in found.quants) == ["target.gguf", "quant.gguf"]
-    assert not found.draft_models
+    assert names(found.quants) == ["target.gguf", "quant.gguf"]
+    assert not found.drafters
 
 
 def test_the_users_own_draft_comes_first_wherever_it_lies(target, tmp_path):
     write_model(Path("beside.gguf"), blocks=range(1))
     (tmp_path / "far").mkdir()
     named = write_model(tmp_path / "far" / "named.gguf", blocks=range(3))
-    assert names(find_neighbours(target, named).draft_models) == ["named.gguf", "beside.gguf"]
+    assert names(find_neighbours(target, named).drafters) == ["named.gguf", "beside.gguf"]
 
 
 def test_a_split_model_is_sized_by_all_its_shards(tmp_path):
@@ -78,4 +78,4 @@ def test_a_split_model_is_sized_by_all_its_shards(tmp_path):
     write_model(Path("m-00002-of-00002.gguf"), blocks=[1, 2, 3], keys={"split.no": 1})
     write_model(Path("small.gguf"), blocks=range(2))
     found = find_neighbours(open_model(first))
-    assert (names(found.draft_models), found.skipped) == (["small.gguf"], [])
+    assert (names(found.drafters), found.skipped) == (["small.gguf"], [])

@@ -5,6 +5,7 @@ import optuna
 from benchmarks.rigs.simulated import MODEL, make_requests
 from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer
 from tuner.search.budget import Budget
+from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
 from tuner.search.run import Run
 from tuner.search.space import make_space
@@ -35,5 +36,5 @@ def complete(run, *, space=None, offers=OFFERS, study=None):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = study or optuna.create_study()
     space = make_space(load_space(space), offers, allows_no_drafter=True)
-    measure_all(run, space, study, seed=0)
+    measure_all(run, space, Ledger(study, seed=0))
     return run

@@ -12,10 +12,19 @@ from tuner.store.profiles import check_name, name_from, save_profile
 FORMAT_1 = Path(__file__).with_name("format-1.json")
 
 
+def holds(opened, stored):
+    """Whether every stored field came through. Later releases may add others."""
+    if isinstance(stored, dict):
+        return all(holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(opened, stored, strict=True))
+    return opened == stored
+
+
 def test_a_format_1_profile_opens_whole():
     profile = load_profile(FORMAT_1)
     assert profile.verdict == "faster"
-    assert json.loads(to_json(profile)) == json.loads(FORMAT_1.read_text())
+    assert holds(json.loads(to_json(profile)), json.loads(FORMAT_1.read_text()))
 
 
 def test_saving_adds_a_revision_and_the_name_finds_the_newest():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from tuner.core.machine import GpuUse
 from tuner.core.measurement import Limits, Outcome
 from tuner.core.units import duration
 from tuner.hardware.ram import PeakRam
@@ -25,6 +26,8 @@ class Launch:
     load_seconds: float | None = None
     peak_ram_bytes: int | None = None
     log: str = ""
+    kept_log: str | None = None  # the file that a failed launch's log was saved in
+    gpus: tuple[GpuUse, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,25 @@
 """The Bench that measures a real llama-server."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tuner.bench.depth import Filling
-from tuner.bench.gpus import GpuWatch
-from tuner.bench.launch import Launch, Launcher
+from tuner.bench.launch import Launch
+from tuner.bench.servers import Servers
 from tuner.core.config import Config, Scenario
 from tuner.core.errors import InputError
-from tuner.core.machine import Gpu, GpuUse
+from tuner.core.machine import GpuUse
 from tuner.core.measurement import DepthGoal, Limits, Measurement, Outcome, Sample
 from tuner.core.request import Request
 from tuner.hardware.host import ram_room
-from tuner.hardware.sensor import Sensor
 from tuner.llama import logs
-from tuner.llama.buffers import MemoryLog, logging_flags, read_memory
+from tuner.llama.buffers import MemoryLog, read_memory
 from tuner.llama.client import Client, Refused, Reply
 from tuner.llama.template import Template
 
-# The first load may come from a slow disk; later ones are judged against the slowest so far.
-_FIRST_LOAD_SECONDS = 900
-_LATER_LOAD_SECONDS = 20
-_LOAD_SLACK = 5
 _WARM_UP = Request("warm-up", {"prompt": "Seven gulls left the pier at dawn,", "max_tokens": 4})
 
 
@@ -50,13 +45,8 @@ class _Timings:
 
 
 class LiveBench:
-    """`scenario`, `gpus` and `sensors` are replaced once a survey has settled them."""
-
-    def __init__(self, template: Template, scenario: Scenario, gpus: Sequence[Gpu] = ()) -> None:
-        self.scenario, self.gpus = scenario, gpus
-        self.sensors: Mapping[str, Sensor] = {}
-        self._template = template
-        self._slowest_load_seconds: float | None = None
+    def __init__(self, template: Template, scenario: Scenario) -> None:
+        self.servers = Servers(template, scenario)
 
     def now(self) -> float:
         return time.monotonic()
@@ -76,10 +66,10 @@ class LiveBench:
                 except Refused as refusal:
                     found.refusals[request.id] = str(refusal)
 
-        launch, found.gpus = self._launch(config, limits, ask)
+        launch = self.servers.launch(config, limits, ask)
         if refused := logs.refused_argument(launch.log):
             raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
-        found.memory = read_memory(launch.log)
+        found.memory, found.gpus = read_memory(launch.log), launch.gpus
         return found if launch.outcome is Outcome.OK else None
 
     def measure(
@@ -92,7 +82,7 @@ class LiveBench:
     ) -> Measurement:
         started = self.now()
         timings = _Timings()
-        filling = Filling(self.scenario.context_tokens or 0)
+        filling = Filling(self.servers.scenario.context_tokens or 0)
 
         def work(client: Client) -> None:
             self._time_requests(pool, requests, keep_going, timings, client)
@@ -100,8 +90,8 @@ class LiveBench:
                 filling.run(client, depth.seconds, limits.request_seconds / 2)
 
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
-        with ThreadPoolExecutor(self.scenario.concurrency) as pool:
-            launch, gpus = self._launch(config, limits, work)
+        with ThreadPoolExecutor(self.servers.scenario.concurrency) as pool:
+            launch = self.servers.launch(config, limits, work)
         if filling.depth and launch.outcome is Outcome.RACED_OUT:  # out of time, not at fault
             launch.outcome, filling.depth = Outcome.OK, replace(filling.depth, failed=False)
         elif filling.depth and filling.depth.failed:
@@ -111,36 +101,17 @@ class LiveBench:
             config=config,
             outcome=outcome,
             reason=reason,
-            argv=tuple(self._template.trial_argv(config, self.scenario)),
+            argv=tuple(self.servers.template.trial_argv(config, self.servers.scenario)),
             samples=tuple(timings.samples),
             elapsed_seconds=self.now() - started,
             serving_seconds=timings.serving_seconds,
             peak_ram_bytes=launch.peak_ram_bytes,
-            gpus=gpus,
+            gpus=launch.gpus,
             depth=filling.depth,
             replies=timings.replies,
             refusals=timings.refusals,
+            log=launch.kept_log,
         )
-
-    def _launch(
-        self, config: Config, limits: Limits, work: Callable[[Client], None]
-    ) -> tuple[Launch, tuple[GpuUse, ...]]:
-        slowest = self._slowest_load_seconds
-        patience = _LATER_LOAD_SECONDS + _LOAD_SLACK * slowest if slowest else _FIRST_LOAD_SECONDS
-        watch = GpuWatch(self.gpus, self.sensors)
-        logging = logging_flags(self._template.build) if self.gpus else []
-        launch = Launcher(
-            argv=[*self._template.trial_argv(config, self.scenario), *logging],
-            env=self._template.environment.for_trials(),
-            seed=self.scenario.seed,
-            limits=limits,
-            load_seconds=patience,
-            on_sample=watch.sample,
-        ).run(work)
-        if launch.load_seconds is None:
-            return launch, ()
-        self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
-        return launch, watch.uses(read_memory(launch.log))
 
     def _time_requests(
         self,
@@ -152,12 +123,12 @@ class LiveBench:
     ) -> None:
         timings.is_speculating = client.is_speculating()
         _send(client, _WARM_UP)
-        width = self.scenario.concurrency
+        width = self.servers.scenario.concurrency
         for first in range(0, len(requests), width):
             wave = requests[first : first + width]
             started = self.now()
-            for request in wave:
-                _send_earlier_turns(client, request)
+            for earlier in filter(None, (request.earlier_turns for request in wave)):
+                _send(client, earlier)
             for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):
                 if isinstance(reply, Refused):
                     timings.refusals[request.id] = str(reply)
@@ -174,18 +145,6 @@ def _send(client: Client, request: Request) -> Reply | Refused:
         return client.complete(request)
     except Refused as refusal:
         return refusal
-
-
-def _send_earlier_turns(client: Client, request: Request) -> None:
-    """Fill the prompt cache with a chat's history, untimed, as its earlier turns would have."""
-    messages = request.body.get("messages", [])
-    answered = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    if not answered:
-        return
-    history, latest = messages[: answered[-1] + 1], messages[answered[-1] + 1 :]
-    blanked = [{**message, "content": "."} for message in latest]
-    body = {**request.body, "messages": history + blanked, "max_tokens": 1}
-    _send(client, Request(request.id, body))
 
 
 def _judge(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-DRAFT_MODEL = "draft-simple"
+DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
 DRAFTER_SETTINGS = ("lookup", "n_max", "n_min", "p_min")
 
 
@@ -28,8 +28,14 @@ class Drafter:
         return self.type.startswith("ngram-")
 
     @property
+    def name(self) -> str:
+        """Its type and file, without its settings."""
+        kind = "draft" if self.type == DRAFT_MODEL else self.type
+        return f"{kind} {PurePath(self.model).stem}" if self.model else self.type
+
+    @property
     def label(self) -> str:
-        words = [f"draft {PurePath(self.model).stem}" if self.model else self.type]
+        words = [self.name]
         for setting in DRAFTER_SETTINGS:
             if (value := getattr(self, setting)) is not None:
                 words.append(f"{setting.replace('_', '-')} {value:g}")
@@ -64,6 +70,18 @@ class Runtime:
     split_mode: str | None = None
     kv_type: str | None = None
 
+    @property
+    def label(self) -> str:
+        parts = {
+            "threads": self.threads,
+            "batch": self.batch_tokens,
+            "ub": self.micro_batch_tokens,
+            "flash attention": {None: None, True: "on", False: "off"}[self.flash_attention],
+            "split mode": self.split_mode,
+            "KV": self.kv_type,
+        }
+        return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
+
 
 @dataclass(frozen=True)
 class Config:
@@ -73,6 +91,7 @@ class Config:
     drafters: tuple[Drafter, ...] = ()
     placement: Placement | None = None
     runtime: Runtime = Runtime()
+    quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
 
     @property
     def drafter_label(self) -> str:
@@ -80,12 +99,8 @@ class Config:
 
     @property
     def label(self) -> str:
-        batch = self.runtime.micro_batch_tokens
-        parts = [
-            self.drafter_label,
-            self.placement and self.placement.label,
-            batch and f"ub {batch}",
-        ]
+        placement = self.placement and self.placement.label
+        parts = [self.quant, self.drafter_label, placement, self.runtime.label]
         return ", ".join(part for part in parts if part)
 
     @property
@@ -114,3 +129,12 @@ class DrafterOffer:
     path: str | None = None
     settings: frozenset[str] = frozenset()  # those that the build has a flag for
     pinned: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What an earlier tune of the same model and workload found."""
+
+    winner: Config
+    drafters: frozenset[tuple[str, str | None]]  # the type and file of each one that it had
+    quants: frozenset[str]

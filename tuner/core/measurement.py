@@ -43,6 +43,18 @@ class Sample:
     accepted_tokens: int = 0
     tool_calls: int = 0
     flaw: Flaw | None = None
+    cached_tokens: int = 0  # of the prompt, which therefore needed no prefill
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How far a config's predictions are from the baseline's, on the user's own text."""
+
+    kl_divergence: float
+    top_token_agreement: float
+    perplexity: float
+    reference_perplexity: float
+    tokens: int
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,7 @@ class Measurement:
     depth: Depth | None = None
     replies: Mapping[str, str] = field(default_factory=dict, repr=False)
     refusals: Mapping[str, str] = field(default_factory=dict)  # request id -> the server's error
+    log: str | None = None  # the file that keeps a failed launch's output
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """The result of a run. Field names are the saved format: see docs/profile.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from tuner.core.command import Changes, Command
 from tuner.core.config import Config, Placement, Scenario
 from tuner.core.machine import Gpu, GpuUse
-from tuner.core.measurement import Depth, Outcome, Sample
+from tuner.core.measurement import Depth, Outcome, Quality, Sample
+from tuner.core.provenance import Provenance
 
 FORMAT = 1
 
@@ -53,25 +55,6 @@ class Speed:
 
 
 @dataclass(frozen=True)
-class Command:
-    """`argv` runs as it stands, with `env` set and the names in `unset` removed."""
-
-    argv: list[str]
-    env: dict[str, str]
-    unset: list[str]
-    requires: list[str]  # secrets that must come from the environment
-    config: Config
-
-
-@dataclass(frozen=True)
-class Changes:
-    """The recommended command as a difference from the user's, one flag and its values each."""
-
-    removed: list[list[str]]
-    added: list[list[str]]
-
-
-@dataclass(frozen=True)
 class Trial:
     number: int
     step: Step
@@ -87,6 +70,14 @@ class Trial:
     gpus: list[GpuUse]
     depth: Depth | None
     excluded: str | None  # why it may not be recommended, although it ran
+    log: str | None = None  # the file that keeps a failed launch's output
+
+
+@dataclass(frozen=True)
+class CategoryGain:
+    category: str
+    requests: int
+    speedup: float
 
 
 @dataclass(frozen=True)
@@ -102,6 +93,7 @@ class Confirmation:
     replies_differed: int
     baseline_speed: Speed
     finalist_speed: Speed
+    categories: list[CategoryGain] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -137,6 +129,31 @@ class Skipped:
 class Quant:
     path: str
     size_bytes: int
+    name: str | None = None  # such as Q4_K_M, from the header
+    quality: Quality | None = None  # against the file that the user gave; None if not scored
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """A config that was faster or smaller, and is refused for its quality."""
+
+    trial: int
+    config: Config
+    argv: list[str]
+    tokens_per_second: float
+    vram_bytes: int | None
+    ram_bytes: int | None
+    quality: Quality | None
+    why: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Why a drafter, a quant or a setting won or lost."""
+
+    what: str
+    won: bool
+    why: str
 
 
 @dataclass(frozen=True)
@@ -197,3 +214,6 @@ class Profile:
     study: str | None
     budget_seconds: float
     elapsed_seconds: float
+    findings: list[Finding] = field(default_factory=list)
+    trade_offs: list[TradeOff] = field(default_factory=list)
+    provenance: Provenance | None = None

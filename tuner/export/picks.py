@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from tuner.core.command import Command
 from tuner.core.errors import InputError
-from tuner.core.profile import Command, ParetoPoint, Profile
+from tuner.core.profile import ParetoPoint, Profile
 
 
 def pick_point(profile: Profile, pick: str) -> ParetoPoint:

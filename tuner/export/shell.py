@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from tuner.core.profile import Command
+from tuner.core.command import Command
 
 
 def shell_words(words: Iterable[str]) -> str:

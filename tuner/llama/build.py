@@ -1,8 +1,6 @@
 """Learns what a llama-server accepts from its `--help`. Version numbers are not to be trusted."""
 
-import os
 import re
-import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,6 +45,11 @@ class Build:
     server: str
     flags: Mapping[str, Flag]  # by each of their names
 
+    @property
+    def argv(self) -> list[str]:
+        """The words that start the server, before any flag."""
+        return [self.server]
+
     def accepts(self, name: str) -> bool:
         return name in self.flags and not self.flags[name].is_removed
 
@@ -69,23 +72,6 @@ def parse_help(server: str, text: str) -> Build:
             flag = Flag(names, head["values"] or "", " ".join(entry[head.end() :].split()))
             flags.update(dict.fromkeys(names, flag))
     return Build(server, flags)
-
-
-def find_server(chosen: str | None, typed: str | None) -> str:
-    """The absolute path of `--server`, else of the command's program, else of the one on PATH."""
-    program = os.path.expanduser(chosen or typed or "llama-server")
-    if found := shutil.which(program) or shutil.which(os.path.abspath(program)):
-        return os.path.abspath(found)
-    if os.path.isdir(program):
-        problem = "is a folder"
-    elif os.path.exists(program):
-        problem = "is not executable"
-    else:
-        problem = "does not exist" if os.path.dirname(program) else "is not on PATH"
-    raise InputError(
-        f"No llama-server: {program} {problem}. Point --server at your llama-server program, "
-        "or run `spectune demo`, which downloads one."
-    )
 
 
 def probe_build(server: str, env: Mapping[str, str]) -> Build:

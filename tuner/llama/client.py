@@ -75,16 +75,20 @@ class Client:
         return None
 
     def prompt_tokens(self, request: Request) -> int:
+        return len(self.tokenize(self.render(request), add_special=True))
+
+    def render(self, request: Request) -> str:
+        """The prompt as the model sees it."""
         try:
             body = self._call("/apply-template", request.body) if request.is_chat else request.body
-            content = {"content": body["prompt"], "add_special": True}
-            return len(self._call("/tokenize", content)["tokens"])
+            return str(body["prompt"])
         except (LookupError, TypeError) as error:
-            raise Refused("the server's token count cannot be read") from error
+            raise Refused("the server's prompt cannot be read") from error
 
-    def tokenize(self, text: str) -> list[int]:
+    def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
         try:
-            return list(self._call("/tokenize", {"content": text})["tokens"])
+            content = {"content": text, "add_special": add_special}
+            return list(self._call("/tokenize", content)["tokens"])
         except (LookupError, TypeError) as error:
             raise Refused("the server's tokens cannot be read") from error
 
@@ -141,6 +145,7 @@ def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
         accepted_tokens=int(timings.get("draft_n_accepted", 0)),
         tool_calls=len(calls),
         flaw=None if calls else find_flaw(content, thinking),
+        cached_tokens=int(timings.get("cache_n", 0)),
     )
     return Reply(sample, thinking + content + (json.dumps(calls) if calls else ""))
 

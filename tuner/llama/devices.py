@@ -26,9 +26,9 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
     """In the order that `-ts` counts them. Without a reserve, each gets the user's `-fitt`."""
     if not template.build.accepts("--list-devices"):
         return ()
-    server = template.build.server
+    server, argv = template.build.server, [*template.build.argv, "--list-devices"]
     try:
-        with run_child([server, "--list-devices"], template.environment.for_trials()) as child:
+        with run_child(argv, template.environment.for_trials()) as child:
             child.process.wait(_LIST_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(

@@ -54,6 +54,14 @@ DRAFTER_FLAGS = CHOOSING | {
 }
 
 
+def knows_dialect(build: Build) -> bool:
+    """A fork may give `--spec-type` values of its own, or drop the flags for draft lengths."""
+    if build.accepts("--spec-type") and ":" in build.flags["--spec-type"].values:
+        return False
+    is_typed = bool(build.drafter_types) or not build.accepts("--spec-type")
+    return is_typed and "n_max" in settings_of(build, DRAFT_MODEL)
+
+
 def supports(build: Build, kind: str) -> bool:
     return build.accepts("-md") if kind == DRAFT_MODEL else kind in build.drafter_types
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from tuner.core.command import Changes, Command
 from tuner.core.config import Config, Placement, Runtime, Scenario
-from tuner.core.profile import Changes, Command
 from tuner.llama.build import Build
-from tuner.llama.drafters import DRAFTER_FLAGS, read_drafters, spell_drafters
+from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
 from tuner.llama.environment import Environment
 from tuner.llama.options import (
     CONTEXT,
@@ -42,7 +42,13 @@ class Template:
 
     @property
     def baseline(self) -> Config:
-        return Config(last_value(self.given, MODEL) or "", read_drafters(self.given))
+        """A drafter in an unknown dialect stays among the flags that no config touches."""
+        drafters = read_drafters(self.given) if knows_dialect(self.build) else ()
+        return Config(last_value(self.given, MODEL) or "", drafters)
+
+    @property
+    def has_projector(self) -> bool:
+        return bool(having(self.given, ["-mm", "--mmproj"]))
 
     @property
     def sets_context(self) -> bool:
@@ -83,7 +89,7 @@ class Template:
         )
 
     def _argv(self, options: Sequence[Option]) -> list[str]:
-        return [self.build.server, *(word for option in options for word in option.words)]
+        return [*self.build.argv, *(word for option in options for word in option.words)]
 
     def _spell(self, config: Config, scenario: Scenario) -> list[Option]:
         options = [*self.options, *self._context_and_slots(scenario)]

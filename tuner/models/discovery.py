@@ -1,9 +1,12 @@
 """Sorts the GGUF files beside a target into sibling quants, draft models and the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.core.profile import Quant, Skipped
+from tuner.core.config import DRAFT_MODEL
+from tuner.core.profile import FoundDrafter, Quant, Skipped
+from tuner.core.wishes import StrPath
 from tuner.models.header import UnreadableModel
 from tuner.models.model import Model, read_model
 
@@ -16,11 +19,14 @@ _IDENTITY_KEYS = ("architecture", "basename", "finetune", "size_label")
 @dataclass
 class Neighbours:
     quants: list[Quant] = field(default_factory=list)  # the target first
-    draft_models: list[str] = field(default_factory=list)  # the named one, then smallest first
+    # The named one, then smallest first. A head inside the target has no path.
+    drafters: list[FoundDrafter] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
 
-def find_neighbours(target: Model, named_draft: Path | None = None) -> Neighbours:
+def find_neighbours(
+    target: Model, named_draft: Path | None = None, folders: Sequence[StrPath] = ()
+) -> Neighbours:
     """`named_draft` comes from the user's command: it may lie elsewhere, and be of any size."""
     found = Neighbours(quants=[Quant(str(target.path), target.header.size_bytes)])
     draft_order: dict[str, int] = {}
@@ -46,7 +52,8 @@ def find_neighbours(target: Model, named_draft: Path | None = None) -> Neighbour
             found.skipped.append(Skipped(str(path), why_not))
         else:
             draft_order[str(path)] = 0 if is_named else model.header.size_bytes
-    found.draft_models = sorted(draft_order, key=draft_order.__getitem__)
+    ordered = sorted(draft_order, key=draft_order.__getitem__)
+    found.drafters = [FoundDrafter(DRAFT_MODEL, path) for path in ordered]
     return found
 
 

@@ -1,9 +1,8 @@
 """Steps 2 to 4, on any bench."""
 
-import optuna
-
 from tuner.search.baseline import measure_baseline
 from tuner.search.confirmation import confirm
+from tuner.search.ledger import Ledger
 from tuner.search.placement import Placer
 from tuner.search.proof import prove
 from tuner.search.run import Run
@@ -11,12 +10,12 @@ from tuner.search.space import Space
 from tuner.search.study import search
 
 
-def measure_all(run: Run, space: Space, study: optuna.Study, seed: int) -> None:
+def measure_all(run: Run, space: Space, ledger: Ledger) -> None:
     """Fills `run`. Ctrl-C ends it early, with what was measured kept."""
     placer = Placer(run)
     try:
         measure_baseline(run)
-        search(run, placer, space, study, seed)
+        search(run, placer, space, ledger)
         prove(run, placer)
         confirm(run)
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Prior
 from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
 from tuner.core.machine import Machine
 from tuner.core.measurement import Bench, DepthGoal, Limits, Measurement, Outcome, Sample
@@ -46,6 +46,8 @@ class Run:
     pairs: list[Pair] = field(default_factory=list)
     refused: set[str] = field(default_factory=set)
     interrupted: bool = False
+    prior: Prior | None = None
+    on_measured: Callable[[Step, Measurement], None] = lambda step, measurement: None
 
     def __post_init__(self) -> None:
         self.headroom = Headroom(self.machine)
@@ -90,7 +92,9 @@ class Run:
             depth=measurement.depth,
             excluded=self.why_excluded(measurement)
             or (self._why_idle(measurement) if step is Step.SEARCH else None),
+            log=measurement.log,
         )
+        self.on_measured(step, measurement)
         self.trials.append(trial)
         if measurement.outcome is Outcome.OK and samples and not trial.excluded:
             self.paces.setdefault(measurement.config, Pace.of(measurement))

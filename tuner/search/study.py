@@ -1,7 +1,6 @@
 """Lets an Optuna study choose drafters, each of which is placed and launched."""
 
 import math
-import warnings
 from dataclasses import replace
 
 import optuna
@@ -12,31 +11,26 @@ from tuner.core.profile import Step, Trial
 from tuner.search import exploring
 from tuner.search.budget import AUTO_SEARCH_LAUNCHES
 from tuner.search.launching import LOST_AT, has_time, search_deadline
+from tuner.search.ledger import Ledger, Params
 from tuner.search.placement import Placer
 from tuner.search.ranking import leader, seconds_of
 from tuner.search.run import Run
-from tuner.search.space import Params, Space
+from tuner.search.space import Space
 
-# The sampler ignores trials marked as failed and would repeat them, so they get a bad value.
-_FAILURE_VALUE = math.log(4)
 # This many suggestions in a row without a launch mean that the sampler has nothing new.
 _MOST_REPEATS = 30
 # This many launches in a row that fail, or draft nothing, mean that other lengths will not help.
 _MOST_FAILURES = 8
 
 
-def search(run: Run, placer: Placer, space: Space, study: optuna.Study, seed: int) -> None:
+def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
     """Find the edge; then every kind of drafter once, their other starting points, and TPE."""
     placer.take_in_baseline()
     placer.find_edge(run.baseline)
     is_probed = exploring.probe_far_side(run, placer)
     start = exploring.try_other_micro_batch(run, placer, run.baseline)
 
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=3, multivariate=True, group=True, seed=seed
-        )
-    searcher = _Searcher(run, placer, space, study, start)
+    searcher = _Searcher(run, placer, space, ledger, start)
     starts = space.starting_params()
     first_values = {kind: searcher.step(points[0]) for kind, points in starts.items()}
     if not run.reference:
@@ -54,6 +48,8 @@ def search(run: Run, placer: Placer, space: Space, study: optuna.Study, seed: in
         searcher.step(point)
     while space.choices and not searcher.is_exhausted and searcher.has_time():
         searcher.step(None)
+    for point in ledger.best_elsewhere():
+        searcher.step(point)
 
     if run.headroom.has_shrunk:
         placer.find_edge(start)
@@ -66,38 +62,31 @@ def search(run: Run, placer: Placer, space: Space, study: optuna.Study, seed: in
 
 class _Searcher:
     def __init__(
-        self, run: Run, placer: Placer, space: Space, study: optuna.Study, start: Config
+        self, run: Run, placer: Placer, space: Space, ledger: Ledger, start: Config
     ) -> None:
         self._repeats = self._failures = 0
-        self._run, self._placer, self._space, self._study = run, placer, space, study
+        self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
         self._start = start
 
     def step(self, params: Params | None) -> float:
         """Measure `params`, or the sampler's choice. Returns log time against the reference."""
         if not self.has_time():
             return math.inf
-        if params:
-            self._study.enqueue_trial(params)
-        asked, launches = self._study.ask(), len(self._run.trials)
-        try:
-            trial = self._placer.measure(replace(self._start, drafters=self._space.suggest(asked)))
-        except KeyboardInterrupt:
-            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
-            raise
-        value = self._log_time(trial) if trial else None
-        if len(self._run.trials) == launches:
-            self._repeats += 1
-        else:
-            self._repeats, self._failures = 0, self._failures + 1 if value is None else 0
-        if trial:
-            asked.set_user_attr("launch", trial.number)
-            asked.set_user_attr("outcome", trial.outcome.value)
-            if placement := trial.config.placement:
-                asked.set_user_attr("gpu_layers", placement.gpu_layers)
-        asked.set_constraint("fails", 1 if value is None else 0)
-        value = _FAILURE_VALUE if value is None else value
-        self._study.tell(asked, value)
+        launches = len(self._run.trials)
+        value = self._ledger.step(params, self._suggest, self._measure)
+        self._repeats = self._repeats + 1 if len(self._run.trials) == launches else 0
         return value
+
+    def _suggest(self, asked: optuna.Trial) -> Config:
+        return replace(self._start, drafters=self._space.suggest(asked))
+
+    def _measure(self, config: Config) -> tuple[Trial | None, float | None]:
+        launches = len(self._run.trials)
+        trial = self._placer.measure(config)
+        value = self._log_time(trial) if trial else None
+        if len(self._run.trials) > launches:
+            self._failures = self._failures + 1 if value is None else 0
+        return trial, value
 
     @property
     def is_exhausted(self) -> bool:

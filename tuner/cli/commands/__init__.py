@@ -1,0 +1,1 @@
+"""One subcommand a file, each with a `command` function. Heavy imports go inside it."""

@@ -1,0 +1,32 @@
+"""`spectune demo`."""
+
+import time
+
+from tuner.cli.parameters import AsJson, Pinned
+from tuner.core.wishes import Wishes
+
+
+def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ()) -> int:
+    """Download llama-server and a small model, and tune it for code edits on the CPU.
+
+    Parameters
+    ----------
+    budget
+        The most time to take, after the downloads.
+    as_json
+        Print the result as one JSON document.
+    """
+    from tuner.cli.console import open_console, say
+    from tuner.cli.running import run_and_show
+    from tuner.core.units import parse_budget
+    from tuner.fetch.server import fetch_server
+    from tuner.fetch.smollm2 import fetch_model
+    from tuner.tuning import fulfil
+
+    parse_budget(budget)  # refuse a bad one before downloading
+    console = open_console(stderr=True)
+    server = fetch_server(lambda text: say(console, text))
+    model = fetch_model(lambda text: say(console, text), server)
+    wishes = Wishes(model, "code", budget, server, pinned=pinned, name="demo")
+    started = time.monotonic()
+    return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)

@@ -1,0 +1,122 @@
+"""`spectune MODEL`, the main job."""
+
+import sys
+import time
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from tuner.cli.parameters import AsJson, Pinned, Switch
+from tuner.core.wishes import DEFAULT_MAX_KLD, Wishes
+
+
+def command(
+    model: str | None = None,
+    /,
+    *,
+    workload: str | None = None,
+    budget: str = "auto",
+    server: str | None = None,
+    from_command: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None,
+    ctx: int | None = None,
+    concurrency: int = 1,
+    vram_reserve: str | None = None,
+    max_vram: str | None = None,
+    before: str | None = None,
+    after: str | None = None,
+    models_dir: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
+    max_kld: float = DEFAULT_MAX_KLD,
+    keep_quant: Switch = False,
+    space: str | None = None,
+    name: str | None = None,
+    seed: int = 0,
+    storage: str | None = None,
+    dry_run: Switch = False,
+    as_json: AsJson = False,
+    pinned: Pinned = (),
+) -> int:
+    """Find the fastest llama-server command for your model, your machine and your prompts.
+
+    Parameters
+    ----------
+    model
+        The GGUF file to tune, or owner/repo:QUANT on Hugging Face. --from may supply it instead.
+    workload
+        A file or folder of your prompts, or code, chat, prose or agent. Default: a mix.
+    budget
+        The most time to take, such as 90s or 10m; auto sizes it from the baseline.
+    server
+        The llama-server program, or a script that runs it. Default: the one on PATH.
+    from_command
+        The llama-server command that you run now, in quotes, or @FILE. It is the baseline.
+    ctx
+        Tokens of context for each request. Default: as in --from, else enough for the workload.
+    concurrency
+        How many requests are sent at once.
+    vram_reserve
+        VRAM to leave free on each GPU, such as 512M. Default: your --fit-target, else 3% and at
+        least 256M.
+    max_vram
+        The most VRAM to use over all GPUs, such as 7.5G.
+    before
+        A shell command to run first, such as one that stops your own server.
+    after
+        A shell command to run at the end, however the run ends.
+    models_dir
+        Another folder to search for quants and drafters. May be repeated.
+    max_kld
+        The most KL divergence from your file that another quant may have.
+    keep_quant
+        Try no other quant.
+    space
+        What to search: quick, default, thorough, or a TOML file.
+    name
+        The name of the saved profile.
+    seed
+        Seeds the choice of requests, their sampling and the search.
+    storage
+        A database URL for the Optuna study. Default: SQLite in the state folder.
+    dry_run
+        Show the plan, and launch no model.
+    as_json
+        Print the result as one JSON document.
+    """
+    started = time.monotonic()
+    wishes = Wishes(
+        model=model,
+        workload=workload,
+        budget=budget,
+        server=server,
+        from_command=from_command,
+        ctx=ctx,
+        concurrency=concurrency,
+        space=space,
+        pinned=pinned,
+        name=name,
+        seed=seed,
+        storage=storage,
+        vram_reserve=vram_reserve,
+        max_vram=max_vram,
+        before=before,
+        after=after,
+        models_dirs=models_dir or (),
+        max_kld=max_kld,
+        keep_quant=keep_quant,
+    )
+    if not dry_run:
+        from tuner.cli.running import run_and_show
+        from tuner.tuning import fulfil
+
+        return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)
+
+    from tuner.cli.console import open_console
+    from tuner.cli.plan import show_plan
+    from tuner.planning import make_plan
+    from tuner.store.encoding import to_json
+
+    plan = make_plan(wishes)
+    if as_json:
+        sys.stdout.write(to_json(plan.overview) + "\n")
+    else:
+        show_plan(open_console(), plan.overview, plan.budget_seconds)
+    return 0

@@ -1,0 +1,26 @@
+"""A launch command, and how one differs from another."""
+
+from dataclasses import dataclass
+
+from tuner.core.config import Config
+
+
+@dataclass(frozen=True)
+class Command:
+    """`argv` runs as it stands, with `env` set and the names in `unset` removed."""
+
+    argv: list[str]
+    env: dict[str, str]
+    unset: list[str]
+    requires: list[str]  # secrets that must come from the environment
+    config: Config
+    server_index: int = 0  # words before it are a wrapper, such as numactl
+    shell: str = "posix"  # or "cmd" or "powershell": the quoting that the user wrote in
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The recommended command as a difference from the user's, one flag and its values each."""
+
+    removed: list[list[str]]
+    added: list[list[str]]

@@ -1,0 +1,37 @@
+"""What the user asked for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+StrPath = str | os.PathLike[str]
+DEFAULT_MAX_KLD = 0.08
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The arguments of `tuner.tune`, which documents them."""
+
+    model: StrPath | None = None
+    workload: StrPath | None = None
+    budget: str | float | None = "auto"
+    server: StrPath | None = None
+    from_command: str | None = None
+    ctx: int | None = None
+    concurrency: int = 1
+    space: StrPath | None = None
+    pinned: Sequence[str] = ()
+    name: str | None = None
+    seed: int = 0
+    storage: str | None = None
+    vram_reserve: str | int | None = None
+    max_vram: str | int | None = None
+    before: str | None = None
+    after: str | None = None
+    models_dirs: Sequence[StrPath] = ()
+    max_kld: float = DEFAULT_MAX_KLD
+    keep_quant: bool = False
+
+
+def path_text(path: StrPath | None) -> str | None:
+    return None if path is None else os.fspath(path)
