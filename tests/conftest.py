@@ -23,12 +23,14 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own folder and state, and none of the developer's settings."""
     for name in list(os.environ):
         if name.startswith(("LLAMA_", "GGML_", "CUDA_", "HIP_", "ROCR_", "HSA_", "FORCE_COLOR")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SPECTUNE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # where devices are claimed
+    monkeypatch.setenv("SPECTUNE_NO_RETAKES", "1")  # other tests are a load on the machine
     monkeypatch.chdir(tmp_path)
 
 

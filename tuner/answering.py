@@ -11,7 +11,7 @@ from tuner.search.run import Run
 from tuner.search.verdict import decide
 
 
-def answer(plan: Plan, run: Run, study_name: str) -> Profile:
+def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
     template, scenario, overview = plan.template, plan.scenario, plan.overview
     has_alternatives = bool(plan.space.kinds or (plan.space.choices and run.baseline.drafters))
     decision = decide(run, has_alternatives=has_alternatives)

@@ -46,7 +46,8 @@ def command(
     budget
         The most time to take, such as 90s or 10m; auto sizes it from the baseline.
     server
-        The llama-server program, or a script that runs it. Default: the one on PATH.
+        The llama-server program, or a script that runs it. Default: $LLAMA_SERVER, else the one
+        on PATH, in a llama.cpp checkout or in Homebrew.
     from_command
         The llama-server command that you run now, in quotes, or @FILE. It is the baseline.
     ctx
@@ -75,7 +76,8 @@ def command(
     seed
         Seeds the choice of requests, their sampling and the search.
     storage
-        A database URL for the Optuna study. Default: SQLite in the state folder.
+        A database URL, such as postgresql://user@host/db. Identical machines that give the same
+        one share a search. Default: SQLite in the state folder.
     dry_run
         Show the plan, and launch no model.
     as_json

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 StrPath = str | os.PathLike[str]
 DEFAULT_MAX_KLD = 0.08
@@ -23,7 +23,7 @@ class Wishes:
     pinned: Sequence[str] = ()
     name: str | None = None
     seed: int = 0
-    storage: str | None = None
+    storage: str | None = field(default=None, repr=False)  # it may hold a password
     vram_reserve: str | int | None = None
     max_vram: str | int | None = None
     before: str | None = None
