@@ -1,17 +1,23 @@
 """A stand-in for llama-server: quick, and faulty on demand.
 
-FAKE_DIALECT   `model-only`, `one-type` or `typed` (the default): how speculation is spelled
+FAKE_DIALECT   how speculation is spelled: `model-only`, `one-type`, `typed` (the default),
+               `newest` or `fork`
 FAKE_FAULTS    JSON: a word of the command line -> the fault of any launch that has it
-FAKE_GAINS     JSON: drafter type -> its speed-up
+FAKE_GAINS     JSON: drafter type, or the model file's name -> its speed-up; the two multiply
 FAKE_SECONDS   what a request takes without a drafter
 FAKE_DEVICES   what --list-devices prints
 FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
+
+Faults while loading: no-load, out-of-memory, silent-exit, stuck-loading, slow-disk.
+While serving: crash, deep-crash, hang, chatty, no-drafter, idle, no-cache, no-tools, no-images.
+In replies: empty, one-token, no-timings.
 """
 
 import json
 import os
 import signal
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -84,6 +90,27 @@ DIALECTS = {
         ],
     ],
 }
+NEWEST_TYPES = (
+    "none,draft-simple,draft-eagle3,draft-mtp,draft-dflash,"
+    "ngram-simple,ngram-map-k,ngram-map-k4v,ngram-mod,ngram-cache"
+)
+DIALECTS["newest"] = [
+    *[entry for entry in DIALECTS["typed"] if entry[0] != "--spec-type"],
+    ("--spec-type", NEWEST_TYPES, "LLAMA_ARG_SPEC_TYPE"),
+    *[
+        (f"--spec-{kind}-{setting}", "N", "")
+        for kind in ("ngram-map-k", "ngram-map-k4v")
+        for setting in ("size-n", "size-m", "min-hits")
+    ],
+    ("-lcs, --lookup-cache-static", "FNAME", ""),
+    ("-lcd, --lookup-cache-dynamic", "FNAME", ""),
+]
+DIALECTS["fork"] = [
+    *OLD_LENGTHS,
+    ("--spec-type", "SPEC[:k=v,...]", ""),
+    ("-mla, --mla-use", "N", ""),
+]
+NEEDS_A_FILE = ("draft-simple", "draft-eagle3", "draft-dflash")
 TRAINED_CONTEXT = 65536
 
 
@@ -122,6 +149,11 @@ def journal(**entry):
             file.write(json.dumps({"pid": os.getpid(), **entry}) + "\n")
 
 
+def parts_of(message):
+    content = message.get("content") or ""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
@@ -134,6 +166,9 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def do_GET(self):
+        if self.server.is_loading:
+            self.send({"error": {"message": "Loading model"}}, 503)
+            return
         given = self.server.given
         slots = int(given.get("-np", 4))
         context = int(given.get("-c", 0)) or TRAINED_CONTEXT
@@ -144,9 +179,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        text = body.get("prompt") or " ".join(m["content"] for m in body.get("messages", []))
+        parts = [part for message in body.get("messages", []) for part in parts_of(message)]
+        text = body.get("prompt") or " ".join(part.get("text", "<media>") for part in parts)
         if "--api-key" in self.server.given:
             self.send({"error": {"message": "Invalid API Key"}}, 401)
+        elif self.server.fault == "no-images" and any(p["type"] == "image_url" for p in parts):
+            self.send({"error": {"message": "image input is not supported"}}, 500)
         elif self.path == "/apply-template":
             self.send({"prompt": text})
         elif self.path == "/tokenize":
@@ -154,29 +192,67 @@ class Handler(BaseHTTPRequestHandler):
         elif isinstance(text, list):  # filling the context
             if self.server.fault == "deep-crash" and len(text) > 1000:
                 os.kill(os.getpid(), signal.SIGKILL)
-            self.complete(body["max_tokens"])
+            self.complete(body, text)
         elif "REFUSE" in text:
             self.send({"error": {"message": "bad sampler"}}, 400)
         else:
             journal(body=body)
-            self.complete(body["max_tokens"])
+            self.complete(body, text)
 
-    def complete(self, tokens):
-        fault, drafter = self.server.fault, self.server.drafter
+    def complete(self, body, prompt):
+        fault, drafter, tokens = self.server.fault, self.server.drafter, body["max_tokens"]
         is_timed = tokens > 4
+        if fault == "chatty":
+            print("slot update_slots: one more line\n" * 200_000, file=sys.stderr, flush=True)
         if fault == "crash" and is_timed:
             print("GGML_ASSERT(batch.n_tokens > 0) failed", file=sys.stderr, flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
-        gain = json.loads(os.environ.get("FAKE_GAINS", "{}")).get(drafter, 1)
+        gains = json.loads(os.environ.get("FAKE_GAINS", "{}"))
+        gain = gains.get(drafter, 1) * gains.get(os.path.basename(self.server.given["-m"]), 1)
         seconds = float(os.environ.get("FAKE_SECONDS", 0.01)) / gain if is_timed else 0
+        prefill_ms, decode_ms = 100 * seconds, 900 * seconds
+        if fault == "one-token":
+            tokens, seconds, decode_ms = 1, seconds / 10, 0.001
         time.sleep(600 if fault == "hang" and is_timed else seconds)
-        timings = {"prompt_n": 20, "prompt_ms": 100 * seconds}
-        timings |= {"predicted_n": tokens, "predicted_ms": 900 * seconds}
+        timings = {"cache_n": self.cached(body, prompt), "prompt_n": 20, "prompt_ms": prefill_ms}
+        timings |= {"predicted_n": tokens, "predicted_ms": decode_ms}
         if drafter and fault != "idle":
             timings |= {"draft_n": tokens, "draft_n_accepted": tokens // 2}
         content = "" if fault == "empty" else "a reply"
         choice = {"text": content, "message": {"content": content}}
+        if body.get("tools") and fault not in ("no-tools", "empty"):
+            function = {"name": body["tools"][0]["function"]["name"], "arguments": "{}"}
+            call = {"id": "call-1", "type": "function", "function": function}
+            choice["message"] = {"content": None, "tool_calls": [call]}
         self.send({"choices": [choice]} | ({} if fault == "no-timings" else {"timings": timings}))
+
+    def cached(self, body, prompt):
+        """The prefix shared with the previous prompt. The last token is always computed."""
+        previous, self.server.prompt = self.server.prompt, list(prompt)
+        if self.server.fault == "no-cache" or body.get("cache_prompt") is False:
+            return 0
+        same = [old == new for old, new in zip(previous, prompt[:-1], strict=False)]
+        return [*same, False].index(False)
+
+
+def drafter_of(given, dialect):
+    kinds = given.get("--spec-type")
+    if dialect == "fork" and kinds:
+        return kinds.partition(":")[0]
+    if dialect != "newest":
+        return kinds or ("-md" in given and "draft-simple")
+    if unknown := set((kinds or "none").split(",")) - set(NEWEST_TYPES.split(",")):
+        sys.exit(f'error while handling argument "--spec-type": unknown type {min(unknown)}')
+    return None if kinds == "none" else kinds
+
+
+def read_slowly(server):
+    """Takes 3 s to load, with its memory growing all the while."""
+    weights = []
+    for _ in range(10):
+        weights.append(b"w" * (20 << 20))
+        time.sleep(0.3)
+    server.is_loading = False
 
 
 def main():
@@ -199,13 +275,23 @@ def main():
             "0.00.020.000 E llama_model_load: error loading model: missing tensor 'output'\n"
             "0.00.030.000 E srv main: exiting due to model loading error"
         )
+    if fault == "silent-exit":
+        sys.exit(1)
     if fault == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    server = ThreadingHTTPServer((given["--host"], int(given["--port"])), Handler)
-    drafter = given.get("--spec-type") or ("-md" in given and "draft-simple")
-    if fault == "no-drafter" or (drafter == "draft-simple" and "-md" not in given):
+    drafter = drafter_of(given, dialect)
+    if fault == "no-drafter" or (drafter in NEEDS_A_FILE and "-md" not in given):
         drafter = None
-    server.given, server.fault, server.drafter = given, fault, drafter
+    try:
+        server = ThreadingHTTPServer((given["--host"], int(given["--port"])), Handler)
+    except OSError:
+        sys.exit("0.00.010.000 E srv start: couldn't bind HTTP server socket")
+    server.given, server.fault, server.drafter, server.prompt = given, fault, drafter, []
+    server.is_loading = fault in ("stuck-loading", "slow-disk")
+    if fault == "slow-disk":
+        threading.Thread(target=read_slowly, args=[server]).start()
+    address = f"http://{given['--host']}:{given['--port']}"
+    print(f"0.00.020.000 I srv main: server is listening on {address}", file=sys.stderr, flush=True)
     server.serve_forever()
 
 
