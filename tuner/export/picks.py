@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
-from tuner.core.command import Command
+from tuner.core.command import Changes, Command
 from tuner.core.errors import InputError
-from tuner.core.profile import ParetoPoint, Profile
+from tuner.core.profile import ParetoPoint, Profile, Verdict
+from tuner.llama.grouping import split_argv
+
+_NOT_RECOMMENDED = "This is not the recommended point: its speed is from one launch."
+_UNPROVED = "This point is unproved: it was not proved with a full context, and may fail there."
 
 
 def pick_point(profile: Profile, pick: str) -> ParetoPoint:
@@ -12,11 +16,44 @@ def pick_point(profile: Profile, pick: str) -> ParetoPoint:
     for place, point in enumerate(profile.pareto, 1):
         if pick in (*point.picks, str(place)):
             return point
+    advice = f"Pick fastest, balanced, smallest, or a number from 1 to {len(profile.pareto)}."
     raise InputError(
         f"{profile.name} has no point {pick!r}. "
-        f"Pick fastest, balanced, smallest, or a number from 1 to {len(profile.pareto)}."
+        + (advice if profile.pareto else "Its front is empty, so leave out --pick.")
     )
 
 
 def command_of(profile: Profile, point: ParetoPoint) -> Command:
     return replace(profile.recommended, argv=point.argv, config=point.config)
+
+
+def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
+    """The profile as if it recommended that point, and warnings about its command."""
+    if pick is None:
+        is_unconfirmed = profile.verdict is Verdict.UNCONFIRMED
+        return profile, [f"This command is unconfirmed. {profile.reason}"] * is_unconfirmed
+    point = pick_point(profile, pick)
+    warnings = [] if point.proved else [_UNPROVED]
+    if point.config == profile.recommended.config:
+        return profile, with_pick(profile, None)[1] + warnings
+    command = command_of(profile, point)
+    depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
+    picked = replace(
+        profile,
+        verdict=Verdict.UNCONFIRMED,
+        reason=_NOT_RECOMMENDED,
+        speedup=None,
+        recommended=command,
+        changes=_changes(profile.baseline, command),
+        confirmation=None,
+        proof=depths[-1] if depths else None,
+    )
+    return picked, [_NOT_RECOMMENDED, *warnings]
+
+
+def _changes(baseline: Command, command: Command) -> Changes:
+    before, after = ([list(g.words) for g in split_argv(c)[1]] for c in (baseline, command))
+    return Changes(
+        removed=[words for words in before if words not in after],
+        added=[words for words in after if words not in before],
+    )

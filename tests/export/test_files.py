@@ -1,0 +1,106 @@
+import errno
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.rigs.exported import MEASURED, export, profile_with
+from tuner import InputError
+from tuner.export.files import refresh_exports, write_output
+from tuner.store.exports import Recipe, exports_of
+
+OLD, NEW = profile_with("/s -m /old"), profile_with("/s -m /new")
+
+
+def write(path, profile=OLD, target="sh", *, force=False, **options):
+    text = export(profile, target, **options).text
+    recipe = Recipe(profile.name, target, **options)
+    return write_output(Path(path), text, force=force, recipe=recipe)
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_someones_work_is_replaced_only_by_force(is_ours):
+    if is_ours:
+        write("a")
+    Path("a").write_text("mine")
+    with pytest.raises(InputError, match="edited since" if is_ours else "not written by spectune"):
+        write("a", NEW)
+    assert Path("a").read_text() == "mine"
+    write("a", NEW, force=True)
+    write("a", OLD)
+    assert "/old" in Path("a").read_text()
+
+
+def test_a_script_can_be_run_and_a_rewrite_keeps_the_link_and_the_permissions():
+    Path("link").symlink_to("real")
+    write("link")
+    assert os.access("real", os.X_OK)
+    Path("real").chmod(0o700)
+    write("link", NEW)
+    assert (Path("link").is_symlink(), Path("real").stat().st_mode & 0o777) == (True, 0o700)
+    assert "/new" in Path("real").read_text()
+
+
+def test_a_full_disk_leaves_the_old_file_whole_and_nothing_beside_it(monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write("a")
+    before = Path("a").read_text(), sorted(os.listdir())
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        with pytest.raises(InputError, match="No space left"):
+            write("a", NEW)
+        assert "No space left" in refresh_exports(NEW)[0]
+    assert (Path("a").read_text(), sorted(os.listdir())) == before
+    assert "Refreshed" in refresh_exports(NEW)[0]
+
+
+def test_only_a_plain_file_in_an_existing_folder_is_written():
+    os.mkfifo("pipe")
+    for path, why in (("pipe", "plain file"), (".", "plain file"), ("no/a", "Make its folder")):
+        with pytest.raises(InputError, match=why):
+            write(path, force=True)
+
+
+def test_a_state_folder_that_cannot_be_written_costs_only_a_note():
+    Path("state").touch()
+    assert "SPECTUNE_HOME" in write("a")[0]
+    assert "/old" in Path("a").read_text()
+    assert refresh_exports(NEW) == []
+
+
+def test_a_refresh_rewrites_that_profiles_untouched_files_alone():
+    for path in ("edited", "gone", "script"):
+        write(path)
+    write("unit", target="systemd")
+    write("other", replace(OLD, name="other"))
+    write_output(Path("report"), "/old", force=False)
+    Path("edited").write_text("/old, and mine")
+    Path("gone").unlink()
+    notes = refresh_exports(NEW)
+    assert Path("script").read_text() == export(NEW, "sh").text
+    assert Path("unit").read_text() == export(NEW, "systemd").text
+    assert all("/old" in Path(path).read_text() for path in ("edited", "other", "report"))
+    for word, note in zip(["edited since", "gone", "Refreshed", "Refreshed"], notes, strict=True):
+        assert word in note
+    assert [path.name for path, _ in exports_of("tuned")] == ["edited", "script", "unit"]
+    assert "needs no change" in refresh_exports(NEW)[-1]
+
+
+def test_a_refresh_follows_the_pick_and_leaves_a_file_whose_point_is_gone():
+    write("balanced", MEASURED, pick="balanced")
+    write("fourth", MEASURED, pick="4")
+    fourth = Path("fourth").read_text()
+    point = replace(MEASURED.pareto[2], picks=["balanced"])
+    notes = refresh_exports(replace(MEASURED, pareto=[MEASURED.pareto[0], point]))
+    assert ("-ngl 3" in Path("balanced").read_text(), Path("fourth").read_text()) == (True, fourth)
+    assert "unproved" in notes[-2]
+    assert "no point '4'" in notes[-1]
+
+
+def test_a_damaged_record_hides_no_other():
+    write("a")
+    Path("state/exports/x.json").write_text("{")
+    assert "Refreshed" in refresh_exports(NEW)[0]

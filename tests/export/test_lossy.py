@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.rigs.exported import export, profile_with
+from tests.rigs.files import write_model
+from tuner import InputError
+from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP, Drafter
+
+
+def dropped(document):
+    return [note.removeprefix("Dropped: ") for note in document.notes if "Dropped" in note]
+
+
+def modelfile(flags, **options):
+    document = export(profile_with(f"/s -m /m.gguf {flags}", **options), "ollama")
+    return [line for line in document.text.splitlines() if line[0] != "#"], dropped(document)
+
+
+def settings(flags, model="/m.gguf", **options):
+    document = export(profile_with(f"/s -m {model} {flags}", **options), "lmstudio")
+    fields = json.loads(document.text)["load"]["fields"]
+    return {field["key"].rpartition(".")[2]: field["value"] for field in fields}, dropped(document)
+
+
+@pytest.mark.parametrize("target", ["ollama", "lmstudio"])
+def test_a_lossy_target_lists_all_that_it_drops_and_disowns_the_speed(target):
+    argv = "taskset 3 /s -m /m -c 512 -ctk q8_0 --spec-type ngram-mod --future a b --port 81"
+    profile = profile_with(argv, drafters=[Drafter("ngram-mod")], env={"A": "1"}, server_index=2)
+    document = export(profile, target)
+    assert dropped(document) == [
+        *("-ctk q8_0", "--spec-type ngram-mod", "--future a b", "--port 81", "A=1", "taskset 3")
+    ]
+    assert "speed does not carry over" in document.notes[-1]
+
+
+def test_a_modelfile_keeps_what_ollama_has_a_parameter_for():
+    assert modelfile("-c 512 -np 1 -ngl 0 -ub 64 -t 2 --top_k 3 --temp .5 --min-p x") == (
+        [
+            *("FROM /m.gguf", "PARAMETER num_ctx 512", "PARAMETER num_gpu 0"),
+            *("PARAMETER num_batch 64", "PARAMETER num_thread 2", "PARAMETER top_k 3"),
+            "PARAMETER temperature 0.5",
+        ],
+        ["--min-p x"],
+    )
+
+
+def test_a_layer_count_goes_with_the_overrides_that_made_it_fit():
+    lines, lost = modelfile("-ngl 99 -ncmoe 20")
+    assert ("num_gpu" in str(lines), lost) == (False, ["-ngl 99", "-ncmoe 20"])
+    kept, lost = settings("-ngl all -ot exps=CPU")
+    assert ("offloadRatio" in kept, lost) == (False, ["-ngl all", "-ot exps=CPU"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_kept"), [(MTP, True), (DFLASH, True), (DRAFT_MODEL, False), (EAGLE3, False)]
+)
+def test_ollama_gets_only_the_draft_files_that_it_can_run(kind, is_kept):
+    flags = f"--spec-type {kind} -md /d.gguf --spec-draft-n-max 5"
+    lines, lost = modelfile(flags, drafters=[Drafter(kind, "/d.gguf", n_max=5)])
+    drafting = [line for line in lines if "draft" in line.lower()]
+    assert drafting == ["DRAFT /d.gguf", "PARAMETER draft_num_predict 5"] * is_kept
+    assert " ".join(lost) == ("" if is_kept else flags)
+
+
+def test_of_a_stack_the_model_drafter_is_kept_and_the_ngram_one_listed():
+    flags = "--spec-type ngram-mod,draft-mtp --spec-ngram-mod-n-max 9 --spec-draft-n-max 3"
+    stack = [Drafter("ngram-mod", n_max=9), Drafter(MTP, n_max=3)]
+    lines, lost = modelfile(flags, drafters=stack)
+    assert "PARAMETER draft_num_predict 3" in lines
+    assert lost == ["--spec-ngram-mod-n-max 9", "--spec-type ngram-mod"]
+    kept, also_lost = settings(flags, drafters=stack)
+    assert (kept["draftMtp"], kept["draftMaxTokens"], also_lost) == (True, 3, lost)
+
+
+@pytest.mark.parametrize("model", ["/m\nSYSTEM x", '"/m', "/m ", "/m-00001-of-00002.gguf"])
+def test_a_model_that_a_modelfile_cannot_name_is_refused(model):
+    with pytest.raises(InputError, match="Modelfile"):
+        export(profile_with(["/s", "-m", model]), "ollama")
+
+
+def test_a_dropped_flag_stays_inside_its_comment():
+    text = export(profile_with(["/s", "-m", "/m", "-a", "x\nSYSTEM y"]), "ollama").text
+    assert ("# Dropped: -a " in text, "\nSYSTEM" in text) == (True, False)
+
+
+def test_lm_studio_gets_shares_of_the_models_blocks():
+    model = write_model(Path("m.gguf"), keys={"llama.block_count": 40})
+    kept, lost = settings("-ngl 10 -ncmoe 20 -fa on", model)
+    assert (kept["offloadRatio"], kept["numCpuExpertLayersRatio"], lost) == (0.25, 0.5, [])
+    assert (kept["autoFit"], kept["flashAttention"]) == (False, True)
+    assert [settings(f"-ngl {n}", model)[0]["offloadRatio"] for n in (0, 41)] == ["off", "max"]
+    assert settings("-ngl 10", "/absent.gguf")[1] == ["-ngl 10"]
+
+
+def test_lm_studio_names_a_draft_model_by_its_key():
+    path = "/home/u/.lmstudio/models/a/b/d.gguf"
+    drafter = Drafter(DRAFT_MODEL, path, n_max=8, p_min=0.5)
+    kept, lost = settings(f"-md {path} --draft-max 8 --draft-p-min 0.5", drafters=[drafter])
+    assert (kept["draftSimple"], kept["draftModel"], lost) == (True, "a/b/d.gguf", [])
+    assert (kept["draftMaxTokens"], kept["draftMinContinueProbability"]) == (8, 0.5)

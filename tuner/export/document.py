@@ -1,0 +1,42 @@
+"""What every target returns, and the pieces that several of them write."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tuner.core.errors import InputError
+from tuner.core.profile import Profile
+
+_COMMENT_WIDTH = 98
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    notes: Sequence[str] = ()
+
+
+def heading(profile: Profile, *paragraphs: str) -> list[str]:
+    """Comment lines. They hold no date or figure, so a file changes only when its command does."""
+    origin = f"Written by spectune from the profile {profile.name}."
+    wrapped = [
+        line
+        for paragraph in (origin, *paragraphs)
+        for line in textwrap.wrap(paragraph, _COMMENT_WIDTH, break_on_hyphens=False)
+    ]
+    return [comment(line) for line in wrapped]
+
+
+def comment(text: str) -> str:
+    return "# " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def text_of(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def cannot_hold(what: str, value: str, why: str) -> InputError:
+    return InputError(
+        f"{what} cannot hold {value!r}: {why}. Change that name or value and tune again, "
+        "or export a script with `--to sh`."
+    )

@@ -1,0 +1,77 @@
+"""An Ollama Modelfile. It is lossy."""
+
+import re
+
+from tuner.core.config import DFLASH, MTP
+from tuner.core.errors import InputError
+from tuner.core.profile import Profile
+from tuner.export.document import Document, cannot_hold, comment, heading, text_of
+from tuner.export.lossy import Remainder
+
+_WHOLE = {
+    "num_thread": "--threads",
+    "main_gpu": "--main-gpu",
+    "num_predict": "--n-predict",
+    "seed": "--seed",
+    "top_k": "--top-k",
+    "repeat_last_n": "--repeat-last-n",
+}
+_DECIMAL = {
+    "temperature": "--temp",
+    "top_p": "--top-p",
+    "min_p": "--min-p",
+    "repeat_penalty": "--repeat-penalty",
+    "presence_penalty": "--presence-penalty",
+    "frequency_penalty": "--frequency-penalty",
+}
+_DRAFT_TOKENS = 4  # Ollama's default, which it applies only to a separate file
+_FIRST_SHARD = re.compile(r"-00001-of-(?!00001)\d{5}\.gguf$")
+
+
+def render(profile: Profile) -> Document:
+    rest = Remainder(profile.recommended)
+    model = rest.peek("--model") or profile.recommended.config.model
+    if _FIRST_SHARD.search(model):
+        raise InputError(
+            f"A Modelfile's FROM names one file, and {model} is split. "
+            "Join it with `llama-gguf-split --merge`, and tune that file."
+        )
+    rest.take("--model", "--ctx-size")
+    if profile.scenario.slots == 1:  # as Ollama has, unless OLLAMA_NUM_PARALLEL says otherwise
+        rest.take("--parallel", "--kv-unified")
+    drafter = rest.take_drafter((MTP, DFLASH))
+    parameters = {
+        "num_ctx": profile.scenario.context_tokens,
+        "num_gpu": _layers(rest),
+        "num_batch": rest.take_whole("--ubatch-size"),
+        "draft_num_predict": drafter
+        and (_DRAFT_TOKENS if drafter.n_max is None else drafter.n_max),
+        **{name: rest.take_whole(flag) for name, flag in _WHOLE.items()},
+        **{name: rest.take_decimal(flag) for name, flag in _DECIMAL.items()},
+    }
+    notes = rest.notes("Ollama")
+    lines = [
+        *heading(profile, "Load it with `ollama create NAME -f FILE`."),
+        *map(comment, notes),
+        f"FROM {_path(model)}",
+        *([f"DRAFT {_path(drafter.model)}"] if drafter and drafter.model else []),
+        *(f"PARAMETER {name} {value}" for name, value in parameters.items() if value is not None),
+    ]
+    return Document(text_of(lines), notes)
+
+
+def _layers(rest: Remainder) -> int | None:
+    """A count that fitted with some tensors in RAM would not fit without that, so both go."""
+    layers = rest.peek_layers()
+    if layers is None or rest.has("--cpu-moe", "--n-cpu-moe", "--override-tensor"):
+        return None
+    rest.take("--n-gpu-layers")
+    return layers
+
+
+def _path(path: str) -> str:
+    """Ollama takes the rest of the line as it stands, unless that starts with a quote."""
+    if not path.isprintable() or path != path.strip() or path[:1] in ("", '"'):
+        why = "a path there is one line, with no space at its ends and no quote at its start"
+        raise cannot_hold("A Modelfile", path, why)
+    return path

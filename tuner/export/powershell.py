@@ -1,0 +1,69 @@
+"""A PowerShell script that runs the server and exits with its status.
+
+It starts the process through .NET. The call operator would leave the variables set in the caller's
+session, and before PowerShell 7.3 it drops the quotes inside an argument.
+"""
+
+import struct
+from collections.abc import Iterable
+
+from tuner.core.command import Command
+from tuner.core.profile import Profile
+from tuner.export.document import Document, cannot_hold, heading, text_of
+from tuner.export.script import ARGUMENTS_NOTE
+from tuner.llama.grouping import split_argv
+
+# PowerShell hands a script `3,2` as a list, hence the join.
+_START = r"""$quoted = foreach ($word in $words + $args) {
+    '"' + ($word -join ',' -replace '(\\*)"', '$1$1\"' -replace '(\\+)\z', '$1$1') + '"'
+}
+$start.Arguments = $quoted -join ' '
+$start.UseShellExecute = $false
+$start.WorkingDirectory = (Get-Location -PSProvider FileSystem).ProviderPath
+$process = [System.Diagnostics.Process]::Start($start)
+$process.WaitForExit()
+exit $process.ExitCode"""
+
+
+def render(profile: Profile) -> Document:
+    return Document(
+        text_of([*heading(profile, ARGUMENTS_NOTE), *powershell_lines(profile.recommended)])
+    )
+
+
+def powershell_lines(command: Command) -> list[str]:
+    program, groups = split_argv(command)
+    rows = filter(None, [program[1:], *(group.words for group in groups)])
+    variables = "$start.EnvironmentVariables"
+    return [
+        "$ErrorActionPreference = 'Stop'",
+        *(f"if (-not $env:{name}) {{ throw 'Set {name} first.' }}" for name in command.requires),
+        "$start = New-Object System.Diagnostics.ProcessStartInfo",
+        f"$start.FileName = {_quote(program[0])}",
+        *(f"[void]{variables}.Remove('{name}')" for name in command.unset),
+        *(f"{variables}['{name}'] = {_quote(value)}" for name, value in command.env.items()),
+        "$words = @(",
+        *(f"    {_words(row)}" for row in rows),
+        ")",
+        _START,
+    ]
+
+
+def _words(words: Iterable[str]) -> str:
+    return ", ".join(map(_quote, words))
+
+
+def _quote(word: str) -> str:
+    """In ASCII alone: Windows PowerShell reads a script in the system's code page."""
+    if word.isascii() and word.isprintable():
+        return "'" + word.replace("'", "''") + "'"
+    try:
+        units = struct.iter_unpack("<H", word.encode("utf-16-le"))
+    except UnicodeEncodeError:
+        raise cannot_hold("A PowerShell script", word, "it is not Unicode text") from None
+    return '"' + "".join(_escape(unit) for (unit,) in units) + '"'
+
+
+def _escape(unit: int) -> str:
+    is_plain = 0x20 <= unit < 0x7F and chr(unit) not in '"$`'
+    return chr(unit) if is_plain else f"$([char]0x{unit:04X})"

@@ -1,0 +1,66 @@
+"""Remembers each file that `--output` wrote: what was put in it, and how to write it again."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from tuner.store.atomic import replace_file
+from tuner.store.home import state_folder
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What `export` was asked for."""
+
+    profile: str
+    target: str
+    pick: str | None = None
+    without_key: bool = False
+
+
+@dataclass(frozen=True)
+class Written:
+    path: str
+    digest: str
+    recipe: Recipe | None  # None for a file that no retune refreshes, such as a report
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def remember(written: Written) -> None:
+    record = _record_of(written.path)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(record, json.dumps(asdict(written)).encode(), 0o600)
+
+
+def recall(path: str) -> Written | None:
+    return _read(_record_of(path))
+
+
+def forget(path: str) -> None:
+    _record_of(path).unlink(missing_ok=True)
+
+
+def exports_of(name: str) -> list[tuple[Path, Recipe]]:
+    """The files that follow the profile of this name."""
+    records = filter(None, map(_read, (state_folder() / "exports").glob("*.json")))
+    found = {Path(r.path): r.recipe for r in records if r.recipe and r.recipe.profile == name}
+    return sorted(found.items())
+
+
+def _record_of(path: str) -> Path:
+    """One record for each file, so that exports made at the same time need no lock."""
+    return state_folder() / "exports" / f"{digest_of(os.fsencode(path))[:32]}.json"
+
+
+def _read(record: Path) -> Written | None:
+    try:
+        return TypeAdapter(Written).validate_python(json.loads(record.read_bytes()))
+    except (OSError, ValueError):
+        return None
