@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 from tuner import InputError, load_profile
 from tuner.store.encoding import to_json
-from tuner.store.profiles import check_name, name_from, save_profile
+from tuner.store.profiles import check_name, list_profiles, load_history, name_from, save_profile
 
 # Written by a real run. Every later release must open it whole.
 FORMAT_1 = Path(__file__).with_name("format-1.json")
@@ -57,3 +58,42 @@ def test_a_name_cannot_leave_the_state_folder():
     for name in ("../x", "..", "a/b", "", "*"):
         with pytest.raises(InputError):
             check_name(name)
+
+
+def test_a_damaged_revision_is_reported_and_hides_no_other():
+    profile, problems = load_profile(FORMAT_1), []
+    paths = [save_profile(replace(profile, name=n, reason=str(i))) for i, n in enumerate("bbbac")]
+    paths[1].write_text("{")
+    paths[4].write_text('{"format": 2}')
+    assert [(p.name, p.reason) for p in list_profiles(problems.append)] == [("a", "3"), ("b", "2")]
+    assert [p.reason for p in load_history("b", problems.append)] == ["0", "2"]
+    assert "Upgrade" in problems[0]
+    assert str(paths[1]) in problems[1]
+
+
+def test_an_imported_profile_cannot_name_a_path():
+    Path("p.json").write_text(to_json(replace(load_profile(FORMAT_1), name="../x")))
+    with pytest.raises(InputError, match="not a spectune profile"):
+        load_profile("p.json")
+
+
+def test_saves_at_the_same_moment_each_get_a_revision():
+    profile = load_profile(FORMAT_1)
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(save_profile, [profile] * 6))) == 6
+    assert len(load_history(profile.name)) == 6
+
+
+def test_a_write_that_runs_out_of_room_leaves_no_trace():
+    resource = pytest.importorskip("resource")
+    profile = load_profile(FORMAT_1)
+    folder = save_profile(profile).parent
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            save_profile(profile)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before

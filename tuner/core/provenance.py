@@ -1,9 +1,108 @@
-"""What a profile was tuned on and with, so that it can be checked and tuned again."""
+"""What a profile was tuned on and with, so that it can be checked and tuned again.
 
-from dataclasses import dataclass
+Nothing here holds a prompt, a secret, a storage URL, or a `--before` or `--after` command.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+from tuner.core.command import Command
+
+
+def digest_of(value: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class BuildPrint:
+    version: str | None  # as the server reports it, which may be wrong
+    flags: str  # a digest of those that its help lists
+    files: dict[str, str]  # the program and its libraries: name -> a digest of the content
+    script: str | None = None  # a digest of the wrapper script, if the server is one
+
+    @property
+    def digest(self) -> str:
+        """Without names or the script, which hold paths."""
+        return digest_of([self.version, self.flags, sorted(self.files.values())])
+
+    @property
+    def label(self) -> str:
+        return f"{self.version or 'unknown version'} #{self.digest[:8]}"
+
+
+@dataclass(frozen=True)
+class ModelPrint:
+    path: str
+    size_bytes: int
+    modified_ns: int
+    header: str  # a digest of the file's two ends
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """All that can make an answer stale. The command's own flags are no part of it."""
+
+    build: BuildPrint
+    host: str  # the system, the processor and the RAM
+    gpus: list[str]
+    driver: str | None
+    models: list[ModelPrint]  # the target first
+    drafter_types: list[str]
+    workload: str
+    space: str
+
+    @property
+    def digest(self) -> str:
+        return digest_of(asdict(self))
+
+    @property
+    def portable_digest(self) -> str:
+        """The same on identical machines, whatever their paths, file times and names."""
+        models = [(model.size_bytes, model.header) for model in self.models]
+        portable = {"build": self.build.digest, "models": [models[:1], sorted(models[1:])]}
+        return digest_of(asdict(self) | portable)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of a run that its commands and scenario do not show. Paths are absolute."""
+
+    workload: str | None
+    workload_copy: str | None  # the digest that names a private copy in the state folder
+    space: str | None
+    space_copy: str | None
+    reserve_bytes: int | None
+    max_vram_bytes: int | None
+    models_dirs: list[str]
+    max_kld: float
+    keep_quant: bool
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The previous answer's speed when it was tuned and now, on the same requests."""
+
+    tokens_per_second_before: float
+    tokens_per_second_now: float
+    is_slowdown: bool
+
+
+@dataclass(frozen=True)
+class Retune:
+    """How a revision follows from the one before."""
+
+    changes: list[str]
+    previous_build: str | None
+    drift: Drift | None  # None if the two runs timed nothing in common
+    original: Command  # the baseline of the first tune
 
 
 @dataclass(frozen=True)
 class Provenance:
     build: str  # for people to read; never compared
     machine: str
+    fingerprint: Fingerprint | None = None
+    settings: Settings | None = None
+    retune: Retune | None = None

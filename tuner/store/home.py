@@ -1,6 +1,8 @@
-"""Where spectune keeps its state."""
+"""Where spectune keeps its state, and how it writes there."""
 
 import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,3 +13,31 @@ def state_folder() -> Path:
     if chosen:
         return Path(chosen).expanduser().absolute()
     return platformdirs.user_data_path("spectune", appauthor=False)
+
+
+def retune_log() -> Path:
+    return state_folder() / "retune.log"
+
+
+def private_folder(*names: str) -> Path:
+    """A folder in the state folder, made if need be. Only the user can open what is made."""
+    folder = state_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in names:
+        folder /= name
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def write_privately(path: Path, text: str) -> None:
+    """Whole or not at all, even if the disk is full or the power fails. Raises OSError."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".draft")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)

@@ -1,0 +1,31 @@
+"""Saved profiles with a chosen answer, made without the wait for a search."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tuner import load_profile
+from tuner.core.config import Drafter
+from tuner.core.wishes import Wishes
+from tuner.fingerprint import take_fingerprint
+from tuner.keeping import keep, with_fingerprint
+from tuner.planning import make_plan
+
+NGRAM = Drafter("ngram-simple", lookup=4, n_max=16)
+_FORMAT_1 = Path(__file__).parent.parent / "store" / "format-1.json"
+
+
+def saved_profile(model, *, winner=None, **wishes):
+    """`winner` has the fields in which the answer differs from the baseline."""
+    plan = make_plan(Wishes(model, **{"name": "mine", "ctx": 512} | wishes))
+    overview = plan.overview
+    config = replace(plan.template.baseline, **winner or {"drafters": (NGRAM,)})
+    profile = replace(
+        load_profile(_FORMAT_1),
+        **{name: getattr(overview, name) for name in ("name", "baseline", "scenario", "workload")},
+        **{name: getattr(overview, name) for name in ("gpus", "quants", "drafters")},
+        recommended=plan.template.command(config, plan.scenario),
+        trials=[],
+        pareto=[],
+        confirmation=None,
+    )
+    return keep(with_fingerprint(profile, take_fingerprint(plan)), plan, lambda event: None)
