@@ -88,7 +88,10 @@ def _take_in(trace: Trace, log: str, env: Mapping[str, str], beside: str) -> Non
         return  # something else that the script ran
     # A script may have changed folder, so a relative path is never taken from our own.
     ours = [Path(path).parent for path, name in libraries.items() if _OURS.match(name)]
-    folders = [beside, *(f / step for f in ours if f.is_absolute() for step in (".", "../bin"))]
+    folders = [
+        beside,
+        *(str(f / step) for f in ours if f.is_absolute() for step in (".", "../bin")),
+    ]
 
     def real(paths: Iterable[str]) -> set[str]:
         found = (filter(os.path.isfile, (os.path.join(f, p) for f in folders)) for p in paths)

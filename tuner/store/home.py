@@ -1,11 +1,11 @@
 """Where spectune keeps its state, and how it writes there."""
 
 import os
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from tuner.store.atomic import replace_file
 
 
 def state_folder() -> Path:
@@ -31,13 +31,4 @@ def private_folder(*names: str) -> Path:
 
 def write_privately(path: Path, text: str) -> None:
     """Whole or not at all, even if the disk is full or the power fails. Raises OSError."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".draft")
-    try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
+    replace_file(path, text.encode(), 0o600)
