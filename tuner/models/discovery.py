@@ -1,100 +1,147 @@
-"""Sorts the GGUF files beside a target into sibling quants, draft models and the rest."""
+"""Sorts the GGUF files near a target into sibling quants, drafters and the rest, by content."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.core.config import DRAFT_MODEL
+from joblib import Parallel, delayed
+
+from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 from tuner.core.profile import FoundDrafter, Quant, Skipped
 from tuner.core.wishes import StrPath
+from tuner.models.drafting import why_head_does_not_fit, why_mtp_cannot_run, why_not_a_draft_model
 from tuner.models.header import UnreadableModel
 from tuner.models.model import Model, read_model
+from tuner.models.scanning import identity, list_files
+from tuner.models.siblings import has_same_shape, why_not_a_quant
 
-# llama.cpp's own tolerances between a target's vocabulary and its draft model's.
-_MAX_VOCABULARY_GAP = 128
-_FIRST_COMPARED_TOKEN = 5
-_IDENTITY_KEYS = ("architecture", "basename", "finetune", "size_label")
+_READERS = 2  # one parses while the other waits for the disk
+_FEW_FILES = 4  # not worth a thread
+_DRAFTER_ORDER = (MTP, EAGLE3, DFLASH, DRAFT_MODEL)
+# Families that are published with an MTP head, so that a file without one is worth a line.
+_MTP_FAMILIES = ("qwen35", "qwen3next", "gemma4", "glm4moe", "glm-dsa", "step35", "mimo2")
 
 
 @dataclass
 class Neighbours:
-    quants: list[Quant] = field(default_factory=list)  # the target first
-    # The named one, then smallest first. A head inside the target has no path.
+    quants: list[Quant] = field(default_factory=list)  # the target, then largest first
+    # The named one, then heads, then draft models, smallest first. A head inside the target
+    # has no path.
     drafters: list[FoundDrafter] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    with_head: set[str] = field(default_factory=set)  # the quants that hold an MTP head
+    stripped: set[str] = field(default_factory=set)  # those that announce one, and lack it
+    drafts_with_head: set[str] = field(default_factory=set)  # builds before MTP cannot load these
 
 
 def find_neighbours(
     target: Model, named_draft: Path | None = None, folders: Sequence[StrPath] = ()
 ) -> Neighbours:
     """`named_draft` comes from the user's command: it may lie elsewhere, and be of any size."""
-    found = Neighbours(quants=[Quant(str(target.path), target.header.size_bytes)])
-    draft_order: dict[str, int] = {}
-    seen = {target.path.resolve()}
-    beside = sorted(target.path.parent.glob("*.[gG][gG][uU][fF]"))
-    for path in ([named_draft] if named_draft else []) + beside:
-        if not path.is_file() or path.resolve() in seen:
-            continue
-        seen.add(path.resolve())
-        try:
-            model = read_model(path)
-        except UnreadableModel as error:
-            found.skipped.append(Skipped(str(path), f"it {error}"))
-            continue
-        if model.header.metadata.get("split.no"):
-            continue  # counted with its first shard
-        is_named = path == named_draft
-        if not is_named and model.header.is_complete and _is_sibling(target, model):
-            found.quants.append(Quant(str(path), model.header.size_bytes))
-            why = "it is another quant of the model, and quants are not searched"
-            found.skipped.append(Skipped(str(path), why))
-        elif why_not := _why_it_cannot_draft(target, model, any_size=is_named):
-            found.skipped.append(Skipped(str(path), why_not))
-        else:
-            draft_order[str(path)] = 0 if is_named else model.header.size_bytes
-    ordered = sorted(draft_order, key=draft_order.__getitem__)
-    found.drafters = [FoundDrafter(DRAFT_MODEL, path) for path in ordered]
+    listing = list_files(Path(os.path.abspath(target.path)), folders)
+    found = Neighbours()
+    paths = [named_draft, *listing.files] if named_draft else listing.files
+    siblings, drafters = [], []
+    for model in _distinct_models(target, paths, found.skipped):
+        is_named = model.path == named_draft
+        why_not = _why_unusable(model)
+        is_alike = not why_not and not model.head_type and has_same_shape(target, model)
+        if is_alike and not (why_not := why_not_a_quant(target, model)):
+            siblings.append(model)
+        if is_named or not is_alike:
+            why_not = _why_it_cannot_draft(target, model, is_named)
+            drafters += [] if why_not else [model]
+        if why_not:
+            found.skipped.append(Skipped(str(model.path), why_not))
+    _add_quants(found, [target, *sorted(siblings, key=_by_content, reverse=True)])
+    _add_drafters(found, drafters, named_draft)
+    if why_not := _why_no_mtp(target, found):
+        found.skipped.append(Skipped(MTP, why_not))
+    found.skipped = sorted({*found.skipped, *listing.skipped}, key=lambda s: (s.why, s.what))
     return found
 
 
-def _is_sibling(target: Model, other: Model) -> bool:
-    ours, theirs = target.header, other.header
-    return (
-        ours.shapes == theirs.shapes
-        and ours.tokens == theirs.tokens
-        and all(
-            ours.metadata.get(f"general.{key}") == theirs.metadata.get(f"general.{key}")
-            for key in _IDENTITY_KEYS
-        )
-    )
+def _distinct_models(
+    target: Model, paths: Sequence[Path], skipped: list[Skipped]
+) -> Iterator[Model]:
+    """Each model once, however many links lead to it, and none of its later shards."""
+    seen = set(map(identity, (target.path, *target.later_shards)))
+    paths = [path for path in dict.fromkeys(paths) if identity(path) not in seen]
+    problems = {}
+    readers = _READERS if len(paths) > _FEW_FILES else 1
+    read = Parallel(readers, backend="threading", return_as="generator", batch_size=1)
+    for path, model in zip(paths, read(map(delayed(_read), paths)), strict=True):
+        if isinstance(model, str):
+            problems[path] = model
+        elif model.header.metadata.get("split.no"):
+            problems[path] = "it is a later shard of a split model that is not whole"
+        elif identity(path) not in seen:
+            seen.update(map(identity, (path, *model.later_shards)))
+            yield model
+    skipped += [Skipped(str(p), why) for p, why in problems.items() if identity(p) not in seen]
 
 
-def _why_it_cannot_draft(target: Model, draft: Model, *, any_size: bool) -> str | None:
-    if draft.other_kind:
-        return f"it is {draft.other_kind}, not a draft model"
-    if not draft.header.is_complete:
+def _read(path: Path) -> Model | str:
+    if os.path.islink(path) and not os.path.exists(path):
+        return "it is a link to a file that is gone"
+    try:
+        return read_model(path)
+    except UnreadableModel as error:
+        return f"it {error}"
+
+
+def _why_unusable(model: Model) -> str | None:
+    if not model.header.is_complete:
         return "it is shorter than its header says; download it again"
-    if not any_size and draft.parameters >= target.parameters:
-        return "it is not smaller than the model"
-    if difference := _vocabulary_difference(target, draft):
-        return f"its vocabulary is not compatible: {difference}"
+    if model.other_kind and not model.head_type:
+        return f"it is {model.other_kind}, neither a quant nor a drafter of this model"
     return None
 
 
-def _vocabulary_difference(target: Model, draft: Model) -> str | None:
-    def both(key: str) -> list[object]:
-        return [model.header.metadata.get(f"tokenizer.ggml.{key}") for model in (target, draft)]
+def _why_it_cannot_draft(target: Model, model: Model, is_named: bool) -> str | None:
+    if why_not := _why_unusable(model):
+        return why_not
+    if model.head_type:
+        return why_head_does_not_fit(target, model)
+    return why_not_a_draft_model(target, model, any_size=is_named)
 
-    if len(set(both("model"))) > 1:
-        return "the tokenizers are of different types"
-    for token in ("bos", "eos"):
-        added = both(f"add_{token}_token")
-        if set(added) == {True, False} or (all(added) and len(set(both(f"{token}_token_id"))) > 1):
-            return f"the {token.upper()} tokens differ"
-    ours, theirs = target.header.tokens, draft.header.tokens
-    if abs(len(ours) - len(theirs)) > _MAX_VOCABULARY_GAP:
-        return f"it has {len(theirs)} tokens, against the model's {len(ours)}"
-    for index in range(_FIRST_COMPARED_TOKEN, min(len(ours), len(theirs))):
-        if ours[index] != theirs[index]:
-            return f"token {index} differs"
+
+def _by_content(model: Model) -> tuple[int, str]:
+    return model.header.size_bytes, model.header.digest
+
+
+def _add_quants(found: Neighbours, models: Sequence[Model]) -> None:
+    uses: Counter[str] = Counter()
+    for model in models:
+        path, name = str(model.path), model.quant_name
+        uses[name] += 1
+        name += f" #{uses[name]}" if uses[name] > 1 else ""
+        found.quants.append(Quant(path, model.header.size_bytes, name))
+        if model.head_blocks and not why_mtp_cannot_run(model):
+            found.with_head.add(path)
+        if model.is_stripped:
+            found.stripped.add(path)
+
+
+def _add_drafters(found: Neighbours, models: Sequence[Model], named: Path | None) -> None:
+    if found.quants[0].path in found.with_head:
+        found.drafters.append(FoundDrafter(MTP, None))
+    for model in sorted(models, key=_by_content):
+        found.drafters.append(FoundDrafter(model.head_type or DRAFT_MODEL, str(model.path)))
+        if model.number("nextn_predict_layers") and not model.head_type:
+            found.drafts_with_head.add(str(model.path))
+    found.drafters.sort(key=lambda d: (d.path != str(named), _DRAFTER_ORDER.index(d.type)))
+
+
+def _why_no_mtp(target: Model, found: Neighbours) -> str | None:
+    has_other = any(drafter.type == MTP for drafter in found.drafters)
+    advice = "" if has_other else "; `spectune suggest` lists any companion head"
+    if target.is_stripped:
+        return f"the model's own MTP head is announced, but its tensors were stripped{advice}"
+    if target.head_blocks:
+        return why_mtp_cannot_run(target)
+    if not has_other and target.architecture.startswith(_MTP_FAMILIES):
+        return f"the model holds no MTP head{advice}"
     return None

@@ -1,0 +1,63 @@
+"""Tells another quant of a model from a different model of the same shape."""
+
+import re
+
+from tuner.models.model import Model
+
+# Converters differ over these: a copy of tied embeddings, tables and scales.
+_OPTIONAL_TENSOR = re.compile(r"output\.weight|rope_\w+\.weight|.*\.(input_)?scale")
+_BLOCK = re.compile(r"blk\.([0-9]+)\.")
+# Sizes and formats say nothing about training.
+_NEUTRAL_WORD = re.compile(r"gguf|hf|mtp|unquantized|(bf|fp?)(16|32)|(\d+x)?a?[\d.]+[mbt]")
+
+
+def has_same_shape(target: Model, other: Model) -> bool:
+    """An MTP head is left out of it, since one quant may have lost the head that another kept."""
+    return target.architecture == other.architecture and _trunk(target) == _trunk(other)
+
+
+def why_not_a_quant(target: Model, other: Model) -> str | None:
+    """For a model of the target's shape."""
+    ours, theirs = target.header, other.header
+    if _name_words(target) != _name_words(other):
+        return (
+            f"it is a different fine-tune: its header says {_name(other) or 'nothing'}, "
+            f"and the model's says {_name(target) or 'nothing'}"
+        )
+    if any(theirs.norms.get(name, sample) != sample for name, sample in ours.norms.items()):
+        return "it is a different fine-tune: weights that quantising leaves alone differ"
+    if ours.tokens != theirs.tokens:
+        return "it has the model's shape, but another vocabulary"
+    if target.has_chat_template and not other.has_chat_template:
+        return "it is a quant of the model, but lacks its chat template"
+    if (tokens := other.number("context_length")) < target.number("context_length"):
+        return f"it is a quant of the model, but for a shorter context ({tokens} tokens)"
+    return None
+
+
+def _trunk(model: Model) -> dict[str, tuple[int, ...]]:
+    has_head = bool(model.number("nextn_predict_layers"))
+
+    def is_in_head(name: str) -> bool:
+        block = _BLOCK.match(name)
+        return has_head and block is not None and int(block[1]) >= model.trunk_blocks
+
+    return {
+        name: tuple(size for size in shape if size != 1)  # llama-quantize drops trailing ones
+        for name, shape in model.header.shapes.items()
+        if not _OPTIONAL_TENSOR.fullmatch(name) and not is_in_head(name)
+    }
+
+
+def _name(model: Model) -> str:
+    metadata = model.header.metadata
+    base = "basename" if "general.basename" in metadata else "name"
+    keys = (base, "size_label", "finetune", "version")
+    return " ".join(str(part)[:100] for key in keys if (part := metadata.get(f"general.{key}")))
+
+
+def _name_words(model: Model) -> set[str]:
+    """Publishers split one name between the header's keys in different ways."""
+    words = re.findall(r"(?:[^\W_]|\.)+", _name(model).casefold())
+    telling = " ".join(word for word in words if not _NEUTRAL_WORD.fullmatch(word))
+    return set(re.findall(r"[^\W\d]+|\d+(?:\.\d+)*", telling))
