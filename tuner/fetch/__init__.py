@@ -1,1 +1,1 @@
-"""Downloads the demo's llama-server and models."""
+"""Downloads: models from Hugging Face, and the demo's llama-server and model."""

@@ -11,9 +11,13 @@ from tuner.core.errors import FetchError, SpectuneError
 Say = Callable[[str], None]
 
 
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("spectune", appauthor=False)
+
+
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
     """The entry's folder, after `fill` has once run on it to the end."""
-    root = platformdirs.user_cache_path("spectune", appauthor=False)
+    root = cache_folder()
     folder, finished = root / name, root / f"{name}.done"
     try:
         root.mkdir(parents=True, exist_ok=True)

@@ -23,13 +23,18 @@ def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:
             f"Downloading HuggingFaceTB/{name} from Hugging Face ({_DOWNLOAD_MEGABYTES[size]} MB, "
             f"Apache-2.0), and converting it to {folder / file_name}"
         )
-        checkpoint = snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=_FILES)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            unquantised = Path(scratch, "f16.gguf")
-            convert_checkpoint(Path(checkpoint), size, unquantised)
+            unquantised = convert_model(size, Path(scratch, "f16.gguf"))
             quantise = server.with_stem("llama-quantize")
             subprocess.run(
                 [quantise, unquantised, folder / file_name, "Q8_0"], check=True, capture_output=True
             )
 
     return cached(name, fill) / file_name
+
+
+def convert_model(size: str, destination: Path) -> Path:
+    """Download the checkpoint, and write it to `destination` as an F16 GGUF."""
+    checkpoint = snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=_FILES)
+    convert_checkpoint(Path(checkpoint), size, destination)
+    return destination

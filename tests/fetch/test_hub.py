@@ -1,0 +1,164 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.rigs.hub import cache_file
+from tuner.core.errors import FetchError, InputError
+from tuner.fetch.hub import is_hub_name, resolve_model
+from tuner.fetch.repository import join_shards, sort_entries
+
+REPO = "example/Tiny-GGUF"
+NAMES = [
+    "README.md",
+    "imatrix.gguf",
+    "mtp-tiny-Q4_K_M.gguf",
+    "tiny-BF16.gguf",
+    "tiny-F16.gguf",
+    "tiny-Q4_K_M.gguf",
+    "tiny-UD-Q4_K_XL.gguf",
+    "Q8_0/tiny-Q8_0-00001-of-00002.gguf",
+    "Q8_0/tiny-Q8_0-00002-of-00002.gguf",
+]
+
+
+@pytest.fixture(autouse=True)
+def published(hub):
+    hub.repositories[REPO] = {name: name.encode() for name in NAMES}
+
+
+def resolve(spec, file=None, **options):
+    return resolve_model(spec, file, **{"say": print, "may_download": True, **options})
+
+
+def test_only_what_cannot_be_a_path_is_a_hub_name():
+    Path("models/here").mkdir(parents=True)
+    names = [REPO, f"{REPO}:UD-Q4_K_XL", "models/repo:Q8_0"]
+    paths = ["m.gguf", "a/m.gguf", "models/here", "models/typo", "./a", "/a/b", "a/b/c", "~/a", ""]
+    assert [text for text in names + paths if is_hub_name(text)] == names
+
+
+@pytest.mark.parametrize(
+    ("quant", "file", "name"),
+    [
+        ("", None, "tiny-Q4_K_M.gguf"),
+        (":latest", None, "tiny-Q4_K_M.gguf"),
+        (":f16", None, "tiny-F16.gguf"),
+        (":Q4_K_XL", None, "tiny-UD-Q4_K_XL.gguf"),
+        (":Q8_0", "tiny-BF16.gguf", "tiny-BF16.gguf"),
+    ],
+)
+def test_only_the_named_file_is_downloaded(hub, quant, file, name):
+    assert resolve(REPO + quant, file).path.read_text() == name
+    assert hub.sent == [name]
+
+
+def test_every_shard_is_downloaded_once_and_then_no_request_is_made(hub, capsys):
+    lines = []
+    model = resolve(f"{REPO}:Q8_0", say=lines.append)
+    assert hub.sent == NAMES[-2:]
+    assert model.path.name == "tiny-Q8_0-00001-of-00002.gguf"
+    assert (lines[0].split()[:2], capsys.readouterr()) == (["Downloading", NAMES[-2]], ("", ""))
+    hub.requests.clear()
+    assert (resolve(f"{REPO}:Q8_0"), hub.requests) == (model, [])
+
+
+def test_a_large_download_reports_its_progress(hub, monkeypatch):
+    monkeypatch.setattr("tuner.fetch.remote._QUIET_BYTES", 1)
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 8)
+    lines = []
+    resolve(REPO, say=lines.append)
+    assert lines[1:] == ["tiny-Q4_K_M.gguf: 50%"]
+
+
+def test_a_missing_shard_is_fetched(hub):
+    cache_file(hub.cache, REPO, NAMES[-2], NAMES[-2].encode())
+    resolve(f"{REPO}:Q8_0")
+    assert hub.sent == NAMES[-1:]
+
+
+def test_the_projector_nearest_in_precision_comes_along_unless_declined(hub):
+    hub.repositories[REPO] |= {"mmproj-F32.gguf": b"32", "mmproj-F16.gguf": b"16"}
+    assert resolve(f"{REPO}:F16", with_projector=False).projector is None
+    assert hub.sent == ["tiny-F16.gguf"]
+    assert resolve(f"{REPO}:Q4_K_M").projector.read_text() == "16"
+    assert resolve(REPO, may_download=False).projector.read_text() == "16"
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        ".cache/llama.cpp/example_Tiny-GGUF_tiny-Q4_K_M.gguf",
+        f".lmstudio/models/{REPO}/tiny-Q4_K_M.gguf",
+    ],
+)
+def test_a_file_that_another_program_downloaded_is_used(hub, place):
+    (path := Path.home() / place).parent.mkdir(parents=True)
+    path.touch()
+    assert (resolve(REPO).path, hub.requests) == (path, [])
+
+
+def test_the_current_snapshot_of_the_cache_that_the_command_names_is_used(hub, tmp_path):
+    cache_file(tmp_path / "own", REPO, "tiny-Q4_K_M.gguf", b"old", "a" * 40)
+    current = cache_file(tmp_path / "own", REPO, "tiny-Q4_K_M.gguf", b"new", "b" * 40)
+    assert resolve(REPO, env={**os.environ, "LLAMA_CACHE": "own"}).path == current
+
+
+def test_without_leave_to_download_the_network_is_not_touched(hub):
+    with pytest.raises(InputError, match=f"spectune suggest {REPO} --download F16"):
+        resolve(f"{REPO}:F16", may_download=False)
+    assert not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (f"{REPO}:Q3_K", "has no Q3_K. Choose from Q8_0, BF16, F16, Q4_K_M, UD-Q4_K_XL, mtp-"),
+        ("example/Typo", "neither a file here nor a repository"),
+        ("example/Weights", "holds no GGUF file"),
+        ("example", "Write OWNER/REPO"),
+    ],
+)
+def test_a_name_that_leads_nowhere_is_bad_input(hub, spec, message):
+    hub.repositories["example/Weights"] = {"model.safetensors": 5}
+    with pytest.raises(InputError, match=message):
+        resolve(spec)
+
+
+def test_a_gated_repository_needs_the_token(hub, monkeypatch):
+    hub.gated.add(REPO)
+    with pytest.raises(InputError, match=r"gated.*HF_TOKEN"):
+        resolve(REPO)
+    monkeypatch.setenv("HF_TOKEN", "example")
+    assert resolve(REPO).path.exists()
+
+
+def test_a_failed_download_leaves_nothing_that_counts_as_the_model(hub):
+    hub.broken.add(NAMES[-1])
+    with pytest.raises(FetchError, match="Cannot download"):
+        resolve(f"{REPO}:Q8_0")
+    with pytest.raises(InputError, match="not downloaded yet"):
+        resolve(f"{REPO}:Q8_0", may_download=False)
+
+
+def test_a_file_larger_than_the_free_disk_is_not_begun(hub, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=3))
+    with pytest.raises(FetchError, match="Make room"):
+        resolve(REPO)
+    assert not hub.sent
+
+
+def test_a_whole_model_with_mtp_in_its_name_is_not_taken_for_a_head():
+    models = {"x-MTP-BF16.gguf": 54_000, "x-MTP-IQ2_XXS.gguf": 9_000, "x-Q4_K_M.gguf": 17_000}
+    heads = {"MTP/x-Q8_0-MTP.gguf": 900, "dflash-x.gguf": 3_000, "x-EAGLE3-F16.gguf": 1_000}
+    contents = sort_entries(join_shards(models | heads))
+    assert [entry.name for entry in contents.models] == list(models)
+    assert list(contents.heads.values()) == ["draft-mtp", "draft-dflash", "draft-eagle3"]
+
+
+def test_the_hub_library_is_not_imported_until_a_download():
+    code = "import sys, tuner.fetch.hub; sys.exit('huggingface_hub' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)

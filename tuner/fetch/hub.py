@@ -1,0 +1,84 @@
+"""Turns `owner/repo[:QUANT]` into files on this machine, as llama.cpp's `-hf` reads it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.errors import InputError
+from tuner.fetch.cache import Say
+from tuner.fetch.repository import Contents, Entry, sort_entries
+from tuner.fetch.stores import Environment, hub_caches, local_entries
+
+_NAME = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w.-]+))?", re.ASCII)
+_MOST_LISTED = 30
+
+
+@dataclass(frozen=True)
+class HubModel:
+    path: Path  # the first shard
+    projector: Path | None = None  # the one that `-hf` would load unasked
+
+
+def is_hub_name(text: str) -> bool:
+    """A path wins, and so does what looks like a mistyped one: that must not reach the network."""
+    if not (match := _NAME.fullmatch(text)) or os.path.exists(text):
+        return False
+    is_pathlike = text.lower().endswith(".gguf") or os.path.isdir(text.partition("/")[0])
+    return bool(match[2]) or not is_pathlike
+
+
+def split_name(spec: str) -> tuple[str, str | None]:
+    """The repository, and the quant if one is named."""
+    if not (match := _NAME.fullmatch(spec)):
+        raise InputError(
+            f"{spec!r} does not name a model on Hugging Face. Write OWNER/REPO or OWNER/REPO:QUANT."
+        )
+    return match[1], None if match[2] == "latest" else match[2]
+
+
+def resolve_model(
+    spec: str,
+    file: str | None = None,
+    *,
+    say: Say,
+    may_download: bool,
+    with_projector: bool = True,
+    env: Environment = os.environ,
+) -> HubModel:
+    """`file` is `-hff`, which outranks the quant. A model that is here costs no request."""
+    repository, quant = split_name(spec)
+    here = sort_entries(local_entries(repository, env))
+    if (model := _choose(here, quant, file)) and model.path:
+        projector = here.projector(model) if with_projector else None
+        return HubModel(model.path, projector.path if projector else None)
+    if not may_download:
+        raise InputError(
+            f"{f'{file} of {repository}' if file else spec} is not downloaded yet. Get it with "
+            f"`spectune suggest {repository} --download {file or quant or 'NAME'}`."
+        )
+
+    from tuner.fetch.remote import Remote
+
+    remote, cache = Remote(repository, env, say), hub_caches(env)[0]
+    there = remote.contents()
+    if not (model := _choose(there, quant, file)):
+        raise not_in_repository(repository, file or quant or "model", there)
+    # The projector goes first: once the model is here, the repository is not asked again.
+    projector = there.projector(model) if with_projector else None
+    projector_path = remote.into_cache(projector, cache) if projector else None
+    return HubModel(remote.into_cache(model, cache), projector_path)
+
+
+def not_in_repository(repository: str, wanted: str, contents: Contents) -> InputError:
+    names = [*(entry.quant or entry.name for entry in contents.models)]
+    names = list(dict.fromkeys([*names, *(entry.name for entry in contents.heads)]))
+    listed = ", ".join(names[:_MOST_LISTED]) or "its files, by name"
+    return InputError(f"The repository {repository} has no {wanted}. Choose from {listed}.")
+
+
+def _choose(contents: Contents, quant: str | None, file: str | None) -> Entry | None:
+    if not file:
+        return contents.model(quant)
+    spellings = (file, file.replace("/", "_"))  # the second is an older build's
+    return next((entry for entry in contents.entries if entry.name in spellings), None)
