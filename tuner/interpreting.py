@@ -5,6 +5,7 @@ from pathlib import Path
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.core.wishes import Wishes, path_text
+from tuner.fetch.cache import Say
 from tuner.llama.build import probe_build
 from tuner.llama.environment import probing_environment
 from tuner.llama.locating import find_server
@@ -14,7 +15,7 @@ from tuner.llama.template import Template
 from tuner.models.model import open_model
 
 
-def read_command(wishes: Wishes) -> tuple[Template, list[str]]:
+def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list[str]]:
     text, model = wishes.from_command, path_text(wishes.model)
     if text is None and model is None:
         raise InputError(

@@ -1,8 +1,12 @@
 """A launch command, and how one differs from another."""
 
+import sys
 from dataclasses import dataclass
 
 from tuner.core.config import Config
+
+POSIX, CMD, POWERSHELL = "posix", "cmd", "powershell"
+PLATFORM_SHELL = POWERSHELL if sys.platform == "win32" else POSIX
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Command:
     requires: list[str]  # secrets that must come from the environment
     config: Config
     server_index: int = 0  # words before it are a wrapper, such as numactl
-    shell: str = "posix"  # or "cmd" or "powershell": the quoting that the user wrote in
+    shell: str = POSIX  # the quoting that the user wrote in
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,53 @@
-"""Writes a command for a POSIX shell. Whatever a path holds, it stays one word of text."""
+"""Writes a command for a shell. Whatever a path holds, it stays one word of text."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable
 
-from tuner.core.command import Command
+from tuner.core.command import CMD, POSIX, POWERSHELL, Command
+from tuner.llama.shell.dialects import detect_shell
+
+_POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*|[A-Za-z][\w-]*|0|[1-9]\d{0,8}", re.ASCII)
+_CMD_PLAIN = re.compile(r"[\w@+:./\\-]+(?<!\\)")
+_CMD_SPECIAL = re.compile(r'[()%!^"<>&|]')
 
 
 def shell_words(words: Iterable[str]) -> str:
-    return " ".join(map(_quote, words))
+    return " ".join(map(_posix_word, words))
+
+
+def powershell_words(words: Iterable[str]) -> str:
+    """As arguments, for PowerShell 7.3 or later. To run the first, put `& ` before them."""
+    return " ".join(w if _POWERSHELL_PLAIN.fullmatch(w) else powershell_string(w) for w in words)
+
+
+def powershell_string(text: str) -> str:
+    if text.isprintable():  # PowerShell takes typographic quotes for plain ones
+        return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+    return '"' + re.sub(r"[^\w ./-]", lambda char: f"`u{{{ord(char[0]):x}}}", text) + '"'
+
+
+def words_for(shell: str, words: Iterable[str]) -> str:
+    words = list(words)
+    if shell == CMD and all(map(str.isprintable, words)):
+        return " ".join(map(_cmd_word, words))
+    return shell_words(words) if shell == POSIX else powershell_words(words)
 
 
 def shell_command(command: Command) -> str:
-    """One line. It fails before starting anything if a required secret is not set."""
+    """One line, in the command's shell. It starts nothing if a required secret is not set."""
+    texts = [*command.argv, *command.env.values()]
+    if command.shell == CMD and all(map(str.isprintable, texts)):
+        return _cmd_command(command)
+    if command.shell in (CMD, POWERSHELL):  # cmd.exe has no way to write a control character
+        return _powershell_command(command)
+    return _posix_command(command)
+
+
+def _posix_command(command: Command) -> str:
     words = [f'{name}="${{{name}:?set it first}}"' for name in command.requires]
-    words += [f"{name}={_quote(value)}" for name, value in command.env.items()]
+    words += [f"{name}={_posix_word(value)}" for name, value in command.env.items()]
     argv = list(command.argv)
     if command.unset:
         if "=" in argv[0]:  # env would take it for an assignment
@@ -23,8 +56,42 @@ def shell_command(command: Command) -> str:
     return " ".join([*words, shell_words(argv)])
 
 
-def _quote(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    # Printed raw, a control character would act on the terminal and not survive a paste.
-    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
+def _posix_word(word: str) -> str:
+    if not word.isprintable():
+        # Printed raw, a control character would act on the terminal and not survive a paste.
+        return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
+    quoted = shlex.quote(word)
+    return f"'{word}'" if quoted == word and "%" in word else quoted  # bare, it looks like cmd's
+
+
+def _powershell_command(command: Command) -> str:
+    steps = [f"if (-not $env:{name}) {{ throw 'Set {name} first' }}" for name in command.requires]
+    steps += [f"$env:{name} = {powershell_string(value)}" for name, value in command.env.items()]
+    steps += [f"$env:{name} = $null" for name in command.unset]
+    return "; ".join([*steps, f"& {powershell_words(command.argv)}"])
+
+
+def _cmd_command(command: Command) -> str:
+    guards = [f"if not defined {name} (echo Set {name} first) else " for name in command.requires]
+    values = {**command.env, **dict.fromkeys(command.unset, "")}
+    steps = ["set " + _hidden_from_cmd(f'"{name}={value}"') for name, value in values.items()]
+    line = "".join(guards) + " & ".join([*steps, words_for(CMD, command.argv)])
+    # At a prompt `setlocal` does nothing. It marks a line that --from would not know for cmd's.
+    return line if detect_shell(line) == CMD else f"setlocal & {line}"
+
+
+def _cmd_word(word: str) -> str:
+    """Quoted twice over: for the program, which splits its own command line, then for cmd."""
+    if _CMD_PLAIN.fullmatch(word):
+        return word
+    escaped = re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + ('\\"' if m[2] else ""), word)
+    return _hidden_from_cmd(f'"{escaped}"')
+
+
+def _hidden_from_cmd(quoted: str) -> str:
+    """To cmd, an inner quote ends the quoting, and `%` is special even within it."""
+    inner = quoted[1:-1]
+    is_exposed = '"' in inner and _CMD_SPECIAL.search(inner.replace('"', ""))
+    if "%" in inner or inner.count('"') % 2 or is_exposed:
+        return _CMD_SPECIAL.sub(r"^\g<0>", quoted)
+    return quoted

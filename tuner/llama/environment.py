@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tuner.llama.build import Build, Flag
-from tuner.llama.options import SERVING, Option
+from tuner.llama.options import SERVING, Locate, Option, switch_name
 
+API_KEY = "LLAMA_API_KEY"
 # Never stored: the answer reads each from the environment, under the name given here.
-SECRET_FLAGS = {"--api-key": "LLAMA_API_KEY", "--hf-token": "HF_TOKEN"}
+SECRET_FLAGS = {"--api-key": API_KEY, "--hf-token": "HF_TOKEN"}
+_LOOKS_SECRET = re.compile(r"(\w*_)?((API)?KEY|TOKEN|SECRET|PASSWORD)", re.IGNORECASE)
 _SETTING_PREFIX = "LLAMA_ARG_"
 # These change speed or the order of devices, so the answer must carry them.
 _RECORDED = re.compile(
     r"GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE\w+"
 )
-_NEGATION = re.compile(r"--?no-")
 _ON = {"1", "on", "true", "enabled"}
 
 
@@ -30,35 +31,46 @@ class Environment:
         return {k: v for k, v in {**os.environ, **self.assigned}.items() if k not in removed}
 
 
-def probing_environment(typed: Mapping[str, str]) -> dict[str, str]:
+def probing_environment(typed: Mapping[str, str], unset: Collection[str] = ()) -> dict[str, str]:
     """For `--help`, which a single stale setting is enough to break."""
-    return {k: v for k, v in {**os.environ, **typed}.items() if not k.startswith(_SETTING_PREFIX)}
+    return {
+        name: value
+        for name, value in {**os.environ, **typed}.items()
+        if not name.startswith(_SETTING_PREFIX) and name not in unset
+    }
 
 
 def read_environment(
-    build: Build, typed: Mapping[str, str]
-) -> tuple[Environment, list[Option], list[str]]:
-    """The environment of launches, the options that `typed` variables stand for, and notes."""
+    build: Build,
+    typed: Mapping[str, str],
+    removed: frozenset[str],
+    locate: Locate,
+    notes: list[str],
+) -> tuple[Environment, list[Option]]:
+    """The environment of launches, and the options that `typed` variables stand for."""
     known = build.variables
     secrets = set(SECRET_FLAGS.values())
     serving = {name for name, flag in known.items() if set(flag.names) & set(SERVING)}
+    inherited = {name: value for name, value in os.environ.items() if name not in removed}
     settings = {
         name
-        for name in {*os.environ, *typed} - secrets
+        for name in {*inherited, *typed} - secrets
         if name in known or name.startswith(_SETTING_PREFIX)
     }
-    assigned = {name: value for name, value in os.environ.items() if _RECORDED.fullmatch(name)}
-    options, notes = [], []
+    assigned = {name: value for name, value in inherited.items() if _RECORDED.fullmatch(name)}
+    options = []
     for name, value in typed.items():
         affirmative = name.replace("_ARG_NO_", "_ARG_")
         if name in secrets:
             continue
-        if name not in settings:
+        if name not in settings and _LOOKS_SECRET.fullmatch(name):
+            notes.append(f"{name} looks like a secret, so it is left out.")
+        elif name not in settings:
             assigned[name] = value
         elif name in known:
-            options += _as_option(known[name], value)
+            options += _as_option(known[name], value, locate)
         elif affirmative in known and not known[affirmative].arity:
-            options += _as_option(known[affirmative], "off")
+            options += _as_option(known[affirmative], "off", locate)
         else:
             notes.append(f"{name} means nothing to this llama-server, so it is left out.")
     if stale := sorted(settings - serving - set(typed)):
@@ -66,18 +78,14 @@ def read_environment(
             f"Ignoring {', '.join(stale)} from the environment, in trials and in the answer. "
             "To keep such a setting, give it as a flag."
         )
-    unset = (settings - serving) | (settings & set(typed))
-    withheld = serving | {SECRET_FLAGS["--api-key"]}
-    return Environment(assigned, frozenset(unset), frozenset(withheld)), options, notes
+    unset = (settings - serving) | (settings & set(typed)) | removed
+    return Environment(assigned, frozenset(unset), frozenset(serving | {API_KEY})), options
 
 
-def _as_option(flag: Flag, value: str) -> list[Option]:
+def _as_option(flag: Flag, value: str, locate: Locate) -> list[Option]:
     if flag.arity:
         name = flag.names[-1] if flag.is_removed else flag.names[0]
-        return [Option(flag, name, (value,)).with_absolute_paths()]
-    names = [name for name in flag.names if name.startswith("--")] or list(flag.names)
-    negative = [name for name in names if _NEGATION.match(name)]
-    positive = [name for name in names if name not in negative]
-    if value.lower() in _ON:
-        return [Option(flag, (positive or negative)[0])]
-    return [Option(flag, negative[0])] if positive and negative else []
+        return [Option(flag, name, (value,)).with_absolute_paths(locate)]
+    first = next((name for name in flag.names if name.startswith("--")), flag.names[0])
+    switch = switch_name(flag, first, is_on=value.lower() in _ON)
+    return [Option(flag, switch)] if switch else []

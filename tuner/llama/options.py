@@ -2,11 +2,14 @@
 
 import difflib
 import os
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError
 from tuner.llama.build import Build, Flag
+
+Locate = Callable[[str], str]
 
 MODEL = ("-m",)
 CONTEXT = ("-c",)
@@ -15,10 +18,43 @@ SHARED_CONTEXT = ("-kvu",)
 # These say how a server is reached and what it logs. Trials leave them out; the answer has them.
 SERVING = (
     *("--host", "--port", "--reuse-port", "--api-prefix", "--api-key-file"),
-    *("--ssl-key-file", "--ssl-cert-file"),
+    *("--ssl-key-file", "--ssl-cert-file", "--connect", "--connect-code"),
     *("--log-disable", "--log-file", "--log-colors", "--log-prefix", "--log-timestamps"),
     *("--log-jsonl", "--log-prompts-dir", "-v", "-lv"),
 )
+# Names of one flag, where some builds know only some of them.
+_SYNONYMS = {
+    name: names.split()
+    for names in (
+        "-ngl --gpu-layers --n-gpu-layers",
+        "-ncmoe --n-cpu-moe",
+        "-cmoe --cpu-moe",
+        "-ot --override-tensor",
+        "-mm --mmproj",
+        "-hf -hfr --hf-repo",
+        "-md --model-draft --spec-draft-model",
+        "-hfd --hf-repo-draft --spec-draft-hf",
+        "-ngld --gpu-layers-draft --spec-draft-ngl",
+        "-devd --device-draft --spec-draft-device",
+        "-td --threads-draft --spec-draft-threads",
+        "-tbd --threads-batch-draft --spec-draft-threads-batch",
+        "-ctkd --cache-type-k-draft --spec-draft-type-k",
+        "-ctvd --cache-type-v-draft --spec-draft-type-v",
+        "-otd --override-tensor-draft --spec-draft-override-tensor",
+        "-cmoed --cpu-moe-draft --spec-draft-cpu-moe",
+        "-ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe",
+        "--draft-p-min --spec-draft-p-min",
+        "--draft-p-split --spec-draft-p-split",
+        "--webui --ui",
+        "--no-webui --no-ui",
+        "--webui-config --ui-config",
+        "--webui-config-file --ui-config-file",
+        "--webui-mcp-proxy --ui-mcp-proxy",
+    )
+    for name in names.split()
+}
+_FLAG = re.compile(r"--?[A-Za-z]")
+_NEGATION = re.compile(r"--?no-")
 
 
 @dataclass(frozen=True)
@@ -34,21 +70,40 @@ class Option:
         return [self.spelling, *self.values]
 
     def is_one_of(self, names: Collection[str]) -> bool:
-        return any(name in names for name in self.flag.names)
+        return any(name in names for own in self.flag.names for name in _SYNONYMS.get(own, [own]))
 
-    def with_absolute_paths(self) -> "Option":
-        if not (self.flag.takes_path and self.values and self.values[0]):
+    def with_absolute_paths(self, locate: Locate | None = None) -> "Option":
+        takes_path = self.flag.takes_path or self.flag.values == "DIR"
+        if not (takes_path and self.values and self.values[0]):
             return self
         is_list = "comma-separated" in self.flag.description
         paths = self.values[0].split(",") if is_list else [self.values[0]]
-        first = ",".join(os.path.abspath(os.path.expanduser(path)) for path in paths)
+        first = ",".join(map(locate or absolute, paths))
         return replace(self, values=(first, *self.values[1:]))
 
 
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def name_in(build: Build, name: str) -> str | None:
+    """What this build calls the flag."""
+    return next(filter(build.accepts, [name, *_SYNONYMS.get(name, [])]), None)
+
+
 def make_option(build: Build, name: str, *values: object) -> Option:
-    if not build.accepts(name):
+    if not (own := name_in(build, name)):
         raise InputError(f"{build.server} has no {name} flag. Use a newer llama.cpp.")
-    return Option(build.flags[name], name, tuple(map(str, values)))
+    return Option(build.flags[own], own, tuple(map(str, values)))
+
+
+def switch_name(flag: Flag, name: str, *, is_on: bool) -> str | None:
+    """The flag that has the effect of `name` being on or off. None if that takes no flag."""
+    if is_on:
+        return name
+    is_negative = bool(_NEGATION.match(name)) or name in ("-nkvo", "-nocb", "-nr")
+    opposites = [n for n in flag.names if n[:2] == "--" and bool(_NEGATION.match(n)) != is_negative]
+    return opposites[0] if opposites else None
 
 
 def last_value(options: Iterable[Option], names: Collection[str]) -> str | None:
@@ -66,22 +121,39 @@ def without(options: Iterable[Option], names: Collection[str]) -> list[Option]:
 
 
 def parse_options(
-    words: Sequence[str], build: Build, where: str, translatable: Collection[str] = ()
+    words: Sequence[str],
+    build: Build,
+    where: str,
+    translatable: Collection[str] = (),
+    *,
+    locate: Locate | None = None,
+    is_fork: bool = False,
 ) -> list[Option]:
-    """Refuses any flag that the build does not accept, unless it is one of `translatable`."""
+    """Refuses any flag that the build does not accept, unless it is one of `translatable`.
+
+    A fork's help leaves out flags and their values, so there a flag takes whatever follows it.
+    """
     options = []
     position = 0
     while position < len(words):
         word = words[position]
         name = word.replace("_", "-") if word.startswith("--") else word
-        flag = build.flags.get(name, Flag((name,), "N"))
-        if not build.accepts(name) and not any(alias in translatable for alias in flag.names):
+        if (own := name_in(build, name)) and own != name:
+            name, word = own, word if is_fork else own
+        option = Option(build.flags.get(name, Flag((name,))), word)
+        is_known = build.accepts(name) or option.is_one_of(translatable)
+        if not is_known and not (is_fork and name not in build.flags and _FLAG.match(name)):
             raise InputError(_refusal(name, build, where))
-        values = tuple(words[position + 1 : position + 1 + flag.arity])
-        if len(values) < flag.arity or any(value in build.flags for value in values):
-            raise InputError(f"{word} {where} has no value. Write `{word} {flag.values}`.")
-        options.append(Option(flag, word, values).with_absolute_paths())
-        position += 1 + flag.arity
+        end = position + 1 + option.flag.arity
+        if is_fork or name not in build.flags:
+            following = range(position + 1, len(words))
+            end = next((at for at in following if _FLAG.match(words[at])), len(words))
+        values = tuple(words[position + 1 : end])
+        is_short = len(values) < option.flag.arity and not (is_fork and name == "-fa")
+        if is_short or any(value in build.flags for value in values):
+            raise InputError(f"{word} {where} has no value. Write `{word} {option.flag.values}`.")
+        options.append(replace(option, values=values).with_absolute_paths(locate))
+        position = end
     return options
 
 
@@ -89,6 +161,9 @@ def _refusal(name: str, build: Build, where: str) -> str:
     if name in build.flags:
         advice = build.flags[name].description.split(" (env:")[0]
         return f"{name} {where} is not accepted by this llama-server, which says: {advice}."
+    name = name[:80] if name.isprintable() else ascii(name[:80])
+    if name.startswith(("\u2013", "\u2014")):
+        return f"`{name}` {where} starts with a typographic dash. Type hyphens in its place."
     if not name.startswith("-"):
         return f"`{name}` {where} belongs to no flag. Remove it, or quote the value it is part of."
     stem = name.partition("=")[0]

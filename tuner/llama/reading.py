@@ -1,20 +1,13 @@
 """Reads the user's command and pinned flags into a Template for the build at hand."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
-from tuner.llama.drafters import (
-    DRAFTER_FLAGS,
-    read_drafters,
-    respell_min_hits,
-    spell_drafters,
-    supports,
-)
-from tuner.llama.environment import SECRET_FLAGS, read_environment
+from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect
+from tuner.llama.environment import API_KEY, SECRET_FLAGS, read_environment
 from tuner.llama.options import (
     CONTEXT,
     MODEL,
@@ -23,12 +16,13 @@ from tuner.llama.options import (
     Option,
     having,
     last_value,
-    make_option,
     parse_options,
     without,
 )
 from tuner.llama.shell import TypedCommand
+from tuner.llama.sources import Hub, with_local_drafts, with_local_files, without_router
 from tuner.llama.template import Template
+from tuner.llama.translating import TRANSLATABLE, translate
 
 _ONE_OFF = (
     "--help",
@@ -38,38 +32,46 @@ _ONE_OFF = (
     "--cache-list",
     "--completion-bash",
 )
-_REMOTE_MODEL = ("-hf", "-hff", "-mu", "-dr", "--models-preset", "--models-dir")
 
 
 def read_template(
-    build: Build, command: TypedCommand, pinned_words: Sequence[str], model: str | None
+    build: Build,
+    command: TypedCommand,
+    pinned_words: Sequence[str],
+    model: str | None,
+    hub: Hub | None = None,
 ) -> tuple[Template, list[str]]:
     """The template, and notes on anything in the command that had to change."""
-    environment, from_variables, notes = read_environment(build, command.variables)
-    typed = [*from_variables, *parse_options(command.words, build, "in --from", DRAFTER_FLAGS)]
-    pinned = parse_options(pinned_words, build, "after `--`")
-    if remote := having([*typed, *pinned], _REMOTE_MODEL):
-        raise InputError(
-            f"spectune tunes a local model file, which {remote[0].spelling} does not name. "
-            "Replace it with `-m FILE.gguf`."
-        )
+    is_fork, locate, notes = not knows_dialect(build), command.locate, list(command.notes)
+    flags = parse_options(
+        command.words, build, "in --from", TRANSLATABLE, locate=locate, is_fork=is_fork
+    )
+    pinned = parse_options(pinned_words, build, "after `--`", is_fork=is_fork)
+    environment, from_variables = read_environment(
+        build, command.variables, command.unset, locate, notes
+    )
+    typed = without_router(build, command, [*from_variables, *flags], model, notes)
     if one_off := having([*typed, *pinned], _ONE_OFF):
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
-    requires = [
-        name
-        for flag, name in SECRET_FLAGS.items()
-        if having([*typed, *pinned], [flag]) or name in command.variables
-    ]
+    if is_fork and (unlisted := [o.spelling for o in flags + pinned if not o.flag.description]):
+        notes.append(f"Kept as typed, though --help does not list it: {', '.join(unlisted)}.")
+    requires = _required_secrets([*typed, *pinned], command)
     typed, pinned = without(typed, SECRET_FLAGS), without(pinned, SECRET_FLAGS)
-    if SECRET_FLAGS["--api-key"] in requires:
-        notes.append("The API key is not stored: the answer reads it from LLAMA_API_KEY.")
+    if API_KEY in requires:
+        notes.append(f"The API key is not stored: the answer reads it from {API_KEY}.")
 
-    options = _with_model(build, typed, pinned, model)
-    options = _translate(build, _without_overridden(options, pinned), pinned, notes)
-    if model is not None:
-        options = _replace_model(options, model, notes)
+    options = with_local_files(build, typed, pinned, model, hub, notes)
+    pinned = with_local_drafts(build, pinned, [*typed, *pinned], hub)
+    options = translate(build, _without_overridden(options, pinned), pinned, notes)
     template = Template(
-        build, tuple(typed), tuple(options), tuple(pinned), environment, tuple(requires)
+        build,
+        tuple(typed),
+        tuple(options),
+        tuple(pinned),
+        environment,
+        requires,
+        command.wrapper,
+        command.shell,
     )
     return template, notes
 
@@ -92,23 +94,14 @@ def without_context(template: Template) -> Template:
     return replace(template, options=tuple(without(template.options, CONTEXT)))
 
 
-def _with_model(
-    build: Build, typed: list[Option], pinned: list[Option], model: str | None
-) -> list[Option]:
-    if having(pinned, MODEL):
-        raise InputError("The model cannot be pinned after `--`. Give it first: spectune MODEL.")
-    if having(typed, MODEL):
-        return typed
-    if model is None:
-        raise InputError("--from names no model. Add `-m FILE.gguf` to it, or give MODEL first.")
-    return [make_option(build, "-m", model).with_absolute_paths(), *typed]
-
-
-def _replace_model(options: list[Option], model: str, notes: list[str]) -> list[Option]:
-    path = os.path.abspath(os.path.expanduser(model))
-    if (typed := last_value(options, MODEL)) != path:
-        notes.append(f"Using {path} in place of the command's model, {typed}.")
-    return [replace(o, values=(path,)) if o.is_one_of(MODEL) else o for o in options]
+def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str, ...]:
+    """The hub's token is not one once every model is a local file."""
+    needs_hub = having(options, ["--hf-repo-v"])
+    return tuple(
+        name
+        for flag, name in SECRET_FLAGS.items()
+        if (having(options, [flag]) or name in command.variables) and (name == API_KEY or needs_hub)
+    )
 
 
 def _without_overridden(typed: list[Option], pinned: list[Option]) -> list[Option]:
@@ -121,29 +114,6 @@ def _without_overridden(typed: list[Option], pinned: list[Option]) -> list[Optio
             winners = []
         options = [o for o in options if not o.is_one_of(names) or any(o is w for w in winners)]
     return options
-
-
-def _translate(
-    build: Build, options: list[Option], pinned: list[Option], notes: list[str]
-) -> list[Option]:
-    """Respell the drafter if the command was written for another build."""
-    foreign = [option for option in options if not build.accepts(option.flag.names[0])]
-    if not foreign:
-        return options
-    names = ", ".join(option.spelling for option in foreign)
-    drafters = read_drafters(options)
-    if not all(supports(build, drafter.type) for drafter in drafters):
-        raise InputError(
-            f"This llama-server does not accept {names} from --from, and has nothing in its "
-            "place. Remove that from the command, or use another build."
-        )
-    kept = {"-ngld", *(name for option in pinned for name in option.flag.names)}
-    spelled = spell_drafters(build, drafters) + respell_min_hits(build, options, drafters)
-    respelled = having(options, ["-hfd"]) + without(spelled, kept)
-    words = " ".join(word for option in respelled for word in option.words)
-    instead = f"the baseline drafts with `{words}`" if words else "with no drafter, it is dropped"
-    notes.append(f"This llama-server does not accept {names}: {instead}.")
-    return without(options, DRAFTER_FLAGS) + respelled
 
 
 def _positive(options: Sequence[Option], names: Sequence[str]) -> int | None:

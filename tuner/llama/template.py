@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from tuner.core.command import Changes, Command
+from tuner.core.command import PLATFORM_SHELL, Changes, Command
 from tuner.core.config import Config, Placement, Runtime, Scenario
 from tuner.llama.build import Build
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
@@ -22,7 +22,9 @@ from tuner.llama.options import (
 )
 
 # One placement: the user's is kept whole, or replaced whole.
-_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe")
+_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe", "-ncffn")
+# ik_llama.cpp's `graph` splits each layer between GPUs, but `-ngl` still counts whole ones.
+_PLACEABLE_SPLITS = (None, "none", "layer", "graph")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Template:
     pinned: tuple[Option, ...]
     environment: Environment
     requires: tuple[str, ...]
+    wrapper: tuple[str, ...] = ()
+    shell: str = PLATFORM_SHELL
 
     @property
     def given(self) -> tuple[Option, ...]:
@@ -62,7 +66,7 @@ class Template:
     def why_placement_is_fixed(self) -> str | None:
         if pins := having(self.pinned, _PLACEMENT_FLAGS):
             return f"{pins[0].spelling} after `--` pins it"
-        if (mode := last_value(self.given, ["-sm"])) not in (None, "none", "layer"):
+        if (mode := last_value(self.given, ["-sm"])) not in _PLACEABLE_SPLITS:
             return f"split mode {mode} does not place whole layers"
         return None
 
@@ -77,6 +81,8 @@ class Template:
             unset=sorted(self.environment.unset),
             requires=list(self.requires),
             config=config,
+            server_index=len(self.wrapper),
+            shell=self.shell,
         )
 
     def changes(self, config: Config, scenario: Scenario) -> Changes:
@@ -89,7 +95,8 @@ class Template:
         )
 
     def _argv(self, options: Sequence[Option]) -> list[str]:
-        return [*self.build.argv, *(word for option in options for word in option.words)]
+        words = (word for option in options for word in option.words)
+        return [*self.wrapper, *self.build.argv, *words]
 
     def _spell(self, config: Config, scenario: Scenario) -> list[Option]:
         options = [*self.options, *self._context_and_slots(scenario)]
