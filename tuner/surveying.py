@@ -15,6 +15,9 @@ from tuner.core.units import count
 from tuner.planning import Plan, fitting_context
 
 _ANSWER_SECONDS = 30
+_NAMED = 3
+# A server that answers so lacks the endpoints for counting; the baseline will find any faults.
+_CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 
 
 def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]:
@@ -22,7 +25,7 @@ def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]
     limits = Limits(deadline, _ANSWER_SECONDS)
     for config in dict.fromkeys([plan.template.baseline, _plainest(plan)]):
         if found := bench.survey(config, plan.workload.requests, limits):
-            plan = _drop_unservable(_settle_scenario(plan, found), found)
+            plan = _settle_scenario(_drop_unservable(plan, found), found)
             bench.servers.scenario = plan.scenario
             return plan, found
     return plan, Survey()
@@ -47,7 +50,8 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
             found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in plan.workload.requests
         )
         fitting = fitting_context(needed, plan.training_context_tokens)
-        if fitting > (context or 0):
+        was_sized_for_one_left_out = len(plan.workload.requests) < len(found.prompt_tokens)
+        if fitting > (context or 0) or (was_sized_for_one_left_out and fitting != context):
             context = fitting
             notes.append(f"The longest request needs {needed} tokens; the context is {context}.")
     elif scenario.context_tokens and context and context < scenario.context_tokens:
@@ -66,22 +70,29 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
 
 
 def _drop_unservable(plan: Plan, found: Survey) -> Plan:
-    context = plan.scenario.context_tokens
-    # A server that can count no request lacks the endpoints; the baseline will find any faults.
-    reasons = dict(found.refusals) if found.prompt_tokens else {}
-    for request, tokens in found.prompt_tokens.items():
-        if context and tokens >= context:
-            reasons[request] = f"its {tokens} tokens do not fit the context of {context}"
+    context = found.context_tokens or plan.scenario.context_tokens
+    if plan.context_is_ours:  # it will grow to fit, as far as the model allows
+        context = plan.training_context_tokens
+    reasons = {}
+    for request in plan.workload.requests:
+        refusal = found.refusals.get(request.id, "")
+        tokens = found.prompt_tokens.get(request.id, 0)
+        if refusal and not refusal.startswith(_CANNOT_COUNT):
+            reasons[request.id] = refusal.strip().removesuffix(".")
+        elif context and tokens >= context and not request.is_infill:  # which the server trims
+            reasons[request.id] = f"its {tokens} tokens do not fit the context of {context}"
     if not reasons:
         return plan
     left = tuple(request for request in plan.workload.requests if request.id not in reasons)
-    first = "{}: {}".format(*next(iter(reasons.items())))
-    if not left:
+    named = [f"{request}: {why}" for request, why in reasons.items()]
+    some = "; ".join(named[:_NAMED] + ["and others"] * (len(named) > _NAMED))
+    if len(left) < plan.scenario.concurrency:
+        taken = f"only {count(len(left), 'request')}" if left else "no request"
         raise InputError(
-            f"The server can take no request of {plan.workload.source} ({first}). "
+            f"The server can take {taken} of {plan.workload.source} ({some}). "
             "Shorten or correct the prompts, or raise --ctx."
         )
-    note = f"Leaving out {count(len(reasons), 'request')} that the server cannot take ({first})."
+    note = f"Leaving out {count(len(reasons), 'request')} that the server cannot take ({some})."
     return replace(
         plan,
         workload=replace(plan.workload, requests=left),

@@ -5,16 +5,14 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.files import write_workload
+from tests.rigs.workloads import load
 from tuner import InputError
-from tuner.workload.loading import BUILT_IN, DEFAULT_MAX_TOKENS, load_workload
+from tuner.workload.loading import BUILT_IN
+from tuner.workload.records import DEFAULT_MAX_TOKENS
 
 CLEAN = (
     '{"prompt": "caf\u00e9\u2028au lait", "temperature": 0}\n{"prompt": "two", "max_tokens": 9}\n'
 )
-
-
-def load(source, *, seed=0, limit=1000, **options):
-    return load_workload(source, seed=seed, limit=limit, **options)
 
 
 def body_of(record, **options):
@@ -105,21 +103,19 @@ def test_the_digest_covers_records_that_are_not_used():
         (b"", "is empty"),
         (b"\n \n", "is empty"),
         (b'{"prompt": "a"}\n{"prompt": \n', "line 2 is not JSON"),
-        (b'[\n{"prompt": "a"}]', "is a JSON array"),
-        (b'"a"', "line 1 is not a JSON object"),
-        (b'{"text": "a"}', "line 1 has no prompt"),
+        (b'"a"', "line 1: it is not a JSON object"),
+        (b'{"title": "a"}', "line 1 has no prompt"),
         (b'{"prompt": "  "}', "line 1 has no prompt"),
         (b'{"messages": []}', "line 1 has no prompt"),
-        (b'{"messages": [{"role": "assistant", "content": "a"}]}', "line 1 has no prompt"),
+        (b'{"messages": [{"role": "assistant", "content": "a"}]}', r"line 1\): it has no prompt"),
         (b'{"messages": "hello"}', "line 1: `messages`"),
-        (b'{"messages": ["hello"]}', "`messages.0`: should be a JSON object"),
+        (b'{"messages": ["hello"]}', "`messages.0` should be a JSON object"),
         (b'{"messages": [{"role": "user"}]}', "has no `content`"),
         (b'{"prompt": "a", "temperature": "hot"}', "`temperature`"),
         (b'{"prompt": "a", "max_tokens": 0}', "at least 1"),
-        (b'{"prompt": "a", "input_prefix": "b"}', "infill"),
         (b'{"prompt": "a", "messages": []}', "both"),
         (b'{"prompt": "a"}\n{"prompt": "caf\xe9"}', r"not Unicode text \(line 2\)"),
-        (b'{"a":' * 100_000, "cannot be read as JSON"),
+        (b'{"a":' * 100_000, "nested deeper"),
     ],
 )
 def test_a_malformed_workload_is_refused_with_its_cause(content, message):
@@ -146,7 +142,7 @@ def test_without_a_workload_the_mix_is_announced_and_balanced_from_its_start():
     workload = load(None)
     assert "built-in mix" in workload.notes[0]
     first = Counter(request.category for request in workload.requests[:7])
-    assert first.keys() == set(BUILT_IN)
+    assert first.keys() == {"code", "chat", "prose"}
     assert max(first.values()) <= 3
 
 

@@ -1,29 +1,63 @@
 """Reads the text files that users write, and words what is wrong with them."""
 
+import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, TextIO
 
 from pydantic import ValidationError
 
 from tuner.core.errors import InputError
+from tuner.core.units import MIB, size
+
+_MOST_BYTES = 64 * MIB
+
+
+class NotText(InputError):
+    """A file's bytes are not in any Unicode encoding."""
 
 
 def read_text(path: Path, what: str) -> str:
-    """The file's text with plain newlines. `what` names the file in errors: "workload"."""
+    """The file's text with plain newlines. `what` names the file in errors: "profile"."""
     try:
         with path.open("rb") as file:
-            data = file.read()
-        text = data.decode(json.detect_encoding(data))
+            data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(
             f"Cannot read the {what} {path}: {error.strerror}. Check the path."
         ) from error
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
+    if len(data) > _MOST_BYTES:
         raise InputError(
-            f"The {what} {path} is not Unicode text (line {line}). Save it as plain UTF-8."
+            f"The {what} {path} is over the limit of {size(_MOST_BYTES)}. Check the path."
+        )
+    with as_text(io.BytesIO(data), f"The {what} {path}") as text:
+        return text.read()
+
+
+@contextmanager
+def as_text(file: IO[bytes], name: str) -> Iterator[TextIO]:
+    """A seekable file as text with plain newlines, from its start. The file is left open."""
+    file.seek(0)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding)
+    try:
+        yield text
+    except UnicodeDecodeError as error:
+        line = _line_at(file, file.tell() - len(error.object) + error.start)
+        raise NotText(
+            f"{name} is not Unicode text (line {line}). Save it as plain UTF-8."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    finally:
+        text.detach()
+
+
+def _line_at(file: IO[bytes], offset: int) -> int:
+    file.seek(0)
+    sizes = (min(MIB, offset - start) for start in range(0, offset, MIB))
+    return 1 + sum(file.read(each).count(b"\n") for each in sizes)
 
 
 def first_problem(error: ValidationError) -> str:

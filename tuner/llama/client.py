@@ -15,6 +15,7 @@ from tuner.core.request import Request
 _HEALTH_SECONDS = 1
 _LOOP_CHARACTERS = 200
 _LOOP_REPEATS = 4
+_INFILL_PROBE = Request("infill", {"input_prefix": "a", "input_suffix": "", "max_tokens": 1})
 
 
 class Refused(Exception):
@@ -45,6 +46,7 @@ class Client:
     def __init__(self, port: int, seed: int, patience: Callable[[], float]) -> None:
         self._seed = seed
         self._patience = patience
+        self._can_infill = False
         self._http = httpx.Client(
             base_url=f"http://127.0.0.1:{port}",
             trust_env=False,  # a proxy variable must never carry prompts off the machine
@@ -75,10 +77,16 @@ class Client:
         return None
 
     def prompt_tokens(self, request: Request) -> int:
+        """Raises Refused for a request of a kind that this server cannot take."""
+        if request.is_infill and not self._can_infill:
+            self.complete(_INFILL_PROBE)
+            self._can_infill = True
         return len(self.tokenize(self.render(request), add_special=True))
 
     def render(self, request: Request) -> str:
-        """The prompt as the model sees it."""
+        """The prompt as the model sees it; for an infill, which the server lays out, its text."""
+        if request.is_infill:
+            return request.text
         try:
             body = self._call("/apply-template", request.body) if request.is_chat else request.body
             return str(body["prompt"])
@@ -93,11 +101,13 @@ class Client:
             raise Refused("the server's tokens cannot be read") from error
 
     def complete(self, request: Request) -> Reply:
+        if not (request.is_chat or request.is_infill or request.body["prompt"]):
+            raise Refused("the prompt is empty")  # some builds would repeat their last timings
         body = dict(request.body)
         if body.get("seed", -1) < 0:
             body["seed"] = self._seed
         started = time.perf_counter()
-        answer = self._call("/v1/chat/completions" if request.is_chat else "/v1/completions", body)
+        answer = self._call(_endpoint(request), body)
         seconds = time.perf_counter() - started
         try:
             return _read_reply(request, answer, seconds)
@@ -128,9 +138,21 @@ class Client:
         raise Refused(f"HTTP {response.status_code}, with a body that cannot be read")
 
 
+def _endpoint(request: Request) -> str:
+    if request.is_infill:
+        return "/infill"
+    return "/v1/chat/completions" if request.is_chat else "/v1/completions"
+
+
+def _message(request: Request, answer: Any) -> Any:
+    if request.is_infill:
+        return {"content": answer["content"]}
+    choice = answer["choices"][0]
+    return choice["message"] if request.is_chat else {"content": choice["text"]}
+
+
 def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
-    choice, timings = answer["choices"][0], answer["timings"]
-    message = choice["message"] if request.is_chat else {"content": choice["text"]}
+    message, timings = _message(request, answer), answer["timings"]
     content, thinking = message.get("content") or "", message.get("reasoning_content") or ""
     calls = [call["function"] for call in message.get("tool_calls") or ()]
     # The server's own speeds are not used: builds differ on whether the first token counts.

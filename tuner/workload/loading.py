@@ -1,27 +1,34 @@
-"""Chooses the requests of a run from a workload file, or from the built-in ones."""
+"""Chooses the requests of a run from the user's workload, or from the built-in ones."""
 
 import hashlib
-import itertools
 import json
-import random
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.request import Request
 from tuner.core.units import count
-from tuner.workload.records import Record, read_records
+from tuner.workload.abilities import Abilities
+from tuner.workload.entries import Entry, refusal
+from tuner.workload.fields import Unusable
+from tuner.workload.records import DEFAULT_MAX_TOKENS, Record, read_record
+from tuner.workload.sampling import Candidate, Pool
+from tuner.workload.shapes import NoPrompt
+from tuner.workload.sources import Entries, open_entries
 
-BUILT_IN = ("code", "chat", "prose")
-DEFAULT_MAX_TOKENS = 256
+_MIX = ("code", "chat", "prose")
+BUILT_IN = (*_MIX, "agent")
 _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
-# Forced text loops and flatters drafters; several choices would be several requests.
-_DISTORTING_KEYS = {"ignore_eos": False, "n": 1}  # with their harmless values
 _BYTES_PER_TOKEN = 3
 _TEMPLATE_TOKENS = 64
+_MEDIA_TOKENS = 1024
+_NAMED_PLACES = 5
+_MOST_REASONS = 20
+_ANY_MODEL = Abilities()
 
 
 @dataclass(frozen=True)
@@ -42,103 +49,151 @@ class Workload:
     @property
     def estimated_context_tokens(self) -> int:
         """The longest request with its reply, guessed from bytes."""
-        return max(
-            _text_bytes(request.body) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS + request.max_tokens
-            for request in self.requests
-        )
+        return max(_estimated_tokens(request) + request.max_tokens for request in self.requests)
+
+
+class _LeftOut:
+    """Counts records by the reason they are left out for, and names the first few."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._places: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, place: str, why: str) -> None:
+        if why not in self._counts and len(self._counts) >= _MOST_REASONS:
+            why = "llama-server cannot take it"
+        self._counts[why] += 1
+        if self._counts[why] <= _NAMED_PLACES:
+            self._places[why].append(place)
+
+    def __str__(self) -> str:
+        return " ".join(f"{each.what}: {each.why}." for each in self.skipped)
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [Skipped(self._name(why), why) for why in self._counts]
+
+    def _name(self, why: str) -> str:
+        more = self._counts[why] - len(self._places[why])
+        places = "; ".join(self._places[why]) + (f"; and {more} more" if more else "")
+        return f"{count(self._counts[why], 'record')} ({places})"
 
 
 def load_workload(
-    source: str | Path | None, *, seed: int, limit: int, has_chat_template: bool = True
+    source: str | Path | None,
+    *,
+    seed: int,
+    limit: int,
+    has_chat_template: bool = True,
+    abilities: Abilities = _ANY_MODEL,
 ) -> Workload:
-    """At most `limit` distinct requests from a file, a built-in name, or (None) a mix."""
-    name, records = _read(source)
-    normalised = [record.model_dump(exclude_none=True) for record in records.values()]
-    digest = hashlib.sha256(json.dumps(normalised, sort_keys=True).encode()).hexdigest()
+    """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix."""
+    digest, pool, left_out, records = hashlib.sha256(), Pool(seed, limit), _LeftOut(), 0
+    with ExitStack() as stack:
+        name, entries = _open(source, stack)
+        for records, entry in enumerate(entries(), 1):
+            try:
+                record = _read(entry, name)
+                prompt, rest = record.encode()
+                digest.update(prompt + rest + b"\n")
+                request = record.request(entry.place, has_chat_template)
+                if why := abilities.why_not(request):
+                    raise Unusable(why)
+                pool.offer(records, request, prompt)
+            except Unusable as reason:
+                left_out.add(entry.place, str(reason).encode(errors="replace").decode())
+        chosen = _fetch(pool.draw(), entries, name)
 
-    distinct: dict[str, Request] = {}
-    for place, record in records.items():
-        request = _request(place, record, has_chat_template)
-        text = json.dumps(request.body.get("messages", request.body.get("prompt")), sort_keys=True)
-        distinct.setdefault(text, request)
-    skipped = []
-    if repeats := len(records) - len(distinct):
+    skipped = left_out.skipped
+    if not chosen:
+        raise InputError(
+            f"The workload {name} has no request that can be used. {left_out} "
+            "Give other requests, or a model and command that can serve these."
+        )
+    if repeats := pool.count_repeats():
         why = "drafters and caches remember a prompt, so its repeat would be timed too fast"
         skipped.append(Skipped(count(repeats, "repeated prompt"), why))
-
-    requests = _deal(list(distinct.values()), seed)[:limit]
-    notes = _notes([records[request.id] for request in requests], is_mix=source is None)
-    return Workload(name, len(records), digest, tuple(requests), tuple(skipped), tuple(notes))
-
-
-def _read(source: str | Path | None) -> tuple[str, dict[str, Record]]:
-    if source is None:
-        mix = {
-            f"{name} line {line}": record
-            for name in BUILT_IN
-            for line, record in read_records(_BUILT_IN_FOLDER / f"{name}.jsonl").items()
-        }
-        return "built-in mix", mix
-    path = Path(source).expanduser().absolute()
-    name = str(path)
-    if str(source) in BUILT_IN and not path.is_file():
-        name, path = f"built-in {source}", _BUILT_IN_FOLDER / f"{source}.jsonl"
-    elif path.is_dir() or not path.exists():
-        raise InputError(
-            f"The workload {source} {'is a folder' if path.is_dir() else 'does not exist'}. "
-            f"Give a JSON Lines file, or one of {', '.join(BUILT_IN)}."
+    requests = tuple(
+        replace(
+            record.request(place, has_chat_template),
+            group=candidate.group,
+            shares_prefix=candidate.shares_prefix,
         )
-    return name, {f"line {line}": record for line, record in read_records(path).items()}
-
-
-def _request(place: str, record: Record, has_chat_template: bool) -> Request:
-    body = record.model_dump(
-        exclude_none=True, exclude={"system", "raw", "category", *_DISTORTING_KEYS}
+        for candidate, place, record in chosen
     )
-    body.setdefault("max_tokens", DEFAULT_MAX_TOKENS)
-    if record.prompt is not None and has_chat_template and not record.raw:
-        body["messages"] = [{"role": "user", "content": body.pop("prompt")}]
-    if record.system and "messages" in body:
-        body["messages"].insert(0, {"role": "system", "content": record.system})
-    elif record.system:
-        body["prompt"] = f"{record.system}\n\n{record.prompt}"
-    return Request(place, body, record.category)
+    notes = _notes([record for _, _, record in chosen], is_mix=source is None)
+    return Workload(name, records, digest.hexdigest(), requests, tuple(skipped), tuple(notes))
 
 
-def _deal(requests: list[Request], seed: int) -> list[Request]:
-    """Shuffle so that any stretch holds the categories in about the workload's proportions."""
-    rng = random.Random(seed)
-    categories = defaultdict(list)
-    for request in requests:
-        categories[request.category].append(request)
-    positions = {}
-    for members in categories.values():
-        rng.shuffle(members)
-        for position, request in zip(itertools.count(rng.random()), members):
-            positions[request.id] = position / len(members)
-    return sorted(requests, key=lambda request: positions[request.id])
+def _open(source: str | Path | None, stack: ExitStack) -> tuple[str, Entries]:
+    if source is None:
+        return "built-in mix", lambda: (
+            Entry(f"{name} {place}", value) for name in _MIX for place, value in _built_in(name)
+        )
+    path = Path(source).expanduser().absolute()
+    # A folder that happens to be called `code` is likelier a project than a workload.
+    if source in BUILT_IN and not path.is_file():
+        return f"built-in {source}", lambda: _built_in(str(source))
+    if not str(source) or not path.exists():
+        raise InputError(
+            f"The workload {source} does not exist. "
+            f"Give a file or a folder of requests, or one of {', '.join(BUILT_IN)}."
+        )
+    return str(path), stack.enter_context(open_entries(path))
 
 
-def _notes(records: list[Record], *, is_mix: bool) -> list[str]:
+def _built_in(name: str) -> Iterator[Entry]:
+    """What all of a workload's requests have in common is kept once, in a file beside it."""
+    beside = _BUILT_IN_FOLDER / f"{name}.common.json"
+    common = json.loads(beside.read_bytes()) if beside.exists() else {}
+    with open_entries(_BUILT_IN_FOLDER / f"{name}.jsonl") as entries:
+        yield from (Entry(place, common | value) for place, value in entries())
+
+
+def _read(entry: Entry, name: str) -> Record:
+    try:
+        return read_record(entry.value)
+    except NoPrompt as error:
+        raise InputError(
+            f"{name} {entry.place} has no prompt. Add `prompt` or `messages`, with some text."
+        ) from error
+    except ValueError as error:
+        raise refusal(f"{name} {entry.place}", error) from error
+
+
+def _fetch(
+    drawn: Sequence[Candidate], entries: Entries, name: str
+) -> list[tuple[Candidate, str, Record]]:
+    wanted = {candidate.ordinal for candidate in drawn}
+    found = {n: entry for n, entry in enumerate(entries(), 1) if n in wanted}
+    if len(found) < len(wanted):
+        raise InputError(f"The workload {name} shrank while it was read. Try again.")
+    return [(c, found[c.ordinal].place, _read(found[c.ordinal], name)) for c in drawn]
+
+
+def _notes(records: Sequence[Record], *, is_mix: bool) -> list[str]:
     notes = []
     if is_mix:
         notes.append(
             "No workload was given, so this run uses a built-in mix of code, chat and prose. "
             "The best drafter depends on the text: pass --workload with your own prompts."
         )
-    if unlimited := sum(record.max_tokens is None for record in records):
+    if unlimited := sum("max_tokens" not in record.settings for record in records):
         notes.append(
             f"Using max_tokens {DEFAULT_MAX_TOKENS} for {count(unlimited, 'request')} without one."
         )
-    for key, usual in _DISTORTING_KEYS.items():
-        if any((record.model_extra or {}).get(key, usual) != usual for record in records):
-            notes.append(f"`{key}` is left out of the requests, since it would distort timings.")
+    if cut := sum(record.has_later_turns for record in records):
+        notes.append(
+            f"Only the first turn of {count(cut, 'request')} is sent, since the later ones "
+            "follow answers that the file does not hold."
+        )
+    for key in sorted({key for record in records for key in record.left_out}):
+        notes.append(f"`{key}` is left out of the requests, since it would distort timings.")
     return notes
 
 
-def _text_bytes(value: Any) -> int:
-    if isinstance(value, str):
-        return 0 if value.startswith("data:") else len(value.encode(errors="replace"))
-    if isinstance(value, dict):
-        value = list(value.values())
-    return sum(map(_text_bytes, value)) if isinstance(value, list) else 0
+def _estimated_tokens(request: Request) -> int:
+    calls = [each.get("tool_calls", "") for each in request.body.get("messages", ())]
+    tools = [each for each in (request.body.get("tools"), *calls) if each]
+    size_bytes = len(request.text.encode()) + sum(len(json.dumps(each)) for each in tools)
+    return size_bytes // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS + _MEDIA_TOKENS * len(request.media)

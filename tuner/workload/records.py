@@ -1,74 +1,52 @@
-"""Reads JSON Lines into normalised records."""
+"""Checks and normalises a record, so that the same request reads the same from any file."""
 
 import json
-from pathlib import Path
-from typing import Any, Self
+import re
+from dataclasses import dataclass
+from typing import Any
 
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from tuner.core.files import first_problem
+from tuner.core.request import Request
+from tuner.workload import chats
+from tuner.workload.fields import Fields, Malformed, Unusable
+from tuner.workload.shapes import LENGTH_KEYS, to_own_form
+
+DEFAULT_MAX_TOKENS = 256
+# These label a record, pick a transport or trim the reply, so they are no part of the request.
+_UNSENT_KEYS = (
+    *("id", "model", "user", "metadata", "api_key", "id_slot"),
+    *("stream", "stream_options", "response_fields", "has_later_turns"),
 )
-
-from tuner.core.errors import InputError
-from tuner.core.files import first_problem, read_text
-
-_EXAMPLE = 'Write one object per line, such as {"prompt": "Explain mmap."}'
-_LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
-# These label a record or pick a transport, so they are no part of the request.
-_UNSENT_KEYS = {"id", "model", "stream", "stream_options", "id_slot"}
-_INFILL_KEYS = {"input_prefix", "input_suffix", "suffix"}
+# Forced text loops and flatters drafters; several choices would be several requests; a time
+# limit gives a faster config more to do. Each is here with its harmless value.
+_DISTORTING_KEYS = {"ignore_eos": False, "n": 1, "n_cmpl": 1, "t_max_predict_ms": 0}
+_INFILL_KEYS = ("input_prefix", "input_suffix", "prompt")
+_PROMPT_KEYS = ("messages", "tools", "system", "input_extra", *_INFILL_KEYS)
+_GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
-class _Lenient(BaseModel):
-    """Takes keys in any case, reads null as absent, and keeps the keys that it does not know."""
+class _Settings(BaseModel):
+    """Unknown keys are sampling settings too, and go to the server."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _tidy_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise ValueError("should be a JSON object")
-        return {key.strip().lower(): value for key, value in data.items() if value is not None}
-
-
-class Message(_Lenient):
-    role: str
-    content: Any = ""
-
-    @field_validator("role")
-    @classmethod
-    def _lower(cls, role: str) -> str:
-        return role.strip().lower()
-
-    @model_validator(mode="after")
-    def _check_content(self) -> Self:
-        if "content" not in self.model_fields_set and self.role != "assistant":
-            raise ValueError("has no `content`")
-        if not isinstance(self.content, str | list):
-            raise ValueError("`content` should be a string or a list of parts")
-        return self
-
-
-class Record(_Lenient):
-    """One line of a workload. Unknown keys are sampling settings, and go to the server."""
-
-    messages: list[Message] | None = None
-    prompt: str | None = None
-    system: str | None = None
     raw: bool = False
-    category: str | None = Field(None, coerce_numbers_to_str=True)
-    max_tokens: int | None = Field(None, validation_alias=AliasChoices(*_LENGTH_KEYS))
+    category: str | None = Field(None, coerce_numbers_to_str=True, max_length=200)
+    max_tokens: int | None = Field(None, validation_alias=AliasChoices(*LENGTH_KEYS), lt=2**31)
     temperature: float | None = None
     top_p: float | None = None
     min_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
+
+    @field_validator("max_tokens", mode="before")
+    @classmethod
+    def _is_unambiguous(cls, tokens: Any) -> Any:
+        if isinstance(tokens, str) and _GROUPED_DIGITS.fullmatch(tokens):
+            raise ValueError(f"{tokens} can be read in two ways; write it with digits only")
+        return tokens
 
     @field_validator("max_tokens")
     @classmethod
@@ -77,58 +55,89 @@ class Record(_Lenient):
             raise ValueError("should be at least 1")
         return tokens if tokens > 0 else None
 
-    @model_validator(mode="after")
-    def _normalise(self) -> Self:
-        extra = self.model_extra if self.model_extra is not None else {}
-        if infill := _INFILL_KEYS & extra.keys():
-            raise ValueError(f"`{min(infill)}` marks an infill request, which is not supported")
-        for key in (*_UNSENT_KEYS, *_LENGTH_KEYS):
-            extra.pop(key, None)
-        if self.messages is not None and self.prompt is not None:
-            raise ValueError("it has both `prompt` and `messages`, and should have one")
-        while self.messages and self.messages[-1].role == "assistant":
-            self.messages.pop()  # a logged answer; the model is to write it again
-        return self
 
-    @property
-    def is_blank(self) -> bool:
-        if self.messages is None:
-            return not (self.prompt or "").strip()
-        contents = (message.content for message in self.messages)
-        return not any(part.strip() if isinstance(part, str) else part for part in contents)
+@dataclass(frozen=True)
+class Record:
+    prompt: dict[str, Any]  # `messages` and `tools`, a raw `prompt`, or an infill's keys
+    settings: dict[str, Any]
+    category: str | None
+    left_out: tuple[str, ...]  # keys that would distort timings
+    has_later_turns: bool
 
+    def encode(self) -> tuple[bytes, bytes]:
+        """The prompt, and all the rest, in a form that does not depend on the file's."""
+        return canonical(self.prompt), canonical([self.settings, self.category])
 
-def read_records(path: Path) -> dict[int, Record]:
-    """Every record of the file, by line number."""
-    text = read_text(path, "workload")
-    if text.lstrip().startswith("["):
-        raise InputError(f"The workload {path} is a JSON array, not JSON Lines. {_EXAMPLE}")
-    lines = text.split("\n")
-    records = {
-        number: _parse(line, f"{path} line {number}")
-        for number, line in enumerate(lines, 1)
-        if line.strip()
-    }
-    if not records:
-        raise InputError(f"The workload {path} is empty. {_EXAMPLE}")
-    return records
+    def request(self, place: str, has_chat_template: bool) -> Request:
+        prompt = self.prompt
+        if not has_chat_template and _is_one_question(prompt):
+            prompt = {"prompt": "\n\n".join(each["content"] for each in prompt["messages"])}
+        return Request(
+            place, {**prompt, "max_tokens": DEFAULT_MAX_TOKENS, **self.settings}, self.category
+        )
 
 
-def _parse(line: str, place: str) -> Record:
+def canonical(value: Any) -> bytes:
     try:
-        data = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place} is not JSON ({error.msg}: column {error.colno}). {_EXAMPLE}"
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{place} cannot be read as JSON ({error}). {_EXAMPLE}") from error
-    if not isinstance(data, dict):
-        raise InputError(f"{place} is not a JSON object. {_EXAMPLE}")
+        return json.dumps(value, sort_keys=True, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise Unusable("its text holds half of a character, which llama-server refuses") from error
+
+
+def read_record(value: Any) -> Record:
+    """Raises Unusable for a record to leave out, and ValueError or NoPrompt for a faulty one."""
+    if isinstance(value, Unusable):
+        raise value
+    fields = Fields(to_own_form(value))
+    rest = fields.without(*_UNSENT_KEYS, *_PROMPT_KEYS)
+    left_out = [key for key, usual in _DISTORTING_KEYS.items() if rest.pop(key, usual) != usual]
+    # Older builds obey these, which would override the drafter on trial.
+    left_out += [key for key in rest if key.partition(".")[0] == "speculative"]
     try:
-        record = Record.model_validate(data)
+        settings = _Settings.model_validate(rest)
     except ValidationError as error:
-        raise InputError(f"{place}: {first_problem(error)}. Fix or remove that line.") from error
-    if record.is_blank:
-        raise InputError(f"{place} has no prompt. Add `prompt` or `messages`, with some text.")
+        raise Malformed(first_problem(error)) from error
+    unsent = {"raw", "category", *left_out, *LENGTH_KEYS} - {"max_tokens"}
+    record = Record(
+        prompt=_prompt(fields, is_raw=settings.raw),
+        settings=settings.model_dump(exclude_none=True, exclude=unsent),
+        category=(settings.category or "").strip() or None,
+        left_out=tuple(left_out),
+        has_later_turns=fields.get("has_later_turns") is True,
+    )
+    request = Request("", record.prompt)
+    if not request.text.strip() and not request.media:
+        raise Unusable("it has no prompt")
     return record
+
+
+def _prompt(fields: Fields, *, is_raw: bool) -> dict[str, Any]:
+    if "input_prefix" in fields:
+        extra = [
+            {"filename": chunk.text("filename") or "tmp", "text": chunk.text("text")}
+            for chunk in fields.children("input_extra")
+        ]
+        sides = {key: fields.text(key) for key in _INFILL_KEYS}
+        return sides | ({"input_extra": extra} if extra else {})
+    system = fields.text("system")
+    if "messages" in fields:
+        messages = [chats.message(each) for each in fields.children("messages")]
+    elif is_raw:
+        return {"prompt": "\n\n".join(filter(None, (system, fields.text("prompt"))))}
+    else:
+        messages = [chats.say("user", fields.text("prompt"))]
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()  # a logged answer; the model is to write it again
+    if system and messages:
+        messages.insert(0, chats.say("system", system))
+    tools = [chats.tool(each) for each in fields.children("tools")]
+    return {"messages": messages} | ({"tools": tools} if tools else {})
+
+
+def _is_one_question(prompt: dict[str, Any]) -> bool:
+    messages = prompt.get("messages", [])
+    return (
+        "tools" not in prompt
+        and [each["role"] for each in messages] in (["user"], ["system", "user"])
+        and all(isinstance(each["content"], str) for each in messages)
+    )

@@ -1,0 +1,124 @@
+import pytest
+
+from tests.rigs.workloads import (
+    ANSWER,
+    ASK,
+    CHAT,
+    INFILL,
+    PIXEL,
+    SHAPES,
+    WEB_UI,
+    load_records,
+    say,
+    text,
+)
+from tuner import InputError
+from tuner.workload.abilities import Abilities, has_infill_tokens
+from tuner.workload.records import DEFAULT_MAX_TOKENS
+
+IMAGE = {"type": "image_url", "image_url": {"url": PIXEL}}
+WITH_IMAGE = {"messages": [say("user", [text("What is this?"), IMAGE])]}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_shape_becomes_the_request_that_it_describes(shape):
+    record, body = SHAPES[shape]
+    (request,) = load_records([record]).requests
+    assert request.body == {"max_tokens": DEFAULT_MAX_TOKENS, **body}
+
+
+def test_shapes_may_be_mixed_in_one_file():
+    assert load_records([record for record, _ in SHAPES.values()]).records == len(SHAPES)
+
+
+def test_a_web_ui_session_and_its_message_lines_are_one_record():
+    lines = [{"type": "message", "message": message} for message in WEB_UI]
+    sessions = [{"type": "session", "currNode": node} for node in "eb"]
+    workload = load_records([sessions[0], *lines, sessions[1], *lines])
+    assert workload.records == 2
+    assert [request.body["messages"] for request in workload.requests] == [CHAT[:2], CHAT]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        say("user", [{"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}]),
+        say("user", [{"type": "input_image", "image_url": PIXEL}]),
+    ],
+)
+def test_an_image_is_kept_however_it_is_spelled(message):
+    assert load_records([{"messages": [message]}]).requests[0].media == [IMAGE]
+
+
+def test_a_tool_gets_the_description_that_older_builds_insist_on():
+    record = {"prompt": "Hi", "tools": [{"type": "function", "function": {"name": "wave"}}]}
+    (tool,) = load_records([record]).requests[0].body["tools"]
+    assert tool["function"] == {"name": "wave", "description": "", "parameters": {}}
+
+
+def test_turns_that_cannot_be_sent_are_mentioned():
+    assert "Only the first turn of 1 request" in load_records([SHAPES["mt-bench"][0]]).notes[-1]
+
+
+@pytest.mark.parametrize("key", ["speculative.n_max", "t_max_predict_ms"])
+def test_a_setting_that_would_override_a_trial_is_left_out_with_a_note(key):
+    workload = load_records([{"prompt": "Hi", key: 5}])
+    assert key not in workload.requests[0].body
+    assert key in workload.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("record", "why"),
+    [
+        ({"url": "/v1/embeddings", "body": {"input": "a"}}, "generates no text"),
+        ({"conversations": []}, "has no prompt"),
+        ({"messages": [ANSWER]}, "has no prompt"),
+        ({"turns": ["FULL BENCHMARK DATA SHOULD BE FETCHED FROM"]}, "placeholder"),
+        ({"input": "a", "previous_response_id": "r"}, "previous_response_id"),
+        (INFILL | {"n_predict": 0}, "only fills the cache"),
+        ({"prompt": "half \ud83d"}, "half of a character"),
+        ({"messages": [say("user", [IMAGE | {"image_url": "cat.png"}])]}, "link or a path"),
+        (WITH_IMAGE, "no projector"),
+        (INFILL, "no tokens for that"),
+        ({"prompt": "word " * 101}, "context of 100"),
+    ],
+)
+def test_a_record_that_cannot_be_used_is_counted_and_named(record, why):
+    abilities = Abilities(media=False, infill=False, context_tokens=100)
+    workload = load_records([record, {"messages": [ASK]}, record], abilities=abilities)
+    assert (workload.records, len(workload.requests)) == (3, 1)
+    (skipped,) = workload.skipped
+    assert skipped.what == "2 records (line 1; line 3)"
+    assert why in skipped.why
+    with pytest.raises(InputError, match=f"no request that can be used.*{why}"):
+        load_records([record], abilities=abilities)
+
+
+def test_requests_that_cannot_be_served_take_no_room_in_the_sample():
+    records = [INFILL | {"prompt": str(n)} for n in range(50)] + [{"prompt": "a"}, {"prompt": "b"}]
+    workload = load_records(records, limit=2, abilities=Abilities(infill=False))
+    assert len(workload.requests) == 2
+    assert workload.skipped[0].what.endswith("line 5; and 45 more)")
+    assert workload.digest == load_records(records).digest
+
+
+def test_infill_tokens_are_known_by_a_key_or_by_their_names():
+    assert has_infill_tokens({"tokenizer.ggml.fim_pre_token_id": 1}, [])
+    assert has_infill_tokens({}, [b"a", b"<|fim_prefix|>"])
+    assert not has_infill_tokens({}, [b"prefix", b"<|im_start|>"])
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"timestamp": 1, "input_length": 9, "output_length": 9}, "trace of lengths"),
+        ({"question": "a", "text": "b"}, "`question` or `text` could be its prompt"),
+        ({"prompt": "a", "Prompt": "b"}, "`prompt` twice"),
+        (ASK, "single message"),
+        ({"conv": {"currNode": "z"}, "messages": WEB_UI}, "current message"),
+        ({"conv": {}, "messages": [{"id": "a", "parent": "a", **ASK}]}, "each other's parents"),
+    ],
+)
+def test_an_ambiguous_record_is_refused_with_its_line_and_cause(record, message):
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        load_records([{"prompt": "a"}, record])

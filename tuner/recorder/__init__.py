@@ -1,0 +1,1 @@
+"""A loopback proxy that saves the requests passing through it as a workload."""

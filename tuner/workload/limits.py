@@ -1,0 +1,40 @@
+"""How much a workload may hold. Each limit is far above what people bring."""
+
+from typing import Any
+
+from tuner.core.units import MIB
+
+MOST_BYTES = 1024 * MIB  # after decompression, over all of its files
+MOST_FILES = 100_000
+MOST_RECORDS = 1_000_000
+MOST_RECORD_CHARACTERS = 32 * MIB
+MOST_RECORD_MARKS = 1_000_000  # commas and opening brackets, each of which may cost an object
+MOST_DEPTH = 64
+
+TOO_DEEP = f"is nested deeper than the limit of {MOST_DEPTH} levels"
+
+
+class OverLimit(ValueError):
+    """Its text completes "line 7 ..."."""
+
+
+def check_length(characters: int) -> None:
+    if characters > MOST_RECORD_CHARACTERS:
+        raise OverLimit(f"is over the limit of {MOST_RECORD_CHARACTERS // MIB} MiB for a record")
+
+
+def check_size(text: str) -> None:
+    """Check a record's text, or as much of it as has been read."""
+    check_length(len(text))
+    if len(text) > MOST_RECORD_MARKS and sum(map(text.count, ",[{")) > MOST_RECORD_MARKS:
+        raise OverLimit(f"is over the limit of {MOST_RECORD_MARKS:,} values for a record")
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MOST_DEPTH + 1):
+        nests = [each for each in level if isinstance(each, dict | list)]
+        if not nests:
+            return
+        level = [x for each in nests for x in (each.values() if isinstance(each, dict) else each)]
+    raise OverLimit(TOO_DEEP)

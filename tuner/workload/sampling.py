@@ -1,0 +1,203 @@
+"""Draws a seeded sample across categories and lengths, and orders it for the held-out split."""
+
+import hashlib
+import heapq
+import itertools
+import random
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tuner.core.request import Request
+from tuner.workload.records import canonical
+
+_LEAST_POOL = 2048
+_MOST_CATEGORIES = 256
+_PER_CATEGORY = 2  # one for each half
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """What sampling needs to know of a request. Its text is read again if it is chosen."""
+
+    ordinal: int
+    category: str | None
+    length: int
+    turns: int
+    group: str  # at first, what its chat opened with
+    ending: str
+    prefix: str | None  # its tools, and the messages before its first question
+    shares_prefix: bool = False
+
+
+class Pool:
+    """A uniform sample of the distinct prompts offered, in bounded memory.
+
+    A prompt's rank is a seeded hash of it, and the lowest ranks stay, so a repeat changes nothing.
+    """
+
+    def __init__(self, seed: int, limit: int) -> None:
+        self._seed, self._limit = seed, limit
+        self._room = max(_LEAST_POOL, 8 * limit)
+        self._lowest: dict[int, Candidate] = {}
+        self._bar = 1 << 64
+        self._firsts: dict[str | None, dict[int, Candidate]] = {}  # so that rare ones are not lost
+        self._ranks = array("Q")
+
+    def offer(self, ordinal: int, request: Request, prompt: bytes) -> None:
+        digest = hashlib.blake2b(prompt, digest_size=8, key=str(self._seed).encode()).digest()
+        rank = int.from_bytes(digest)
+        self._ranks.append(rank)
+        if len(self._firsts) < _MOST_CATEGORIES:
+            self._firsts.setdefault(request.category, {})
+        firsts = self._firsts.get(request.category)
+        if rank in self._lowest:
+            return
+        if firsts is not None and len(firsts) < _PER_CATEGORY:
+            firsts.setdefault(rank, _describe(ordinal, request))
+        if rank <= self._bar:
+            self._lowest[rank] = _describe(ordinal, request)
+        if len(self._lowest) >= 2 * self._room:
+            self._lowest = dict(heapq.nsmallest(self._room, self._lowest.items()))
+            self._bar = max(self._lowest)
+
+    def count_repeats(self) -> int:
+        import numpy
+
+        ranks = numpy.frombuffer(self._ranks, numpy.uint64)
+        ranks.sort()
+        return int((ranks[1:] == ranks[:-1]).sum())
+
+    def draw(self) -> list[Candidate]:
+        """Two halves that share no group. Any stretch of either covers categories and lengths."""
+        rng = random.Random(self._seed)
+        kept = {rank: each for firsts in self._firsts.values() for rank, each in firsts.items()}
+        pool = _related([each for _, each in sorted((self._lowest | kept).items())])
+        halves = _halves(_choose(_spread(pool, rng), self._limit), rng)
+        return [each for half in halves for each in _in_turn(_spread(half, rng))]
+
+
+def _describe(ordinal: int, request: Request) -> Candidate:
+    messages = request.body.get("messages", [])
+    spoken = [each for each in messages if each["role"] not in ("system", "developer")] or messages
+    prefix = [request.body.get("tools"), *_unanswered(messages)[:-1]]
+    return Candidate(
+        ordinal=ordinal,
+        category=request.category,
+        length=len(request.text),
+        turns=len(spoken),
+        group=_gist(_unanswered(spoken) or spoken[:2])
+        if spoken
+        else _gist_of_text(_landmark(request)),
+        ending=_gist(spoken[-1:]) if spoken else _gist_of_text(_landmark(request)),
+        prefix=_short_hash(canonical(prefix)) if any(prefix) else None,
+    )
+
+
+def _unanswered(messages: list[Any]) -> list[Any]:
+    return list(itertools.takewhile(lambda each: each["role"] != "assistant", messages))
+
+
+def _landmark(request: Request) -> str:
+    """An editor asks again after each keystroke, with the same text after the cursor."""
+    return str(request.body.get("input_suffix", "")).strip() or request.text
+
+
+def _gist(messages: list[Any]) -> str:
+    request = Request("", {"messages": messages})
+    return _gist_of_text(request.text + "".join(map(str, request.media)))
+
+
+def _gist_of_text(text: str) -> str:
+    return _short_hash("".join(text.casefold().split()).encode())
+
+
+def _short_hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=6).hexdigest()
+
+
+def _related(pool: list[Candidate]) -> list[Candidate]:
+    """Settle groups and shared prefixes.
+
+    Turns of one chat open alike and differ in number. Chats that open alike and are equally long
+    only share their examples, so their last messages tell them apart.
+    """
+    turns = {group: {c.turns for c in members} for group, members in _by(pool, _group).items()}
+    prefixes = Counter(each.prefix for each in pool)
+    return [
+        replace(
+            each,
+            group=each.group if len(turns[each.group]) > 1 else each.ending,
+            shares_prefix=each.prefix is not None and prefixes[each.prefix] > 1,
+        )
+        for each in pool
+    ]
+
+
+def _spread(pool: list[Candidate], rng: random.Random) -> list[Candidate]:
+    """An order in which any stretch holds the categories in proportion, at all their lengths."""
+    placed = []
+    for members in _by(pool, _category).values():
+        order = _long_and_short(sorted(members, key=lambda each: each.length), rng)
+        offset = rng.random()
+        placed += [((n + offset) / len(order), each) for n, each in enumerate(order)]
+    return [each for _, each in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _long_and_short(ranked: list[Candidate], rng: random.Random) -> list[Candidate]:
+    """The first two come one from each half, the first four one from each quarter, and so on."""
+    if len(ranked) <= 1:
+        return ranked
+    middle = len(ranked) // 2
+    halves = [_long_and_short(half, rng) for half in (ranked[:middle], ranked[middle:])]
+    rng.shuffle(halves)
+    return [each for pair in itertools.zip_longest(*halves) for each in pair if each]
+
+
+def _choose(order: list[Candidate], limit: int) -> list[Candidate]:
+    """The first `limit`, with room made for rare categories while that takes half at most."""
+    categories = _by(order, _category).values()
+    least = min(_PER_CATEGORY, limit // (2 * len(categories))) if order else 0
+    assured = [each for members in categories for each in members[:least]]
+    return list(dict.fromkeys([*assured, *order]))[:limit]
+
+
+def _halves(chosen: list[Candidate], rng: random.Random) -> list[list[Candidate]]:
+    """Deal out whole groups, the largest first, each to the half with less of its category."""
+    halves: list[list[Candidate]] = [[], []]
+    held: Counter[tuple[int, str | None]] = Counter()
+    groups = _by(chosen, _group).values()
+    for group in sorted(groups, key=lambda g: (-len(g), g[0].category or "", g[0].length)):
+        needs = [(held[n, group[0].category], len(halves[n]), rng.random()) for n in (0, 1)]
+        side = needs.index(min(needs))
+        halves[side] += group
+        held.update((side, each.category) for each in group)
+    return sorted(halves, key=len, reverse=True)  # the search takes up to half, from the front
+
+
+def _in_turn(order: list[Candidate]) -> list[Candidate]:
+    """A later turn holds an earlier one's prompt and answer, so it must never be sent first."""
+    waiting = {
+        group: iter(sorted(members, key=lambda each: (each.turns, each.ordinal)))
+        for group, members in _by(order, _group).items()
+    }
+    return [next(waiting[each.group]) for each in order]
+
+
+def _by(
+    candidates: Iterable[Candidate], key: Callable[[Candidate], Hashable]
+) -> dict[Hashable, list[Candidate]]:
+    sorted_out = defaultdict(list)
+    for each in candidates:
+        sorted_out[key(each)].append(each)
+    return sorted_out
+
+
+def _group(candidate: Candidate) -> str:
+    return candidate.group
+
+
+def _category(candidate: Candidate) -> str | None:
+    return candidate.category
