@@ -1,23 +1,23 @@
 """`tune`: plan, baseline, search, confirm, answer."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tuner.answering import answer
 from tuner.bench.hooks import hooks
+from tuner.claiming import claim_devices
 from tuner.core.events import Noted, OnEvent, Planned
 from tuner.core.profile import Profile
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
-from tuner.keeping import keep
+from tuner.fingerprint import take_fingerprint
+from tuner.keeping import keep, with_fingerprint
 from tuner.planning import Plan, make_plan
 from tuner.preparing import prepare
+from tuner.resuming import open_records
 from tuner.search.budget import Budget
-from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
-from tuner.sensing import (
-    after_stopping,
-)
-from tuner.store.studies import open_study
+from tuner.sensing import after_stopping
+from tuner.store.database import open_database
 
 
 def tune(
@@ -48,7 +48,7 @@ def tune(
     The arguments are the command line's: `from_command` is `--from`, `pinned` the flags after
     `--`. `budget` may also be a number of seconds, and a size a number of bytes. Progress goes
     to `on_event`. After Ctrl-C the best so far is returned, with `interrupted` set, if anything
-    was measured.
+    was measured; the same call then resumes the run.
 
     Raises InputError for bad input, and MeasurementError if no launch works.
     """
@@ -59,11 +59,16 @@ def tune(
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
     """`started` is when the user began waiting, which is where the budget counts from."""
     plan = make_plan(wishes)
-    return keep(carry_out(plan, on_event, started), plan, on_event)
+    return carry_out(plan, on_event, started, lambda profile: keep(profile, plan, on_event))
 
 
-def carry_out(plan: Plan, on_event: OnEvent, started: float) -> Profile:
-    """Steps 2 to 5. The profile is not saved."""
+def carry_out(
+    plan: Plan,
+    on_event: OnEvent,
+    started: float,
+    finish: Callable[[Profile], Profile] = lambda profile: profile,
+) -> Profile:
+    """Steps 2 to 5. `finish` saves the profile; until it has, the run can be resumed."""
     on_event(Planned(plan.overview, plan.budget_seconds))
     wishes, budget = plan.wishes, Budget(plan.budget_seconds, started)
 
@@ -71,9 +76,17 @@ def carry_out(plan: Plan, on_event: OnEvent, started: float) -> Profile:
         on_event(Noted(text))
 
     with (
-        open_study(plan.name, wishes.storage, note) as study,
+        claim_devices(plan, note),
+        open_database(wishes.storage, note) as database,
         hooks(wishes.before, wishes.after, note),
     ):
-        plan, run = prepare(after_stopping(plan) if wishes.before else plan, budget, on_event)
-        measure_all(run, plan.space, Ledger(study, wishes.seed))
-        return answer(plan, run, study.study_name)
+        plan = after_stopping(plan) if wishes.before else plan
+        fingerprint = take_fingerprint(plan)
+        plan, run = prepare(plan, budget, on_event)
+        with open_records(plan, fingerprint, run, database) as records:
+            measure_all(run, plan.space, records.ledger)
+            profile = answer(plan, run, records.study)
+    profile = finish(with_fingerprint(profile, fingerprint))
+    if not profile.interrupted:
+        records.journal.discard()
+    return profile

@@ -1,49 +1,47 @@
-"""Opens the Optuna study of a run."""
+"""Where each study is kept. It imports no database library, so that `show` stays quick."""
 
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import json
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import quote
 
-import optuna
-from sqlalchemy import URL
-from sqlalchemy.exc import SQLAlchemyError
+from tuner.core.profile import Profile
+from tuner.store.home import private_folder, state_folder, write_privately
 
-from tuner.core.errors import InputError
-from tuner.store.home import state_folder
-
-_STORAGE_ERRORS = (
-    OSError,
-    ImportError,
-    RuntimeError,
-    SQLAlchemyError,
-    optuna.exceptions.OptunaError,
-)
+_ELSEWHERE = "storages.json"  # study -> URL, for those kept with --storage
 
 
-@contextmanager
-def open_study(name: str, url: str | None, note: Callable[[str], None]) -> Iterator[optuna.Study]:
-    """A new study at `url`, or in the state folder. Optuna is kept quiet while it is open."""
-    study_name = f"{name}-{uuid.uuid4().hex[:8]}"
-    with ExitStack() as stack:
-        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        try:
-            storage = optuna.storages.RDBStorage(url or _default_url())
-            stack.callback(storage.engine.dispose)
-            stack.callback(storage.remove_session)
-            study = optuna.create_study(storage=storage, study_name=study_name)
-        except _STORAGE_ERRORS as error:
-            cause = str(error).partition("\n")[0]
-            if url:
-                raise InputError(
-                    f"--storage cannot be opened: {cause}. Give a URL such as sqlite:///study.db."
-                ) from error
-            note(f"The study cannot be kept in {state_folder()} ({cause}), so it is not saved.")
-            study = optuna.create_study(study_name=study_name)
-        yield study
+def default_file() -> Path:
+    return state_folder() / "studies.db"
 
 
-def _default_url() -> str:
-    folder = state_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    return URL.create("sqlite", database=str(folder / "studies.db")).render_as_string()
+def default_url() -> str:
+    return f"sqlite:///{quote(str(default_file()), safe='/: ', errors='surrogateescape')}"
+
+
+def dashboard_url(profile: Profile) -> str | None:
+    """What `optuna-dashboard` needs to open the profile's study, less any password."""
+    if profile.study is None:
+        return None
+    if url := _elsewhere().get(profile.study):
+        return url
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{default_file().as_uri()}?mode=ro", uri=True)) as database,
+    ):
+        found = database.execute("SELECT 1 FROM studies WHERE study_name = ?", [profile.study])
+        return default_url() if found.fetchone() else None
+    return None
+
+
+def remember_url(study: str, url: str) -> None:
+    """Not in the profile, which is made to be passed on."""
+    with suppress(OSError):
+        write_privately(private_folder() / _ELSEWHERE, json.dumps(_elsewhere() | {study: url}))
+
+
+def _elsewhere() -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((state_folder() / _ELSEWHERE).read_bytes()))
+    return {}
