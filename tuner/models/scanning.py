@@ -13,7 +13,7 @@ from tuner.models.header import MAGIC
 from tuner.models.layouts import hub_cache_folder, is_unfinished, repository_folder
 
 MAX_ENTRIES = 100_000  # under one folder
-_PASSED_OVER = (".git", ".Trash", "$RECYCLE.BIN")
+_PASSED_OVER = (".git", ".no_exist", ".Trash", "$RECYCLE.BIN")
 
 Identity = tuple[int, int] | str
 
