@@ -1,0 +1,47 @@
+"""Writes to a standard stream that may be closed, full, or unable to encode a name."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any, TextIO
+
+from tuner.core.errors import OutputError
+
+
+def write_result(text: str) -> None:
+    """To stdout as it stands, for another program to read."""
+    Outlet(sys.stdout, is_result=True).write(text)
+
+
+class Outlet:
+    """Progress that nobody can read is dropped. A result that is lost raises an error."""
+
+    def __init__(self, stream: TextIO | None, *, is_result: bool) -> None:
+        self._stream, self._is_result = stream, is_result
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        if self._stream is None:
+            self._lose("it is closed")
+            return len(text)
+        encoding = self._stream.encoding or "utf-8"
+        try:
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            self._stream.flush()
+        except OSError as error:
+            # What is still buffered would fail again as Python exits.
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if self._is_result and isinstance(error, BrokenPipeError):
+                raise  # a reader such as `head` has had enough, which needs no message
+            self._lose(error.strerror)
+        return len(text)
+
+    def flush(self) -> None:
+        """Every write is flushed."""
+
+    def _lose(self, why: str | None) -> None:
+        if self._is_result:
+            raise OutputError(f"Cannot write to stdout: {why}. Send the output somewhere else.")
