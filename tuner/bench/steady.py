@@ -1,0 +1,146 @@
+"""A Bench that takes a measurement again if a suspend or a burst of other load spoiled it."""
+
+import math
+import os
+import statistics
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tuner.bench.watching import Watch, cores_between
+from tuner.core.config import Config
+from tuner.core.measurement import Bench, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.request import Request
+from tuner.hardware.load import Reading, cores, read_load
+
+_SWITCH = "SPECTUNE_NO_RETAKES"
+_MOST_RETAKES = 2
+# Beyond the first few, load may cost one retake in this many launches.
+_LAUNCHES_A_RETAKE = 4
+_REMEMBERED_LEVELS = 7
+# A burst exceeds the usual load by this many cores, share of all cores, and share of the usual.
+_BURST_CORES, _BURST_SHARE_OF_CORES, _BURST_SHARE_OF_USUAL = 0.25, 0.1, 0.5
+_LEAST_BURST_CPU_SECONDS = 0.5  # processor time is counted in coarse ticks
+
+
+@dataclass(frozen=True)
+class _Take:
+    measurement: Measurement
+    was_paused: bool
+    other_cores: float  # while its requests were timed; 0 where that cannot be told
+    is_burst: bool
+
+    @property
+    def is_spoiled(self) -> bool:
+        return self.was_paused or self.is_burst
+
+
+class SteadyBench:
+    """Load is judged against what is usual on this machine, which need not be idle.
+
+    The time from here to the first measurement gives the first idea of that.
+    """
+
+    def __init__(
+        self, bench: Bench, note: Callable[[str], None], read: Callable[[], Reading] = read_load
+    ) -> None:
+        self._bench, self._note, self._read = bench, note, read
+        self._made = read()
+        self._levels: deque[float] = deque(maxlen=_REMEMBERED_LEVELS)
+        self._launches = self._retakes = 0
+        self._has_warned = False
+
+    def now(self) -> float:
+        return self._bench.now()
+
+    def ram_room_bytes(self) -> int:
+        return self._bench.ram_room_bytes()
+
+    def measure(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None = None,
+    ) -> Measurement:
+        if os.environ.get(_SWITCH):
+            return self._bench.measure(config, requests, limits, keep_going, depth)
+        if not self._levels:
+            self._levels.append(cores_between(self._made, self._read()))
+        self._launches += 1
+        takes = [self._take(config, requests, limits, keep_going, depth)]
+        while takes[-1].is_spoiled and self._may_retake(takes, limits):
+            self._note(f"Measuring {config.label} again: {_cause(takes[-1])}.")
+            self._retakes += 1
+            take = self._take(config, requests, limits, keep_going, depth)
+            if take.measurement.outcome is Outcome.RACED_OUT and not take.was_paused:
+                break  # the time ran out, and a disturbed whole says more than a part
+            takes.append(take)
+        best = min(takes, key=lambda take: (take.was_paused, take.is_burst, take.other_cores))
+        if best.is_burst:
+            self._put_up_with(best.other_cores, is_lasting=len(takes) > _MOST_RETAKES)
+        if best.other_cores:
+            self._levels.append(best.other_cores)
+        return best.measurement
+
+    def _take(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None,
+    ) -> _Take:
+        def mark(samples: Sequence[Sample]) -> bool:
+            watch.mark(samples)
+            return keep_going(samples)
+
+        with Watch(self._read) as watch:
+            measurement = self._bench.measure(config, requests, limits, mark, depth)
+        if watch.was_paused:
+            # Whatever followed the pause, a crash or a timeout included, is not the config's doing.
+            measurement = replace(
+                measurement,
+                outcome=Outcome.RACED_OUT,
+                reason="the machine was suspended, or spectune paused, while it ran",
+                samples=measurement.samples[: watch.samples_before_pause],
+                depth=None,
+            )
+            return _Take(measurement, was_paused=True, other_cores=0, is_burst=False)
+        # Load can slow a server or make it late, but cannot crash it.
+        is_late = measurement.outcome is Outcome.TIMED_OUT
+        is_timed = is_late or measurement.outcome is Outcome.OK
+        level, seconds = watch.other_load(to_the_end=is_late) if is_timed else (0, 0)
+        return _Take(measurement, False, level, self._is_burst(level, seconds))
+
+    def _is_burst(self, level: float, seconds: float) -> bool:
+        usual = statistics.median_low(self._levels)
+        margin = max(_BURST_CORES, _BURST_SHARE_OF_CORES * cores(), _BURST_SHARE_OF_USUAL * usual)
+        return level - usual > margin and (level - usual) * seconds > _LEAST_BURST_CPU_SECONDS
+
+    def _may_retake(self, takes: Sequence[_Take], limits: Limits) -> bool:
+        left = limits.deadline - self.now()
+        if len(takes) > _MOST_RETAKES or left <= 0:
+            return False
+        if takes[-1].was_paused:  # its length says nothing, and there is little to lose
+            return True
+        allowed = _MOST_RETAKES + math.ceil(self._launches / _LAUNCHES_A_RETAKE)
+        return self._retakes < allowed and takes[-1].measurement.elapsed_seconds < left
+
+    def _put_up_with(self, level: float, *, is_lasting: bool) -> None:
+        if is_lasting:  # the machine's new state, which more retakes would not escape
+            self._levels.clear()
+        if not self._has_warned:
+            self._has_warned = True
+            self._note(
+                f"Other programs kept {level:.1f} of {cores()} cores busy, more than earlier in "
+                "the run, and there was no getting a quiet measurement. The search may have "
+                "misjudged some configs. For a surer answer, run again on a quiet machine."
+            )
+
+
+def _cause(take: _Take) -> str:
+    if take.was_paused:
+        return str(take.measurement.reason)
+    return f"other programs took {take.other_cores:.1f} of {cores()} cores while it ran"
