@@ -1,5 +1,6 @@
 """Runs the user's `--before` and `--after` commands around a run."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ def hooks(before: str | None, after: str | None, note: Callable[[str], None]) ->
         if after:
             stack.enter_context(_afterwards(after, note))
         if before:
-            log = stack.enter_context(tempfile.TemporaryFile())
+            log = stack.enter_context(_open_log())
             if problem := _wait(_start(before, log), log, _BEFORE_SECONDS):
                 raise InputError(f"The --before command {problem}. Correct it, and run again.")
         yield
@@ -30,7 +31,7 @@ def hooks(before: str | None, after: str | None, note: Callable[[str], None]) ->
 
 @contextmanager
 def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[None]:
-    with tempfile.TemporaryFile() as log:
+    with _open_log() as log:
         waiting = None
         if sys.platform != "win32":
             waiting = _start(["/bin/sh", "-c", _WAIT_THEN_RUN, command], log)
@@ -39,6 +40,14 @@ def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[None]:
         finally:
             if problem := _wait(waiting or _start(command, log), log, _AFTER_SECONDS):
                 note(f"The --after command {problem}.")
+
+
+def _open_log() -> IO[bytes]:
+    """A file, which a server that the command starts can go on writing to."""
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:  # a full disk costs only the words of an error
+        return open(os.devnull, "r+b")
 
 
 def _start(command: str | list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:

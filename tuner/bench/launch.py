@@ -1,15 +1,17 @@
 """One llama-server from start to stop, with whatever went wrong as a value."""
 
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from tuner.bench.pacing import PacedClient
 from tuner.core.machine import GpuUse
 from tuner.core.measurement import Limits, Outcome
-from tuner.core.units import duration
+from tuner.core.units import MIB, duration
+from tuner.hardware.load import bytes_taken_in
+from tuner.hardware.ports import LOOPBACK, free_port, is_shared, listens
 from tuner.hardware.ram import PeakRam
 from tuner.llama import logs
 from tuner.llama.client import Client, Late, Refused, Unreachable
@@ -17,6 +19,11 @@ from tuner.llama.process import Child, run_child
 
 _POLL_SECONDS = 0.05
 _EXIT_SECONDS = 1
+_MOST_ATTEMPTS = 5
+_QUICK_SECONDS = 5
+# How long a server that answers may take to show that it is the one that was started.
+_PROOF_SECONDS = 2
+_PROGRESS_BYTES = 16 * MIB
 
 
 @dataclass
@@ -28,6 +35,13 @@ class Launch:
     log: str = ""
     kept_log: str | None = None  # the file that a failed launch's log was saved in
     gpus: tuple[GpuUse, ...] = ()
+    argv: Sequence[str] = ()
+    loading_log: str = ""  # the start of `log`, up to when the server was ready
+    is_worth_retrying: bool = False
+
+
+class _Stranger(Exception):
+    """Something answers on the port, and it cannot be shown to be our child."""
 
 
 @dataclass(frozen=True)
@@ -36,40 +50,69 @@ class Launcher:
     env: Mapping[str, str]
     seed: int
     limits: Limits
-    load_seconds: float
+    load_seconds: float  # how long a load may go without taking in more of the model
     on_sample: Callable[[list[int]], None]
+    concurrency: int = 1
 
     def run(self, work: Callable[[Client], None]) -> Launch:
         """Start the server, hand it to `work` once it is ready, and stop it."""
-        launch = self._attempt(work)
-        if launch.load_seconds is None and logs.lost_its_port(launch.log):
+        for _ in range(_MOST_ATTEMPTS):
             launch = self._attempt(work)
+            if not launch.is_worth_retrying:
+                break
         return launch
 
     def _attempt(self, work: Callable[[Client], None]) -> Launch:
-        launch = Launch()
-        port = _free_port()
-        argv = [*self.argv, "--host", "127.0.0.1", "--port", str(port)]
+        def sample(pids: list[int]) -> None:
+            child.guard.mind(pids)
+            self.on_sample(pids)
+
+        def patience() -> float:
+            if child.process.poll() is not None:  # its port is now anyone's
+                raise Unreachable
+            return min(self.limits.request_seconds, self.limits.deadline - time.monotonic())
+
+        started = time.monotonic()
         try:
+            port = free_port()
+            launch = Launch(argv=[*self.argv, "--host", LOOPBACK, "--port", str(port)])
             with (
-                run_child(argv, self.env) as child,
-                PeakRam(child.process.pid, self.on_sample) as ram,
-                closing(Client(port, self.seed, self._patience)) as client,
+                run_child(launch.argv, self.env) as child,
+                PeakRam(child.process.pid, sample) as ram,
+                closing(PacedClient(port, self.seed, patience, self.concurrency)) as client,
             ):
-                self._serve(launch, child, client, work)
+                self._serve(launch, child, port, ram, client, work)
         except OSError as error:
-            return Launch(Outcome.CRASHED, f"cannot run {argv[0]}: {error}")
+            return Launch(Outcome.CRASHED, f"cannot run {self.argv[0]}: {error}")
         launch.peak_ram_bytes, launch.log = ram.peak_bytes, child.output
-        if launch.outcome is Outcome.CRASHED:
-            _explain_crash(launch)
+        if launch.outcome is Outcome.CRASHED and not launch.is_worth_retrying:
+            _explain_crash(launch, is_quick=time.monotonic() - started < _QUICK_SECONDS)
         return launch
 
     def _serve(
-        self, launch: Launch, child: Child, client: Client, work: Callable[[Client], None]
+        self,
+        launch: Launch,
+        child: Child,
+        port: int,
+        ram: PeakRam,
+        client: PacedClient,
+        work: Callable[[Client], None],
     ) -> None:
+        started = time.monotonic()
         try:
-            launch.load_seconds = self._wait_until_ready(child, client)
+            self._wait_until_ready(child, ram, client)
+            self._wait_until_ours(child, port)
+            self._wait_until_ready(child, ram, client)  # the first answer may have been another's
+            launch.load_seconds = client.token_seconds = time.monotonic() - started
+            launch.loading_log = child.output
+            ram.look_again()
             work(client)
+        except _Stranger:
+            launch.outcome, launch.is_worth_retrying = Outcome.CRASHED, True
+            launch.reason = (
+                f"what answers on port {port} cannot be shown to be the server that was started; "
+                "a wrapper script must pass on the server's output"
+            )
         except Unreachable as error:
             launch.outcome, launch.reason = Outcome.CRASHED, f"the connection failed: {error}"
             with suppress(subprocess.TimeoutExpired):
@@ -82,33 +125,45 @@ class Launcher:
             if time.monotonic() >= self.limits.deadline - _POLL_SECONDS:
                 launch.outcome, launch.reason = Outcome.RACED_OUT, "its time ran out"
             elif launch.load_seconds is None:
-                launch.reason = f"still loading after {duration(self.load_seconds)}"
+                launch.reason = f"still loading, with no progress for {duration(self.load_seconds)}"
             else:
-                launch.reason = f"no reply in {duration(self.limits.request_seconds)}"
+                launch.reason = f"no reply in {duration(client.allowed_seconds)}"
 
-    def _wait_until_ready(self, child: Child, client: Client) -> float:
-        started = time.monotonic()
-        while time.monotonic() < min(started + self.load_seconds, self.limits.deadline):
+    def _wait_until_ready(self, child: Child, ram: PeakRam, client: Client) -> None:
+        """A large file on a slow disk takes as long as it takes; a stuck load does not."""
+        progressed, taken = time.monotonic(), 0
+        while time.monotonic() < min(progressed + self.load_seconds, self.limits.deadline):
             is_ready = client.is_ready()
             if child.process.poll() is not None:
                 raise Unreachable
             if is_ready:
-                return time.monotonic() - started
+                return
             time.sleep(_POLL_SECONDS)
+            if (now_taken := bytes_taken_in(ram.pids)) > taken + _PROGRESS_BYTES:
+                progressed, taken = time.monotonic(), now_taken
         raise Late
 
-    def _patience(self) -> float:
-        return min(self.limits.request_seconds, self.limits.deadline - time.monotonic())
+    def _wait_until_ours(self, child: Child, port: int) -> None:
+        """A server in a container is no descendant of ours, so its own word must do."""
+        deadline = time.monotonic() + _PROOF_SECONDS
+        while not (listens(child.family(), port) or logs.says_it_listens(child.output, port)):
+            if child.process.poll() is not None:
+                raise Unreachable
+            if time.monotonic() >= deadline:
+                raise _Stranger
+            time.sleep(_POLL_SECONDS)
+        if is_shared(port):
+            raise _Stranger
 
 
-def _explain_crash(launch: Launch) -> None:
-    if line := logs.out_of_memory_error(launch.log):
+def _explain_crash(launch: Launch, *, is_quick: bool) -> None:
+    """What a server complained of while it loaded well did not end it later."""
+    log = launch.log.removeprefix(launch.loading_log)
+    if line := logs.out_of_memory_error(log):
         launch.outcome, launch.reason = Outcome.OUT_OF_MEMORY, line
-    elif line := logs.first_error(launch.log):
+    elif line := logs.first_error(log):
         launch.reason = line
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    # On a busy machine a server often exits before its last lines are out, a taken port's too.
+    is_unexplained = is_quick and line is None
+    if launch.load_seconds is None:
+        launch.is_worth_retrying = is_unexplained or logs.lost_its_port(log)

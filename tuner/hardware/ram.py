@@ -36,6 +36,14 @@ class PeakRam:
         self._thread.join()
         self._sample(relist=True)
 
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes]
+
+    def look_again(self) -> None:
+        """Take in the descendants that have appeared, without waiting for the next listing."""
+        self._sample(relist=True)
+
     def _watch(self) -> None:
         for tick in itertools.count():
             self._sample(relist=tick % _SAMPLES_PER_LISTING == 0)
@@ -54,4 +62,4 @@ class PeakRam:
         if total > (self.peak_bytes or 0):
             self.peak_bytes = total
         if self._also_sample:
-            self._also_sample([process.pid for process in self._processes])
+            self._also_sample(self.pids)

@@ -3,6 +3,7 @@
 import re
 
 _PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|cudaMalloc failed|OutOfDeviceMemory|Device memory allocation of size"
     r"|insufficient memory|(?:unable|failed) to allocate|bad_alloc",
@@ -14,7 +15,8 @@ _ERROR = re.compile(
     re.IGNORECASE,
 )
 # Fitting complains on healthy launches too, and otherwise only echoes an earlier error.
-_NOISE = re.compile(r"fit params|-fit off")
+# Pinned host memory and `--mlock` are wishes, and the server goes on without them.
+_NOISE = re.compile(r"fit params|-fit off|pinned memory|failed to m(?:un)?lock")
 _REFUSED_ARGUMENT = re.compile(r"^error while handling argument.*|^error: invalid argument.*", re.M)
 _NO_DRAFTING = re.compile(r"not compatible|speculative.*not supported|failed.*speculative")
 _MAX_LINE_CHARACTERS = 400
@@ -40,8 +42,12 @@ def lost_its_port(log: str) -> bool:
     return "couldn't bind" in log
 
 
+def says_it_listens(log: str, port: int) -> bool:
+    return bool(re.search(rf"listening on https?://\S+:{port}\b", log))
+
+
 def _first_line(log: str, pattern: re.Pattern[str]) -> str | None:
-    for line in log.splitlines():
+    for line in _COLOUR.sub("", log).splitlines():
         if pattern.search(line) and not _NOISE.search(line):
             return " ".join(_PREFIX.sub("", line).split())[:_MAX_LINE_CHARACTERS]
     return None

@@ -1,28 +1,40 @@
 """Runs one child process, and makes sure that neither it nor its children outlive spectune."""
 
-import os
 import signal
 import subprocess
-import sys
-import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
 
-_GRACE_SECONDS = 2
-_KEPT_BYTES = 1 << 20  # of the output's start, which tells of memory, and as many of its end
-# The guard leads the child's process group and waits on a pipe that only spectune holds. However
-# spectune ends, `kill -9` included, the pipe closes and the guard kills that group. Unlike a
-# parent-death signal, this reaches a server behind a wrapper script.
-_GUARD = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+from tuner.llama.guard import Guard
+from tuner.llama.output import OnLine, Output
+
+# Mid-request, llama-server ignores one request to stop, and obeys a second.
+_GRACE_SECONDS = (1, 0.5)
+# A killed server takes a while to hand back its memory, and one stuck in a driver never does.
+_DYING_SECONDS = 30
+_POLL_SECONDS = 0.01
 
 
-@dataclass
 class Child:
-    process: subprocess.Popen[bytes]
-    output: str = ""  # stdout and stderr together, once it has stopped
+    def __init__(self, process: subprocess.Popen[bytes], output: Output, guard: Guard) -> None:
+        self.process, self.guard = process, guard
+        self._output = output
+
+    @property
+    def output(self) -> str:
+        """Stdout and stderr together, so far. The middle of a very long one is left out."""
+        return self._output.text
+
+    def family(self) -> list[psutil.Process]:
+        """The child and its descendants, while it runs."""
+        with suppress(psutil.Error):
+            if self.process.poll() is None:
+                root = psutil.Process(self.process.pid)
+                return [root, *root.children(recursive=True)]
+        return []
 
     def describe_exit(self) -> str:
         status = self.process.returncode
@@ -32,48 +44,64 @@ class Child:
 
 
 @contextmanager
-def run_child(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Child]:
-    """Start `argv`, and stop it on leaving. Raises OSError if it cannot be started."""
-    with ExitStack() as stack:
-        # A file, since a full pipe would stall the server.
-        log = stack.enter_context(tempfile.TemporaryFile())
-        group = None
-        if sys.platform != "win32":
-            guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
-            group = stack.enter_context(guard).pid
-        child = Child(
-            subprocess.Popen(
-                argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=group
-            )
+def run_child(
+    argv: Sequence[str], env: Mapping[str, str], on_line: OnLine | None = None
+) -> Iterator[Child]:
+    """Start `argv`, and stop it on leaving. Raises OSError if it cannot be started.
+
+    `on_line` gets each line of its output as it comes, on another thread.
+    """
+    with ExitStack() as last, closing(Guard()) as guard:
+        process = subprocess.Popen(
+            argv,
+            env=env,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=guard.group,
         )
+        guard.mind([process.pid])
+        assert process.stdout
+        output = Output(process.stdout, on_line)
+        last.callback(output.finish)
+        child = Child(process, output, guard)
         try:
             yield child
         finally:
-            _stop(child.process)
-            log.seek(0)
-            head = log.read(_KEPT_BYTES)
-            log.seek(max(len(head), os.fstat(log.fileno()).st_size - _KEPT_BYTES))
-            child.output = (head + log.read()).decode(errors="replace")
+            _stop(child)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Ask, then insist: llama-server ignores a request to stop while it is mid-prompt."""
-    if process.poll() is not None:
-        return
-    family = []
-    with suppress(psutil.Error):
-        family = psutil.Process(process.pid).children(recursive=True)
-    for member in family:
-        with suppress(psutil.Error):
-            member.terminate()
-    if not family:
-        process.terminate()  # a wrapper is left to exit after its child, so that we wait for both
+def _stop(child: Child) -> None:
+    """Ask twice, then insist, and wait until the memory is free for the next launch."""
+    family = child.family()
+    # At first a wrapper is left to exit after its child, so that it can tidy up.
+    askings = (family[1:] or family, family)
     try:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
+        for asked, seconds in zip(askings, _GRACE_SECONDS, strict=True):
+            for member in asked:
+                with suppress(psutil.Error):
+                    member.terminate()
+            _wait(child, family, seconds)
     finally:
         for member in family:
             with suppress(psutil.Error):
                 member.kill()
-        process.kill()
-        process.wait()
+        _wait(child, family, _DYING_SECONDS)
+
+
+def _wait(child: Child, family: Sequence[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while child.process.poll() is None or any(map(_is_alive, family[1:])):
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A process shows as a zombie as soon as its first thread has gone."""
+    try:
+        is_gone = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not is_gone
+    except psutil.Error:
+        return False
