@@ -1,0 +1,7 @@
+from benchmarks.endurance import endure
+
+
+def test_later_trials_hold_no_more_files_or_children_than_early_ones(tmp_path):
+    held = endure(tmp_path, early=3, trials=12)
+    assert held[12].files <= held[3].files
+    assert held[12].children <= held[3].children
