@@ -3,21 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tuner.core.errors import InputError, MeasurementError, SpectuneError
+from tuner.core.errors import DeviceBusy, InputError, MeasurementError, SpectuneError
 
 if TYPE_CHECKING:
     from tuner.core.events import Event
     from tuner.core.profile import Profile
+    from tuner.retuning import retune
     from tuner.store.profiles import load_profile
     from tuner.tuning import tune
 
 __all__ = [
+    "DeviceBusy",
     "Event",
     "InputError",
     "MeasurementError",
     "Profile",
     "SpectuneError",
     "load_profile",
+    "retune",
     "tune",
 ]
 
@@ -26,6 +29,7 @@ _HOMES = {
     "Event": "tuner.core.events",
     "Profile": "tuner.core.profile",
     "load_profile": "tuner.store.profiles",
+    "retune": "tuner.retuning",
     "tune": "tuner.tuning",
 }
 

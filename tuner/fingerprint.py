@@ -1,8 +1,6 @@
 """Takes the fingerprint of all that an answer depends on, and says how two differ."""
 
-import glob
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -11,11 +9,10 @@ from tuner.core.provenance import BuildPrint, Fingerprint, ModelPrint, digest_of
 from tuner.core.wishes import path_text
 from tuner.hardware.identity import describe_driver, describe_host
 from tuner.llama.tracing import trace_build
+from tuner.models.layouts import shard_names
 from tuner.planning import Plan
 from tuner.search.space_file import load_space
 from tuner.store.digests import Digests, remembered_digests
-
-_FIRST_SHARD = re.compile(r"(.*)-00001(-of-\d{5}\.gguf)", re.DOTALL)
 
 
 def take_fingerprint(plan: Plan) -> Fingerprint:
@@ -104,6 +101,5 @@ def _models(plan: Plan, digests: Digests) -> Iterator[ModelPrint]:
 
 
 def _shards(path: str) -> list[str]:
-    if first := _FIRST_SHARD.fullmatch(path):
-        return sorted(glob.glob(f"{glob.escape(first[1])}-?????{first[2]}"))
-    return [path]
+    folder, name = os.path.split(path)
+    return [os.path.join(folder, shard) for shard in shard_names(name)]

@@ -1,0 +1,104 @@
+"""The three ways to retune from the command line: only a check, watched, and unattended."""
+
+import json
+import sys
+import time
+import traceback
+from contextlib import redirect_stderr, redirect_stdout
+
+from tuner.cli.console import open_console, say
+from tuner.cli.running import run_and_show
+from tuner.cli.statuses import INTERRUPTED, STALE
+from tuner.core.errors import DeviceBusy, SpectuneError
+from tuner.core.events import OnEvent
+from tuner.core.profile import Profile
+from tuner.core.units import parse_budget
+from tuner.core.wishes import Wishes
+from tuner.retuning import what_changed
+from tuner.retuning.crowding import insist_on_quiet
+from tuner.store.encoding import to_json
+from tuner.store.log import RetuneLog
+from tuner.store.profiles import load_profile
+
+
+def check(name: str | None, server: str | None, *, as_json: bool) -> int:
+    profile = load_profile(name)
+    changes = what_changed(profile, server)
+    if as_json:
+        report = {"name": profile.name, "stale": bool(changes), "changes": changes}
+        sys.stdout.write(json.dumps(report, indent=2) + "\n")
+    elif changes:
+        _show_changes(f"{profile.name} is stale; `spectune retune` brings it up to date.", changes)
+    else:
+        say(open_console(), _up_to_date(profile))
+    return STALE if changes else 0
+
+
+def run(
+    name: str | None, given: Wishes, *, force: bool, as_json: bool = False, is_watched: bool = True
+) -> int:
+    started = time.monotonic()
+    parse_budget(given.budget)
+    old = load_profile(name)
+    changes = what_changed(old, given.server)
+    if not changes and not force:
+        say(open_console(stderr=as_json), _up_to_date(old))
+        if as_json:
+            sys.stdout.write(to_json(old) + "\n")
+        return 0
+    if not is_watched:
+        insist_on_quiet(old, given)
+
+    from tuner.retuning.renewing import describe_drift, renew  # a check need not wait for Optuna
+
+    results = []
+
+    def work(tell: OnEvent) -> Profile:
+        results.append(renew(old, changes, given, tell, started, force=force))
+        return results[0]
+
+    try:
+        status = run_and_show(work, started, as_json=as_json)
+    except KeyboardInterrupt:
+        if results:
+            raise
+        say(open_console(stderr=True), f"Interrupted. {old.name} and its exports are unchanged.")
+        return INTERRUPTED
+    record = results[0].provenance and results[0].provenance.retune
+    if changes and not as_json:
+        _show_changes("Retuned because:", changes)
+    if drift := record and record.drift:
+        style = "bold yellow" if drift.is_slowdown else ""
+        say(open_console(stderr=as_json), describe_drift(drift), style)
+    return status
+
+
+def run_unattended(name: str | None, given: Wishes, *, force: bool) -> int:
+    """Only a failure is also printed, so that cron mails nothing else."""
+    log = RetuneLog()
+    with redirect_stdout(log), redirect_stderr(log):
+        console = open_console()
+        say(console, f"== {time.strftime('%Y-%m-%d %H:%M:%S %z')} retune {name or ''}".rstrip())
+        try:
+            return run(name, given, force=force, is_watched=False)
+        except DeviceBusy as error:
+            say(console, f"Put off until the next time. {error}")
+            return 0
+        except SpectuneError as error:
+            for line in f"Failed. {error}".split("\n"):
+                say(console, line)
+            raise
+        except Exception:
+            traceback.print_exc()
+            raise
+
+
+def _up_to_date(profile: Profile) -> str:
+    return f"{profile.name} is up to date: nothing has changed since {profile.created}."
+
+
+def _show_changes(heading: str, changes: list[str]) -> None:
+    console = open_console()
+    say(console, heading, "bold")
+    for change in changes:
+        say(console, f"  {change}")

@@ -1,0 +1,142 @@
+"""Tunes again from a profile's answer.
+
+That answer is the baseline, so it gives way only to a confirmed gain, or if it no longer works.
+"""
+
+from dataclasses import replace
+
+from tuner.core.command import Command
+from tuner.core.config import Prior
+from tuner.core.errors import DeviceBusy, InputError
+from tuner.core.events import Event, Noted, OnEvent, Saved
+from tuner.core.profile import Profile, Step, Verdict
+from tuner.core.provenance import Drift, Fingerprint, Retune
+from tuner.core.wishes import Wishes
+from tuner.export.files import refresh_exports
+from tuner.fingerprint import take_fingerprint
+from tuner.keeping import keep
+from tuner.planning import Plan
+from tuner.retuning.crowding import why_crowded
+from tuner.retuning.replanning import replan
+from tuner.search.drift import measure_drift
+from tuner.tuning import carry_out
+
+
+def renew(
+    old: Profile,
+    changes: list[str],
+    given: Wishes,
+    on_event: OnEvent,
+    started: float,
+    *,
+    force: bool,
+) -> Profile:
+    """The new revision. If this raises, no profile or export was touched."""
+    for change in changes:
+        on_event(Noted(change))
+    plan, has_old_answer = _plan(old, given)
+    if has_old_answer:
+        plan = replace(plan, prior=_prior(old, plan, take_fingerprint(plan)))
+
+    def why_not_to_trust(new: Profile) -> str | None:
+        return None if force or new.verdict is not Verdict.FIXED else why_crowded(old, new.gpus)
+
+    def finish(new: Profile) -> Profile:
+        if new.interrupted or why_not_to_trust(new):
+            return new
+        drift = measure_drift(old, new) if has_old_answer else None
+        new = _against_the_old_answer(new, plan, drift) if has_old_answer else new
+        build = old.provenance.build if old.provenance else None
+        record = Retune(changes, build, drift, _original(old))
+        return _publish(new, plan, record, on_event)
+
+    new = carry_out(plan, on_event, started, finish)
+    if new.interrupted:
+        raise KeyboardInterrupt
+    if crowded := why_not_to_trust(new):
+        raise DeviceBusy(
+            f"{crowded} The previous answer failed, perhaps only for that reason, so it is not "
+            "replaced. Free the memory and retune, or give --force to tune for what is left."
+        )
+    return new
+
+
+def _original(profile: Profile) -> Command:
+    retune = profile.provenance and profile.provenance.retune
+    return retune.original if retune else profile.baseline
+
+
+def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
+    """The plan, and whether its baseline is the previous answer."""
+    original = _original(old)
+    # Quality is judged against the baseline's file, so a second change of quant would add to it.
+    has_other_quant = old.recommended.config.model != original.config.model
+    try:
+        return replan(old, old.recommended, replace(given, keep_quant=has_other_quant)), True
+    except InputError as error:
+        try:
+            plan = replan(old, original, given)
+        except InputError:
+            raise InputError(f"{old.name} cannot be retuned. {error}") from error
+        note = f"The previous answer cannot run, so your first command is tuned afresh. {error}"
+        return replace(plan, notes=(*plan.notes, note)), False
+
+
+def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
+    """What lost before is left out, unless it lost on other text, weights or hardware."""
+    then = old.provenance and old.provenance.fingerprint
+    if old.interrupted or not then or _grounds(then) != _grounds(now):
+        return Prior(plan.template.baseline, frozenset(), frozenset())
+    headers = {model.path: model.header for model in then.models}
+    replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
+    if plan.template.baseline.model in replaced:
+        return Prior(plan.template.baseline, frozenset(), frozenset())
+    return Prior(
+        plan.template.baseline,
+        frozenset((found.type, found.path) for found in old.drafters if found.path not in replaced),
+        frozenset(quant.path for quant in old.quants) - replaced,
+    )
+
+
+def _grounds(fingerprint: Fingerprint) -> object:
+    return fingerprint.host, fingerprint.gpus, fingerprint.workload, fingerprint.space
+
+
+def _against_the_old_answer(new: Profile, plan: Plan, drift: Drift | None) -> Profile:
+    if new.verdict is Verdict.UNCONFIRMED and new.recommended != new.baseline:
+        config = new.baseline.config
+        depths = [t.depth for t in new.trials if t.step is Step.BASELINE and t.config == config]
+        new = replace(
+            new,
+            reason=f"It stays: another config ({new.recommended.config.label}) looked faster, "
+            "but was not confirmed. Retune with --force and a longer --budget to try again.",
+            recommended=new.baseline,
+            changes=plan.template.changes(config, new.scenario),
+            proof=depths[-1] if depths else None,
+            findings=[finding for finding in new.findings if not finding.won],
+        )
+    notes = [describe_drift(drift)] if drift and drift.is_slowdown else []
+    reason = f"The baseline is the previous answer. {new.reason}"
+    return replace(new, reason=reason, notes=[*new.notes, *notes])
+
+
+def describe_drift(drift: Drift) -> str:
+    before, now = drift.tokens_per_second_before, drift.tokens_per_second_now
+    figures = f"{now:.1f} tok/s now, against {before:.1f} when it was tuned, on the same requests"
+    if not drift.is_slowdown:
+        return f"The previous answer gives {figures}."
+    return (
+        f"Slowdown: the previous answer is {1 - now / before:.0%} slower, at {figures}. "
+        "Unless the machine is busier than it was, going back to the old setup may gain that."
+    )
+
+
+def _publish(new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
+    """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
+    events: list[Event] = []
+    new = keep(new, plan, events.append, record)
+    if any(isinstance(event, Saved) for event in events):
+        events += map(Noted, refresh_exports(new))
+    for event in events:
+        on_event(event)
+    return new
