@@ -28,3 +28,15 @@ def test_the_real_help_reads_the_same_despite_a_stale_variable(real_server, monk
     for kind, settings in SETTINGS_OF_TYPE.items():
         assert supports(build, kind)
         assert settings_of(build, kind).keys() == settings
+
+
+def test_a_forks_indented_entries_are_read_but_not_the_examples_under_them():
+    text = (
+        "general:\n\n"
+        "  -h,    --help, --usage          print usage\n"
+        "         --version                show the version\n"
+        "  --spec-type SPEC[:k=v,...]      a stage\n"
+        "                                  --example ngram-mod:n_max=64\n"
+    )
+    flags = parse_help("llama-server", text).flags
+    assert list(flags) == ["-h", "--help", "--usage", "--version", "--spec-type"]

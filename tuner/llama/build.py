@@ -2,17 +2,20 @@
 
 import re
 import subprocess
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError
 from tuner.llama.logs import first_error
-from tuner.llama.process import run_child
+from tuner.llama.process import Child, run_child
 
 _HELP_SECONDS = 60
 _ENTRY = re.compile(r"^-{1,2}[A-Za-z].*(?:\n(?: .*|))*", re.MULTILINE)
+_INDENT = re.compile(r"^ {1,12}(?=-{1,2}[A-Za-z])", re.MULTILINE)  # some forks indent every entry
 _HEAD = re.compile(r"(?P<names>(?:-[^\s,]+,\s*)*-[^\s,]+)(?: (?P<values>\S+(?: \S+)*))?")
 _PATH_VALUE = re.compile(r"FNAME|FILE|PATH")
+_SERVE_COMMAND = re.compile(r"^ +serve +\S", re.MULTILINE)
+_ADVICE = "Point --server at a working llama-server, or at a script that runs one."
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,12 @@ class Flag:
 class Build:
     server: str
     flags: Mapping[str, Flag]  # by each of their names
+    is_unified: bool = False  # the one `llama` program, whose subcommands are llama.cpp's tools
 
     @property
     def argv(self) -> list[str]:
         """The words that start the server, before any flag."""
-        return [self.server]
+        return [self.server, "serve"] if self.is_unified else [self.server]
 
     def accepts(self, name: str) -> bool:
         return name in self.flags and not self.flags[name].is_removed
@@ -66,7 +70,7 @@ class Build:
 
 def parse_help(server: str, text: str) -> Build:
     flags = {}
-    for entry in _ENTRY.findall(text.replace("\r\n", "\n")):
+    for entry in _ENTRY.findall(_INDENT.sub("", text.replace("\r\n", "\n"))):
         if head := _HEAD.match(entry):
             names = tuple(re.findall(r"[^\s,]+", head["names"]))
             flag = Flag(names, head["values"] or "", " ".join(entry[head.end() :].split()))
@@ -75,19 +79,27 @@ def parse_help(server: str, text: str) -> Build:
 
 
 def probe_build(server: str, env: Mapping[str, str]) -> Build:
-    advice = "Point --server at a working llama-server, or at a script that runs one."
-    try:
-        with run_child([server, "--help"], env) as child:
-            child.process.wait(_HELP_SECONDS)
-    except OSError as error:
-        raise InputError(f"Cannot run {server}: {error.strerror}. {advice}") from error
-    except subprocess.TimeoutExpired as error:
-        raise InputError(f"{server} --help took over {_HELP_SECONDS} s. {advice}") from error
+    """The unified program is known by its help, so it may be renamed or behind a script."""
+    child = _ask_for_help([server], env)
     build = parse_help(server, child.output)
+    if not build.accepts("-m") and _SERVE_COMMAND.search(child.output):
+        child = _ask_for_help([server, "serve"], env)
+        build = replace(parse_help(server, child.output), is_unified=True)
     if not all(map(build.accepts, ("-m", "-c", "--host", "--port"))):
         said = first_error(child.output) if child.process.returncode else None
         raise InputError(
-            f"{server} --help does not list llama-server's flags"
-            f"{f' (it says: {said})' if said else ''}. {advice}"
+            f"{' '.join(build.argv)} --help does not list llama-server's flags"
+            f"{f' (it says: {said})' if said else ''}. {_ADVICE}"
         )
     return build
+
+
+def _ask_for_help(argv: Sequence[str], env: Mapping[str, str]) -> Child:
+    try:
+        with run_child([*argv, "--help"], env) as child:
+            child.process.wait(_HELP_SECONDS)
+    except OSError as error:
+        raise InputError(f"Cannot run {argv[0]}: {error.strerror}. {_ADVICE}") from error
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"{argv[0]} --help took over {_HELP_SECONDS} s. {_ADVICE}") from error
+    return child
