@@ -1,0 +1,180 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.rigs.simulated import SimulatedBench
+from tests.rigs.results import full_profile, profile_of, real_profile
+from tests.rigs.runs import complete, gains_by_kind, new_run
+from tuner.core.config import Drafter, Placement
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Step
+from tuner.core.provenance import Provenance
+from tuner.report.charts import draft_plots, front_plot, layer_plots
+from tuner.report.history import history_plot, revisions
+from tuner.report.markdown import markdown_report
+from tuner.report.page import html_report
+
+
+def sections(page):
+    return re.findall(r'<(?:header|section) id="(\w+)"', page)
+
+
+def section(page, name):
+    return re.search(rf'<section id="{name}".*?</section>', page, re.DOTALL)[0]
+
+
+def test_the_verdict_and_the_command_come_first_and_every_table_follows():
+    profile = full_profile()
+    page = html_report(profile)
+    assert sections(page) == [
+        *("verdict", "findings", "front", "layers", "drafts"),
+        *("categories", "quants", "trials", "setting"),
+    ]
+    assert section(page, "trials").count("<tr") == len(profile.trials) + 1
+    assert "<b>out of memory</b>" in section(page, "trials")
+    assert all(text in section(page, "quants") for text in ("0.3125", "81.0%", "+10.0%", "lossy"))
+    assert "2.25&times;" in section(page, "categories")
+    assert "9222 (9a532ae)" in section(page, "setting")
+
+
+def test_an_old_profile_gets_only_the_sections_that_it_can_fill():
+    page = html_report(real_profile())
+    assert sections(page) == ["verdict", "front", "layers", "drafts", "trials", "setting"]
+    assert "<small>simgpu: allocating 1.12 MiB failed" in section(page, "trials")
+    assert "not recorded" in section(page, "setting")
+
+
+def needs_a_drafter(config):
+    return Outcome.OK if config.drafters else Outcome.CRASHED
+
+
+@pytest.mark.parametrize(
+    ("verdict", "bench", "headline"),
+    [
+        ("faster", {"gain": gains_by_kind(ngram_mod=2)}, "as fast"),
+        ("keep", {"launch_noise": 0}, "Keep the baseline"),
+        ("fixed", {"outcome": needs_a_drafter}, "A command that works"),
+        ("unconfirmed", {"gain": gains_by_kind(ngram_mod=2)}, "Not confirmed"),
+    ],
+)
+def test_every_verdict_is_reported_without_a_gpu(verdict, bench, headline):
+    run = complete(new_run(SimulatedBench(**bench)))
+    run.interrupted = verdict == "unconfirmed"
+    profile = profile_of(run)
+    assert profile.verdict == verdict
+    page, text = html_report(profile), markdown_report(profile)
+    assert re.search(f"<h1>.*{headline}</h1>", page)
+    assert headline in text.splitlines()[0]
+    assert "Speed against RAM" in page
+    assert "layers" not in sections(page)
+    assert ("no speed-up is claimed" in page) == (profile.confirmation is None)
+    assert not re.search(r"\bNone\b|\bnan\b", page + text)
+
+
+def test_a_profile_whose_memory_is_unknown_has_a_front_but_no_plot_of_it():
+    profile, unknown = real_profile(), {"vram_bytes": None, "ram_bytes": None}
+    profile = replace(
+        profile,
+        trials=[replace(trial, **unknown) for trial in profile.trials],
+        pareto=[replace(point, **unknown) for point in profile.pareto],
+    )
+    front = section(html_report(profile), "front")
+    assert ("<svg" in front, front.count('type="radio"')) == (False, len(profile.pareto))
+
+
+def with_trials(number):
+    profile = full_profile()
+    first, trials = profile.trials[1], list(profile.trials)
+    while (n := len(trials) + 1) <= number:
+        drafter = Drafter("draft-simple", f"/m/Qwen3-0.6B-Q{n % 5}_K_M.gguf", None, n % 64, 1, 0.75)
+        trial = replace(
+            first,
+            number=n,
+            step=Step.SEARCH,
+            config=replace(first.config, drafters=(drafter,), placement=Placement(n % 41)),
+            speed=replace(first.speed, tokens_per_second=10 + n * 7 % 90),
+            vram_bytes=(1000 + n * 13 % 4000) << 20,
+        )
+        reason = "ggml_backend_cuda_buffer_type_alloc_buffer: " + "out of memory " * 25
+        trials.append(trial if n % 4 else replace(trial, outcome=Outcome.CRASHED, reason=reason))
+    return replace(profile, trials=trials)
+
+
+def test_300_trials_are_all_listed_in_under_300_kb():
+    page = html_report(with_trials(300))
+    assert len(page.encode()) < 300_000
+    assert section(page, "trials").count("<tr") == 301
+
+
+def test_far_more_trials_stay_under_300_kb_and_the_page_says_what_it_left_out():
+    page = html_report(with_trials(1500))
+    assert len(page.encode()) < 300_000
+    listed = section(page, "trials").count("<tr") - 1
+    assert f"it lists {listed} of the 1500 trials" in page
+    assert listed >= 100
+
+
+def test_the_front_is_plotted_with_fast_points_high_and_large_ones_right():
+    plot = front_plot(real_profile())
+    places = [(float(plot.left(dot.x)), float(plot.top(dot.y))) for dot in plot.choices]
+    lefts, tops = zip(*places, strict=True)
+    assert list(lefts) == sorted(set(lefts), reverse=True)
+    assert list(tops) == sorted(set(tops))
+    assert all(0 < place < 100 for place in lefts + tops)
+
+
+def test_the_cliff_is_marked_where_launches_began_to_fail():
+    profile = real_profile()
+    (plot,) = layer_plots(profile)
+    series = next(each for each in plot.series if each.name == "no drafter")
+    assert plot.cliffs == [profile.cliffs[0].first_bad.gpu_layers]
+    assert min(dot.x for dot in series.dots if dot.shape == "cross") == plot.cliffs[0]
+    assert series.line[-1].x == profile.cliffs[0].last_good_ngl
+
+
+def test_experts_kept_in_ram_get_the_layer_plot_when_only_they_move():
+    def moved(placement):
+        return placement and Placement(99, 20 - placement.gpu_layers)
+
+    profile = real_profile()
+    cliff = profile.cliffs[0]
+    profile = replace(
+        profile,
+        trials=[
+            replace(t, config=replace(t.config, placement=moved(t.config.placement)))
+            for t in profile.trials
+        ],
+        cliffs=[replace(cliff, last_good=moved(cliff.last_good), first_bad=moved(cliff.first_bad))],
+    )
+    (plot,) = layer_plots(profile)
+    assert ("-ncmoe" in plot.x.title, plot.cliffs) == (True, [20 - cliff.first_bad.gpu_layers])
+
+
+def test_each_drafter_has_a_plot_on_one_scale_with_a_line_through_its_best():
+    plots = draft_plots(full_profile())
+    assert {"ngram-simple", "ngram-mod", "draft small"} <= {plot.title for plot in plots}
+    assert len({plot.y.high for plot in plots}) == 1
+    for series in (series for plot in plots for series in plot.series):
+        for best in series.line:
+            assert best.y == max(dot.y for dot in series.dots if dot.x == best.x)
+
+
+def history_of(*builds):
+    return [
+        replace(real_profile(), created=f"2026-01-0{day}", provenance=Provenance(build, "a PC"))
+        for day, build in enumerate(builds, 1)
+    ]
+
+
+def test_the_history_runs_up_to_the_profile_and_names_what_else_changed():
+    history = history_of("7423 (aa) #1", "8646 (bb) #2", "9222 (cc) #3")
+    history[1] = replace(history[1], workload=replace(history[1].workload, digest="other"))
+    runs = revisions(history[1], history)
+    assert [run.changed for run in runs] == [[], ["workload"]]
+    assert [name[:4] for _, name in sorted(history_plot(runs).x.ticks)] == ["7423", "8646"]
+    assert "new workload" in section(html_report(history[1], history), "history")
+
+
+def test_a_profile_from_elsewhere_does_not_borrow_the_history_of_its_name():
+    assert "history" not in sections(html_report(real_profile(), history_of("1", "2")))

@@ -1,0 +1,46 @@
+"""How figures and users' text are written, in the terminal and in reports alike."""
+
+from tuner.core.profile import Profile, Speed
+from tuner.core.units import MIB
+
+UNKNOWN = "-"
+
+
+def printable(text: str) -> str:
+    """With control characters, and bytes that were not Unicode, spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def rate(tokens_per_second: float | None) -> str:
+    if tokens_per_second is None:
+        return UNKNOWN
+    return f"{tokens_per_second:.{0 if tokens_per_second >= 100 else 1}f}"
+
+
+def mebibytes(size_bytes: int | None) -> str:
+    return UNKNOWN if size_bytes is None else f"{size_bytes / MIB:.0f}"
+
+
+def speed_cells(speed: Speed | None) -> tuple[str, str, str, str]:
+    """The overall, prefill and generation rates, and the share of drafts kept."""
+    if speed is None:
+        return UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN
+    return (
+        rate(speed.tokens_per_second),
+        rate(speed.prefill_tokens_per_second),
+        rate(speed.generation_tokens_per_second),
+        UNKNOWN if speed.acceptance is None else f"{speed.acceptance:.0%}",
+    )
+
+
+def describe_proof(profile: Profile) -> str:
+    proof, context = profile.proof, profile.scenario.context_tokens
+    if proof and proof.is_full:
+        text = f"Proved with a nearly full context: {proof.tokens} of {context} tokens"
+    elif proof:
+        text = f"There was time to prove only {proof.tokens} of the context's {context} tokens"
+    else:
+        text = "Not tried with a full context"
+    if proof and proof.tokens_per_second:
+        text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
+    return f"{text}."

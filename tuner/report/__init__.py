@@ -1,0 +1,1 @@
+"""Turns a profile into something to share: a web page, or a table for a forum."""

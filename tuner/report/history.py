@@ -1,0 +1,76 @@
+"""A profile's revisions, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import shorten
+
+from tuner.core.profile import Profile
+from tuner.core.wording import rate
+from tuner.export.speeds import recommended_speed
+from tuner.report.plot import Dot, Plot, Series, named_axis, speed_axis
+from tuner.report.summary import file_name, sides
+
+_MOST_RUNS = 30
+_TICK_CHARACTERS = 11
+
+
+@dataclass(frozen=True)
+class Revision:
+    number: int
+    profile: Profile
+    build: str
+    baseline_speed: float | None
+    recommended_speed: float | None
+    changed: list[str]  # since the one before: what, besides the build, can explain a difference
+
+
+def revisions(profile: Profile, history: Sequence[Profile]) -> list[Revision]:
+    """The latest runs up to `profile`. One from elsewhere has none, whatever its name."""
+    dates = [each.created for each in history]
+    if profile.created not in dates:
+        return []
+    runs = history[: len(dates) - dates[::-1].index(profile.created)]
+    return [_revision(number, run, runs[max(number - 2, 0)]) for number, run in enumerate(runs, 1)][
+        -_MOST_RUNS:
+    ]
+
+
+def history_plot(runs: Sequence[Revision]) -> Plot:
+    def series(name: str, speeds: list[float | None]) -> Series:
+        dots = [
+            Dot(place, speed, f"{runs[place].build}: {rate(speed)} tok/s")
+            for place, speed in enumerate(speeds)
+            if speed is not None
+        ]
+        return Series(name, dots, dots)
+
+    both = [
+        series("recommended", [run.recommended_speed for run in runs]),
+        series("baseline", [run.baseline_speed for run in runs]),
+    ]
+    names = [shorten(run.build, _TICK_CHARACTERS, placeholder="") for run in runs]
+    x = named_axis(
+        "build", [name or f"run {run.number}" for name, run in zip(names, runs, strict=True)]
+    )
+    return Plot("Speed across builds", x, speed_axis([d.y for s in both for d in s.dots]), both)
+
+
+def _revision(number: int, run: Profile, before: Profile) -> Revision:
+    baseline, recommended = sides(run)[0].speed, recommended_speed(run)
+    return Revision(
+        number,
+        run,
+        run.provenance.build if run.provenance else "",
+        baseline.tokens_per_second if baseline else None,
+        recommended.tokens_per_second if recommended else None,
+        [what for what, now in _inputs(run).items() if now != _inputs(before).get(what, now)],
+    )
+
+
+def _inputs(run: Profile) -> dict[str, object]:
+    return {
+        "model": file_name(run.baseline.config.model),
+        "workload": run.workload.digest,
+        "context": (run.scenario.context_tokens, run.scenario.slots, run.scenario.concurrency),
+        **({"machine": run.provenance.machine} if run.provenance else {}),
+    }

@@ -1,0 +1,71 @@
+"""Takes the server's own words out of a profile, since its errors can quote a prompt or a reply.
+
+Only what is known to be safe stays: spectune's own sentences, and the lines that llama.cpp logs
+about loading and memory.
+"""
+
+import re
+from dataclasses import replace
+
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Profile, Trial
+
+_LEFT_OUT = "the server's message is left out"
+_OUR_VERDICTS = (Outcome.RACED_OUT, Outcome.SPILLED, Outcome.TIMED_OUT)
+# Ours, and then the dots that a loading server prints before its next line.
+_PREAMBLE = re.compile(r"(?:past \d+ tokens of context: )?\.*")
+_SAFE = re.compile(
+    r"the server (?:exited with|was ended by|ran, but)|the connection failed|cannot run "
+    r"|what answers on port |no tool call parsed|its replies are empty"
+    r"|(?:llama_(?:model|init|kv|context)\w*|ggml_\w+|gguf_\w+|alloc_tensor_range|graph_reserve"
+    r"|common_(?:init|speculative)\w*|(?:srv +)?load_model): "
+    r"|\w+: (?:allocating [\d.]+ MiB|failed to allocate) "
+    r"|(?:CUDA|ROCm) error: |error while handling argument|\S+:\d+: GGML_ASSERT\("
+)
+_REFUSAL = re.compile(r"(HTTP \d{3}): .*", re.DOTALL)
+
+
+def without_quotes(profile: Profile) -> Profile:
+    swaps = {
+        trial.reason: reason
+        for trial in profile.trials
+        if trial.reason and (reason := _safe_reason(trial)) != trial.reason
+    }
+
+    def clean(text: str) -> str:
+        for quote in sorted(swaps, key=len, reverse=True):
+            text = text.replace(quote, swaps[quote])
+        return _cut_refusal(text)
+
+    return replace(
+        profile,
+        reason=clean(profile.reason),
+        trials=[
+            replace(t, reason=t.reason and swaps.get(t.reason, t.reason)) for t in profile.trials
+        ],
+        notes=[clean(note) for note in profile.notes],
+        skipped=[replace(each, why=clean(each.why)) for each in profile.skipped],
+        findings=[replace(each, why=clean(each.why)) for each in profile.findings],
+        trade_offs=[replace(each, why=clean(each.why)) for each in profile.trade_offs],
+    )
+
+
+def _safe_reason(trial: Trial) -> str:
+    reason = trial.reason or ""
+    preamble = _PREAMBLE.match(reason)
+    start = preamble.end() if preamble else 0
+    if trial.outcome in _OUR_VERDICTS or _SAFE.match(reason, start):
+        return _cut_refusal(reason)
+    # A refusal follows its request's id, such as "line 7"; a line of the log could follow anything.
+    refusal = re.match(r"(?:[^:]{1,80}: )?HTTP \d{3}\b", reason[start:])
+    is_refusal = refusal and (trial.outcome is Outcome.BAD_OUTPUT or ":" not in refusal[0])
+    return reason[:start] + (f"{refusal[0]}; " if refusal and is_refusal else "") + _LEFT_OUT
+
+
+def _cut_refusal(text: str) -> str:
+    """Nothing marks where the server's message ends, so the rest of the text goes with it."""
+    if not (refusal := _REFUSAL.search(text)):
+        return text
+    kept = text[: refusal.end(1)]
+    brackets = ")" * (kept.count("(") - kept.count(")"))
+    return f"{kept}; {_LEFT_OUT}{brackets}{'.' * text.endswith(').')}"

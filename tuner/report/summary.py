@@ -1,0 +1,114 @@
+"""What both reports say of a run: its headline, its two speeds and its setting."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from tuner.core.config import Config
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Profile, Speed, Step, Trial, Verdict
+from tuner.core.units import count, duration, size
+
+SEARCHED = (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)  # timed on the search's requests
+
+
+@dataclass(frozen=True)
+class Side:
+    """The baseline, or the config that it is compared with."""
+
+    role: str
+    config: Config
+    speed: Speed | None
+    memory_bytes: int | None
+    is_recommended: bool
+
+
+def headline(profile: Profile) -> str:
+    if profile.verdict is Verdict.FASTER and profile.speedup:
+        return f"{profile.speedup.estimate:.2f}\N{MULTIPLICATION SIGN} as fast"
+    return {
+        Verdict.FASTER: "Faster",
+        Verdict.KEEP: f"Keep the {_baseline_role(profile).lower()}",
+        Verdict.FIXED: "A command that works",
+        Verdict.UNCONFIRMED: "Not confirmed",
+    }[profile.verdict]
+
+
+def _baseline_role(profile: Profile) -> str:
+    return "Previous answer" if profile.provenance and profile.provenance.retune else "Baseline"
+
+
+def file_name(path: str) -> str:
+    return PurePath(path).name
+
+
+def memory_name(profile: Profile) -> str:
+    return "VRAM" if all(point.vram_bytes is not None for point in profile.pareto) else "RAM"
+
+
+def memory_of(profile: Profile, trial: Trial) -> int | None:
+    return trial.vram_bytes if memory_name(profile) == "VRAM" else trial.ram_bytes
+
+
+def searched_trial(profile: Profile, config: Config) -> Trial | None:
+    """The latest launch that timed `config` on all of the search's requests."""
+    trials = [
+        trial
+        for trial in profile.trials
+        if trial.config == config and trial.step in SEARCHED and trial.outcome is Outcome.OK
+    ]
+    return trials[-1] if trials else None
+
+
+def sides(profile: Profile) -> list[Side]:
+    """With the confirmation's speeds if there was one, and otherwise the search's."""
+    confirmation, recommended = profile.confirmation, profile.recommended.config
+
+    def side(role: str, config: Config, confirmed: Speed | None) -> Side:
+        trial = searched_trial(profile, config)
+        speed = confirmed or (trial.speed if trial else None)
+        memory = memory_of(profile, trial) if trial else None
+        return Side(role, config, speed, memory, config == recommended)
+
+    baseline_speed = confirmation.baseline_speed if confirmation else None
+    other_speed = confirmation.finalist_speed if confirmation else None
+    baseline = side(_baseline_role(profile), profile.baseline.config, baseline_speed)
+    other = confirmation.finalist if confirmation else recommended
+    if other == baseline.config:
+        return [baseline]
+    role = "Tuned" if other == recommended else "Finalist"
+    if profile.verdict is Verdict.UNCONFIRMED:
+        role = "Best so far"
+    return [baseline, side(role, other, other_speed)]
+
+
+def evidence(profile: Profile) -> str:
+    """Where the speeds of `sides` come from."""
+    if not (race := profile.confirmation):
+        return "From one launch each, on the search's requests."
+    text = (
+        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}, "
+        f"with {race.launch_noise:.1%} launch noise."
+    )
+    if race.replies_differed:
+        text += f" The text differed from the baseline's in {race.replies_differed} of them."
+    return text
+
+
+def setting(profile: Profile) -> list[tuple[str, str]]:
+    scenario, workload, provenance = profile.scenario, profile.workload, profile.provenance
+    context = f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's"
+    slots = f", {count(scenario.slots, 'slot')}" if scenario.slots else ""
+    gpus = [f"{gpu.description or gpu.name}, {size(gpu.total_bytes)}" for gpu in profile.gpus]
+    return [
+        ("Model", file_name(profile.baseline.config.model)),
+        ("Machine", provenance.machine if provenance else "not recorded"),
+        ("GPU", "; ".join(gpus) or "none"),
+        ("Build", provenance.build if provenance else "not recorded"),
+        ("Workload", f"{file_name(workload.source)}, {count(workload.records, 'record')}"),
+        ("Context", f"{context}{slots}, {count(scenario.concurrency, 'request')} at a time"),
+        (
+            "Run",
+            f"{count(len(profile.trials), 'launch')} in {duration(profile.elapsed_seconds)} "
+            f"on {profile.created[:10]}, seed {scenario.seed}",
+        ),
+    ]
