@@ -28,5 +28,5 @@ def test_help_does_not_import_the_heavy_libraries():
     result = subprocess.run(command, check=True, capture_output=True, text=True)
     assert "--workload" in result.stdout
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "cyclopts" in imported
+    assert "tuner.cli.help" in imported
     assert not imported & {"optuna", "numpy", "httpx", "rattler"}

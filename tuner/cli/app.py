@@ -1,50 +1,50 @@
-"""The `spectune` command. Heavy imports wait until a command needs them."""
+"""The `spectune` command. Nothing heavy is imported until it is known to be needed."""
 
-import importlib
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
-
-from tuner.cli import commands, tune
+from tuner.cli.outlet import write_result
 from tuner.cli.statuses import BAD_INPUT, FAILED, INTERRUPTED
 from tuner.core.errors import InputError, SpectuneError
 
-app = App(
-    name="spectune",
-    usage="Usage: spectune [MODEL] [OPTIONS] [-- LLAMA-SERVER FLAGS]\n       spectune COMMAND",
-    help="Find the fastest llama-server command for your model, your machine and your prompts.",
-    default_parameter=Parameter(negative=()),
-    version_flags=(),
-    help_format="plaintext",
-)
-
-app.default(tune.command)
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(
-        importlib.import_module(f"{commands.__name__}.{_module.name}").command, name=_module.name
-    )
+_CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 
 
 def run_command(words: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
-    split = words.index("--") if "--" in words else len(words)
     try:
-        command, bound, unparsed = app.parse_args(
-            list(words[:split]), print_error=False, exit_on_error=False
-        )
-        extra = {"pinned": tuple(words[split + 1 :])} if "pinned" in unparsed else {}
-        return int(command(*bound.args, **bound.kwargs, **extra) or 0)
-    except CycloptsError as error:
-        advice = "See `spectune --help`; llama-server's own flags go after `--`."
-        return _fail(f"{error} {advice}", BAD_INPUT)
+        return _dispatch(list(words))
     except SpectuneError as error:
         return _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        return _CLOSED_PIPE
     except KeyboardInterrupt:
         return _fail("Interrupted before anything was measured.", INTERRUPTED)
+
+
+def _dispatch(words: list[str]) -> int:
+    from tuner.cli.catalog import command_names
+    from tuner.cli.help import front_page
+
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    split = words.index("--") if "--" in words else len(words)
+    ours, pinned = words[:split], words[split + 1 :]
+    name = ours[0] if ours and ours[0] in command_names() else None
+    if name is None and {"--help", "-h"} & set(ours):
+        write_result(front_page())
+        return 0
+    if name is None and "--version" in ours:
+        from tuner.core.version import spectune_version
+
+        write_result(f"spectune {spectune_version()}\n")
+        return 0
+
+    from tuner.cli.parsing import parse
+
+    return int(parse(name, ours, pinned)() or 0)
 
 
 def _fail(message: str, status: int) -> int:

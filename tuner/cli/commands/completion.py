@@ -1,0 +1,43 @@
+"""`spectune completion`."""
+
+import inspect
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_origin, get_type_hints
+
+from tuner.cli import tune
+from tuner.cli.catalog import command_names
+from tuner.cli.outlet import write_result
+from tuner.cli.parsing import Function, load_command, make_app
+
+# Most of these may also be a name, so the commands take them as text.
+_FILES = {"model", "models_dir", "output", "profile", "server", "space", "workload"}
+
+
+def command(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> int:
+    """Print a script that makes your shell complete spectune's commands and flags.
+
+    For bash, put this in ~/.bashrc: eval "$(spectune completion bash)"
+
+    Parameters
+    ----------
+    shell
+        Your shell.
+    """
+    named = {name: _completing_files(load_command(name)) for name in command_names()}
+    app = make_app(_completing_files(tune.command), named)
+    write_result(app.generate_completion(shell=shell))
+    return 0
+
+
+def _completing_files(function: Function) -> Function:
+    """A stand-in whose file parameters are paths, since cyclopts completes files only for those."""
+    hints: dict[str, Any] = get_type_hints(function, include_extras=True)
+    for name in _FILES & hints.keys():
+        extras = hints[name].__metadata__ if get_origin(hints[name]) is Annotated else ()
+        hints[name] = Annotated[(Path | None, *extras)] if extras else Path | None
+
+    def stand_in() -> None: ...
+
+    stand_in.__doc__, stand_in.__annotations__ = function.__doc__, hints
+    stand_in.__dict__["__signature__"] = inspect.signature(function)
+    return stand_in
