@@ -98,6 +98,11 @@ def _read_sections(text: str, name: str) -> Sections:
             raise InputError(
                 f"Line {number} of {name} is neither `[name]` nor `key = value`. Correct it."
             )
+        elif setting[1] in _MODEL_KEYS and setting[2].lstrip().startswith(('"', "'")):
+            raise InputError(
+                f"Line {number} of {name} has quotes, which llama-server takes for part of the "
+                "path. Remove them."
+            )
         elif setting[1] not in _FOR_THE_ROUTER:
             sections.setdefault(title, {})[setting[1]] = setting[2].strip()
     return sections

@@ -12,7 +12,7 @@ _SIGNS = re.compile(
     r"""(?P<powershell>^(?:&\ |\$[\w:]+\ *=|(?:param|if)\ *\(|set-location|<\#)|\$env:|\ `\ *$)
     | (?P<cmd>^(?:@|rem\ |::|setlocal|set\ \^?"?\w+=|cd\ /d|if\ not\ |start\ ")
         | \ \^\ *$ | %[a-z_]\w*% | %~dp0)
-    | (?P<posix>^(?:\w+=|export\ |env\ )|\ \\\ *$)""",
+    | (?P<posix>^(?:\w+=|export\ |env\ )|\ \\\ *$|\$\([a-z]+\ )""",
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
 _WINDOWS_PATH = re.compile(r"""(?:^|[\s"])(?:[A-Za-z]:|\.\.?)\\|\A\S*\.exe\b[^\\]*\w\\\w""")

@@ -18,8 +18,9 @@ from tuner.llama.shell.typed import TypedCommand
 
 MOST_CHARACTERS = 200_000
 _READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
-# What comes along from a web page or a terminal: a code fence, or the prompt.
-_FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
+# What comes along from a web page or a terminal: colours, a code fence, or the prompt.
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_FENCE = re.compile(r"\A\s*```\w* *\n(.*)\n```\s*\Z", re.DOTALL)
 _PROMPT = re.compile(r"\A(?:[$%>] |PS [^>\n]*> |[A-Za-z]:\\[^>\n ]*>)")
 _PORT_MACRO = re.compile(r'--port\s+"?\$\{PORT}')
 _MODEL_FLAGS = ("-m", "--model", "-hf", "-hfr", "--hf-repo")
@@ -36,6 +37,7 @@ def split_command(text: str, model: str | None = None, file: Path | None = None)
     if len(text) > MOST_CHARACTERS:
         raise _too_long("--from")
     text = text.replace("\r\n", "\n").removeprefix("\ufeff")
+    text = _FENCE.sub(r"\1", _COLOUR.sub("", text))
     refuse_binary(text)
     if re.search(r"^ *ExecStart=", text, re.MULTILINE):
         raise InputError("--from is a systemd unit. Give the command after its `ExecStart=`.")
@@ -45,7 +47,7 @@ def split_command(text: str, model: str | None = None, file: Path | None = None)
             return TypedCommand(preset=text, folders=folders)
         if is_llama_swap(text):
             return _llama_swap_command(read_entries(text), model, file)
-        return _shell_command(_PROMPT.sub("", _FENCE.sub(r"\1", text.strip())), file)
+        return _shell_command(_PROMPT.sub("", text.strip()), file)
     except RecursionError:
         raise InputError("--from is nested too deeply. Write out the command.") from None
 

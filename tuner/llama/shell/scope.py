@@ -112,14 +112,15 @@ def quoted(source: str) -> str:
 
 
 def refuse_binary(text: str) -> None:
+    if "\0" in text:
+        raise InputError("--from is not text. Give a command, or @FILE with a script in UTF-8.")
     try:
-        is_text = b"\0" not in os.fsencode(text)
-    except UnicodeEncodeError:
-        is_text = False
-    if not is_text:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
         raise InputError(
-            "--from is not text. Give a command, or @FILE with a script saved as UTF-8."
-        )
+            f"--from has the character {text[error.start]!a}, which this locale's "
+            f"{error.encoding} cannot pass to a program. Remove it, or use a UTF-8 locale."
+        ) from None
 
 
 def unclosed(source: str) -> InputError:

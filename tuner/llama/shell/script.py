@@ -125,7 +125,7 @@ class _Reader:
         ]
         if not others:
             raise InputError("--from starts more than one server. Give the command of one.")
-        other = next(word for word in [*others[0], "env"] if word != "env" and "=" not in word)
+        other = next((w for w in others[0] if w != "env" and "=" not in w), others[0][0])
         raise _refusal(f"another command, {quoted(self.scope.shown(other))}", "quote it as text")
 
 

@@ -1,0 +1,53 @@
+"""What spectune writes for a shell means the same to that shell, and to --from."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.export.test_shell import REPORT
+from tuner import load_profile
+from tuner.core.command import Command
+from tuner.core.config import Config
+from tuner.export import llama_swap, powershell, script
+from tuner.export.shell import shell_command
+from tuner.llama.shell import read_command_file
+
+VALUES = ["it's", '{"a": "b c"}', "$x ${y} `z` %w% @v", "3,2", "1kb", "a\\", "\u2019\U0001f600", ""]
+COMMAND = Command(
+    ["nice", "/a b/srv", *(word for value in VALUES for word in ("--grammar", value))],
+    {"GGML_X": "a 'b' $c"},
+    ["LLAMA_ARG_A", "LLAMA_ARG_B"],
+    ["LLAMA_API_KEY"],
+    Config("m"),
+    server_index=1,
+)
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [(script, "a.sh"), (powershell, "a.ps1"), (llama_swap, "a.yaml")]
+)
+def test_an_export_reads_back_as_its_command(target, name):
+    profile = load_profile(Path(__file__).parents[1] / "store" / "format-1.json")
+    Path(name).write_text(target.render(replace(profile, recommended=COMMAND)).text)
+    read = read_command_file(Path(name))
+    assert [*read.wrapper, read.program, *read.words] == COMMAND.argv
+    assert read.variables == COMMAND.env | {"LLAMA_API_KEY": ""}
+    assert sorted(read.unset) == COMMAND.unset
+
+
+@pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed")
+def test_powershell_passes_on_every_word_and_demands_the_key(monkeypatch):
+    values = [*VALUES, "--top-k", "-x.y", "a\tb\x1b"]
+    argv = [sys.executable, "-ISc", REPORT, *values]
+    line = shell_command(replace(COMMAND, argv=argv, shell="powershell"))
+    refused = subprocess.run(["pwsh", "-NoProfile", "-c", line], capture_output=True)
+    assert (refused.returncode, refused.stdout) == (1, b"")
+    monkeypatch.setenv("LLAMA_API_KEY", "k")
+    monkeypatch.setenv("LLAMA_ARG_A", "stale")
+    arguments, env = json.loads(subprocess.check_output(["pwsh", "-NoProfile", "-c", line]))
+    assert (arguments, env["GGML_X"], env.get("LLAMA_ARG_A")) == (values, "a 'b' $c", None)
