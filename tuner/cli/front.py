@@ -1,4 +1,4 @@
-"""Shows a profile's Pareto front, and the command of any point on it."""
+"""Shows a profile's Pareto front."""
 
 from rich.console import Console
 
@@ -8,8 +8,7 @@ from tuner.cli.plot import Mark, scatter
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step
 from tuner.core.units import MIB
-from tuner.export.picks import command_of, pick_point
-from tuner.export.shell import shell_command, shell_words
+from tuner.export.shell import shell_words
 
 
 def show_front(console: Console, profile: Profile) -> None:
@@ -54,12 +53,3 @@ def show_front(console: Console, profile: Profile) -> None:
     if len(profile.pareto) > 1:
         words = shell_words(["spectune", "show", profile.name, "--pick"])
         say(console, f"For another point's command: {words} N", "dim")
-
-
-def show_pick(out: Console, err: Console, profile: Profile, pick: str) -> None:
-    point = pick_point(profile, pick)
-    if point.config != profile.recommended.config:
-        say(err, "This is not the recommended point: its speed is from one launch.", "yellow")
-    if not point.proved:
-        say(err, "It was not proved with a full context, and may fail or crawl there.", "yellow")
-    say(out, shell_command(command_of(profile, point)))

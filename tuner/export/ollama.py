@@ -25,6 +25,7 @@ _DECIMAL = {
     "frequency_penalty": "--frequency-penalty",
 }
 _DRAFT_TOKENS = 4  # Ollama's default, which it applies only to a separate file
+_NEEDS_NEWER = "Ollama 0.24 and older refuse DRAFT and draft_num_predict: upgrade, or delete them."
 _FIRST_SHARD = re.compile(r"-00001-of-(?!00001)\d{5}\.gguf$")
 
 
@@ -49,7 +50,7 @@ def render(profile: Profile) -> Document:
         **{name: rest.take_whole(flag) for name, flag in _WHOLE.items()},
         **{name: rest.take_decimal(flag) for name, flag in _DECIMAL.items()},
     }
-    notes = rest.notes("Ollama")
+    notes = [*([_NEEDS_NEWER] if drafter else []), *rest.notes("Ollama")]
     lines = [
         *heading(profile, "Load it with `ollama create NAME -f FILE`."),
         *map(comment, notes),

@@ -22,7 +22,7 @@ def vet(profile: Profile) -> None:
 
 def _problem(profile: Profile) -> str | None:
     command = profile.recommended
-    if not 0 <= command.server_index < len(command.argv) or command.argv[0][:1] in ("", "-"):
+    if not command.argv or command.argv[0][:1] in ("", "-"):
         return "does not start with a program"
     for name in (*command.env, *command.unset, *command.requires):
         if not _VARIABLE.fullmatch(name):

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from tuner.store.atomic import replace_file
-from tuner.store.home import state_folder
+from tuner.store.home import private_folder, state_folder, write_privately
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,8 @@ def digest_of(data: bytes) -> str:
 
 
 def remember(written: Written) -> None:
-    record = _record_of(written.path)
-    record.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(record, json.dumps(asdict(written)).encode(), 0o600)
+    private_folder("exports")
+    write_privately(_record_of(written.path), json.dumps(asdict(written)))
 
 
 def recall(path: str) -> Written | None:

@@ -2,7 +2,7 @@
 
 
 def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
-    """Show a saved answer again, or the command of another point of its Pareto front.
+    """Show a saved answer again, with its history by build, or the command of another point.
 
     Parameters
     ----------
@@ -12,12 +12,29 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
         Print only the command of this point: fastest, balanced, smallest, or its number.
     """
     from tuner.cli.answer import show_answer
-    from tuner.cli.console import open_console
-    from tuner.cli.front import show_pick
-    from tuner.store.profiles import load_profile
+    from tuner.cli.console import open_console, say
+    from tuner.cli.history import show_dashboard, show_exports, show_history
+    from tuner.cli.notes import warn
+    from tuner.export.picks import with_pick
+    from tuner.export.shell import shell_command
+    from tuner.export.vetting import vet
+    from tuner.store.exports import exports_of
+    from tuner.store.profiles import load_history, load_profile
+    from tuner.store.studies import dashboard_url
 
-    if pick is None:
-        show_answer(open_console(), load_profile(profile))
-    else:
-        show_pick(open_console(), open_console(stderr=True), load_profile(profile), pick)
+    shown, warnings = with_pick(load_profile(profile), pick)
+    vet(shown)
+    console = open_console()
+    if pick is not None:
+        warn(warnings)
+        say(console, shell_command(shown.recommended))
+        return 0
+    show_answer(console, shown)
+    history = load_history(shown.name, lambda why: warn([why]))
+    if shown in history:  # a file from elsewhere may only share the name
+        show_history(console, history)
+        if exports := exports_of(shown.name):
+            show_exports(console, exports)
+    if url := dashboard_url(shown):
+        show_dashboard(console, shown.study, url)
     return 0

@@ -1,0 +1,56 @@
+"""`spectune export`."""
+
+import io
+import sys
+from pathlib import Path
+
+from tuner.cli.parameters import Switch
+
+
+def command(
+    profile: str | None = None,
+    /,
+    *,
+    to: str,
+    pick: str | None = None,
+    output: Path | None = None,
+    force: Switch = False,
+    without_key: Switch = False,
+) -> int:
+    """Write a profile's command as a script, or as another program's configuration.
+
+    Parameters
+    ----------
+    profile
+        A profile's name or file. Default: the latest.
+    to
+        sh, ps1, json, llama-swap, preset, systemd, ollama or lmstudio.
+    pick
+        Another point of the Pareto front: fastest, balanced, smallest, or its number.
+    output
+        The file to write, which each retune then refreshes. Default: stdout.
+    force
+        Replace a file that spectune did not write, or one edited since.
+    without_key
+        Export to a target that cannot insist on your API key.
+    """
+    from tuner.cli.console import open_console, say
+    from tuner.cli.notes import warn
+    from tuner.cli.outlet import write_result
+    from tuner.export.files import write_output
+    from tuner.export.targets import render
+    from tuner.store.exports import Recipe
+    from tuner.store.profiles import load_profile
+
+    loaded = load_profile(profile)
+    recipe = Recipe(loaded.name, to, pick, without_key)
+    document = render(loaded, recipe)
+    if output is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
+        write_result(document.text)
+        warn(document.notes)
+    else:
+        warn([*document.notes, *write_output(output, document.text, force=force, recipe=recipe)])
+        say(open_console(stderr=True), f"Wrote {output}.")
+    return 0

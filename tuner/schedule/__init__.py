@@ -1,0 +1,1 @@
+"""Puts a periodic `retune` into the machine's own scheduler."""
