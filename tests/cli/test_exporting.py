@@ -1,5 +1,7 @@
 """`export`, `list` and `show`."""
 
+import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from tests.rigs.exported import MEASURED, profile_with
 from tests.rigs.files import echo_records
 from tuner.core.provenance import Drift, Provenance, Retune
 from tuner.export.targets import TARGETS
+from tuner.store.encoding import to_json
 from tuner.store.profiles import save_profile
 
 
@@ -75,3 +78,11 @@ def test_a_file_from_elsewhere_is_not_given_its_namesakes_history(spectune):
     Path("p.json").write_text(spectune("export", "--to", "json", "--pick", "2").out)
     shown = spectune("show", "p.json").out
     assert ("Verdict" in shown, "History" in shown) == (True, False)
+
+
+def test_an_edited_file_is_shown_or_refused_without_a_traceback(spectune):
+    document = json.loads(to_json(MEASURED)) | {"trials": [], "budget_seconds": math.inf}
+    Path("p.json").write_text(json.dumps(document))
+    assert "Pareto front" in spectune("show", "p.json").out
+    result = spectune("export", "p.json", "--to", "json")
+    assert (result.status, "finite number" in result.err) == (2, True)

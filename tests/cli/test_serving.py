@@ -35,7 +35,7 @@ def test_the_server_gets_its_command_and_the_words_after_the_dashes(spectune, ch
     arguments, env = json.loads(next(s for s in result.err.splitlines() if s.startswith("[[")))
     assert (arguments, env["A"], "STALE" in env) == (["-c", "1", "--port", "81"], "1", False)
     assert (result.status, "exited with status 7" in result.err) == (1, True)
-    assert "stale" not in result.err.splitlines()[0].split()
+    assert "is stale" not in result.err
 
 
 def test_a_stale_profile_still_serves_after_a_warning(spectune, changes):

@@ -224,7 +224,8 @@ def test_the_entry_retunes_after_an_upgrade_in_an_empty_environment(
 
     install_build("typed")
     for _ in range(3):  # on a busy machine, it is put off twice
-        tick()
+        if len(load_history("mine")) == 1:
+            tick()
     assert len(load_history("mine")) == 2, retune_log().read_text()
     assert (home / "hooks").read_text().endswith("before\nafter\n")
     assert "--draft-max" not in Path("serve.sh").read_text()

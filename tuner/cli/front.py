@@ -20,25 +20,22 @@ def show_front(console: Console, profile: Profile) -> None:
     say(console, "One launch each, on the search's requests; * is the recommended config.", "dim")
     table = figure_table(console, "", "config", *SPEED_HEADINGS, f"{memory}\nMiB")
     for place, point in enumerate(profile.pareto, 1):
-        trial = trials[point.trial]
-        label = literal(
-            f"{'baseline: ' if trial.step is Step.BASELINE else ''}{point.config.label}"
-        )
+        trial = trials.get(point.trial)  # a file may have been trimmed to be passed on
+        is_baseline = trial and trial.step is Step.BASELINE
+        label = literal(f"{'baseline: ' if is_baseline else ''}{point.config.label}")
         if tags := point.picks + ["unproved"] * (not point.proved):
             label += literal(f" ({', '.join(tags)})", "cyan")
         table.add_row(
             f"{'*' if point.config == profile.recommended.config else ''}{place}",
             label,
-            *speed_cells(trial.speed),
+            *speed_cells(trial.speed if trial else None),
             mebibytes(point.vram_bytes if by_vram else point.ram_bytes),
         )
     console.print(table)
-    if sources := sorted(
-        {use.source for point in profile.pareto for use in trials[point.trial].gpus}
-    ):
-        say(console, f"VRAM figures are from: {', '.join(sources)}.", "dim")
-
     places = {point.trial: place for place, point in enumerate(profile.pareto, 1)}
+    if sources := {use.source for t in profile.trials if t.number in places for use in t.gpus}:
+        say(console, f"VRAM figures are from: {', '.join(sorted(sources))}.", "dim")
+
     marks = [
         Mark(size / MIB, trial.speed.tokens_per_second, places.get(trial.number))
         for trial in profile.trials

@@ -83,5 +83,5 @@ def _retune_of(profile: Profile) -> Retune | None:
 def _day(created: str) -> str:
     try:
         return datetime.fromisoformat(created).astimezone().date().isoformat()
-    except ValueError:
+    except (ValueError, OverflowError):
         return UNKNOWN
