@@ -56,6 +56,11 @@ def test_a_tool_gets_the_description_that_older_builds_insist_on():
     assert tool["function"] == {"name": "wave", "description": "", "parameters": {}}
 
 
+def test_a_category_is_the_same_however_it_is_typed():
+    records = [{"prompt": "a", "category": "Cafe\u0301 "}, {"prompt": "b", "category": "caf\u00e9"}]
+    assert {request.category for request in load_records(records).requests} == {"caf\u00e9"}
+
+
 def test_turns_that_cannot_be_sent_are_mentioned():
     assert "Only the first turn of 1 request" in load_records([SHAPES["mt-bench"][0]]).notes[-1]
 
@@ -114,6 +119,7 @@ def test_infill_tokens_are_known_by_a_key_or_by_their_names():
         ({"timestamp": 1, "input_length": 9, "output_length": 9}, "trace of lengths"),
         ({"question": "a", "text": "b"}, "`question` or `text` could be its prompt"),
         ({"prompt": "a", "Prompt": "b"}, "`prompt` twice"),
+        ({"messages": [say("user.", "a")]}, "'user.' is not a role"),
         (ASK, "single message"),
         ({"conv": {"currNode": "z"}, "messages": WEB_UI}, "current message"),
         ({"conv": {}, "messages": [{"id": "a", "parent": "a", **ASK}]}, "each other's parents"),

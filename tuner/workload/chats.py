@@ -18,6 +18,8 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 def role_of(fields: Fields, key: str = "role") -> str:
     if not (role := fields.word(key)):
         raise Malformed(f"a message has no `{key}`")
+    if not (role.isascii() and role.isidentifier()):
+        raise Malformed(f"{role[:40]!r} is not a role, such as `user` or `assistant`")
     return _ROLES.get(role, role)
 
 

@@ -31,19 +31,19 @@ def read_json(text: TextIO, name: str) -> Iterator[Entry]:
 
 def _join_sessions(scanner: "_Scanner") -> Iterator[Entry]:
     """llama.cpp's web UI writes one chat as a `session` line, then a line for each message."""
-    session, started = None, 0
+    session, tally = None, limits.Tally()
     for entry in _values(scanner):
         kind = _type_of(entry.value)
         if session and kind == "message":
             session.value["messages"].append(Fields(entry.value).get("message"))
-            scanner.check_since(started)
+            tally.add(scanner.source)
             continue
         if session:
             yield session
         session = None
         if kind == "session":
             session = Entry(entry.place, {"conv": entry.value, "messages": []})
-            started = scanner.characters
+            tally = limits.Tally()
         else:
             yield entry
     if session:
@@ -70,15 +70,17 @@ def _values(scanner: "_Scanner") -> Iterator[Entry]:
 def _array(scanner: "_Scanner") -> Iterator[Entry]:
     """Its items, unless they are bare messages: then the array is one chat."""
     scanner.step()
-    chat, is_first, started = None, True, scanner.characters
+    chat, is_first, tally = None, True, limits.Tally()
     while scanner.peek() != "]":
         entry = scanner.entry()
         if is_first and isinstance(entry.value, dict) and _is_message(Fields(entry.value)):
             chat = Entry(entry.place, [])
         is_first = False
         if chat:
+            if not isinstance(entry.value, dict):
+                raise Malformed("it is not a message, as the items before it are")
             chat.value.append(entry.value)
-            scanner.check_since(started)
+            tally.add(scanner.source)
         else:
             yield entry
     scanner.step()
@@ -93,7 +95,7 @@ def _is_message(fields: Fields) -> bool:
 class _Scanner:
     def __init__(self, text: TextIO) -> None:
         self.place = "line 1"
-        self.characters = 0  # in the values so far
+        self.source = ""  # of the latest value
         self._text = text
         self._buffer, self._at = "", 0
         self._line, self._first_column = 1, 0
@@ -116,18 +118,12 @@ class _Scanner:
         later = f", record {self._on_that_line}" if self._on_that_line > 1 else ""
         self.place = f"line {self._line}{later}"
         value, end = self._decode()
-        if end - self._at > limits.MOST_DEPTH:
-            text = self._buffer[self._at : end]
-            limits.check_size(text)
-            if text.count("[") + text.count("{") > limits.MOST_DEPTH:
-                limits.check_depth(value)
-        self.characters += end - self._at
+        self.source = self._buffer[self._at : end]
+        limits.check_size(self.source)
+        if self.source.count("[") + self.source.count("{") > limits.MOST_DEPTH:
+            limits.check_depth(value)
         self._advance(end)
         return Entry(self.place, value)
-
-    def check_since(self, characters: int) -> None:
-        """Hold a record that is put together from many values to the limit of one."""
-        limits.check_length(self.characters - characters)
 
     def describe(self, error: json.JSONDecodeError) -> str:
         if not self._buffer[error.pos :].strip():

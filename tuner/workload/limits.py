@@ -18,6 +18,20 @@ class OverLimit(ValueError):
     """Its text completes "line 7 ..."."""
 
 
+class Tally:
+    """The size of one record, which may be read in pieces."""
+
+    def __init__(self) -> None:
+        self._characters = self._marks = 0
+
+    def add(self, text: str) -> None:
+        self._characters += len(text)
+        check_length(self._characters)
+        self._marks += sum(map(text.count, ",[{"))
+        if self._marks > MOST_RECORD_MARKS:
+            raise OverLimit(f"is over the limit of {MOST_RECORD_MARKS:,} values for a record")
+
+
 def check_length(characters: int) -> None:
     if characters > MOST_RECORD_CHARACTERS:
         raise OverLimit(f"is over the limit of {MOST_RECORD_CHARACTERS // MIB} MiB for a record")
@@ -25,9 +39,8 @@ def check_length(characters: int) -> None:
 
 def check_size(text: str) -> None:
     """Check a record's text, or as much of it as has been read."""
-    check_length(len(text))
-    if len(text) > MOST_RECORD_MARKS and sum(map(text.count, ",[{")) > MOST_RECORD_MARKS:
-        raise OverLimit(f"is over the limit of {MOST_RECORD_MARKS:,} values for a record")
+    if len(text) > min(MOST_RECORD_MARKS, MOST_RECORD_CHARACTERS):
+        Tally().add(text)
 
 
 def check_depth(value: Any) -> None:

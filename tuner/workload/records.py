@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +102,7 @@ def read_record(value: Any) -> Record:
     record = Record(
         prompt=_prompt(fields, is_raw=settings.raw),
         settings=settings.model_dump(exclude_none=True, exclude=unsent),
-        category=(settings.category or "").strip() or None,
+        category=unicodedata.normalize("NFKC", settings.category or "").strip().lower() or None,
         left_out=tuple(left_out),
         has_later_turns=fields.get("has_later_turns") is True,
     )

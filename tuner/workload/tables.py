@@ -14,7 +14,7 @@ from tuner.workload.shapes import COLUMNS, PROMPT_COLUMNS
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a single column, a comma is part of the prompt
 _MOST_TITLE_LINES = 20
-_MOST_LINES = 16 * limits.MOST_RECORDS  # blank rows are no records, but they take time too
+_MOST_LINES = 4 * limits.MOST_RECORDS  # blank rows are no records, but they take time too
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _FRACTIONS = ("temperature", "top_p", "min_p")
 
@@ -40,14 +40,11 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MOST_RECORD_CHARACTERS))
     for _ in range(heading.line):
         text.readline()
-    line, characters = heading.line, 0
+    line, tally = heading.line, limits.Tally()
 
     def lines() -> Iterator[str]:
-        nonlocal characters
         while each := text.readline(limits.MOST_RECORD_CHARACTERS + 1):
-            characters += len(each)
-            limits.check_length(characters)
-            limits.check_size(each)
+            tally.add(each)
             yield each
 
     rows = csv.reader(lines(), delimiter=heading.delimiter, strict=True, skipinitialspace=True)
@@ -58,7 +55,7 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
         for cells in rows:
             if any(map(str.strip, cells)):
                 yield Entry(f"line {line}", _row(cells, heading))
-            line, characters = heading.line + rows.line_num + 1, 0
+            line, tally = heading.line + rows.line_num + 1, limits.Tally()
             if line > _MOST_LINES:
                 raise limits.OverLimit(f"is past the limit of {_MOST_LINES:,} lines for a table")
     except csv.Error as error:
