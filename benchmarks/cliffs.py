@@ -27,7 +27,7 @@ _CARDS = {
     "full_context": replace(_CARD, late_scratch=20),
 }
 _LAYERS, _CONTEXT_TOKENS, _REPLY_TOKENS = 31, 512, 12
-_PINNED = ["-ub", "64", "-t", "1"]
+_PINNED = ["-ub", "64", "-t", "1", "--spec-type", "none"]
 _TUNED_ON = "rain snow foxes ships bread clocks tea bees bridges maps salt glass"
 _TIMED_ON = "owls trains"
 

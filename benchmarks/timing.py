@@ -73,7 +73,8 @@ def time_commands(
         for number, body in enumerate(bodies):
             for url, total in list(zip(urls, totals, strict=True))[:: -1 if number % 2 else 1]:
                 started = time.perf_counter()
-                reply = call(f"{url}/v1/chat/completions", {"seed": 1, **body})
+                path = "chat/completions" if "messages" in body else "completions"
+                reply = call(f"{url}/v1/{path}", {"seed": 1, **body})
                 total.seconds += time.perf_counter() - started
                 total.tokens += reply["usage"]["completion_tokens"]
     return totals

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import optuna
 import pytest
-from tuner.fingerprint import take_fingerprint
 
 import tuner
 from tests.rigs.postgres import PASSWORD, running_postgres
 from tests.rigs.sharing import STUDY, run_machine, searched
 from tuner.core.events import TrialStarted
 from tuner.core.wishes import Wishes
+from tuner.fingerprint import take_fingerprint
 from tuner.planning import make_plan
 from tuner.resuming import shared_name
 from tuner.search.line import Line

@@ -1,19 +1,26 @@
 """Step 5: gathers a run into a profile."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from tuner.core.profile import ParetoPoint, Profile
+from tuner.core.config import Config
+from tuner.core.measurement import Outcome, Quality
+from tuner.core.profile import ParetoPoint, Profile, Skipped, TradeOff
 from tuner.planning import Plan
+from tuner.search.findings import findings
 from tuner.search.pareto import pareto_front, picks
 from tuner.search.proof import depth_of
-from tuner.search.ranking import contenders
+from tuner.search.quality import why_refused
+from tuner.search.ranking import contenders, seconds_of
 from tuner.search.run import Run
 from tuner.search.verdict import decide
 
 
 def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
     template, scenario, overview = plan.template, plan.scenario, plan.overview
-    has_alternatives = bool(plan.space.kinds or (plan.space.choices and run.baseline.drafters))
+    has_alternatives = plan.space.has_alternatives or bool(
+        plan.space.choices and run.baseline.drafters
+    )
     decision = decide(run, has_alternatives=has_alternatives)
     trials = pareto_front(contenders(run))
     picked = picks(trials)
@@ -31,6 +38,8 @@ def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
         for trial in trials
         if trial.speed
     ]
+    trade_offs = _trade_offs(plan, run)
+    refused = [Skipped(each.config.model, each.why) for each in trade_offs if each.config.quant]
     return Profile(
         name=plan.name,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -49,11 +58,41 @@ def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
         scenario=scenario,
         gpus=overview.gpus,
         workload=overview.workload,
-        quants=overview.quants,
+        quants=[replace(quant, quality=_quality(run, Config(quant.path))) for quant in plan.quants],
         drafters=overview.drafters,
-        skipped=overview.skipped + run.skipped,
+        skipped=overview.skipped + run.skipped + refused,
         notes=overview.notes + run.notes,
         study=study_name,
         budget_seconds=run.budget.expected_seconds,
         elapsed_seconds=run.bench.now() - run.budget.started,
+        findings=findings(run, plan.space, decision.config),
+        trade_offs=trade_offs,
     )
+
+
+def _trade_offs(plan: Plan, run: Run) -> list[TradeOff]:
+    """The fastest trial of each quant or cache type that may not be recommended."""
+    refused = {
+        trial.config.lossy_parts: trial
+        for trial in sorted(run.trials, key=seconds_of, reverse=True)
+        if trial.outcome is Outcome.OK and not run.is_faithful(trial.config)
+    }
+    return [
+        TradeOff(
+            trial=trial.number,
+            config=trial.config,
+            argv=plan.template.command(trial.config, plan.scenario).argv,
+            tokens_per_second=trial.speed.tokens_per_second,
+            vram_bytes=trial.vram_bytes,
+            ram_bytes=trial.ram_bytes,
+            quality=_quality(run, trial.config),
+            why=why_refused(run, trial.config) or "",
+        )
+        for trial in sorted(refused.values(), key=seconds_of)
+        if trial.speed
+    ]
+
+
+def _quality(run: Run, config: Config) -> Quality | None:
+    quality = run.qualities.get(config.lossy_parts)
+    return quality if isinstance(quality, Quality) else None

@@ -1,5 +1,7 @@
 """Step 1: reads the user's input, probes the build, and finds what can be tried."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,18 +10,17 @@ from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
-from tuner.core.wishes import StrPath, Wishes, path_text
+from tuner.core.wishes import Wishes, path_text
 from tuner.interpreting import read_command
 from tuner.llama.devices import list_gpus
-from tuner.llama.drafters import SETTINGS_OF_TYPE
-from tuner.llama.offers import find_offers
 from tuner.llama.reading import stated_scenario
 from tuner.llama.template import Template
 from tuner.models.discovery import find_neighbours
 from tuner.models.model import Model, open_model
-from tuner.search.space import Space, make_space
-from tuner.search.space_file import SpaceFile, load_space
+from tuner.offering import make_offer, read_space
+from tuner.search.space import Space
 from tuner.store.profiles import check_name, name_from
+from tuner.workload.abilities import Abilities, has_infill_tokens
 from tuner.workload.loading import Workload, load_workload
 
 _MIN_CONTEXT_TOKENS = 4096
@@ -43,6 +44,7 @@ class Plan:
     max_vram_bytes: int | None
     workload: Workload
     space: Space
+    search_launches: int  # under an automatic budget
     offers: tuple[DrafterOffer, ...]
     quants: tuple[Quant, ...]
     skipped: tuple[Skipped, ...]
@@ -64,41 +66,51 @@ class Plan:
         )
 
 
-def make_plan(wishes: Wishes, workload: Workload | None = None) -> Plan:
+def make_plan(
+    wishes: Wishes, workload: Workload | None = None, say: Callable[[str], None] | None = None
+) -> Plan:
     """Launches no model. Raises InputError for anything that would spoil the run.
 
-    `workload` stands in for the one that `wishes` names.
+    `workload` stands in for the one that `wishes` names. Only with `say` is a model downloaded.
     """
     _check_arguments(wishes)
-    budget_seconds = parse_budget(wishes.budget)
     reserve_bytes = parse_size("--vram-reserve", wishes.vram_reserve)
     max_vram_bytes = parse_size("--max-vram", wishes.max_vram)
-    space_file = _read_space(wishes.space)
-    template, notes = read_command(wishes)
+    space_file = read_space(wishes.space)
+    budget_seconds = parse_budget(wishes.budget) or parse_budget(space_file.budget)
+    template, notes = read_command(wishes, say)
     model = _open_target(template, notes)
     workload = workload or load_workload(
         path_text(wishes.workload),
         seed=wishes.seed,
         limit=_MOST_WAVES * wishes.concurrency,
         has_chat_template=model.has_chat_template or template.sets_chat_template,
+        abilities=Abilities(
+            template.has_projector,
+            has_infill_tokens(model.header.metadata, model.header.tokens),
+            wishes.ctx or model.training_context_tokens,
+        ),
     )
 
     named = [Path(drafter.model) for drafter in template.baseline.drafters if drafter.model]
     for path in named:
         open_model(path, "draft model")
     neighbours = find_neighbours(model, named[0] if named else None, wishes.models_dirs)
-    offers = find_offers(
-        template, list(space_file.drafters), [d.path for d in neighbours.drafters if d.path]
-    )
-
     gpus = list_gpus(template, reserve_bytes)
+    offer = make_offer(wishes, space_file, template, neighbours, workload, len(gpus))
+    skipped = [*workload.skipped, *neighbours.skipped, *offer.skipped]
     if gpus and template.why_placement_is_fixed:
-        offers.skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
+        skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
     if not gpus and max_vram_bytes is not None:
         notes.append("This llama-server uses no GPU, so --max-vram has no effect.")
 
     scenario, context_is_ours = _scenario(wishes, template, model, workload)
     _check_concurrency(scenario, workload, notes)
+    if template.has_projector and not any(request.media for request in workload.requests):
+        notes.append(
+            "The projector's memory counts, but the workload has no image, so none is timed. "
+            "One small image checks that the answer can still read them."
+        )
     name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
     return Plan(
         wishes=wishes,
@@ -112,11 +124,12 @@ def make_plan(wishes: Wishes, workload: Workload | None = None) -> Plan:
         reserve_bytes=reserve_bytes,
         max_vram_bytes=max_vram_bytes,
         workload=workload,
-        space=make_space(space_file, offers.drafters, allows_no_drafter=offers.allows_none),
-        offers=tuple(offers.drafters),
+        space=offer.space,
+        search_launches=space_file.launches,
+        offers=offer.drafters,
         quants=tuple(neighbours.quants),
-        skipped=(*workload.skipped, *neighbours.skipped, *offers.skipped),
-        notes=(*notes, *workload.notes),
+        skipped=tuple(skipped),
+        notes=(*notes, *workload.notes, *offer.notes),
     )
 
 
@@ -129,6 +142,12 @@ def _check_arguments(wishes: Wishes) -> None:
     for flag, value in (("--ctx", wishes.ctx), ("--concurrency", wishes.concurrency)):
         if value is not None and value < 1:
             raise InputError(f"{flag} is {value}. Give a whole number of 1 or more.")
+    if not 0 <= wishes.max_kld < math.inf:
+        raise InputError(
+            f"--max-kld is {wishes.max_kld}. Give a number of 0 or more, such as 0.08."
+        )
+    if isinstance(wishes.models_dirs, str):
+        raise InputError('`models_dirs` is a string. Give a list of folders, such as ["models"].')
     if isinstance(wishes.pinned, str):
         raise InputError('`pinned` is a string. Give a list of words, such as ["-t", "2"].')
     if not 0 <= wishes.seed <= _MAX_SEED:
@@ -147,22 +166,6 @@ def _check_concurrency(scenario: Scenario, workload: Workload, notes: list[str])
             f"{at_once} requests are sent at once to {count(scenario.slots, 'slot')}, "
             "so their times include waiting in the queue."
         )
-
-
-def _read_space(source: StrPath | None) -> SpaceFile:
-    file = load_space(path_text(source))
-    for kind, written in file.drafters.items():
-        if kind not in SETTINGS_OF_TYPE:
-            raise InputError(
-                f"The search space {source} names the drafter {kind!r}, which spectune cannot "
-                f"search. Choose from {', '.join(SETTINGS_OF_TYPE)}."
-            )
-        if foreign := written.values.keys() - SETTINGS_OF_TYPE[kind]:
-            raise InputError(
-                f"The search space {source} sets `{min(foreign)}` for {kind}, which has no such "
-                "setting. Remove it."
-            )
-    return file
 
 
 def _open_target(template: Template, notes: list[str]) -> Model:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tuner.bench.gpus import as_sensed, find_sensors, match_sensors, other_servers
 from tuner.bench.live import Survey
 from tuner.bench.servers import Servers
-from tuner.core.errors import InputError, MeasurementError
+from tuner.core.errors import DeviceBusy, MeasurementError
 from tuner.core.machine import Footprint, Machine
 from tuner.core.units import size
 from tuner.hardware.host import ram_room
@@ -104,7 +104,7 @@ def describe_machine(plan: Plan, found: Survey) -> Machine:
 def _refuse_if_held(gpu: str, sensor: Sensor, servers: Mapping[int, str]) -> None:
     for pid, held in sensor.processes(servers.keys()).items():
         part = f"{size(held)} of " if held else ""
-        raise InputError(
+        raise DeviceBusy(
             f"Your {servers[pid]} (process {pid}) holds {part}{gpu}, "
             "so no measurement would be right. Stop it, or let spectune stop and restart it with "
             "--before CMD and --after CMD."
@@ -113,19 +113,22 @@ def _refuse_if_held(gpu: str, sensor: Sensor, servers: Mapping[int, str]) -> Non
 
 def _footprints(plan: Plan, found: Survey, micro_batch_tokens: int) -> dict[str, Footprint]:
     baseline, context = plan.template.baseline, _total_context_tokens(plan)
-    paths = [baseline.model, *(d.model for d in baseline.drafters), *(o.path for o in plan.offers)]
+    quants = [baseline.model, *(quant.path for quant in plan.space.quants)]
+    paths = [*quants, *(d.model for d in baseline.drafters), *(o.path for o in plan.offers)]
     footprints = {}
     for path in filter(None, dict.fromkeys(paths)):
         with suppress(UnreadableModel):
             model = read_model(Path(path))
             footprints[path] = estimate_footprint(model, context, micro_batch_tokens)
-    if found.memory.models and baseline.model in footprints:
-        logged, target = found.memory.models[0], footprints[baseline.model]
-        footprints[baseline.model] = replace(
-            target,
-            context_bytes=_scaled(target.context_bytes, logged.bytes_on(None, "KV", "RS")),
-            compute_bytes=logged.largest("compute") or target.compute_bytes,
-        )
+    for logged in found.memory.models[:1]:  # the context and scratch are alike for every quant
+        for path in footprints.keys() & quants:
+            target = footprints[path]
+            footprints[path] = replace(
+                target,
+                context_bytes=_scaled(target.context_bytes, logged.bytes_on(None, "KV", "RS")),
+                compute_bytes=logged.largest("compute") or target.compute_bytes,
+                recurrent_bytes=logged.bytes_on(None, "RS"),
+            )
     return footprints
 
 

@@ -58,7 +58,7 @@ def tune(
 
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
     """`started` is when the user began waiting, which is where the budget counts from."""
-    plan = make_plan(wishes)
+    plan = make_plan(wishes, say=lambda text: on_event(Noted(text)))
     return carry_out(plan, on_event, started, lambda profile: keep(profile, plan, on_event))
 
 
@@ -84,7 +84,7 @@ def carry_out(
         fingerprint = take_fingerprint(plan)
         plan, run = prepare(plan, budget, on_event)
         with open_records(plan, fingerprint, run, database) as records:
-            measure_all(run, plan.space, records.ledger)
+            measure_all(run, plan.space, records.ledger, records.journal.earlier)
             profile = answer(plan, run, records.study)
     profile = finish(with_fingerprint(profile, fingerprint))
     if not profile.interrupted:

@@ -82,7 +82,9 @@ class SimulatedBench:
             outcome = Outcome.RACED_OUT
         is_loaded = outcome in (Outcome.OK, Outcome.DID_NOT_DRAFT)
         for request in requests if is_loaded else ():
-            sample = self._sample(config, request, slowness, drafts=outcome is Outcome.OK)
+            sample = self._sample(
+                config, limits.shorten(request), slowness, drafts=outcome is Outcome.OK
+            )
             patience = self.clock + limits.request_seconds
             if not self._spend(sample.seconds, min(patience, limits.deadline)):
                 outcome = Outcome.TIMED_OUT if patience < limits.deadline else Outcome.RACED_OUT

@@ -237,3 +237,25 @@ def test_the_front_holds_exactly_the_undominated_trials():
     ]
     assert len(trials) > len(undominated) > 1
     assert [trial.number for trial in pareto_front(trials)] == undominated[::-1]
+
+
+def test_a_category_that_gets_slower_is_named_in_the_verdict():
+    def gain(config, request):
+        return {"code": 4, "prose": 0.8}[request.category] if config.drafters else 1
+
+    run = new_run(SimulatedBench(gain=gain), budget=600)
+    run.requests = [
+        replace(r, category=("code", "prose")[n % 2]) for n, r in enumerate(run.requests)
+    ]
+    decision = decide(complete(run))
+    gains = {each.category: each.speedup for each in decision.confirmation.categories}
+    assert gains == {"code": pytest.approx(4, rel=0.1), "prose": pytest.approx(0.8, rel=0.1)}
+    assert "slower on prose" in decision.reason
+
+
+def test_a_machine_too_noisy_to_decide_on_is_reported_as_such():
+    benches = (SimulatedBench(seed, gains_by_kind(), launch_noise=0.3) for seed in range(8))
+    decisions = [decide(complete(new_run(bench, budget=900))) for bench in benches]
+    kept = [each for each in decisions if each.verdict is Verdict.KEEP and each.confirmation]
+    assert kept
+    assert all("too noisy to decide" in each.reason for each in kept)

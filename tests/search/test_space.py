@@ -1,11 +1,13 @@
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
 import pytest
 
-from tests.rigs.runs import EVERY_SETTING
+from tests.rigs.runs import EVERY_SETTING, PLAIN
 from tuner import InputError
 from tuner.core.config import Drafter, DrafterOffer
+from tuner.core.profile import Quant
 from tuner.search.space import make_space
 from tuner.search.space_file import load_space
 
@@ -35,7 +37,7 @@ def test_suggestions_cover_the_space_and_stay_inside_it():
     offer = DrafterOffer("draft-simple", "d.gguf", EVERY_SETTING)
     space = make_space(load(TEXT), [offer], allows_no_drafter=True)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    assert {space.suggest(study.ask()) for _ in range(150)} == {()} | {
+    assert {space.suggest(study.ask(), PLAIN).drafters for _ in range(150)} == {()} | {
         (Drafter("draft-simple", "d.gguf", n_max=n_max, n_min=1, p_min=p_min),)
         for n_max in (2, 4, 16)
         for p_min in (0.5, 0.6, 0.7)
@@ -49,11 +51,30 @@ def test_pinned_and_unsupported_settings_leave_the_space():
     assert kind.starts == ({"p_min": 0.7}, {})
 
 
-def test_every_draft_model_is_started_before_other_lengths():
-    offers = [DrafterOffer("draft-simple", path, EVERY_SETTING) for path in "ab"]
-    starts = make_space(load(TEXT), offers, allows_no_drafter=False).starting_params()
-    points = [(p["draft-simple.model"], p["draft-simple.n_max"]) for p in starts["draft-simple"]]
-    assert points == [("a", 4), ("b", 4), ("a", 2)]
+def test_any_config_of_the_space_can_be_enqueued():
+    offers = [
+        DrafterOffer("draft-simple", path, EVERY_SETTING) for path in ("a/d.gguf", "b/d.gguf")
+    ]
+    offers.append(DrafterOffer("ngram-mod", None, EVERY_SETTING))
+    space = replace(
+        make_space(load_space(None), offers, allows_no_drafter=True),
+        allows_stacks=True,
+        quants=(Quant("q4.gguf", 1, "Q4_0"),),
+        runtime={"threads": [2, 4], "flash_attention": [False]},
+    )
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    configs = [space.suggest(study.ask(), PLAIN) for _ in range(60)]
+    assert {len(config.drafters) for config in configs} == {0, 1, 2}
+    for config in filter(lambda config: space.holds(config.drafters), configs):
+        study.enqueue_trial(space.params_of(config))
+        assert space.suggest(study.ask(), PLAIN) == config
+
+
+def test_a_space_that_extends_another_changes_only_what_it_names():
+    space, default = load(f"extends = 'quick'\nstacks = true\n{TEXT}"), load_space(None)
+    assert (space.budget, space.stacks, space.quants) == ("2m", True, False)
+    assert space.drafters.keys() == default.drafters.keys()
+    assert space.drafters["draft-simple"].values["n_max"] == [2, 4, 16]
 
 
 @pytest.mark.parametrize(

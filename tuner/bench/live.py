@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tuner.bench.abilities import check_abilities
 from tuner.bench.depth import Filling
 from tuner.bench.launch import Launch
 from tuner.bench.servers import Servers
 from tuner.core.config import Config, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import Ability, DepthGoal, Limits, Measurement, Outcome, Sample
 from tuner.core.request import Request
 from tuner.hardware.host import ram_room
 from tuner.llama import logs
@@ -41,7 +42,9 @@ class _Timings:
     replies: dict[str, str] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     serving_seconds: float = 0
+    priming_seconds: float = 0
     is_speculating: bool | None = None
+    abilities: dict[Ability, bool] = field(default_factory=dict)
 
 
 class LiveBench:
@@ -85,9 +88,11 @@ class LiveBench:
         filling = Filling(self.servers.scenario.context_tokens or 0)
 
         def work(client: Client) -> None:
-            self._time_requests(pool, requests, keep_going, timings, client)
+            self._time_requests(pool, requests, limits, keep_going, timings, client)
             if depth and len(timings.samples) >= depth.after_samples:
                 filling.run(client, depth.seconds, limits.request_seconds / 2)
+                has_projector = self.servers.template.has_projector
+                timings.abilities = check_abilities(client, has_projector=has_projector)
 
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
         with ThreadPoolExecutor(self.servers.scenario.concurrency) as pool:
@@ -97,6 +102,8 @@ class LiveBench:
         elif filling.depth and filling.depth.failed:
             launch.reason = f"past {filling.depth.tokens} tokens of context: {launch.reason}"
         outcome, reason = _judge(config, launch, timings, is_timed=bool(requests))
+        if outcome in (Outcome.DID_NOT_DRAFT, Outcome.BAD_OUTPUT):
+            self.servers.keep_log(launch)
         return Measurement(
             config=config,
             outcome=outcome,
@@ -111,12 +118,15 @@ class LiveBench:
             replies=timings.replies,
             refusals=timings.refusals,
             log=launch.kept_log,
+            priming_seconds=timings.priming_seconds,
+            abilities=timings.abilities,
         )
 
     def _time_requests(
         self,
         pool: ThreadPoolExecutor,
         requests: Sequence[Request],
+        limits: Limits,
         keep_going: Callable[[Sequence[Sample]], bool],
         timings: _Timings,
         client: Client,
@@ -125,10 +135,14 @@ class LiveBench:
         _send(client, _WARM_UP)
         width = self.servers.scenario.concurrency
         for first in range(0, len(requests), width):
-            wave = requests[first : first + width]
+            wave = list(map(limits.shorten, requests[first : first + width]))
             started = self.now()
             for earlier in filter(None, (request.earlier_turns for request in wave)):
+                sent = self.now()
                 _send(client, earlier)
+                timings.priming_seconds = max(timings.priming_seconds, self.now() - sent)
+            if not first:  # a shared prefix is read once a launch, like the model
+                started = self.now()
             for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):
                 if isinstance(reply, Refused):
                     timings.refusals[request.id] = str(reply)

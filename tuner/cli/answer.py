@@ -6,9 +6,10 @@ from rich.text import Text
 from tuner.cli.console import literal, say
 from tuner.cli.figures import SPEED_HEADINGS, figure_table, rate, speed_cells
 from tuner.cli.front import show_front
+from tuner.cli.reasons import show_reasons
 from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
-from tuner.export.shell import shell_command, shell_words
+from tuner.export.shell import shell_command, words_for
 
 _COLOURS = {
     Verdict.FASTER: "green",
@@ -26,6 +27,7 @@ def show_answer(console: Console, profile: Profile) -> None:
         _show_confirmation(console, profile.confirmation)
     _show_command(console, profile)
     _show_edges(console, profile)
+    show_reasons(console, profile)
     show_front(console, profile)
     took = f"{count(len(profile.trials), 'launch')} in {duration(profile.elapsed_seconds)}"
     say(console, f"Profile {profile.name}: {took}.", "dim")
@@ -46,6 +48,9 @@ def _show_confirmation(console: Console, confirmation: Confirmation) -> None:
     ):
         table.add_row(literal(label), f"{speed.seconds_per_request:.2f}", *speed_cells(speed))
     console.print(table)
+    if gains := confirmation.categories:
+        parts = (f"{g.category} {g.speedup:.2f} ({count(g.requests, 'request')})" for g in gains)
+        say(console, f"Gain by category: {', '.join(parts)}.")
     if differed := confirmation.replies_differed:
         say(console, f"The text differed from the baseline's in {differed} of those requests.")
 
@@ -53,11 +58,12 @@ def _show_confirmation(console: Console, confirmation: Confirmation) -> None:
 def _show_command(console: Console, profile: Profile) -> None:
     console.print()
     if profile.changes.removed or profile.changes.added:
+        shell = profile.recommended.shell
         say(console, "Changes:", "bold")
         for words in profile.changes.removed:
-            say(console, f"  - {shell_words(words)}", "red")
+            say(console, f"  - {words_for(shell, words)}", "red")
         for words in profile.changes.added:
-            say(console, f"  + {shell_words(words)}", "green")
+            say(console, f"  + {words_for(shell, words)}", "green")
         console.print()
     is_unconfirmed = profile.verdict is Verdict.UNCONFIRMED
     say(console, "Command (unconfirmed):" if is_unconfirmed else "Command:", "bold")

@@ -1,12 +1,10 @@
 """Shows what a run is about to do."""
 
-from pathlib import PurePath
-
 from rich.console import Console
 from rich.text import Text
 
 from tuner.cli.console import literal
-from tuner.core.config import Scenario
+from tuner.core.config import Drafter, Scenario
 from tuner.core.machine import Gpu
 from tuner.core.profile import Overview
 from tuner.core.units import count, duration, size
@@ -15,10 +13,8 @@ from tuner.export.shell import shell_command
 
 def show_plan(console: Console, overview: Overview, budget_seconds: float | None) -> None:
     workload = overview.workload
-    drafters = [
-        f"draft {PurePath(drafter.path).name}" if drafter.path else drafter.type
-        for drafter in overview.drafters
-    ]
+    drafters = [Drafter(drafter.type, drafter.path).name for drafter in overview.drafters]
+    own, *others = (quant.name or quant.path for quant in overview.quants)
     rows = [
         ("Model", overview.baseline.config.model),
         (
@@ -28,6 +24,7 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
         ("Context", _context(overview.scenario)),
         *(("GPU", _gpu(gpu)) for gpu in overview.gpus),
         ("Baseline", shell_command(overview.baseline)),
+        *([("Quants", f"{own} (yours), {', '.join(others)}")] if others else []),
         ("Drafters", ", ".join(drafters) or "none to try"),
         ("Budget", duration(budget_seconds) if budget_seconds else "sized after the baseline"),
         *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),

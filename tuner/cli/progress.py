@@ -138,5 +138,5 @@ def _line(trial: Trial) -> str:
 
 def _status(trial: Trial) -> str:
     if trial.outcome is not Outcome.OK:
-        return f"{trial.outcome} ({trial.reason})"
+        return f"{trial.outcome} ({trial.reason}{f'; log in {trial.log}' if trial.log else ''})"
     return f"ruled out ({trial.excluded})" if trial.excluded else trial.outcome

@@ -49,7 +49,8 @@ def command(
         The llama-server program, or a script that runs it. Default: $LLAMA_SERVER, else the one
         on PATH, in a llama.cpp checkout or in Homebrew.
     from_command
-        The llama-server command that you run now, in quotes, or @FILE. It is the baseline.
+        Your llama-server command in quotes, or @FILE with a launch script, a llama-swap file or a
+        preset. It is the baseline, and is never run by a shell.
     ctx
         Tokens of context for each request. Default: as in --from, else enough for the workload.
     concurrency

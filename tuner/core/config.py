@@ -4,7 +4,7 @@ Both hold meanings, never flags: `tuner.llama.template` spells them for a build.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import PurePath
 
 DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
@@ -94,6 +94,16 @@ class Config:
     quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
 
     @property
+    def lossy_parts(self) -> tuple[str, str | None]:
+        """What can change the model's predictions: its file and its KV cache type."""
+        return self.model, self.runtime.kv_type
+
+    @property
+    def drafting(self) -> tuple[Drafter, ...]:
+        """The drafters, wherever their layers are."""
+        return tuple(replace(drafter, gpu_layers=None) for drafter in self.drafters)
+
+    @property
     def drafter_label(self) -> str:
         return " + ".join(drafter.label for drafter in self.drafters) or "no drafter"
 
@@ -106,7 +116,8 @@ class Config:
     @property
     def complexity(self) -> int:
         """Breaks ties: no drafter is simplest, and an n-gram one is simpler than a model."""
-        return sum(1 if drafter.is_ngram else 2 for drafter in self.drafters)
+        changes = sum(value is not None for value in (self.quant, *astuple(self.runtime)))
+        return changes + sum(1 if drafter.is_ngram else 2 for drafter in self.drafters)
 
 
 @dataclass(frozen=True)
@@ -126,7 +137,7 @@ class DrafterOffer:
     """A drafter that the build and the files at hand make possible."""
 
     type: str
-    path: str | None = None
+    path: str | None = None  # none for an n-gram drafter, or a head inside the model
     settings: frozenset[str] = frozenset()  # those that the build has a flag for
     pinned: Mapping[str, float] = field(default_factory=dict)
 
@@ -135,6 +146,6 @@ class DrafterOffer:
 class Prior:
     """What an earlier tune of the same model and workload found."""
 
-    winner: Config
+    winner: Config  # the new run's baseline
     drafters: frozenset[tuple[str, str | None]]  # the type and file of each one that it had
     quants: frozenset[str]

@@ -38,6 +38,7 @@ class Footprint:
     expert_bytes: tuple[int, ...]
     context_bytes: tuple[int, ...]  # the KV cache or recurrent state, at the run's context
     compute_bytes: int  # scratch space, at the baseline's micro-batch
+    recurrent_bytes: int = 0  # the part of the context that MTP keeps once for each draft token
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,18 @@ class Sample:
     tool_calls: int = 0
     flaw: Flaw | None = None
     cached_tokens: int = 0  # of the prompt, which therefore needed no prefill
+    natural_tokens: int | None = None  # the likely length of a reply that was cut short
+
+    @property
+    def reply_tokens(self) -> int:
+        return self.natural_tokens or self.generated_tokens
+
+
+class Ability(StrEnum):
+    """Something that a drafter may break. The value completes "It breaks ..."."""
+
+    PROMPT_CACHE = "the prompt cache on a follow-up turn"
+    IMAGES = "requests with an image"
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ class Quality:
 
 @dataclass(frozen=True)
 class DepthGoal:
-    """Asks a launch to fill its context after its requests."""
+    """Asks a launch to fill its context after its requests, and to check its abilities."""
 
     seconds: float  # it goes as deep as this allows
     after_samples: int = 0  # a launch that is stopped with fewer samples does not start
@@ -93,12 +105,15 @@ class Measurement:
     replies: Mapping[str, str] = field(default_factory=dict, repr=False)
     refusals: Mapping[str, str] = field(default_factory=dict)  # request id -> the server's error
     log: str | None = None  # the file that keeps a failed launch's output
+    priming_seconds: float = 0  # the longest untimed request that filled the prompt cache
+    abilities: Mapping[Ability, bool] = field(default_factory=dict)  # those that were checked
 
 
 @dataclass(frozen=True)
 class Limits:
     deadline: float  # on the bench's clock; a launch still running then is `raced_out`
     request_seconds: float  # a reply that takes longer makes the launch `timed_out`
+    shorten: Callable[[Request], Request] = lambda request: request  # just before each is sent
 
 
 class Bench(Protocol):
@@ -123,3 +138,15 @@ class Bench(Protocol):
         `keep_going` sees the samples so far after each reply, and ends the launch by
         returning False. A failure is returned, never raised.
         """
+
+
+class Judge(Protocol):
+    """Something that can score a quant or a KV cache type against the baseline's."""
+
+    def score(
+        self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
+    ) -> Quality | str:
+        """On about `tokens` of the requests and these replies; or else why it cannot be done."""
+
+    def release(self) -> None:
+        """Delete whatever was kept for further scores."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.core.config import DRAFT_MODEL, Drafter
+from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP, Drafter
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
 from tuner.llama.options import Option, having, last_value, make_option
@@ -26,7 +26,7 @@ def _lookup_table(kind: str) -> Spellings:
 
 
 _SPELLINGS: dict[str, Spellings] = {
-    DRAFT_MODEL: _MODEL_SPELLINGS,
+    **dict.fromkeys((DRAFT_MODEL, MTP, EAGLE3, DFLASH), _MODEL_SPELLINGS),
     "ngram-simple": _lookup_table("ngram-simple"),
     "ngram-map-k": _lookup_table("ngram-map-k"),
     "ngram-map-k4v": _lookup_table("ngram-map-k4v"),
@@ -64,6 +64,16 @@ def knows_dialect(build: Build) -> bool:
 
 def supports(build: Build, kind: str) -> bool:
     return build.accepts("-md") if kind == DRAFT_MODEL else kind in build.drafter_types
+
+
+def can_stack(build: Build) -> bool:
+    """Older builds take one type, and give every drafter the same length flag."""
+    return DRAFT_MODEL in build.drafter_types
+
+
+def can_load(build: Build, *, has_head: bool, is_stripped: bool) -> bool:
+    """Builds from before DFlash insist on the tensors of an MTP head that a file announces."""
+    return supports(build, DFLASH) if is_stripped else not has_head or supports(build, MTP)
 
 
 def settings_of(build: Build, kind: str) -> dict[str, tuple[str, ...]]:

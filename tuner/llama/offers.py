@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.core.config import DRAFT_MODEL, DrafterOffer
-from tuner.core.profile import Skipped
-from tuner.llama.drafters import CHOOSING, read_drafters, read_settings, settings_of, supports
+from tuner.core.config import DRAFT_MODEL, Drafter, DrafterOffer
+from tuner.core.profile import FoundDrafter, Skipped
+from tuner.llama import drafters
 from tuner.llama.options import having
 from tuner.llama.template import Template
 
@@ -17,30 +17,29 @@ class Offers:
     skipped: list[Skipped] = field(default_factory=list)
 
 
-def find_offers(template: Template, kinds: Sequence[str], draft_models: Sequence[str]) -> Offers:
+def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundDrafter]) -> Offers:
     """`kinds` are the types that the search space asks for."""
     build, pinned = template.build, template.pinned
-    offers = Offers(allows_none=not having(pinned, CHOOSING))
+    if not drafters.knows_dialect(build):
+        why = "this llama-server spells them in an unknown way, so yours is kept as typed"
+        return Offers(allows_none=False, skipped=[Skipped("drafters", why)])
+    offers = Offers(allows_none=not having(pinned, drafters.CHOOSING))
     if not offers.allows_none:
         # The pinned drafter stays. Its lengths are still searched, unless it is a stack.
         chosen = template.baseline.drafters
         kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
-        if models := [drafter.model for drafter in read_drafters(pinned) if drafter.model]:
-            draft_models = models
+        if having(pinned, ["-md"]):
+            found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
         offers.skipped.append(Skipped("other drafters", "a flag after `--` pins the drafter"))
     for kind in kinds:
-        paths = draft_models if kind == DRAFT_MODEL else [None]
-        if not supports(build, kind):
+        paths = [None] if Drafter(kind).is_ngram else [f.path for f in found if f.type == kind]
+        if not drafters.supports(build, kind):
             offers.skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
-        elif not paths:
-            why = "no smaller model with a compatible vocabulary lies beside the target"
+        elif kind == DRAFT_MODEL and not paths:
+            why = "no smaller model with a compatible vocabulary was found; see --models-dir"
             offers.skipped.append(Skipped(kind, why))
         else:
-            flags = settings_of(build, kind)
-            fixed = {
-                setting: value
-                for setting, value in read_settings(pinned, kind).items()
-                if setting in flags
-            }
+            flags = drafters.settings_of(build, kind)
+            fixed = {n: v for n, v in drafters.read_settings(pinned, kind).items() if n in flags}
             offers.drafters += [DrafterOffer(kind, path, frozenset(flags), fixed) for path in paths]
     return offers

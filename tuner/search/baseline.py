@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.events import Estimated
-from tuner.core.measurement import Flaw, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import Ability, Flaw, Limits, Measurement, Outcome, Sample
 from tuner.core.profile import Step, Trial
 from tuner.core.units import duration
 from tuner.search.run import Run
@@ -48,12 +48,14 @@ def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> T
     """Time as many requests as the budget allows each trial; if that works, size the run by it."""
     width = run.concurrency
     waves = min(max(len(run.requests) // width // 2, 1), run.budget.most_waves_per_trial)
-    offered = run.requests[: waves * width]
+    offered, started = run.requests[: waves * width], run.bench.now()
 
     def has_time(samples: Sequence[Sample]) -> bool:
         if not samples:
             return True
         spent = sum(sample.seconds for sample in samples) / width
+        run.cutter.fit(samples, run.budget.wave_seconds(run.bench.now() - started - spent))
+        spent -= run.cutter.seconds_over(samples) / width
         done = len(samples) / width
         shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
         return spent + spent / done <= shares * run.budget.baseline_seconds
@@ -69,6 +71,10 @@ def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> T
         return run.record(step, measurement, by_request(measurement.samples))
     run.reference = by_request(measurement.samples)
     run.searched = len(measurement.samples) + len(measurement.refusals)
+    run.replies, run.abilities = measurement.replies, measurement.abilities
+    run.slowest_seconds = max(
+        measurement.priming_seconds, *(s.seconds for s in measurement.samples)
+    )
     trial = run.record(step, measurement, run.reference)
     run.leave_out(measurement.refusals)
     _warn_of_poor_replies(run, measurement)
@@ -87,6 +93,14 @@ def _warn_of_poor_replies(run: Run, measurement: Measurement) -> None:
     replies = len(measurement.samples)
     for flaw, number in Counter(s.flaw for s in measurement.samples if s.flaw).items():
         run.note(f"{number} of {replies} replies {_FLAW_WORDS[flaw]}")
+    if measurement.abilities.get(Ability.IMAGES) is False:
+        run.note("The baseline failed on a test image, so drafters are not checked on images.")
+    if run.cutter.tokens:
+        run.note(
+            f"To fit the budget, replies are cut to {run.cutter.tokens} tokens and counted at "
+            f"their natural length of about {run.cutter.natural_tokens}. A gain that comes late in "
+            "a reply is missed; a longer --budget times them whole."
+        )
 
 
 def _size_the_run(run: Run, first: Trial) -> None:

@@ -1,5 +1,6 @@
 """Shares a run's time between the baseline, the search and the confirmation."""
 
+import math
 from dataclasses import dataclass
 
 from tuner.core.measurement import Measurement
@@ -18,11 +19,12 @@ class Pace:
     request_seconds: float
 
     @classmethod
-    def of(cls, measurement: Measurement) -> "Pace":
+    def of(cls, measurement: Measurement, cut_seconds: float = 0) -> "Pace":
+        """`cut_seconds` were spent on replies that later launches will cut short."""
         filling_seconds = measurement.depth.seconds if measurement.depth else 0
         return cls(
             measurement.elapsed_seconds - measurement.serving_seconds - filling_seconds,
-            measurement.serving_seconds / len(measurement.samples),
+            (measurement.serving_seconds - cut_seconds) / len(measurement.samples),
         )
 
     def seconds(self, requests: int) -> float:
@@ -43,6 +45,7 @@ class Budget:
         self.is_stated = seconds is not None
         self.total_seconds = self.expected_seconds = seconds or _AUTO_LIMIT_SECONDS
         self.started = started
+        self.search_launches: float = math.inf if seconds else AUTO_SEARCH_LAUNCHES
 
     @property
     def deadline(self) -> float:
@@ -65,6 +68,20 @@ class Budget:
     def confirmation_seconds(self) -> float:
         return self.total_seconds * _CONFIRMATION_SHARE
 
+    def wave_seconds(self, overhead_seconds: float) -> float:
+        """The longest that requests may take, for two in each trial and the least confirmation."""
+        launch_seconds = self.confirmation_seconds / (2 * MIN_PAIRS)
+        return min(self.baseline_seconds, launch_seconds - overhead_seconds) / 2
+
+    @property
+    def trace_seconds(self) -> float:
+        return self.total_seconds * (0.14 if self.is_stated else 0.05)
+
+    @property
+    def scoring_seconds(self) -> float:
+        """For one pass of one quant over the text that it is scored on."""
+        return self.total_seconds * 0.04
+
     def depth_seconds(self, *, has_gpu: bool) -> float:
         """The most that one launch may spend on filling its context. RAM has no cliff to find."""
         return self.total_seconds * (0.1 if has_gpu or not self.is_stated else 0.04)
@@ -72,7 +89,7 @@ class Budget:
     def size(self, now: float, trial_seconds: float, checking_seconds: float) -> None:
         """Work out how long an automatic budget will run, from the baseline's pace."""
         if not self.is_stated:
-            work = AUTO_SEARCH_LAUNCHES * trial_seconds + checking_seconds
+            work = self.search_launches * trial_seconds + checking_seconds
             self.expected_seconds = min(now - self.started + work, self.total_seconds)
 
 

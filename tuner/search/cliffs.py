@@ -8,7 +8,7 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Cliff, CliffKind, Step, Trial
 from tuner.search.ladder import Ladder
 from tuner.search.run import Run
-from tuner.search.scoring import by_request, comparable_seconds
+from tuner.search.scoring import by_request, relative_time
 
 # More on the GPU is never this much slower, unless memory spilled.
 _SPILLED_AT = 1.3
@@ -84,7 +84,7 @@ class EdgeMap:
         short = trial.speed.generation_tokens_per_second if trial.speed else None
         if not (point.is_nearly_full and point.rung and deep and short):
             return False
-        lower = [self.trial(p) for p in self._points if p.rung < point.rung and not p.cliff]
+        lower = [self.trial(p) for p in self._sound_points(trial) if p.rung < point.rung]
         return short > _SUSPECT_AT * deep and not any(other.depth for other in lower)
 
     def cliffs(self) -> Iterator[Cliff]:
@@ -114,10 +114,10 @@ class EdgeMap:
         if trial.outcome is Outcome.TIMED_OUT and (trial.gpus or trial.step in _PLACING):
             self._mark(point, CliffKind.SPILLED, f"{trial.reason}, on a nearly full GPU")
             return
-        for lower in self._points:
+        for lower in self._sound_points(trial):
             other = self.trial(lower)
             is_alike = _unplaced(other.config) == _unplaced(trial.config)
-            if lower.rung > point.rung - is_alike or lower.cliff:
+            if lower.rung > point.rung - is_alike:
                 continue
             than = f"times as slow as at {self._ladder.layers(lower.rung).label}"
             if is_alike and (slowdown := _slowdown(trial, other)) > _SPILLED_AT:
@@ -129,6 +129,11 @@ class EdgeMap:
                     point, CliffKind.FULL_CONTEXT, f"{slowdown:.1f} {than}, with the context full"
                 )
                 return
+
+    def _sound_points(self, trial: Trial) -> list[Point]:
+        """Those of the same quant, since a rung of another says nothing about this one's."""
+        alike = (p for p in self._points if self.trial(p).config.model == trial.config.model)
+        return [point for point in alike if not point.cliff]
 
     def _mark(self, point: Point, kind: CliffKind, reason: str) -> None:
         """A baseline that crawls still works, so it stays the one to beat."""
@@ -151,9 +156,7 @@ def _failure(trial: Trial, *, is_nearly_full: bool) -> CliffKind | None:
 
 
 def _slowdown(trial: Trial, other: Trial) -> float:
-    theirs = by_request(other.samples)
-    ours = comparable_seconds(trial.samples, theirs)
-    return sum(ours.values()) / sum(theirs[request].seconds for request in ours) if ours else 0
+    return relative_time(trial.samples, by_request(other.samples)) or 0
 
 
 def _slowdown_at_depth(trial: Trial, other: Trial) -> float:

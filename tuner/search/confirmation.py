@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Limits, Measurement, Outcome
-from tuner.core.profile import Confirmation, Step
+from tuner.core.profile import CategoryGain, Confirmation, Step
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.search.baseline import as_the_user_has_it
 from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Pace
 from tuner.search.ranking import leader
 from tuner.search.run import Pair, Run
-from tuner.search.scoring import by_request, comparable_seconds, speed_of, what_broke
+from tuner.search.scoring import Reference, by_request, comparable_seconds, speed_of, what_broke
 from tuner.search.statistics import compare
 
 # A fourth pair is worth its launches only if each pair still gets this many fresh waves.
@@ -48,6 +48,11 @@ def race(run: Run, finalist: Config) -> None:
             f"The confirmation repeats {count(len(pool), 'request')}, which {seen}. That says "
             "little about other prompts: give a workload of 24 or more."
         )
+    elif pool[0].group and pool[0].group in {r.group for r in run.requests[: run.searched]}:
+        run.note(
+            "The confirmation uses later turns of the chats that the search saw, since the "
+            "workload has no others. That says less about new chats."
+        )
 
     for attempt in range(wanted + _SPARE_ATTEMPTS):
         left, now = wanted - len(run.pairs), run.bench.now()
@@ -67,10 +72,9 @@ def race(run: Run, finalist: Config) -> None:
 
 def _launch_pair(run: Run, order: Sequence[Config], requests: Sequence[Request]) -> bool:
     """Launch one pair, and keep it if it is whole. False if the finalist failed."""
-    slowest = max(sample.seconds for sample in run.reference.values())
     limits = Limits(
         run.budget.deadline + _GRACE * run.budget.total_seconds,
-        _HANG_SECONDS + _HANG_SLACK * slowest,
+        _HANG_SECONDS + _HANG_SLACK * run.slowest_seconds,
     )
     results: dict[bool, Measurement] = {}
     for config in order:
@@ -138,7 +142,24 @@ def summarise(run: Run) -> Confirmation | None:
         replies_differed=len(differed),
         baseline_speed=speed_of(baseline, reference),
         finalist_speed=speed_of(finalist, reference),
+        categories=_by_category(run, reference),
     )
+
+
+def _by_category(run: Run, reference: Reference) -> list[CategoryGain]:
+    names = sorted({request.category for request in run.requests if request.category})
+    gains = []
+    for name in names if len(names) > 1 else ():
+        members = {
+            r.id: reference[r.id] for r in run.requests if r.category == name and r.id in reference
+        }
+        if members:
+            before, after = (
+                speed_of([launch.samples for launch in side], members).seconds_per_request
+                for side in ([p.baseline for p in run.pairs], [p.finalist for p in run.pairs])
+            )
+            gains.append(CategoryGain(name, len(members), before / after))
+    return gains
 
 
 def _differ(first: str, second: str) -> bool:

@@ -75,7 +75,7 @@ def spread_the_front(run: Run, placer: Placer) -> None:
     best = leader(run)
     if not placer.is_active or not best or not best.vram_bytes:
         return
-    if placer.has_room_to_spare(best.config):
+    if placer.has_room_to_spare(best.config) and placer.has_room_to_spare(run.baseline):
         return
     for share in _SPREAD:
         spent = sum(trial.step in (Step.PLACEMENT, Step.PROBE) for trial in run.trials)
@@ -94,7 +94,7 @@ def advise_on_context(run: Run, placer: Placer) -> None:
     if not placer.is_active or not context:
         return
     drafters = {d.model: d for t in run.trials for d in t.config.drafters if d.model}
-    plain = replace(run.baseline, drafters=())
+    plain = replace((leader(run) or run.trials[0]).config, drafters=(), placement=None)
     alone = ladder.highest(plain, limits)
     for model, drafter in drafters.items():
         config = replace(plain, drafters=(replace(drafter, gpu_layers=None),))

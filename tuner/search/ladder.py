@@ -9,11 +9,19 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.core.config import Config, Placement
+from tuner.core.config import MTP, Config, Placement
 from tuner.core.machine import Footprint, GpuUse, Machine
 
 _SPLIT_STEPS = 30
-_PLAIN = (), None  # the buffers of a launch with no draft model, at the usual micro-batch
+_PLAIN = (), None, None  # the buffers of a launch with no draft model, and the usual settings
+_USUAL_DEPTH = 3
+_KV_SHARES: dict[str | None, float] = {
+    "q8_0": 0.53,
+    "q5_1": 0.38,
+    "q5_0": 0.34,
+    "q4_1": 0.31,
+    "q4_0": 0.28,
+}
 _UNKNOWN = Footprint(0, 0, (), (), (), 0)
 
 
@@ -25,10 +33,13 @@ class Prediction:
 
 
 class Ladder:
-    def __init__(self, machine: Machine, model: str) -> None:
+    """One for all the quants of `model`, so that what a launch of one teaches serves the rest."""
+
+    def __init__(self, machine: Machine, model: str, quants: Sequence[str] = ()) -> None:
         self._machine = machine
         self._model = machine.footprints.get(model, _UNKNOWN)
-        self._blocks = len(self._model.block_bytes)
+        # A quant with an MTP head has a block more.
+        self._blocks = max(len(self._footprint(path).block_bytes) for path in (model, *quants))
         self.all_layers = self._blocks + 1  # the output counts as one
         self.has_experts = any(self._model.expert_bytes)
         self.top = self.all_layers + self._blocks * self.has_experts
@@ -39,6 +50,10 @@ class Ladder:
     def layers(self, rung: int) -> Placement:
         in_ram = min(self.top - rung, self._blocks) if self.has_experts and rung else 0
         return Placement(min(rung, self.all_layers), in_ram or None)
+
+    def rung_at(self, placement: Placement) -> int | None:
+        wanted = Placement(placement.gpu_layers, placement.cpu_moe_layers)
+        return next((rung for rung in range(self.top + 1) if self.layers(rung) == wanted), None)
 
     def highest(
         self,
@@ -65,9 +80,15 @@ class Ladder:
     ) -> Prediction:
         """With several GPUs, the layers are split to fill each one's limit about equally."""
         layers = self.layers(rung)
-        parts = _offloaded(self._model, layers, context_share)
-        ram = _whole(self._model, context_share) - sum(parts)
-        scratch = self._model.compute_bytes * self._batch_ratio(config)
+        model = self._footprint(config.model)
+        own_share = context_share * _KV_SHARES.get(config.runtime.kv_type, 1)
+        scratch = model.compute_bytes * self._batch_ratio(config)
+        for head in (drafter for drafter in config.drafters if drafter.type == MTP):
+            copies = model.recurrent_bytes * (head.n_max or _USUAL_DEPTH)
+            own_share += copies / (sum(model.context_bytes) or 1)
+            scratch *= 1 if head.model else 2  # a head inside the model has a context of its own
+        parts = _offloaded(model, layers, own_share)
+        ram = _whole(model, own_share) - sum(parts)
         ram += scratch
         shared = 0.0  # a draft model's layers are split in the target's proportions
         for drafter in config.drafters:
@@ -108,6 +129,9 @@ class Ladder:
             key=lambda rung: abs(sum(_offloaded(self._model, self.layers(rung), 0)) - held),
         )
 
+    def _footprint(self, path: str) -> Footprint:
+        return self._machine.footprints.get(path, self._model)
+
     def _errors_for(self, config: Config) -> tuple[float, ...]:
         return self._errors.get(_buffers_key(config), self._errors[_PLAIN])
 
@@ -118,7 +142,7 @@ class Ladder:
 
 def _buffers_key(config: Config) -> object:
     models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
-    return models, config.runtime.micro_batch_tokens
+    return models, config.runtime.micro_batch_tokens, config.runtime.flash_attention
 
 
 def _whole(model: Footprint, context_share: float) -> float:
@@ -135,7 +159,7 @@ def _offloaded(model: Footprint, placement: Placement, context_share: float) -> 
         model.block_bytes[block]
         + model.context_bytes[block] * context_share
         + model.expert_bytes[block] * (block >= (placement.cpu_moe_layers or 0))
-        for block in range(blocks + 1 - placement.gpu_layers, blocks)
+        for block in range(max(blocks + 1 - placement.gpu_layers, 0), blocks)
     ] + [model.output_bytes]
 
 

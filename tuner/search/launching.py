@@ -1,19 +1,17 @@
 """Launches the configs of the search, within its share of the budget."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.config import Config
-from tuner.core.measurement import DepthGoal, Limits, Outcome, Sample
+from tuner.core.measurement import DepthGoal, Limits, Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
+from tuner.search.racing import race
 from tuner.search.ranking import leader
 from tuner.search.run import Run
-from tuner.search.scoring import comparable_seconds, what_broke
+from tuner.search.scoring import what_broke
 
-# A trial is stopped once it has taken this many times what the baseline took for all requests.
-LOST_AT = 1.15
 _HANG_SECONDS, _HANG_SLACK = 10, 4
 _FILLING_SECONDS = 30  # a step of the full-context test may be longer than any request
 _PROBE_SECONDS, _PROBE_SLACK = 2, 2
@@ -63,16 +61,11 @@ def launch_trial(
     if not run.reference:
         return measure_reference(run, step, config, fills=fills)
     requests = [request for request in run.requests if request.id in run.reference]
-    times = [sample.seconds for sample in run.reference.values()]
-
-    def can_still_win(samples: Sequence[Sample]) -> bool:
-        spent = sum(comparable_seconds(samples, run.reference).values())
-        return not races or spent < LOST_AT * sum(times)
-
     slack = _HANG_SLACK if races else _SLOW_POINT_SLACK
-    limits = Limits(deadline, _HANG_SECONDS + slack * max(times))
+    limits = Limits(deadline, _HANG_SECONDS + slack * run.slowest_seconds)
     if fills:  # cut short, the test would pass a config that dies a little deeper
-        limits = Limits(run.budget.deadline, _FILLING_SECONDS + slack * max(times))
+        limits = Limits(run.budget.deadline, _FILLING_SECONDS + slack * run.slowest_seconds)
+    can_still_win = race(run, step, config) if races else lambda samples: True
     depth = run.depth_goal(after_samples=len(requests)) if fills else None
     measurement = run.launch(step, config, requests, limits, can_still_win, depth)
     if measurement.outcome is Outcome.OK:
@@ -88,14 +81,15 @@ def launch_probe(run: Run, config: Config, beside: Trial, deadline: float) -> Tr
     """One request past the edge, given little longer than it took `beside`, just short of it."""
     first = beside.samples[: run.concurrency]
     requests = [request for request in run.requests if request.id in {s.request for s in first}]
-    limits = Limits(deadline, _PROBE_SECONDS + _PROBE_SLACK * max(s.seconds for s in first))
+    priming = [run.slowest_seconds for request in requests if request.earlier_turns]
+    slowest = max([sample.seconds for sample in first] + priming)
+    limits = Limits(deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest)
     measurement = run.launch(Step.PROBE, config, requests, limits)
     return run.record(Step.PROBE, measurement, run.reference)
 
 
 def launch_proof(run: Run, config: Config, goal: DepthGoal) -> Trial:
     """The full-context test alone."""
-    slowest = max(sample.seconds for sample in run.reference.values())
-    limits = Limits(run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * slowest)
+    limits = Limits(run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.slowest_seconds)
     measurement = run.launch(Step.PROOF, config, [], limits, depth=goal)
     return run.record(Step.PROOF, measurement, {})

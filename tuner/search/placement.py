@@ -1,7 +1,7 @@
 """Places each config at the edge of the VRAM: predict, let the trial be the probe, then bisect."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuner.core.config import Config
@@ -25,9 +25,9 @@ _FIRST_STRIDE = {CliffKind.FULL_CONTEXT: 8}
 class Placer:
     """Every launch of the search goes through here, so that each one teaches the next."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, quants: Sequence[str] = ()) -> None:
         self._run = run
-        self.ladder = Ladder(run.machine, run.baseline.model)
+        self.ladder = Ladder(run.machine, run.baseline.model, quants)
         self.edges = EdgeMap(run, self.ladder)
         self.is_active = bool(run.machine.gpus) and run.machine.may_place
         self._ceilings = [math.inf] * len(run.machine.gpus)  # learned from a miss
@@ -35,16 +35,20 @@ class Placer:
         self._own_is_best = False
         self._draft_layers: dict[str, int] = {}  # the better choice, once both were measured
 
-    def take_in_baseline(self) -> None:
+    def take_in_trials(self) -> None:
+        """The baseline, and whatever an interrupted run had launched."""
         run = self._run
-        trial = next(trial for trial in reversed(run.trials) if trial.step is Step.BASELINE)
-        rung = self.ladder.rung_holding(trial.gpus)
-        if rung is None:
-            return
-        self._own_rung = rung
-        if len(trial.gpus) == 1 and rung:  # with more, its split is not ours to predict
-            self.ladder.learn(trial.config, self.predict(trial.config, rung), trial.gpus)
-        self._map(trial, rung, [use.peak_bytes for use in trial.gpus])
+        own = [trial for trial in run.trials if trial.step is Step.BASELINE]
+        trial = next((each for each in own if each.outcome is Outcome.OK), own[-1])
+        if (rung := self.ladder.rung_holding(trial.gpus)) is not None:
+            self._own_rung = rung
+            if len(trial.gpus) == 1 and rung:  # with more, its split is not ours to predict
+                self.ladder.learn(trial.config, self.predict(trial.config, rung), trial.gpus)
+            self._map(trial, rung, [use.peak_bytes for use in trial.gpus])
+        for trial in list(run.trials) if self.is_active else ():
+            if trial.step not in (Step.BASELINE, Step.CONFIRM):
+                placement = trial.config.placement
+                self.take_in(trial, self.ladder.rung_at(placement) if placement else self._own_rung)
 
     @property
     def limits(self) -> list[float]:
@@ -52,6 +56,9 @@ class Placer:
 
     def predict(self, config: Config, rung: int) -> Prediction:
         return self.ladder.predict(config, rung, self.limits)
+
+    def fits_whole(self, config: Config) -> bool:
+        return self.ladder.highest(config, self.limits) == self.ladder.top
 
     def has_room_to_spare(self, config: Config) -> bool:
         limits = [limit * _ROOMY for limit in self.limits]
@@ -219,7 +226,8 @@ class Placer:
         own = self._run.baseline
         is_light = all(drafter.is_ngram or drafter in own.drafters for drafter in config.drafters)
         had_more = any(not d.is_ngram and d not in config.drafters for d in own.drafters)
-        return is_light and not had_more and config.runtime == own.runtime
+        is_same = (config.model, config.runtime) == (own.model, own.runtime)
+        return is_light and not had_more and is_same
 
     def _carry_over(self, config: Config) -> None:
         """After a miss that no buffer explains, no config may take more than the last good one."""
@@ -248,7 +256,7 @@ class Placer:
             for layers in ([self._draft_layers[model]] if model in self._draft_layers else choices)
         ]
         on_gpu = variants[0]
-        if self.ladder.highest(on_gpu, self.limits) == self.ladder.top:
+        if self.fits_whole(on_gpu):
             return [on_gpu]
         return [v for v in variants if self._fits_at_all(v)] or variants[-1:]
 

@@ -28,6 +28,8 @@ def prove(run: Run, placer: Placer) -> None:
         if trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
             break
         has_failed = True
+        if trial.outcome is Outcome.BAD_OUTPUT:
+            _exclude_its_kind(run, trial)
         if placer.is_active and placer.edges.lowest_cliff(best.config):
             _exclude_unproved(run, at_least_bytes=best.vram_bytes or 0)
             placer.settle(
@@ -66,6 +68,15 @@ def _exclude_unproved(run: Run, at_least_bytes: int) -> None:
         is_as_large = (trial.vram_bytes or 0) >= at_least_bytes
         if is_as_large and trial.step is not Step.BASELINE and not depth_of(run, trial.config):
             run.amend(replace(trial, excluded="a config like it failed with a full context"))
+
+
+def _exclude_its_kind(run: Run, broken: Trial) -> None:
+    """What a drafter breaks, it breaks at any length."""
+    names = {drafter.name for drafter in broken.config.drafters}
+    for trial in contenders(run):
+        has_them = names and names <= {drafter.name for drafter in trial.config.drafters}
+        if has_them and trial.step is not Step.BASELINE:
+            run.amend(replace(trial, excluded=broken.reason))
 
 
 def _tell(run: Run) -> None:

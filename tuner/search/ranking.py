@@ -17,7 +17,16 @@ def seconds_of(trial: Trial) -> float:
     return trial.speed.seconds_per_request if trial.speed else math.inf
 
 
+def expected_seconds(run: Run, trial: Trial) -> float:
+    return seconds_of(trial) * run.corrections.get(trial.config.drafting, 1)
+
+
 def contenders(run: Run) -> list[Trial]:
+    """Trials that may be recommended."""
+    return [trial for trial in finishers(run) if run.is_faithful(trial.config)]
+
+
+def finishers(run: Run) -> list[Trial]:
     """Trials that timed all of the search's requests, and whose speed can be believed."""
     failed = {t.config for t in run.trials if t.outcome not in _NOT_FAILURES}
     finished = [
@@ -26,6 +35,7 @@ def contenders(run: Run) -> list[Trial]:
         if trial.step in _TIMED_STEPS and trial.outcome is Outcome.OK and not trial.excluded
         if trial.step is Step.BASELINE or trial.config not in failed
     ]
+    finished = list({trial.config: trial for trial in reversed(finished)}.values())[::-1]
     # Other programs may have taken memory since a trial ran.
     fitting = [
         t for t in finished if t.step is Step.BASELINE or not run.headroom.in_the_reserve(t.gpus)
@@ -37,10 +47,11 @@ def leader(run: Run) -> Trial | None:
     """The fastest contender. Ties go to the baseline, and then to the simpler config."""
     trials = contenders(run)
     trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
-    fastest = min(map(seconds_of, trials), default=math.inf)
+    seconds = {trial.number: expected_seconds(run, trial) for trial in trials}
+    fastest = min(seconds.values(), default=math.inf)
     return min(
-        (trial for trial in trials if seconds_of(trial) <= fastest * TIE),
-        key=lambda t: (t.step is not Step.BASELINE, t.config.complexity, seconds_of(t)),
+        (trial for trial in trials if seconds[trial.number] <= fastest * TIE),
+        key=lambda t: (t.step is not Step.BASELINE, t.config.complexity, seconds[t.number]),
         default=None,
     )
 

@@ -1,15 +1,28 @@
 """The state that the baseline, the search and the confirmation build up."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tuner.core.config import Config, Prior
+from tuner.core.config import Config, Drafter, Prior
 from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
 from tuner.core.machine import Machine
-from tuner.core.measurement import Bench, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import (
+    Ability,
+    Bench,
+    DepthGoal,
+    Judge,
+    Limits,
+    Measurement,
+    Outcome,
+    Quality,
+    Sample,
+)
 from tuner.core.profile import Cliff, Skipped, Step, Trial
 from tuner.core.request import Request
+from tuner.core.trace import Tracer
+from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Pace
+from tuner.search.cutting import Cutter
 from tuner.search.headroom import Headroom
 from tuner.search.scoring import Reference, drafting_mattered, speed_of
 
@@ -34,13 +47,26 @@ class Run:
     on_event: OnEvent = lambda event: None
     context_tokens: int | None = None
     machine: Machine = field(default_factory=Machine)
+    tracer: Tracer | None = None
+    judge: Judge | None = None
+    max_kld: float = DEFAULT_MAX_KLD
     notes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     cliffs: list[Cliff] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     # The first working launch's samples: the baseline's, unless that does not work.
     reference: Reference = field(default_factory=dict)
-    searched: int = 0  # how many of the requests the search sends
+    searched: int = 0  # how many of the requests a trial sends
+    seen: int = 0  # how many of them the search has looked at in any way
+    replies: Mapping[str, str] = field(default_factory=dict)  # the reference's
+    slowest_seconds: float = 0  # of the reference's requests, timed or not
+    abilities: Mapping[Ability, bool] = field(default_factory=dict)  # the baseline's
+    # By lossy parts: the score, or why there is none.
+    qualities: dict[tuple[str, str | None], Quality | str] = field(default_factory=dict)
+    # What a drafter's measured time is multiplied by, to stand for more prompts than were timed.
+    corrections: dict[tuple[Drafter, ...], float] = field(default_factory=dict)
+    asked: set[tuple[Drafter, ...]] = field(default_factory=set)  # launched or not
+    passed_over: dict[str, str] = field(default_factory=dict)  # why a drafter or quant never ran
     paces: dict[Config, Pace] = field(default_factory=dict)
     anchors: Sequence[Request] = ()
     pairs: list[Pair] = field(default_factory=list)
@@ -51,6 +77,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.headroom = Headroom(self.machine)
+        self.cutter = Cutter()
 
     def launch(
         self,
@@ -62,9 +89,14 @@ class Run:
         depth: DepthGoal | None = None,
     ) -> Measurement:
         self.on_event(TrialStarted(step, config))
+        limits = replace(limits, shorten=self.cutter.shorten)
         measurement = self.bench.measure(config, requests, limits, keep_going, depth)
         for warning in self.headroom.track(measurement.gpus):
             self.note(warning)
+        measurement = self.cutter.mark(measurement, requests)
+        lost = [a for a, works in measurement.abilities.items() if self.abilities.get(a, 0) > works]
+        if lost and config != self.baseline and measurement.outcome is Outcome.OK:
+            return replace(measurement, outcome=Outcome.BAD_OUTPUT, reason=f"it breaks {lost[0]}")
         return measurement
 
     def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
@@ -97,7 +129,9 @@ class Run:
         self.on_measured(step, measurement)
         self.trials.append(trial)
         if measurement.outcome is Outcome.OK and samples and not trial.excluded:
-            self.paces.setdefault(measurement.config, Pace.of(measurement))
+            self.paces.setdefault(
+                measurement.config, Pace.of(measurement, self.cutter.seconds_over(samples))
+            )
         self.on_event(TrialFinished(trial))
         return trial
 
@@ -114,6 +148,12 @@ class Run:
         return (
             IDLE if is_ours and is_compared and not drafting_mattered(measurement.samples) else None
         )
+
+    def is_faithful(self, config: Config) -> bool:
+        """Whether it predicts as the baseline does, or was scored as close enough to it."""
+        quality = self.qualities.get(config.lossy_parts)
+        is_close = isinstance(quality, Quality) and quality.kl_divergence <= self.max_kld
+        return is_close or config.lossy_parts == self.baseline.lossy_parts
 
     def amend(self, trial: Trial) -> None:
         self.trials[trial.number - 1] = trial
@@ -145,7 +185,11 @@ class Run:
 
     @property
     def held_out(self) -> Sequence[Request]:
-        return self.requests[self.searched :]
+        """Without other turns of the chats that the search saw, unless that leaves nothing."""
+        seen = max(self.searched, self.seen)
+        groups = {request.group for request in self.requests[:seen]} - {None}
+        rest = self.requests[seen:]
+        return [request for request in rest if request.group not in groups] or rest
 
     def least_confirmation_seconds(self, pair: Pace) -> float:
         """The anchor and one fresh wave in each launch."""

@@ -5,13 +5,14 @@ Raw seconds would reward a config whose replies happen to be shorter.
 
 from collections.abc import Mapping, Sequence
 
-from tuner.core.measurement import Flaw, Sample
+from tuner.core.measurement import Ability, Flaw, Sample
 from tuner.core.profile import Speed
 
 # A difference under 2% is a tie.
 TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
 _TOKENS_FOR_A_RATE = 8
+_MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
 
 Reference = Mapping[str, Sample]  # the baseline's sample of each request
 
@@ -22,19 +23,24 @@ def by_request(samples: Sequence[Sample]) -> dict[str, Sample]:
 
 def comparable_seconds(samples: Sequence[Sample], reference: Reference) -> dict[str, float]:
     """What each request would have taken, had its reply been as long as the reference's."""
-    pooled = _seconds_per_token(samples)
+    pooled = seconds_per_token(samples)
     seconds = {}
     for sample in samples:
         if (theirs := reference.get(sample.request)) is None:
             continue
-        own = (
-            _seconds_per_token([sample]) if sample.generated_tokens >= _TOKENS_FOR_A_RATE else None
-        )
-        rate = own or pooled or _seconds_per_token([theirs]) or 0
+        own = seconds_per_token([sample]) if sample.generated_tokens >= _TOKENS_FOR_A_RATE else None
+        rate = own or pooled or seconds_per_token([theirs]) or 0
         outside_decoding = max(sample.seconds - sample.decode_seconds, 0)
-        adjusted = sample.seconds + rate * (theirs.generated_tokens - sample.generated_tokens)
+        adjusted = sample.seconds + rate * (theirs.reply_tokens - sample.generated_tokens)
         seconds[sample.request] = max(adjusted, outside_decoding) or sample.seconds
     return seconds
+
+
+def relative_time(samples: Sequence[Sample], reference: Reference) -> float | None:
+    """Their time over the reference's, on the requests that both have."""
+    ours = comparable_seconds(samples, reference)
+    theirs = comparable_seconds(list(reference.values()), reference)
+    return _ratio(sum(ours.values()), sum(theirs[request] for request in ours))
 
 
 def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Speed:
@@ -45,10 +51,10 @@ def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Spee
         for request, seconds in comparable_seconds(launch, reference).items():
             repeats.setdefault(request, []).append(seconds)
     total = sum(sum(times) / len(times) for times in repeats.values())
-    per_token = _seconds_per_token(shared)
+    per_token = seconds_per_token(shared)
     return Speed(
         seconds_per_request=total / len(repeats),
-        tokens_per_second=sum(reference[request].generated_tokens for request in repeats) / total,
+        tokens_per_second=sum(reference[request].reply_tokens for request in repeats) / total,
         prefill_tokens_per_second=_ratio(
             sum(s.prefill_tokens for s in shared), sum(s.prefill_seconds for s in shared)
         ),
@@ -75,13 +81,16 @@ def what_broke(
     pairs = [(s, reference[s.request]) for s in samples if s.request in reference]
     if any(theirs.tool_calls for _, theirs in pairs) and not any(s.tool_calls for s, _ in pairs):
         return "no tool call parsed, where the baseline's did"
+    had = sum(theirs.cached_tokens for _, theirs in pairs)
+    if had >= _MUCH_CACHED_TOKENS and sum(s.cached_tokens for s, _ in pairs) < had / 4:
+        return f"it breaks {Ability.PROMPT_CACHE}"
     answered = [sample for sample, theirs in pairs if theirs.flaw is not Flaw.EMPTY]
     if answered and all(sample.flaw is Flaw.EMPTY for sample in answered):
         return "its replies are empty, where the baseline's are not"
     return None
 
 
-def _seconds_per_token(samples: Sequence[Sample]) -> float | None:
+def seconds_per_token(samples: Sequence[Sample]) -> float | None:
     """The decode clock starts at the first token, so that one is not counted."""
     timed = [sample for sample in samples if sample.generated_tokens > 1]
     return _ratio(sum(s.decode_seconds for s in timed), sum(s.generated_tokens - 1 for s in timed))

@@ -1,86 +1,114 @@
 """The search space as it applies to this run: the file's ranges, cut to what is on offer."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from tuner.core.config import Drafter, DrafterOffer
+from tuner.core.config import MTP, Config, Drafter, DrafterOffer
+from tuner.core.profile import Quant
+from tuner.search.kinds import Kind
 from tuner.search.space_file import SpaceFile
 
 if TYPE_CHECKING:
     import optuna
 
 NO_DRAFTER = "none"
-_KIND = "drafter"
-_MODEL = "model"
+_KIND, _STACKED, _QUANT = "drafter", "stacked", "quant"
+_UNCHANGED = "as given"
 
 Params = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Kind:
-    """One type of drafter: its files, the values of each setting, and where to start."""
-
-    type: str
-    models: tuple[str, ...]
-    values: Mapping[str, Sequence[float]]
-    starts: tuple[Mapping[str, float], ...]
-
-    def starting_params(self) -> list[Params]:
-        """Every start with the first model, then the first start with each other model."""
-        starts = self.starts or ({n: v[len(v) // 2] for n, v in self.values.items()},)
-        points: list[Params] = [dict(start) for start in starts]
-        if self.models:
-            first, *others = self.models
-            points = [{**point, _MODEL: first} for point in points]
-            points[1:1] = [{**starts[0], _MODEL: model} for model in others]
-        return [{_KIND: self.type, **{self._param(n): v for n, v in p.items()}} for p in points]
-
-    def suggest(self, trial: "optuna.Trial") -> Drafter:
-        settings: dict[str, Any] = {
-            name: _suggest(trial, self._param(name), values) for name, values in self.values.items()
-        }
-        if self.models:
-            settings[_MODEL] = trial.suggest_categorical(self._param(_MODEL), self.models)
-        return Drafter(self.type, **settings)
-
-    def _param(self, name: str) -> str:
-        return f"{self.type}.{name}"
 
 
 @dataclass(frozen=True)
 class Space:
     kinds: tuple[Kind, ...]
     allows_no_drafter: bool
+    allows_stacks: bool = False  # of an n-gram drafter on a model drafter
+    quants: tuple[Quant, ...] = ()  # other than the user's
+    own_size_bytes: int = 0
+    headless: frozenset[str] = frozenset()  # the quants, the user's too, without an MTP head
+    runtime: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # other than the user's
 
     @property
     def choices(self) -> list[str]:
         return [NO_DRAFTER] * self.allows_no_drafter + [kind.type for kind in self.kinds]
 
-    def starting_params(self) -> dict[str, list[Params]]:
-        """Each choice's starting points, the likeliest win first."""
-        plain = {NO_DRAFTER: [{_KIND: NO_DRAFTER}]} if self.allows_no_drafter else {}
-        return plain | {kind.type: kind.starting_params() for kind in self.kinds}
+    @property
+    def has_alternatives(self) -> bool:
+        return bool(self.kinds or self.quants or self.runtime)
 
-    def suggest(self, trial: "optuna.Trial") -> tuple[Drafter, ...]:
-        choice = trial.suggest_categorical(_KIND, self.choices)
-        return tuple(kind.suggest(trial) for kind in self.kinds if kind.type == choice)
+    def kind_of(self, drafter: Drafter) -> Kind | None:
+        kinds = (k for k in self.kinds if k.type == drafter.type and drafter.model in k.files)
+        return next(kinds, None)
+
+    def holds(self, drafters: Sequence[Drafter]) -> bool:
+        """Whether these are a point that the study can be told of."""
+        if not drafters:
+            return self.allows_no_drafter
+        is_stack = self.allows_stacks and [d.is_ngram for d in drafters] == [True, False]
+        is_inside = all((k := self.kind_of(d)) and k.nearest(d) == d for d in drafters)
+        return is_inside and (len(drafters) == 1 or is_stack)
+
+    def can_launch(self, config: Config) -> bool:
+        needs_head = any(d.type == MTP and not d.model for d in config.drafters)
+        return not (needs_head and config.model in self.headless)
+
+    def on_quant(self, config: Config, path: str) -> Config:
+        name = next((_name_of(quant) for quant in self.quants if quant.path == path), None)
+        return replace(config, model=path, quant=name)
+
+    def suggest(self, trial: "optuna.Trial", start: Config) -> Config:
+        """`start`, with whatever the trial changes."""
+        config = start
+        if self.quants:
+            paths = {_UNCHANGED: start.model} | {_name_of(q): q.path for q in self.quants}
+            config = self.on_quant(config, paths[trial.suggest_categorical(_QUANT, list(paths))])
+        if self.choices:
+            config = replace(config, drafters=self._suggest_drafters(trial))
+        chosen = {
+            n: trial.suggest_categorical(n, [_UNCHANGED, *v]) for n, v in self.runtime.items()
+        }
+        runtime = replace(start.runtime, **{n: v for n, v in chosen.items() if v != _UNCHANGED})
+        if runtime.kv_type and runtime.flash_attention is False:  # which such a cache needs
+            runtime = replace(runtime, kv_type=None)
+        return replace(config, runtime=runtime)
+
+    def params_of(self, config: Config) -> Params:
+        """What makes `suggest` give this config."""
+        params: Params = {_QUANT: config.quant or _UNCHANGED} if self.quants else {}
+        for name, values in self.runtime.items():
+            value = getattr(config.runtime, name)
+            params[name] = value if value in values else _UNCHANGED
+        if self.choices:
+            types = [NO_DRAFTER, NO_DRAFTER, *(drafter.type for drafter in config.drafters)]
+            params[_KIND] = types[-1]
+            if self._stackable and config.drafters and not config.drafters[-1].is_ngram:
+                params[_STACKED] = types[-2]
+            for drafter in config.drafting:
+                params |= kind.params_of(drafter) if (kind := self.kind_of(drafter)) else {}
+        return params
 
     def settings_at_their_top(self, drafter: Drafter) -> list[str]:
         """Where a wider range might hold something better."""
-        return [
-            name
-            for kind in self.kinds
-            if kind.type == drafter.type
-            for name, values in kind.values.items()
-            if len(values) > 2 and getattr(drafter, name) == values[-1]
-        ]
+        values = kind.values if (kind := self.kind_of(drafter)) else {}
+        return [n for n, v in values.items() if len(v) > 2 and getattr(drafter, n) == v[-1]]
+
+    @property
+    def _stackable(self) -> list[str]:
+        return [kind.type for kind in self.kinds if kind.is_ngram and self.allows_stacks]
+
+    def _suggest_drafters(self, trial: "optuna.Trial") -> tuple[Drafter, ...]:
+        kinds = {kind.type: kind for kind in self.kinds}
+        types = [trial.suggest_categorical(_KIND, self.choices)]
+        if self._stackable and types[0] in kinds and not kinds[types[0]].is_ngram:
+            types.insert(0, trial.suggest_categorical(_STACKED, [NO_DRAFTER, *self._stackable]))
+        return tuple(kinds[each].suggest(trial) for each in types if each != NO_DRAFTER)
 
 
 def make_space(
     file: SpaceFile, offers: Sequence[DrafterOffer], *, allows_no_drafter: bool
 ) -> Space:
+    """Of the drafters alone."""
     kinds = []
     for name, written in file.drafters.items():
         if not (matching := [offer for offer in offers if offer.type == name]):
@@ -92,16 +120,9 @@ def make_space(
             for start in written.start
         )
         values = free | {setting: [value] for setting, value in offer.pinned.items()}
-        kinds.append(Kind(name, tuple(o.path for o in matching if o.path), values, starts))
+        kinds.append(Kind(name, tuple(each.path for each in matching), values, starts))
     return Space(tuple(kinds), allows_no_drafter)
 
 
-def _suggest(trial: "optuna.Trial", name: str, values: Sequence[float]) -> float:
-    """As a range where the values are evenly spaced, so that the sampler knows their order."""
-    steps = {round(b - a, 6) for a, b in itertools.pairwise(values)}
-    if len(steps) != 1:
-        return trial.suggest_categorical(name, values)
-    low, high, (step,) = values[0], values[-1], steps
-    if isinstance(low, int):
-        return trial.suggest_int(name, low, int(high), step=int(step))
-    return round(trial.suggest_float(name, low, high, step=step), 6)
+def _name_of(quant: Quant) -> str:
+    return quant.name or quant.path

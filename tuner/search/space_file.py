@@ -2,13 +2,23 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tuner.core.config import DRAFTER_SETTINGS
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
+from tuner.core.units import parse_budget
+from tuner.search.budget import AUTO_SEARCH_LAUNCHES
 
 # setting -> the least and the most that makes sense. Only p_min is fractional.
 _BOUNDS = {"lookup": (1, 1024), "n_max": (1, 1024), "n_min": (0, 1024), "p_min": (0.0, 1.0)}
@@ -80,13 +90,52 @@ class DrafterSpace(_Strict):
         return self
 
 
+class RuntimeSpace(_Strict):
+    """The values to try beside the user's own. "cores" stands for a few around their number."""
+
+    threads: list[PositiveInt] | Literal["cores"] = []
+    flash_attention: list[bool] = []
+    micro_batch_tokens: list[PositiveInt] = []
+    batch_tokens: list[PositiveInt] = []
+    split_mode: list[Literal["none", "layer", "row", "tensor"]] = []
+    kv_type: list[Literal["f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]] = []
+
+
 class SpaceFile(_Strict):
-    drafters: dict[str, DrafterSpace] = Field(min_length=1)
+    extends: str | None = None  # a shipped space, whose drafters come after this file's
+    budget: str = "auto"  # what --budget auto stands for
+    launches: PositiveInt = AUTO_SEARCH_LAUNCHES
+    quants: bool = True
+    stacks: bool = True
+    drafters: dict[str, DrafterSpace] = {}
+    runtime: RuntimeSpace = RuntimeSpace()
+
+    @model_validator(mode="after")
+    def _searches_something(self) -> Self:
+        if not self.model_fields_set & {"extends", "drafters", "runtime", "quants"}:
+            raise ValueError("it has no `drafters` table, and nothing else to search")
+        return self
+
+    @field_validator("extends")
+    @classmethod
+    def _is_shipped(cls, name: str) -> str:
+        if name not in _shipped():
+            raise ValueError(f"should be one of {', '.join(sorted(_shipped()))}")
+        return name
+
+    @field_validator("budget")
+    @classmethod
+    def _is_a_budget(cls, budget: str) -> str:
+        try:
+            parse_budget(budget)
+        except InputError as error:
+            raise ValueError("should be a length of time, such as 90s or 10m") from error
+        return budget
 
 
 def load_space(source: str | Path | None) -> SpaceFile:
     """A user's file, or a shipped space by name; the default one for None."""
-    shipped = {path.stem: path for path in _shipped_folder().glob("*.toml")}
+    shipped = _shipped()
     path = shipped["default"] if source is None else Path(source).expanduser()
     if not path.is_file() and str(source) in shipped:
         path = shipped[str(source)]
@@ -97,15 +146,22 @@ def load_space(source: str | Path | None) -> SpaceFile:
         )
     advice = f"Correct it; {shipped['default']} shows the format."
     try:
-        return SpaceFile.model_validate(tomllib.loads(read_text(path, "search space")))
+        file = SpaceFile.model_validate(tomllib.loads(read_text(path, "search space")))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The search space {path} is not TOML: {error}. {advice}") from error
     except ValidationError as error:
         raise InputError(f"The search space {path}: {first_problem(error)}. {advice}") from error
+    if file.extends is None:
+        return file
+    base = load_space(shipped[file.extends])
+    own = {name: getattr(file, name) for name in file.model_fields_set}
+    inherited = {name: each for name, each in base.drafters.items() if name not in file.drafters}
+    return base.model_copy(update=own | {"drafters": file.drafters | inherited})
 
 
-def _shipped_folder() -> Path:
+def _shipped() -> dict[str, Path]:
     """Inside the package once installed from a wheel; beside it in a checkout."""
     package = Path(__file__).parent.parent
     inside = package / "search_spaces"
-    return inside if inside.is_dir() else package.parent / "search_spaces"
+    folder = inside if inside.is_dir() else package.parent / "search_spaces"
+    return {path.stem: path for path in folder.glob("*.toml")}

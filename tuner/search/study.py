@@ -1,58 +1,54 @@
-"""Lets an Optuna study choose drafters, each of which is placed and launched."""
+"""The order of the search. Every config goes through the Optuna study, likely wins first."""
 
-import math
+import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
-import optuna
-
-from tuner.core.config import Config
+from tuner.core.config import Config, Prior
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Step, Trial
+from tuner.core.profile import Quant, Step
 from tuner.search import exploring
-from tuner.search.budget import AUTO_SEARCH_LAUNCHES
-from tuner.search.launching import LOST_AT, has_time, search_deadline
-from tuner.search.ledger import Ledger, Params
+from tuner.search.forecast import Forecast, bare
+from tuner.search.ideas import Ideas
+from tuner.search.ledger import Ledger
 from tuner.search.placement import Placer
-from tuner.search.ranking import leader, seconds_of
+from tuner.search.quality import score_challengers, score_the_front
+from tuner.search.quants import likely_quants
+from tuner.search.ranking import leader
 from tuner.search.run import Run
+from tuner.search.scoring import relative_time
+from tuner.search.searcher import Searcher
 from tuner.search.space import Space
+from tuner.search.tracing import trace_requests
 
-# This many suggestions in a row without a launch mean that the sampler has nothing new.
-_MOST_REPEATS = 30
-# This many launches in a row that fail, or draft nothing, mean that other lengths will not help.
-_MOST_FAILURES = 8
+_QUANTS_AT_A_TIME = 3
+# Launches of the sampler's that may gain nothing, with predictions to lean on and without.
+_PATIENCE, _PATIENCE_WHEN_BLIND = 2, 10
+_RETUNING_LAUNCHES = 3
 
 
 def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
-    """Find the edge; then every kind of drafter once, their other starting points, and TPE."""
-    placer.take_in_baseline()
+    placer.take_in_trials()
     placer.find_edge(run.baseline)
     is_probed = exploring.probe_far_side(run, placer)
     start = exploring.try_other_micro_batch(run, placer, run.baseline)
+    searcher = Searcher(run, placer, space, ledger, start)
 
-    searcher = _Searcher(run, placer, space, ledger, start)
-    starts = space.starting_params()
-    first_values = {kind: searcher.step(points[0]) for kind, points in starts.items()}
+    prior = run.prior if run.baseline_works else None
+    ideas = _revisit(run, space, searcher, prior) if prior else _open(run, placer, space, searcher)
     if not run.reference:
         return  # nothing at all works, and other lengths will not change that
     if not is_probed:
         exploring.probe_far_side(run, placer)
     exploring.spread_the_front(run, placer)
-
-    later = [
-        (first_values[kind] > math.log(LOST_AT), depth, first_values[kind], point)
-        for kind, points in starts.items()
-        for depth, point in enumerate(points[1:])
-    ]
-    for *_, point in sorted(later, key=lambda each: each[:3]):
-        searcher.step(point)
-    while space.choices and not searcher.is_exhausted and searcher.has_time():
-        searcher.step(None)
-    for point in ledger.best_elsewhere():
-        searcher.step(point)
+    if not prior:
+        _refine(run, placer, space, searcher, ideas)
+    searcher.try_best_elsewhere()
 
     if run.headroom.has_shrunk:
         placer.find_edge(start)
+    score_challengers(run)
+    score_the_front(run)
     exploring.advise_on_context(run, placer)
     best = leader(run)
     for drafter in best.config.drafters if best and best.step is Step.SEARCH else ():
@@ -60,49 +56,92 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
             run.note(f"The best {setting} is the highest searched; a wider --space may gain more.")
 
 
-class _Searcher:
-    def __init__(
-        self, run: Run, placer: Placer, space: Space, ledger: Ledger, start: Config
-    ) -> None:
-        self._repeats = self._failures = 0
-        self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
-        self._start = start
+def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
+    """The large wins: a quant that fits, each kind of drafter, and the best predictions."""
+    searcher.try_drafters([()])
+    if not run.reference or (placer.is_active and not placer.fits_whole(run.baseline)):
+        quants = itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
+        for quant in quants:
+            _try_quants(space, searcher, [quant], plain=space.allows_no_drafter)
+            if searcher.best.quant and placer.has_room_to_spare(searcher.best):
+                break
+    home = bare(searcher.best)
+    ideas = _predict(run, space, searcher, home)
+    searcher.try_drafters(ideas.openings(), home)
+    searcher.try_drafters(ideas.predicted_wins(), home)
+    _try_quants(
+        space, searcher, itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
+    )
+    return ideas
 
-    def step(self, params: Params | None) -> float:
-        """Measure `params`, or the sampler's choice. Returns log time against the reference."""
-        if not self.has_time():
-            return math.inf
-        launches = len(self._run.trials)
-        value = self._ledger.step(params, self._suggest, self._measure)
-        self._repeats = self._repeats + 1 if len(self._run.trials) == launches else 0
-        return value
 
-    def _suggest(self, asked: optuna.Trial) -> Config:
-        return replace(self._start, drafters=self._space.suggest(asked))
+def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: Ideas) -> None:
+    """Ends early once nothing is left that is likely to gain 2%."""
+    searcher.try_drafters(ideas.hunches())
+    searcher.try_drafters(ideas.predicted_wins())
+    _try_quants(space, searcher, likely_quants(run, placer, space))
+    for setting, values in space.runtime.items():
+        config = searcher.best
+        for value in values:
+            searcher.try_config(
+                replace(config, runtime=replace(config.runtime, **{setting: value}))
+            )
+    searcher.try_drafters(ideas.leftovers())
 
-    def _measure(self, config: Config) -> tuple[Trial | None, float | None]:
-        launches = len(self._run.trials)
-        trial = self._placer.measure(config)
-        value = self._log_time(trial) if trial else None
-        if len(self._run.trials) > launches:
-            self._failures = self._failures + 1 if value is None else 0
-        return trial, value
+    def shortfall(config: Config) -> float | None:
+        best = searcher.best
+        if config.model != best.model and config.model in {t.config.model for t in run.trials}:
+            return 1
+        return ideas.shortfall(config.drafters) if config.runtime == best.runtime else None
 
-    @property
-    def is_exhausted(self) -> bool:
-        return self._repeats >= _MOST_REPEATS or self._failures >= _MOST_FAILURES
+    is_blind = bool(space.kinds) and not (searcher.forecast and searcher.forecast.can_tell)
+    if space.has_alternatives:
+        searcher.sample(_PATIENCE_WHEN_BLIND if is_blind else _PATIENCE, shortfall)
 
-    def has_time(self) -> bool:
-        run = self._run
-        launches = sum(trial.step is Step.SEARCH for trial in run.trials)
-        if not run.budget.is_stated and launches >= AUTO_SEARCH_LAUNCHES:
-            return False
-        return has_time(run, search_deadline(run))
 
-    def _log_time(self, trial: Trial) -> float | None:
-        """None if the trial failed."""
-        known = self._run.reference
-        reference = [known[s.request].seconds for s in trial.samples if s.request in known]
-        if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT) or trial.excluded or not reference:
-            return None
-        return math.log(seconds_of(trial) * len(reference) / sum(reference))
+def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
+    """The earlier winner is the baseline: try whatever is new, and then its neighbours."""
+    new_drafters = [
+        (kind.starting_points(file)[0],)
+        for kind in space.kinds
+        for file in kind.files
+        if (kind.type, file) not in prior.drafters
+    ]
+    new_quants = [quant for quant in space.quants if quant.path not in prior.quants]
+    wanted = _RETUNING_LAUNCHES + len(new_drafters) + len(new_quants)
+    run.budget.search_launches = min(wanted, run.budget.search_launches)
+
+    searcher.try_drafters([()])  # a new build can turn a drafter into a loss
+    ideas = _predict(run, space, searcher, bare(searcher.start))
+    searcher.try_drafters(ideas.replayed_where_possible(new_drafters))
+    _try_quants(space, searcher, new_quants)
+    searcher.try_drafters(ideas.predicted_wins())
+    searcher.try_drafters(ideas.neighbours(searcher.best.drafters))
+    return ideas
+
+
+def _predict(run: Run, space: Space, searcher: Searcher, home: Config) -> Ideas:
+    """Predictions need a trial without a drafter, on the quant and runtime of `home`."""
+    plain = [
+        trial
+        for trial in run.trials
+        if replace(trial.config, placement=None) == home and trial.step is not Step.PROBE
+        if trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded
+    ]
+    times = {t.number: time for t in plain if (time := relative_time(t.samples, run.reference))}
+    if times and searcher.may_go_on():
+        trial = run.trials[min(times, key=times.__getitem__) - 1]
+        searcher.forecast = Forecast(run, trial, trace_requests(run, space, trial.config))
+        searcher.forecast.learn()
+    return Ideas(run, space, searcher.forecast)
+
+
+def _try_quants(
+    space: Space, searcher: Searcher, quants: Iterable[Quant], *, plain: bool = False
+) -> None:
+    """Each with the leader's drafters, as far as it has a head for them."""
+    for quant in quants:
+        config = space.on_quant(searcher.best, quant.path)
+        if plain or (space.allows_no_drafter and not space.can_launch(config)):
+            config = replace(config, drafters=())
+        searcher.try_config(config)

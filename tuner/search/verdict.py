@@ -13,8 +13,10 @@ from tuner.search.budget import total_for
 from tuner.search.confirmation import summarise
 from tuner.search.ranking import leader
 from tuner.search.run import IDLE, Run
+from tuner.search.scoring import TIE
 
 _UNCHANGED = Speedup(1, 1, 1)  # the baseline against itself
+_NOISY = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
     if best is None:
         if run.interrupted:
             raise KeyboardInterrupt
+        failed = [trial for trial in run.trials if fault_of(trial)]
         raise MeasurementError(
-            f"Nothing could be measured: {count(len(run.trials), 'launch')} failed. "
+            f"Nothing could be measured that works: {len(failed)} of "
+            f"{count(len(run.trials), 'launch')} failed or were ruled out. "
             f"The first error was: {fault_of(run.trials[0])}\n"
             "Fix that, and check that the baseline from --dry-run starts by hand."
         )
@@ -60,6 +64,8 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
             reason += f" {len(failed)} failed (the first: {failed[0].reason})."
         if idle := sum(trial.excluded == IDLE for trial in tried.values()):
             reason += f" {idle} drafted too little to make a difference."
+        if any(not run.is_faithful(config) for config in tried):
+            reason = reason.replace("no gain", "no gain within --max-kld")
     elif has_alternatives:
         reason = "The budget left no time to try another config. Give a longer --budget."
         return Decision(Verdict.UNCONFIRMED, run.baseline, reason)
@@ -78,11 +84,23 @@ def _from_confirmation(run: Run, confirmation: Confirmation) -> Decision:
         reason = f"{figures}."
         if speedup.low < 1:
             reason += " The gain depends on the prompt: on others like these it may vanish."
+        losing = 1 / max(TIE, 1 + confirmation.launch_noise)
+        for gain in confirmation.categories:
+            if gain.speedup < losing:
+                reason += (
+                    f" Warning: it is slower on {gain.category} ({gain.speedup:.2f} times the "
+                    f"baseline's speed, on {count(gain.requests, 'request')})."
+                )
         return Decision(Verdict.FASTER, confirmation.finalist, reason, speedup, confirmation)
     reason = (
         f"The finalist ({confirmation.finalist.label}) looked better in the search, but on fresh "
         f"requests it was {figures}, which does not show a gain."
     )
+    if confirmation.launch_noise > _NOISY:
+        reason += (
+            f" The machine is too noisy to decide on: like launches varied by "
+            f"{confirmation.launch_noise:.0%}. Close other programs, and tune again."
+        )
     return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED, confirmation)
 
 

@@ -1,0 +1,144 @@
+"""Lets the search launch, trace and score configs in a simulated world."""
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import optuna
+
+from benchmarks.rigs.simulated import MODEL, SimulatedBench
+from benchmarks.rigs.world import World
+from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, Prior
+from tuner.core.measurement import Limits, Outcome, Quality, Sample
+from tuner.core.profile import Quant
+from tuner.core.request import Request
+from tuner.core.trace import Trace, Transcript
+from tuner.core.units import MIB
+from tuner.search.budget import Budget
+from tuner.search.ledger import Ledger
+from tuner.search.procedure import measure_all
+from tuner.search.run import Run
+from tuner.search.space import Space, make_space
+from tuner.search.space_file import load_space
+
+_WORKLOAD_SIZE = 40
+_BATCHES = (1, 2, 4, 9, 17, 33, 65, 129, 257)
+_BATCH_NOISE, _WITHOUT_LOGITS = 0.08, 0.75
+
+
+class WorldBench(SimulatedBench):
+    """3% noise on each launch, 2% on each request, and a machine that warms up as it works."""
+
+    def __init__(self, world: World, seed: int) -> None:
+        def outcome(config: Config) -> Outcome:
+            is_fatal = world.is_over(config) and not (world.card and world.card.spills)
+            return Outcome.OUT_OF_MEMORY if is_fatal else Outcome.OK
+
+        super().__init__(
+            seed,
+            gain=lambda config, request: 1 / world.slowness(config),
+            outcome=outcome,
+            request_noise=0.02,
+            load_seconds=world.load_seconds + world.prefix_tokens / world.prefill_tokens_per_second,
+            tokens_per_second=world.tokens_per_second,
+            context_tokens=4096 + world.prefix_tokens,
+            gpu_uses=world.uses,
+        )
+        self.world = world
+        self.scored: list[str] = []
+        self.workload = random.Random(f"prompts {seed}").sample(world.requests, _WORKLOAD_SIZE)
+
+    def trace(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        replies: Mapping[str, str],
+        limits: Limits,
+        is_promising: Callable[[Sequence[Transcript]], bool],
+    ) -> Trace:
+        world, trace = self.world, Trace()
+        self.clock += self.load_seconds
+        trace.transcripts = [
+            self._transcript(limits.shorten(r)) for r in requests if r.id in replies
+        ]
+        if not is_promising(trace.transcripts):
+            return trace
+        for size in _BATCHES:
+            cost = 1 + (world.batch_cost(size - 1) - 1) * _WITHOUT_LOGITS
+            noise = math.exp(self._rng.gauss(0, _BATCH_NOISE))
+            trace.batch_seconds[size] = (
+                cost * noise * world.slowness(config) / world.tokens_per_second
+            )
+            self.clock += trace.batch_seconds[size]
+        for request in (limits.shorten(each) for each in requests if each.id not in replies):
+            if not self._spend(world.sample(config, request).seconds, limits.deadline):
+                break
+            trace.transcripts.append(self._transcript(request))
+        return trace
+
+    def score(
+        self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
+    ) -> Quality | str:
+        world, passes = self.world, 1 if self.scored else 2
+        self.scored.append(config.model)
+        seconds = passes * (world.load_seconds + tokens / world.prefill_tokens_per_second)
+        if not (world.card and self._spend(seconds, deadline)):
+            return "the budget left no time for it"
+        return Quality(world.card.quants[config.model][1], 0.9, 6.5, 6.2, tokens // 2)
+
+    def release(self) -> None:
+        """Nothing is kept."""
+
+    def _transcript(self, request: Request) -> Transcript:
+        text = self.world.texts[request.id]
+        return Transcript(
+            request.id, text.prompt, text.reply[: request.max_tokens], request.max_tokens
+        )
+
+    def _sample(self, config: Config, request: Request, slowness: float, *, drafts: bool) -> Sample:
+        warmth = 1 + 0.05 * (1 - math.exp(-self.clock / 300))
+        noise = math.exp(self._rng.gauss(0, self.request_noise))
+        return self.world.sample(config, request, slowness * warmth * noise)
+
+
+def space_of(world: World) -> Space:
+    """The default space, with everything that this world has."""
+    file, settings = load_space(None), frozenset(DRAFTER_SETTINGS)
+    offers = [
+        DrafterOffer(kind, None, settings) for kind in file.drafters if Drafter(kind).is_ngram
+    ]
+    offers += [DrafterOffer(each.type, each.file, settings) for each in world.guessers]
+    sizes = (
+        {path: int(size * MIB) for path, (size, _) in world.card.quants.items()}
+        if world.card
+        else {}
+    )
+    return replace(
+        make_space(file, offers, allows_no_drafter=True),
+        allows_stacks=True,
+        quants=tuple(Quant(path, size, path) for path, size in sizes.items() if path != MODEL),
+        own_size_bytes=sizes.get(MODEL, 0),
+    )
+
+
+def tune_in(
+    world: World, seed: int, budget: float | None = None, winner: Config | None = None
+) -> Run:
+    """A whole run; with an earlier `winner`, a retune."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    bench, space = WorldBench(world, seed), space_of(world)
+    known = frozenset((kind.type, file) for kind in space.kinds for file in kind.files)
+    run = Run(
+        bench,
+        winner or Config(MODEL),
+        bench.workload,
+        Budget(budget, bench.now()),
+        context_tokens=bench.context_tokens,
+        machine=world.machine,
+        tracer=bench,
+        judge=bench,
+        prior=Prior(winner, known, frozenset(q.path for q in space.quants)) if winner else None,
+    )
+    measure_all(run, space, Ledger(optuna.create_study(), seed))
+    return run

@@ -1,0 +1,143 @@
+"""Replays and depth curves, and what the search makes of them in simulated worlds."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.rigs.texts import make_text, play
+from benchmarks.rigs.world_bench import WorldBench, tune_in
+from benchmarks.rigs.worlds import OPEN
+from tests.rigs.runs import PLAIN, kind_of
+from tuner.core.config import MTP, Drafter
+from tuner.core.measurement import Outcome, Sample
+from tuner.core.profile import Step, Verdict
+from tuner.core.trace import Trace, Transcript
+from tuner.search.curves import fit_curve
+from tuner.search.replay import Replay
+from tuner.search.verdict import decide
+
+EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
+
+
+def searched(run):
+    return [trial for trial in run.trials if trial.step is Step.SEARCH]
+
+
+def with_depth(depth):
+    return replace(PLAIN, drafters=(Drafter(MTP, n_max=depth, n_min=0, p_min=0),))
+
+
+def test_a_replay_counts_drafts_as_the_server_would():
+    code = list(range(100, 130))
+    reply = [*code[:12], 7, *code[13:]]
+    replay = Replay(Transcript("", [1, 2, *code, 3], reply, max_tokens=30))
+    steps = replay.steps(Drafter("ngram-simple", lookup=3, n_max=16))
+    # Three tokens find the place; 9 of 16 are kept up to the edit; the last draft meets the limit.
+    assert (steps.drafts, steps.accepted, steps.undrafted) == ({16: 1, 13: 1}, 22, 5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_replay_agrees_with_a_plain_implementation(seed):
+    rng = random.Random(seed)
+    text = make_text(rng, 120, copies=True)
+    drafter = Drafter("ngram-simple", lookup=rng.randint(4, 16), n_max=rng.randint(16, 128))
+    drafts, undrafted = play(text, drafter, 120)
+    steps = Replay(Transcript("", text.prompt, text.reply, 120)).steps(drafter)
+    assert (steps.drafted, steps.undrafted) == (sum(n for n, _ in drafts), undrafted)
+
+
+def launch(depth, chance=0.84, cost=0.11, clamp=99):
+    """As on an RTX 5090 with Python: 61.4 * (1 + a + ... + a^n) / (1 + 0.11n)."""
+    depth = min(depth, clamp)
+    accepted = round(100 * sum(chance**n for n in range(1, depth + 1)))
+    seconds = 100 * (1 + cost * depth) / 61.4
+    return [Sample("a", seconds, 0, 0, 101 + accepted, seconds, 100 * depth, accepted)]
+
+
+def test_one_launch_gives_the_whole_depth_curve():
+    curve = fit_curve({3: launch(3)}, 1 / 61.4)
+    for depth, published in {1: 98.1, 2: 130.1, 4: 162.6, 6: 160.1}.items():
+        assert 61.4 / curve.cost(depth) == pytest.approx(published, rel=0.06)
+
+
+def test_a_collapsed_launch_stays_out_of_the_curve_and_ends_it():
+    curve = fit_curve({3: launch(3), 5: launch(5, cost=3)}, 1 / 61.4)
+    assert (curve.draft_cost, curve.cost(5)) == (pytest.approx(0.11), None)
+
+
+def test_a_drafter_that_the_server_cuts_short_gains_nothing_deeper():
+    curve = fit_curve({15: launch(15, clamp=7)}, 1 / 61.4)
+    assert curve.cost(30) == curve.cost(7) != curve.cost(6)
+
+
+def test_the_first_ngram_launch_is_already_near_the_best_and_its_prompts_stay_out_of_the_race():
+    run = tune_in(EDITS, 0)
+    first, finalist = searched(run)[0].config, decide(run).config
+    assert EDITS.true_seconds(first) < 1.05 * EDITS.true_seconds(finalist)
+    raced = {sample.request for pair in run.pairs for sample in pair.baseline.samples}
+    assert run.seen > run.searched
+    assert not raced & {request.id for request in run.requests[: run.seen]}
+
+
+def test_one_bad_depth_does_not_rule_a_drafter_out():
+    world = OPEN["MTP whose default loses"]
+    world = replace(world, small_batch_cost=0.3)
+    assert world.true_seconds(with_depth(3)) > world.true_seconds(PLAIN)
+    decision = decide(tune_in(world, 0))
+    assert (decision.verdict, kind_of(decision.config)) == (Verdict.FASTER, MTP)
+
+
+def test_an_ngram_drafter_is_stacked_on_a_head_where_both_help():
+    config = decide(tune_in(replace(MTP_CODE, edits=1, small_batch_cost=0.02), 0)).config
+    assert [drafter.is_ngram for drafter in config.drafters] == [True, False]
+
+
+def test_with_nothing_to_gain_the_run_ends_early_and_says_why():
+    run = tune_in(replace(EDITS, edits=0), 0, budget=600)
+    assert (decide(run).verdict, len(searched(run)) <= 4) == (Verdict.KEEP, True)
+    assert run.bench.now() < 400
+    assert "no setting of it gains" in run.passed_over["ngram-map-k"]
+
+
+def test_a_replay_that_the_launches_belie_is_dropped(monkeypatch):
+    def unrelated(self, config, requests, *_):
+        return Trace([Transcript(r.id, range(50), range(50, 150), 128) for r in requests])
+
+    monkeypatch.setattr(WorldBench, "trace", unrelated)
+    run = tune_in(EDITS, 0)
+    assert decide(run).verdict is Verdict.FASTER
+    assert not run.passed_over
+
+
+def test_a_clear_loser_is_stopped_after_a_few_requests():
+    run = tune_in(MTP_CODE, 0)
+    loser = next(trial for trial in searched(run) if kind_of(trial.config) != MTP)
+    assert (loser.outcome, len(loser.samples)) == (Outcome.RACED_OUT, pytest.approx(2.5, abs=0.5))
+    assert run.searched == 8
+
+
+@pytest.mark.parametrize("name", ["slow machine", "agent"])
+def test_a_slow_run_is_confirmed_within_the_hour(name):
+    run = tune_in(OPEN[name], 0)
+    assert (decide(run).verdict, run.bench.now() <= 3600) == (Verdict.FASTER, True)
+
+
+def test_replies_too_long_for_the_budget_are_cut_and_weighted_at_their_natural_length():
+    world = replace(
+        OPEN["slow machine"], edits=0, reply_tokens=(900, 1100), prefill_tokens_per_second=2
+    )
+    run = tune_in(world, 0)
+    decision = decide(run)
+    truth = world.true_seconds(PLAIN) / world.true_seconds(decision.config)
+    assert decision.speedup.estimate == pytest.approx(truth, rel=0.08)
+    assert max(sample.generated_tokens for sample in run.trials[1].samples) < 400
+    assert any("replies are cut" in note for note in run.notes)
+
+
+def test_a_retune_follows_a_changed_optimum_in_three_launches():
+    dearer = replace(MTP_CODE, small_batch_cost=0.4)
+    run = tune_in(dearer, 0, winner=with_depth(8))
+    assert len(searched(run)) <= 3
+    best = min(dearer.true_seconds(with_depth(depth)) for depth in range(1, 9))
+    assert dearer.true_seconds(decide(run).config) < 1.03 * best

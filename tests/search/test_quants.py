@@ -1,0 +1,56 @@
+"""The choice of a quant, in a simulated world where the user's does not fit the GPU."""
+
+from dataclasses import replace
+
+from benchmarks.rigs.simulated import MODEL
+from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
+from benchmarks.rigs.worlds import OPEN
+from tuner.search.findings import findings
+from tuner.search.pareto import pareto_front
+from tuner.search.ranking import contenders
+from tuner.search.verdict import decide
+
+WORLD = OPEN["a quant that does not fit"]
+
+
+def world_with(quants):
+    return replace(WORLD, card=replace(WORLD.card, quants={MODEL: (9900, 0), **quants}))
+
+
+def test_the_fastest_quant_within_the_limit_wins_and_those_over_it_stay_off_the_front():
+    run = tune_in(WORLD, 0)
+    config = decide(run).config
+    assert (config.quant, bool(config.drafters)) == ("IQ4_XS", True)
+    assert {trial.config.model for trial in pareto_front(contenders(run))} <= {
+        MODEL,
+        "Q4_K_M",
+        "IQ4_XS",
+    }
+    why = {finding.what: finding.why for finding in findings(run, space_of(WORLD), config)}
+    assert "KL divergence 0.047, top token agrees 90%" in why["IQ4_XS"]
+    assert "perplexity 6.50 against 6.20). --max-kld 0.095 would admit it" in why["Q3_K_M"]
+
+
+def test_a_quant_that_could_not_win_is_not_scored():
+    world = world_with({"Q8_0": (14800, 0.01)})
+    run = tune_in(replace(world, card=replace(world.card, mebibytes=24000)), 0)
+    assert "Q8_0" in {trial.config.model for trial in run.trials}
+    assert run.bench.scored == []
+
+
+def test_quants_below_one_far_over_the_limit_are_not_launched():
+    run = tune_in(world_with({"Q3": (7000, 0.2), "Q2": (5500, 0.4)}), 0)
+    assert (run.bench.scored, decide(run).config.model) == (["Q3"], MODEL)
+    assert "smaller than Q3" in run.passed_over["Q2"]
+
+
+def test_a_quant_that_cannot_be_scored_is_never_recommended(monkeypatch):
+    monkeypatch.setattr(WorldBench, "score", lambda *_: "the scorer crashed")
+    assert decide(tune_in(WORLD, 0)).config.model == MODEL
+
+
+def test_a_drafter_that_takes_memory_is_said_to_cost_layers():
+    world = world_with({})
+    run = tune_in(world, 0)
+    why = {each.what: each.why for each in findings(run, space_of(world), decide(run).config)}
+    assert "of drafts accepted; cost 4 GPU layers" in why["draft-mtp"]

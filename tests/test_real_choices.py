@@ -1,0 +1,112 @@
+"""MTP heads, older builds, replays and quality scores on real llama-servers."""
+
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import tuner
+from benchmarks.rigs.mtp import prompts, write_mtp_model
+from benchmarks.timing import call, serving
+from tests.rigs.files import echo_records, write_workload
+from tests.rigs.tiny_model import write_tiny_model
+from tuner.bench.live import LiveBench
+from tuner.bench.quality import LiveJudge
+from tuner.bench.tracing import LiveTracer
+from tuner.core.config import Config, Drafter
+from tuner.core.measurement import Limits
+from tuner.core.wishes import Wishes
+from tuner.fetch.server import fetch_server
+from tuner.planning import make_plan
+from tuner.search.replay import Replay
+
+pytestmark = pytest.mark.live
+
+
+def tune(server, model, space):
+    Path("space.toml").write_text(f"launches = 3\n{space}")
+    workload = write_workload(Path("w.jsonl"), prompts(6, 40))
+    return tuner.tune(
+        model, server=server, workload=workload, space="space.toml", ctx=256, pinned=["-t", "1"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("form", "beside", "heads"),
+    [
+        ("full", "stripped", [None]),
+        ("headless", "head-only", ["beside"]),
+        ("headless", "stripped", []),
+    ],
+)
+def test_each_form_of_mtp_file_gets_its_treatment_and_none_crashes_a_trial(
+    real_server, form, beside, heads
+):
+    write_mtp_model(Path("beside"), beside)
+    space = "[drafters.draft-mtp]\nn_max = [2, 3]\np_min = 0"
+    profile = tune(real_server, write_mtp_model(Path("given.gguf"), form), space)
+    assert [each.path and Path(each.path).name for each in profile.drafters] == heads
+    assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
+    accepted = [
+        trial.speed.acceptance for trial in profile.trials if trial.config.drafters and trial.speed
+    ]
+    assert (bool(accepted), all(0.4 < share < 0.95 for share in accepted)) == (bool(heads), True)
+
+
+def test_a_stripped_head_that_the_build_cannot_load_is_named_as_the_cause(real_server):
+    with pytest.raises(tuner.InputError, match="tensors were stripped"):
+        tune(real_server, write_mtp_model(Path("given.gguf"), "stripped"), "extends = 'default'")
+
+
+@pytest.mark.parametrize(
+    ("build", "kinds"), [(7423, {"draft-simple"}), (8646, {"draft-simple", "ngram-mod"})]
+)
+def test_older_builds_try_drafters_under_their_own_flags(build, kinds):
+    write_tiny_model(Path("draft.gguf"), blocks=1, feed_forward=64)
+    model = write_tiny_model(Path("given.gguf"), blocks=2, feed_forward=64)
+    space = "[drafters.draft-simple]\nn_max = 3\np_min = 0\n"
+    space += "[drafters.ngram-mod]\nlookup = 8\nn_max = 16"
+    profile = tune(fetch_server(print, build), model, space)
+    drafting = [trial for trial in profile.trials if trial.config.drafters]
+    assert {trial.config.drafters[0].type for trial in drafting} == kinds
+    assert all("--draft-max" in trial.argv for trial in drafting)
+    assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
+    with serving(shlex.join(profile.recommended.argv)) as url:
+        assert call(f"{url}/v1/completions", prompts(1, 4)[0])["usage"]["completion_tokens"] == 4
+
+
+def test_a_replay_gives_the_counts_of_the_live_drafter(real_server, real_model):
+    plan = make_plan(
+        Wishes(real_model, write_workload(Path("w.jsonl"), echo_records(2)), server=real_server)
+    )
+    bench, drafter = (
+        LiveBench(plan.template, plan.scenario),
+        Drafter("ngram-simple", lookup=4, n_max=8),
+    )
+    config, requests = Config(str(real_model), (drafter,)), plan.workload.requests
+    limits = Limits(time.monotonic() + 300, 300)
+    live = bench.measure(config, requests[:1], limits, lambda _: True)
+    trace = LiveTracer(bench.servers).trace(config, requests, live.replies, limits, lambda _: True)
+    steps, (sample,) = Replay(trace.transcripts[0]).steps(drafter), live.samples
+    assert (steps.drafted, steps.accepted) == (sample.drafted_tokens, sample.accepted_tokens)
+    assert (steps.accepted > 10, len(trace.transcripts)) == (True, 2)
+    assert list(trace.batch_seconds) == [1, 2, 4, 9, 17]
+
+
+def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
+    given = write_tiny_model(Path("given.gguf").absolute(), blocks=2, feed_forward=64)
+    plan = make_plan(Wishes(given, "prose", server=real_server))
+    judge, scores = LiveJudge(plan.template, plan.workload.requests, Path("quality")), []
+    for name in ("Q8_0", "Q4_0"):
+        subprocess.run(
+            [real_server.with_stem("llama-quantize"), given, name, name],
+            check=True,
+            capture_output=True,
+        )
+        scores.append(judge.score(Config(name), {}, 512, time.monotonic() + 300))
+    close, far = scores
+    assert 10 * close.kl_divergence < far.kl_divergence
+    assert (close.top_token_agreement > far.top_token_agreement, close.tokens) == (True, 254)
+    assert "failed" in judge.score(Config(__file__), {}, 512, time.monotonic() + 300)

@@ -1,0 +1,135 @@
+"""The Judge that scores a config against the baseline with llama-perplexity."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from joblib import hash as digest
+from pydantic import TypeAdapter, ValidationError
+
+from tuner.core.config import Config
+from tuner.core.measurement import Quality
+from tuner.core.request import Request
+from tuner.llama import perplexity
+from tuner.llama.locating import find_helper
+from tuner.llama.process import run_child
+from tuner.llama.template import Template
+
+# Only the second half of a window is scored, and under 100 tokens no figure is printed.
+_WINDOWS = (512, 256, 128)
+_LEAST_WINDOWS = 2
+_PROMPT_CHARACTERS = 1200  # from its end, so that a shared prefix is not scored again and again
+_MOST_SCORES = 500
+_STALE_SECONDS = 2 * 3600  # scratch that a killed run left behind
+_QUALITY = TypeAdapter(Quality)
+
+
+class Unscored(Exception):
+    """Its text says why."""
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """The baseline's saved predictions: up to 320 MB at a vocabulary of 152,000."""
+
+    logits: Path
+    window: int
+    windows: int
+
+
+class LiveJudge:
+    """`folder` keeps the scores, and the predictions until `release`."""
+
+    def __init__(self, template: Template, requests: Sequence[Request], folder: Path) -> None:
+        self._template, self._requests, self._folder = template, requests, folder
+        self._scratch = folder / f"scratch-{os.getpid()}"
+        self._reference: _Reference | None = None
+
+    def score(
+        self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
+    ) -> Quality | str:
+        try:
+            kept = self._folder / f"{self._key(config)}.json"
+            with suppress(OSError, ValidationError):
+                return _QUALITY.validate_json(kept.read_bytes())
+            self._reference = self._reference or self._predict(replies, tokens, deadline)
+            quality = self._compare(config, self._reference, deadline)
+            with suppress(OSError):
+                kept.write_bytes(_QUALITY.dump_json(quality))
+        except Unscored as error:
+            return str(error)
+        except OSError as error:
+            return f"a file for it cannot be used ({error})"
+        return quality
+
+    def release(self) -> None:
+        self._reference = None
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        with suppress(OSError):
+            for folder in self._folder.glob("scratch-*"):
+                if time.time() - folder.stat().st_mtime > _STALE_SECONDS:
+                    shutil.rmtree(folder, ignore_errors=True)
+            scores = sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime)
+            for path in scores[:-_MOST_SCORES]:
+                path.unlink()
+
+    def _key(self, config: Config) -> str:
+        """Both files, the flags and the requests; the replies vary with the budget."""
+        both = (self._template.baseline, config)
+        files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
+        flags = [perplexity.scoring_flags(self._template, each, "", 0) for each in both]
+        return str(digest(repr((files, flags, sorted(request.text for request in self._requests)))))
+
+    def _predict(self, replies: Mapping[str, str], tokens: int, deadline: float) -> _Reference:
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        text, logits = self._scratch / "text", self._scratch / "logits"
+        parts = (f"{r.text[-_PROMPT_CHARACTERS:]}\n{replies.get(r.id, '')}" for r in self._requests)
+        text.write_text("\n\n".join(parts), encoding="utf-8", errors="replace")
+        for window in (each for each in _WINDOWS if each * _LEAST_WINDOWS <= tokens):
+            flags = perplexity.scoring_flags(
+                self._template, self._template.baseline, str(logits), window
+            )
+            flags += ["-f", str(text), "--no-escape", "--chunks", str(tokens // window)]
+            output = self._run(
+                flags,
+                deadline,
+                lambda out: perplexity.windows_done(out) or perplexity.tokens_in_text(out),
+            )
+            if windows := perplexity.windows_done(output):
+                return _Reference(logits, window, windows)
+        raise Unscored(
+            f"the workload has under {_WINDOWS[-1] * _LEAST_WINDOWS} tokens of text; add prompts"
+        )
+
+    def _compare(self, config: Config, reference: _Reference, deadline: float) -> Quality:
+        flags = perplexity.scoring_flags(
+            self._template, config, str(reference.logits), reference.window
+        )
+        scored = reference.windows * (reference.window // 2 - 1)
+        output = self._run(
+            [*flags, "--kl-divergence"], deadline, lambda out: perplexity.read_quality(out, scored)
+        )
+        if quality := perplexity.read_quality(output, scored):
+            return quality
+        raise Unscored(perplexity.why_it_failed(output))
+
+    def _run(self, flags: list[str], deadline: float, has_answer: Callable[[str], object]) -> str:
+        """A pass that fails is made again off the GPU, which is likeliest to be the cause."""
+        if (program := find_helper(self._template.build, "perplexity")) is None:
+            raise Unscored("llama-perplexity is neither beside llama-server nor on PATH")
+        for placement in ([], ["-ngl", "0"]):
+            try:
+                with run_child(
+                    [*program, *flags, *placement], self._template.environment.for_trials()
+                ) as child:
+                    child.process.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired as error:
+                raise Unscored("the budget left no time for it") from error
+            if has_answer(child.output):
+                return child.output
+        raise Unscored(perplexity.why_it_failed(child.output))

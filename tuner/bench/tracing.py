@@ -1,0 +1,79 @@
+"""The Tracer of a real llama-server."""
+
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from tuner.bench.servers import Servers
+from tuner.core.config import Config
+from tuner.core.measurement import Limits
+from tuner.core.request import Request
+from tuner.core.trace import Trace, Transcript
+from tuner.llama.client import Client, Refused
+
+# A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
+_BATCHES = (1, 2, 4, 9, 1, 2, 4, 9, 17, 31, 33, 49, 65, 97, 129, 193, 257)
+_PREFIX_TOKENS = 32
+_BATCH_SHARE = 0.5  # of the time
+
+
+class LiveTracer:
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+
+    def trace(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        replies: Mapping[str, str],
+        limits: Limits,
+        is_promising: Callable[[Sequence[Transcript]], bool],
+    ) -> Trace:
+        trace = Trace()
+
+        def work(client: Client) -> None:
+            for request in (limits.shorten(each) for each in requests if each.id in replies):
+                trace.transcripts.append(_transcribe(client, request, replies[request.id]))
+            if trace.transcripts and is_promising(trace.transcripts):
+                self._time_batches(client, trace, limits.deadline)
+                _answer(client, [r for r in requests if r.id not in replies], trace, limits)
+
+        self._servers.launch(config, limits, work)
+        return trace
+
+    def _time_batches(self, client: Client, trace: Trace, deadline: float) -> None:
+        """The prompt only ever grows, since a recurrent model cannot go back."""
+        stop = time.monotonic() + (deadline - time.monotonic()) * _BATCH_SHARE
+        longest = max(transcript.max_tokens for transcript in trace.transcripts) + 1
+        source = itertools.cycle(trace.transcripts[0].prompt[-_PREFIX_TOKENS:][::-1])
+        prompt: list[int] = []
+        for size in (_PREFIX_TOKENS, *(size for size in _BATCHES if size <= longest)):
+            is_first = not prompt
+            prompt += itertools.islice(source, size)
+            if time.monotonic() > stop or len(prompt) + 2 > (
+                self._servers.scenario.context_tokens or 0
+            ):
+                return
+            body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": True, "ignore_eos": True}
+            sample = client.complete(Request("batch", body)).sample
+            if not is_first and sample.prefill_tokens == size:
+                known = trace.batch_seconds.get(size, sample.prefill_seconds)
+                trace.batch_seconds[size] = min(known, sample.prefill_seconds)
+
+
+def _answer(client: Client, requests: Sequence[Request], trace: Trace, limits: Limits) -> None:
+    seconds = 0.0
+    for request in map(limits.shorten, requests):
+        if time.monotonic() + seconds > limits.deadline:
+            return
+        with suppress(Refused):
+            reply = client.complete(request)
+            seconds = reply.sample.seconds
+            trace.transcripts.append(_transcribe(client, request, reply.text))
+
+
+def _transcribe(client: Client, request: Request, reply: str) -> Transcript:
+    prompt = client.tokenize(client.render(request), add_special=True)
+    tokens = client.tokenize(reply)[: request.max_tokens]
+    return Transcript(request.id, prompt, tokens, request.max_tokens)

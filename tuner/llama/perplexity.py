@@ -1,0 +1,50 @@
+"""Spells llama-perplexity's commands, and reads its output. It exits with 0 even when it fails."""
+
+import re
+
+from tuner.core.config import Config
+from tuner.core.measurement import Quality
+from tuner.llama.logs import first_error, out_of_memory_error
+from tuner.llama.options import having
+from tuner.llama.template import Template
+
+# The user's flags that change what the model predicts, or where it runs.
+_CARRIED = (
+    *("-t", "-dev", "-fa", "-ctk", "-ctv", "--lora", "--lora-scaled", "--override-kv"),
+    *("--rope-scaling", "--rope-scale", "--rope-freq-base", "--rope-freq-scale"),
+)
+_FIGURES = (r"Mean\s+KLD", "Same top p", r"Mean PPL\(Q\)", r"Mean PPL\(base\)")
+
+
+def scoring_flags(template: Template, config: Config, logits: str, window: int) -> list[str]:
+    """What both passes share. Its own fitting places the layers, for its own small context."""
+    flags = [word for option in having(template.given, _CARRIED) for word in option.words]
+    if kv_type := config.runtime.kv_type:
+        flags += ["-ctk", kv_type, "-ctv", kv_type]
+    sizes = ["-c", str(window), "-b", str(window)]
+    return ["-m", config.model, *flags, *sizes, "--kl-divergence-base", logits]
+
+
+def tokens_in_text(output: str) -> int | None:
+    """Told only when the text is too short."""
+    match = re.search(r"tokenizes to only (\d+) tokens", output)
+    return int(match[1]) if match else None
+
+
+def windows_done(output: str) -> int:
+    match = re.search(r"calculating perplexity over (\d+) chunks", output)
+    return int(match[1]) if match and "Final estimate" in output else 0
+
+
+def read_quality(output: str, tokens: int) -> Quality | None:
+    matches = [re.search(rf"{name}\s*:\s+(-?\d+\.\d+)", output) for name in _FIGURES]
+    figures = [float(match[1]) for match in matches if match]
+    if len(figures) < len(_FIGURES):
+        return None
+    divergence, agreement, perplexity, reference = figures
+    return Quality(max(divergence, 0), agreement / 100, perplexity, reference, tokens)
+
+
+def why_it_failed(output: str) -> str:
+    said = out_of_memory_error(output) or first_error(output)
+    return f"llama-perplexity failed ({said})" if said else "llama-perplexity gave no figures"

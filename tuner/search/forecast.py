@@ -1,0 +1,192 @@
+"""Predicts each drafter's time, as a share of the time without one. Every trial refines it."""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from tuner.core.config import Config, Drafter
+from tuner.core.measurement import Outcome, Sample
+from tuner.core.profile import Step, Trial
+from tuner.core.trace import Trace
+from tuner.search.curves import Curve, fit_curve
+from tuner.search.ranking import contenders, seconds_of
+from tuner.search.replay import Replay, Steps, can_replay, remembers
+from tuner.search.run import Run
+from tuner.search.scoring import TIE, comparable_seconds, relative_time, seconds_per_token
+
+Drafters = tuple[Drafter, ...]
+
+# Checking a draft needs logits for every token, which the timed batches of prompt did not.
+_FIRST_CHECKING_COST, _LEAST_CHECKING_COST, _MOST_CHECKING_COST = 1.2, 0.4, 4
+_WEIGHT_OF_FIRST = 0.1  # as a share of the tokens replayed
+_ALIKE = 0.2  # a live reply whose counts differ from the replay's by more had other text
+_BELIED_AT = 2
+# A measurement is moved half way to its prediction, but no further than launches vary.
+_MOST_SMOOTHING = 1.04
+
+
+class Forecast:
+    """For the quant and the runtime of `plain`, a trial without a drafter."""
+
+    def __init__(self, run: Run, plain: Trial, trace: Trace) -> None:
+        self._run, self._plain = run, plain
+        self._token_seconds = seconds_per_token(plain.samples) or 1
+        seconds = comparable_seconds(plain.samples, run.reference)
+        self._decoding_share = 1 - min(_outside_decoding(plain.samples) / sum(seconds.values()), 1)
+        self._replays = [Replay(each) for each in trace.transcripts if len(each.reply) > 1]
+        self._batches = sorted(trace.batch_seconds.items())
+        self._checking_cost = _FIRST_CHECKING_COST
+        self._curves: dict[str, Curve] = {}
+        self._prefill: dict[str, float] = {}
+
+    @property
+    def can_tell(self) -> bool:
+        return bool(self._replays or self._curves)
+
+    def share(self, drafters: Drafters, *, timed_only: bool = False) -> float | None:
+        """Over every traced request, or over those that trials time. None if it cannot be told."""
+        if not all(drafter.is_ngram or _has_fixed_depth(drafter) for drafter in drafters):
+            return None
+        return self._share(drafters, Curve.cost, timed_only)
+
+    def hoped_share(self, drafters: Drafters) -> float | None:
+        """As `share`, but a p-min is taken to save half of what it possibly could."""
+        return self.share(drafters) or self._share(drafters, Curve.hoped_cost, timed_only=False)
+
+    def _share(
+        self, drafters: Drafters, cost_of: Callable[[Curve, int], float | None], timed_only: bool
+    ) -> float | None:
+        cost, prefill = 1.0, 1.0
+        for drafter in (each for each in drafters if not each.is_ngram):
+            curve = self._curves.get(drafter.name)
+            if curve is None or (modelled := cost_of(curve, drafter.n_max or 1)) is None:
+                return None
+            cost, prefill = modelled, self._prefill[drafter.name]
+        for drafter in (each for each in drafters if each.is_ngram):
+            reference = self._run.reference
+            replays = [r for r in self._replays if r.request in reference or not timed_only]
+            if not (replays and can_replay(drafter)):
+                return None
+            played = [replay.steps(drafter) for replay in replays]
+            total = sum(steps.undrafted * cost + self._drafts_cost(steps) for steps in played)
+            cost = total / sum(replay.tokens for replay in replays)
+        return self._decoding_share * cost + (1 - self._decoding_share) * prefill
+
+    def measured_share(self, trial: Trial) -> float | None:
+        ours, plain = (relative_time(t.samples, self._run.reference) for t in (trial, self._plain))
+        return ours / plain if ours and plain else None
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those that differ from the plain one only in their drafters and placement."""
+        return [
+            trial
+            for trial in self._run.trials
+            if trial.step in (Step.BASELINE, Step.SEARCH)
+            and trial.samples
+            and trial.config.drafters
+            if trial.outcome in (Outcome.OK, Outcome.RACED_OUT)
+            if bare(trial.config) == bare(self._plain.config)
+        ]
+
+    def learn(self) -> None:
+        """Fit the trials so far, and set the corrections by which the run ranks them."""
+        trials = self.trials
+        self._check_replays(trials)
+        self._fit_curves(trials)
+        own = [trial for trial in contenders(self._run) if trial.step is Step.BASELINE]
+        usual = seconds_of(own[0]) if own else math.inf
+        for trial in trials:
+            drafting, measured = trial.config.drafting, self.measured_share(trial)
+            everywhere, timed = self.share(drafting), self.share(drafting, timed_only=True)
+            # No prediction may lift a config over a baseline that it did not beat when measured.
+            may_lead = trial.step is Step.BASELINE or seconds_of(trial) * TIE < usual
+            if measured and everywhere and timed and may_lead:
+                smoothing = min(
+                    max((timed / measured) ** 0.5, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING
+                )
+                self._run.corrections[drafting] = everywhere / timed * smoothing
+
+    def _drafts_cost(self, steps: Steps) -> float:
+        return steps.drafts.total() + self._checking_cost * self._extra_cost(steps)
+
+    def _extra_cost(self, steps: Steps) -> float:
+        """What the drafts add to the single tokens that their steps would have cost anyway."""
+        if len(self._batches) < 2:
+            return 0
+        one = self._batches[0][1]
+        extra = sum((self._batch_seconds(k + 1) - one) * times for k, times in steps.drafts.items())
+        return max(extra, 0) / self._token_seconds
+
+    def _batch_seconds(self, tokens: int) -> float:
+        batches = self._batches
+        if tokens >= batches[-1][0]:
+            return batches[-1][1] * tokens / batches[-1][0]
+        above = max(bisect.bisect_right(batches, tokens, key=lambda batch: batch[0]), 1)
+        (low, quick), (high, slow) = batches[above - 1 : above + 1]
+        return quick + (slow - quick) * (tokens - low) / (high - low)
+
+    def _check_replays(self, trials: Sequence[Trial]) -> None:
+        """Drop replays that the launches belie; otherwise fit the cost of checking a draft."""
+        replays = {replay.request: replay for replay in self._replays}
+        pairs = [
+            (sample, replays[sample.request].steps(drafter))
+            for trial in trials
+            if can_replay(drafter := trial.config.drafters[-1]) and not remembers(drafter)
+            for sample in trial.samples
+            if sample.request in replays
+        ]
+        unforeseen = sum(s.accepted_tokens - _BELIED_AT * steps.accepted for s, steps in pairs)
+        if unforeseen > (TIE - 1) * sum(sample.generated_tokens for sample, _ in pairs):
+            self._replays = []
+            self._run.corrections.clear()
+        predicted = _WEIGHT_OF_FIRST * sum(replay.tokens for replay in self._replays)
+        measured = predicted * _FIRST_CHECKING_COST
+        for sample, steps in (pair for pair in pairs if _is_alike(*pair)):
+            rounds = sample.generated_tokens - 1 - sample.accepted_tokens
+            measured += sample.decode_seconds / self._token_seconds - rounds
+            predicted += self._extra_cost(steps)
+        if predicted:
+            cost = measured / predicted
+            self._checking_cost = min(max(cost, _LEAST_CHECKING_COST), _MOST_CHECKING_COST)
+
+    def _fit_curves(self, trials: Sequence[Trial]) -> None:
+        """Of a drafter that was placed in two ways, the faster launch counts."""
+        by_name: dict[str, dict[int, Trial]] = {}
+        for trial in sorted(trials, key=lambda t: self.measured_share(t) or 0, reverse=True):
+            drafter, *others = trial.config.drafters
+            if not others and not drafter.is_ngram and _has_fixed_depth(drafter):
+                by_name.setdefault(drafter.name, {})[drafter.n_max or 1] = trial
+        for name, launches in by_name.items():
+            samples = {depth: trial.samples for depth, trial in launches.items()}
+            if curve := fit_curve(samples, self._token_seconds):
+                self._curves[name] = curve
+                self._prefill[name] = fmean(map(self._prefill_share, samples.values()))
+
+    def _prefill_share(self, samples: Sequence[Sample]) -> float:
+        shared = {s.request for s in samples} & {s.request for s in self._plain.samples}
+        ours, plain = (
+            _outside_decoding([sample for sample in each if sample.request in shared])
+            for each in (samples, self._plain.samples)
+        )
+        return ours / plain if plain else 1
+
+
+def bare(config: Config) -> Config:
+    """Its quant and runtime alone."""
+    return replace(config, drafters=(), placement=None)
+
+
+def _has_fixed_depth(drafter: Drafter) -> bool:
+    return drafter.n_max is not None and drafter.p_min == 0
+
+
+def _outside_decoding(samples: Sequence[Sample]) -> float:
+    return sum(max(sample.seconds - sample.decode_seconds, 0) for sample in samples)
+
+
+def _is_alike(sample: Sample, steps: Steps) -> bool:
+    pairs = ((sample.drafted_tokens, steps.drafted), (sample.accepted_tokens, steps.accepted))
+    return all(abs(live - played) <= _ALIKE * played + 1 for live, played in pairs)

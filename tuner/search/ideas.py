@@ -1,0 +1,200 @@
+"""Chooses which drafters to launch next, likely wins first."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from tuner.core.config import DRAFT_MODEL, Drafter
+from tuner.core.measurement import Outcome
+from tuner.search.forecast import Drafters, Forecast
+from tuner.search.kinds import Kind
+from tuner.search.ranking import leader
+from tuner.search.replay import remembers
+from tuner.search.run import Run
+from tuner.search.scoring import TIE, relative_time
+from tuner.search.space import Space
+
+# A prediction this far behind the best may still be wrong enough to win.
+_WITHIN_REACH = 1.08
+_STACKS_REPLAYED = 12
+_SURE, _DEEPER_WHEN_SURE = 0.6, 2  # a p-min that works for most drafters, and the depth it allows
+_STEP = 1.4
+
+
+class Ideas:
+    """Each method yields drafters that are to be measured before it is asked for more.
+
+    Without a forecast, or where it cannot tell, the space's starting points stand in.
+    """
+
+    def __init__(self, run: Run, space: Space, forecast: Forecast | None) -> None:
+        self._run, self._space, self._forecast = run, space, forecast
+        self._grids = {kind.type: kind.grid() for kind in space.kinds if kind.is_ngram}
+
+    def openings(self) -> Iterator[Drafters]:
+        """Every kind that needs a launch to be predicted, and the best that does not."""
+        replayed = [kind for kind in self._space.kinds if self._is_replayed(kind)]
+        for kind in self._space.kinds:
+            if replayed[:1] == [kind]:
+                yield (min(map(self._best_of, replayed), key=lambda d: self._share((d,))),)
+            elif kind not in replayed and not (replayed and kind.is_ngram):
+                files = kind.files[:1] if kind.type == DRAFT_MODEL else kind.files
+                yield from ((kind.starting_points(file)[0],) for file in files)
+
+    def predicted_wins(self) -> Iterator[Drafters]:
+        """The best prediction, for as long as it is 2% better than anything that was tried."""
+        while candidates := [each for each in self._predictable() if each not in self._tried()]:
+            best = min(candidates, key=self._share)
+            if self._share(best) * TIE >= self._to_beat():
+                return
+            yield best
+
+    def hunches(self) -> Iterator[Drafters]:
+        """What cannot be predicted, or is predicted to come close."""
+        kinds = sorted(self._space.kinds, key=self._best_time)
+        for kind in kinds:
+            if self._is_replayed(kind):
+                if self._is_within_reach(best := self._best_of(kind)) and not self._was_run(best):
+                    yield (best,)
+            elif not kind.is_ngram or not any(map(self._is_replayed, kinds)):
+                for file in kind.files:
+                    yield from self._for_file(kind, file)
+        yield from self._unpredicted_stack()
+
+    def leftovers(self) -> Iterator[Drafters]:
+        """One trial for each kind that has had none, unless its replay shows no gain at all."""
+        for kind in self._space.kinds:
+            is_replayed = self._is_replayed(kind)
+            for file in kind.files:
+                drafter = self._best_of(kind) if is_replayed else kind.starting_points(file)[0]
+                if is_replayed and self._share((drafter,)) * TIE > 1 and not remembers(drafter):
+                    why = "replayed over the baseline's replies, no setting of it gains 2%"
+                    self._run.passed_over[drafter.name] = why
+                elif not self._was_run(drafter):
+                    yield (drafter,)
+
+    def replayed_where_possible(self, starts: Iterable[Drafters]) -> Iterator[Drafters]:
+        """These, but each n-gram drafter at its best prediction, and only if that comes close."""
+        for drafters in starts:
+            kind = self._space.kind_of(drafters[0])
+            if not (kind and self._is_replayed(kind)):
+                yield drafters
+            elif self._is_within_reach(best := self._best_of(kind)):
+                yield (best,)
+
+    def neighbours(self, drafters: Drafters) -> Iterator[Drafters]:
+        """The last drafter a step deeper, and a step shallower."""
+        if drafters and (kind := self._space.kind_of(last := drafters[-1])) and last.n_max:
+            deeper = max(last.n_max * _STEP, last.n_max + 1)
+            for n_max in (deeper, min(last.n_max / _STEP, last.n_max - 1)):
+                yield (*drafters[:-1], kind.nearest(last, n_max=n_max))
+
+    def shortfall(self, drafters: Drafters) -> float | None:
+        """How many times the best time these are likely to take, if they cannot gain 2%."""
+        if not (self._forecast and self._forecast.can_tell):
+            return None
+        if (share := self._forecast.hoped_share(drafters)) is None:
+            # What cannot be predicted is worth another launch only if a like one leads.
+            best = leader(self._run)
+            leading = {drafter.name for drafter in best.config.drafters} if best else set()
+            return 1 if any(self._was_run(d) and d.name not in leading for d in drafters) else None
+        return share / self._to_beat() if share * TIE > self._to_beat() else None
+
+    def _for_file(self, kind: Kind, file: str | None) -> Iterator[Drafters]:
+        """One bad depth does not rule a drafter out."""
+        first, *others = kind.starting_points(file)
+        yield (first,)
+        if not (depths := self._depths(kind, file)):
+            if not self._cannot_run(first):
+                yield from ((other,) for other in others)
+            return
+        best = min(depths, key=lambda drafter: self._share((drafter,)))
+        if self._is_within_reach(best):
+            yield (best,)
+        sure = kind.nearest(best, p_min=_SURE, n_max=(best.n_max or 1) * _DEEPER_WHEN_SURE)
+        if self.shortfall((sure,)) is None:
+            yield (sure,)
+
+    def _unpredicted_stack(self) -> Iterator[Drafters]:
+        """The best n-gram drafter on a leading model drafter, if it helps by itself."""
+        best = leader(self._run)
+        if not best or [drafter.is_ngram for drafter in best.config.drafters] != [False]:
+            return
+        times = self._times()
+        alone = [each for each in times if len(each) == 1 and each[0].is_ngram]
+        if alone and times[ngram := min(alone, key=times.__getitem__)] * TIE < times.get((), 1):
+            stack = (*ngram, *best.config.drafting)
+            if self._share(stack) == math.inf:
+                yield stack
+
+    def _predictable(self) -> list[Drafters]:
+        kinds = self._space.kinds
+        ngrams = [(d,) for kind in kinds if self._is_replayed(kind) for d in self._grids[kind.type]]
+        models = [(d,) for kind in kinds for file in kind.files for d in self._depths(kind, file)]
+        stacks = []
+        if self._space.allows_stacks and models:
+            model = min(models, key=self._share)
+            # On a model drafter, a wrong n-gram draft costs more, so longer lookups do better.
+            by_lookup = {e[0].lookup: e for e in sorted(ngrams, key=self._share, reverse=True)}
+            stacks = [(*ngram, *model) for ngram in list(by_lookup.values())[:_STACKS_REPLAYED]]
+            stacks = [each for each in stacks if self._share(each) * TIE < self._share(model)]
+        return [*ngrams, *models, *stacks]
+
+    def _depths(self, kind: Kind, file: str | None) -> list[Drafter]:
+        """A model drafter at each depth that its curve can tell."""
+        start = kind.starting_points(file)[0]
+        depths = [] if kind.is_ngram else kind.values.get("n_max", [])
+        drafters = [kind.nearest(start, n_max=depth, n_min=0, p_min=0) for depth in depths]
+        return [drafter for drafter in drafters if self._share((drafter,)) < math.inf]
+
+    def _share(self, drafters: Drafters) -> float:
+        return (self._forecast and self._forecast.share(drafters)) or math.inf
+
+    def _to_beat(self) -> float:
+        """The least share of the plain time, measured or predicted, among what was tried."""
+        shares = [1.0, *(self._share(each) for each in self._times())]
+        for trial in self._forecast.trials if self._forecast else ():
+            if self._forecast and trial.outcome is Outcome.OK and not trial.excluded:
+                correction = self._run.corrections.get(trial.config.drafting, 1)
+                shares.append((self._forecast.measured_share(trial) or 1) * correction)
+        return min(shares)
+
+    def _is_within_reach(self, drafter: Drafter) -> bool:
+        return self._share((drafter,)) < min(self._to_beat() * _WITHIN_REACH, 1 / TIE)
+
+    def _is_replayed(self, kind: Kind) -> bool:
+        grid = self._grids.get(kind.type)
+        return bool(grid and self._share((grid[0],)) < math.inf)
+
+    def _best_of(self, kind: Kind) -> Drafter:
+        """With no gain to be had, the best is one that never drafts, which would test nothing."""
+        best = min(self._grids[kind.type], key=lambda drafter: self._share((drafter,)))
+        return best if self._share((best,)) * TIE < 1 else kind.starting_points(None)[0]
+
+    def _tried(self) -> set[Drafters]:
+        return {trial.config.drafting for trial in self._run.trials} | self._run.asked
+
+    def _was_run(self, drafter: Drafter) -> bool:
+        trials = (t for t in self._run.trials if t.config != self._run.baseline)
+        return any([each.name for each in t.config.drafters] == [drafter.name] for t in trials)
+
+    def _cannot_run(self, drafter: Drafter) -> bool:
+        """Whether it failed in a way that no other length would cure."""
+        trials = [trial for trial in self._run.trials if trial.config.drafting == (drafter,)]
+        return any(
+            trial.outcome is Outcome.DID_NOT_DRAFT
+            or (trial.outcome is Outcome.CRASHED and not (trial.gpus or trial.samples))
+            for trial in trials
+        )
+
+    def _times(self) -> dict[Drafters, float]:
+        """Each working drafter's best time, against the reference's."""
+        times: dict[Drafters, float] = {}
+        for trial in self._run.trials:
+            time = relative_time(trial.samples, self._run.reference)
+            if time and trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded:
+                times[trial.config.drafting] = min(time, times.get(trial.config.drafting, time))
+        return times
+
+    def _best_time(self, kind: Kind) -> float:
+        times = self._times().items()
+        return min((t for each, t in times if each and each[-1].type == kind.type), default=1)

@@ -1,0 +1,143 @@
+"""Plays an n-gram drafter over a finished reply, to count the batches that it would have cost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tuner.core.config import Drafter
+from tuner.core.trace import Transcript
+
+_MOD_SHORTEST_DRAFT = 48  # llama.cpp's default
+
+
+@dataclass(frozen=True)
+class Rule:
+    lookup: int
+    n_max: int
+    n_min: int
+
+
+def _simple(rule: Rule, history: int, available: int) -> int:
+    length = min(rule.n_max, available)
+    return length if length >= rule.lookup and history > rule.lookup + rule.n_max + 1 else 0
+
+
+def _mod(rule: Rule, history: int, available: int) -> int:
+    return min(rule.n_max, available) if available >= rule.n_min else 0
+
+
+def _map(rule: Rule, history: int, available: int) -> int:
+    return rule.n_max if available > rule.n_max else 0
+
+
+# A draft's length, from the tokens so far and the tokens that follow the latest match.
+_LENGTHS: dict[str, Callable[[Rule, int, int], int]] = {
+    "ngram-simple": _simple,
+    "ngram-mod": _mod,
+    "ngram-map-k": _map,
+    "ngram-map-k4v": _map,
+}
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a reply would have been made, after its first token."""
+
+    drafts: Counter[int]  # by length
+    undrafted: int  # steps in which the drafter had nothing
+    accepted: int
+
+    @property
+    def drafted(self) -> int:
+        return sum(length * number for length, number in self.drafts.items())
+
+
+def can_replay(drafter: Drafter) -> bool:
+    return drafter.type in _LENGTHS and bool(drafter.lookup and drafter.n_max)
+
+
+def remembers(drafter: Drafter) -> bool:
+    """Whether it also drafts from earlier requests, which a replay leaves out."""
+    return drafter.type == "ngram-mod"
+
+
+class Replay:
+    def __init__(self, transcript: Transcript) -> None:
+        self.request = transcript.request
+        self.tokens = max(len(transcript.reply) - 1, 0)  # the first comes with the prefill
+        self._text = [*transcript.prompt, *transcript.reply]
+        self._first = len(transcript.prompt)
+        self._limit = self._first + transcript.max_tokens
+        self._matches = _matches(self._text, self._first)
+        self._latest: dict[int, list[int]] = {}
+        self._runs: dict[tuple[int, int], int] = {}
+        self._steps: dict[Drafter, Steps] = {}
+
+    def steps(self, drafter: Drafter) -> Steps:
+        if drafter not in self._steps:
+            self._steps[drafter] = self._play(drafter)
+        return self._steps[drafter]
+
+    def _play(self, drafter: Drafter) -> Steps:
+        n_min = _MOD_SHORTEST_DRAFT if drafter.n_min is None else drafter.n_min
+        rule = Rule(drafter.lookup or 1, drafter.n_max or 1, n_min)
+        length_of, latest = _LENGTHS[drafter.type], self._latest_matches(rule.lookup)
+        drafts: Counter[int] = Counter()
+        position, undrafted, accepted = self._first, 0, 0
+        while position < len(self._text) - 1:
+            end = latest[position - self._first]
+            length = end and length_of(rule, position, position - end - 1)
+            if length and (length := min(length, self._limit - position - 2)) > 0:
+                kept = min(length, self._run(end, position))
+                drafts[length] += 1
+                accepted, position = accepted + kept, position + kept
+            else:
+                undrafted += 1
+            position += 1
+        return Steps(drafts, undrafted, accepted)
+
+    def _latest_matches(self, lookup: int) -> list[int]:
+        """For each token of the reply, where its last `lookup` tokens last ended before; or 0."""
+        if lookup not in self._latest:
+            self._latest[lookup] = [
+                next((end for end, length in matches if length >= lookup), 0)
+                for matches in self._matches
+            ]
+        return self._latest[lookup]
+
+    def _run(self, end: int, position: int) -> int:
+        """How many of the tokens after `end` are those after `position`."""
+        if (end, position) not in self._runs:
+            text, run = self._text, 1
+            while position + run < len(text) and text[end + run] == text[position + run]:
+                run += 1
+            self._runs[end, position] = run - 1
+        return self._runs[end, position]
+
+
+def _matches(text: list[int], first: int) -> list[list[tuple[int, int]]]:
+    """For each position from `first`: the ends and lengths of ever older, ever longer matches."""
+    places = defaultdict(list)
+    for position in range(first):
+        places[text[position]].append(position)
+    found = []
+    lengths: dict[int, int] = {}
+    for position in range(first, len(text)):
+        lengths = {
+            end: lengths.get(end - 1, 0) + 1 if position > first else _common(text, end, position)
+            for end in reversed(places[text[position]])
+        }
+        longer, longest = [], 0
+        for end, length in lengths.items():
+            if length > longest and end < position - 1:
+                longer.append((end, longest := length))
+        found.append(longer)
+        places[text[position]].append(position)
+    return found
+
+
+def _common(text: list[int], end: int, position: int) -> int:
+    length = 1
+    while length <= end and text[end - length] == text[position - length]:
+        length += 1
+    return length

@@ -1,0 +1,139 @@
+"""Takes one config at a time through the study: ask, place, launch, score, tell."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import optuna
+
+from tuner.core.config import Config
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Step, Trial
+from tuner.search.forecast import Drafters, Forecast, bare
+from tuner.search.launching import has_time, search_deadline
+from tuner.search.ledger import Ledger
+from tuner.search.placement import Placer
+from tuner.search.quality import score_challengers
+from tuner.search.ranking import expected_seconds, leader
+from tuner.search.run import Run
+from tuner.search.scoring import TIE, relative_time
+from tuner.search.space import Space
+
+# This many suggestions in a row without a launch mean that the sampler has nothing new.
+_MOST_REPEATS = 15
+# This many launches in a row that fail, or draft nothing, mean that other lengths will not help.
+_MOST_FAILURES = 8
+
+
+class Searcher:
+    """`start` is the baseline, with whatever placement has changed in its runtime."""
+
+    def __init__(
+        self, run: Run, placer: Placer, space: Space, ledger: Ledger, start: Config
+    ) -> None:
+        self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
+        self.start = start
+        self.forecast: Forecast | None = None
+        self._failures = 0
+
+    @property
+    def best(self) -> Config:
+        """The leader's config, before it was placed."""
+        trial = leader(self._run)
+        config = trial.config if trial else self.start
+        return replace(config, drafters=config.drafting, placement=None)
+
+    @property
+    def launches(self) -> int:
+        return sum(trial.step is Step.SEARCH for trial in self._run.trials)
+
+    def may_go_on(self) -> bool:
+        """Time is kept for the best that other machines have found."""
+        run = self._run
+        if self.launches >= run.budget.search_launches or self._failures >= _MOST_FAILURES:
+            return False
+        owed = len(self._ledger.best_elsewhere()) if run.paces else 0
+        kept = owed and owed * run.reference_pace.seconds(run.searched)
+        return has_time(run, search_deadline(run) - kept)
+
+    def try_drafters(self, ideas: Iterable[Drafters], base: Config | None = None) -> None:
+        """Each on `base`, or else on the leader's quant and runtime."""
+        for drafters in ideas:
+            if not self.may_go_on():
+                return
+            if drafters not in self._run.asked and self._space.holds(drafters):
+                self._run.asked.add(drafters)
+                self.try_config(
+                    self._with_a_head(replace(base or bare(self.best), drafters=drafters))
+                )
+
+    def try_config(self, config: Config) -> None:
+        """Drafters that the space does not hold, such as the user's own, stay as they are."""
+        if not self.may_go_on():
+            return
+        if self._space.holds(config.drafters) or not self._space.choices:
+            self._ledger.step(self._space.params_of(config), self._suggest, self._measure)
+        else:
+            is_own = config.drafters == self._run.baseline.drafting
+            self._measure(
+                replace(config, drafters=self._run.baseline.drafters) if is_own else config
+            )
+
+    def try_best_elsewhere(self) -> None:
+        for params in self._ledger.best_elsewhere():
+            self._ledger.step(params, self._suggest, self._measure)
+
+    def sample(self, patience: int, shortfall: Callable[[Config], float | None]) -> None:
+        """Let the sampler choose, until `patience` launches in a row gain under 2%.
+
+        A suggestion with a shortfall is not launched: the study is told its prediction.
+        """
+
+        def measure(config: Config) -> tuple[Trial | None, float | None]:
+            best, behind = leader(self._run), shortfall(config)
+            if best and behind and (value := self._log_time(best)) is not None:
+                return None, value + math.log(max(behind, TIE))
+            return self._measure(config)
+
+        repeats = fruitless = 0
+        while repeats < _MOST_REPEATS and fruitless < patience and self.may_go_on():
+            launches, before = len(self._run.trials), self._best_seconds()
+            self._ledger.step(None, self._suggest, measure)
+            if len(self._run.trials) == launches:
+                repeats += 1
+            else:
+                repeats, fruitless = 0, 0 if self._best_seconds() * TIE < before else fruitless + 1
+
+    def _suggest(self, asked: optuna.Trial) -> Config:
+        return self._space.suggest(asked, self.start)
+
+    def _measure(self, config: Config) -> tuple[Trial | None, float | None]:
+        run, launches = self._run, len(self._run.trials)
+        is_refused = config.lossy_parts in run.qualities and not run.is_faithful(config)
+        if is_refused or not self._space.can_launch(config):
+            return None, None
+        trial = self._placer.measure(config)
+        if self.forecast:
+            self.forecast.learn()
+        score_challengers(run)
+        trial = trial and run.trials[trial.number - 1]
+        value = self._log_time(trial) if trial else None
+        if len(run.trials) > launches:
+            self._failures = self._failures + 1 if value is None else 0
+        return trial, value
+
+    def _with_a_head(self, config: Config) -> Config:
+        """On the first quant that has the MTP head which it needs, if its own has none."""
+        paths = (config.model, self.start.model, *(quant.path for quant in self._space.quants))
+        options = (self._space.on_quant(config, path) for path in paths)
+        return next(filter(self._space.can_launch, options), config)
+
+    def _best_seconds(self) -> float:
+        best = leader(self._run)
+        return expected_seconds(self._run, best) if best else math.inf
+
+    def _log_time(self, trial: Trial) -> float | None:
+        """Against the reference; None if the trial failed."""
+        time = relative_time(trial.samples, self._run.reference)
+        is_sound = trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded
+        return math.log(time) if is_sound and time else None
