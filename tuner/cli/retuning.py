@@ -1,12 +1,12 @@
 """The three ways to retune from the command line: only a check, watched, and unattended."""
 
 import json
-import sys
 import time
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
 
 from tuner.cli.console import open_console, say
+from tuner.cli.outlet import write_result
 from tuner.cli.running import run_and_show
 from tuner.cli.statuses import INTERRUPTED, STALE
 from tuner.core.errors import DeviceBusy, SpectuneError
@@ -26,7 +26,7 @@ def check(name: str | None, server: str | None, *, as_json: bool) -> int:
     changes = what_changed(profile, server)
     if as_json:
         report = {"name": profile.name, "stale": bool(changes), "changes": changes}
-        sys.stdout.write(json.dumps(report, indent=2) + "\n")
+        write_result(json.dumps(report, indent=2) + "\n")
     elif changes:
         _show_changes(f"{profile.name} is stale; `spectune retune` brings it up to date.", changes)
     else:
@@ -44,7 +44,7 @@ def run(
     if not changes and not force:
         say(open_console(stderr=as_json), _up_to_date(old))
         if as_json:
-            sys.stdout.write(to_json(old) + "\n")
+            write_result(to_json(old) + "\n")
         return 0
     if not is_watched:
         insist_on_quiet(old, given)

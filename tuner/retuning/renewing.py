@@ -127,7 +127,7 @@ def describe_drift(drift: Drift) -> str:
         return f"The previous answer gives {figures}."
     return (
         f"Slowdown: the previous answer is {1 - now / before:.0%} slower, at {figures}. "
-        "Unless the machine is busier than it was, going back to the old setup may gain that."
+        "Unless the machine is busier than it was, going back to the old setup may win it back."
     )
 
 
