@@ -302,3 +302,11 @@ def test_the_copy_of_the_prompts_is_private_and_no_older_one_stays(tuned, fake):
     (copy,) = state_folder().glob("copies/mine/*")
     assert "Guest list" in copy.read_text()
     assert [path.stat().st_mode & 0o077 for path in (copy, copy.parent)] == [0, 0]
+
+
+def test_a_file_whose_command_cannot_be_written_safely_is_refused(spectune):
+    profile = tuner.load_profile(FORMAT_1)
+    command = replace(profile.recommended, env={"A B": "1"})
+    Path("theirs.json").write_text(to_json(replace(profile, recommended=command)))
+    result = spectune("retune", "theirs.json")
+    assert (result.status, "not a variable's name" in result.err) == (2, True)

@@ -32,6 +32,7 @@ def test_saving_adds_a_revision_and_the_name_finds_the_newest():
     first = load_profile(FORMAT_1)
     paths = [save_profile(replace(first, reason=str(number))) for number in range(11)]
     assert load_profile(paths[0]).reason == "0"
+    Path(first.name).write_text("#!/bin/sh")
     assert load_profile(first.name).reason == "10"
 
 

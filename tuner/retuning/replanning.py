@@ -10,6 +10,7 @@ from tuner.core.profile import Profile
 from tuner.core.provenance import Settings
 from tuner.core.wishes import DEFAULT_MAX_KLD, Wishes
 from tuner.export.shell import shell_command
+from tuner.export.vetting import vet
 from tuner.llama.drafters import read_settings, settings_of
 from tuner.llama.options import Option, having
 from tuner.llama.template import Template
@@ -20,6 +21,8 @@ from tuner.workload.loading import Workload
 
 def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
     """`given` supplies the server, the budget and the hooks, and may rule out other quants."""
+    vet(profile)
+    vet(replace(profile, recommended=command))
     settings, scenario = _settings_of(profile), profile.scenario
     notes: list[str] = []
     wishes = replace(

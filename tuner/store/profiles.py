@@ -102,10 +102,11 @@ def _locate(profile: str | os.PathLike[str] | None) -> Path:
             return latest
         raise InputError(f"There is no profile in {state_folder()} yet. Tune a model first.")
     name = os.fspath(profile)
-    if os.path.isfile(name):
-        return Path(name)
+    # The name comes first, so that a script exported under it does not hide the profile.
     if _NAME.fullmatch(name) and (revisions := _revisions(name)):
         return revisions[-1]
+    if os.path.isfile(name):
+        return Path(name)
     known = ", ".join(sorted({path.parent.name for path in _revisions("*")})) or "none"
     raise InputError(f"No profile or file is named {name}. Saved profiles: {known}.")
 
