@@ -62,7 +62,7 @@ def test_a_real_server_is_ready_with_its_drafters_and_helpers(real_server, spect
     result = spectune("doctor")
     assert result.status == 0
     for text in ("ngram-mod", "bin/llama-perplexity", "DRAFT_MAX names a removed", "Ready to tune"):
-        assert text in result.out
+        assert text in " ".join(result.out.split())
     assert "version unknown" not in result.out
 
 
@@ -73,7 +73,7 @@ def test_with_no_server_it_says_how_to_get_one_and_checks_the_rest(spectune, mon
     result = spectune("doctor")
     assert (result.status, result.err) == (1, "")
     for text in ("brew install", "spectune demo", "LLAMA_ARG_THREADS", "0 profiles", "1 problem"):
-        assert text in result.out
+        assert text in " ".join(result.out.split())
     assert not Path("state").exists()
     demo = program("cache/llama.cpp-9222/bin/llama-server")
     assert f"--server {demo}" in findings()["Server"]

@@ -110,6 +110,7 @@ def test_bash_completes_commands_flags_choices_and_files(spectune):
 def test_the_other_shells_get_a_script_with_the_commands_and_flags(spectune, shell):
     script = spectune("completion", shell).out
     assert all(word in script for word in (*command_names(), "vram-reserve"))
+    assert script.splitlines()[-1].startswith("compdef _") == (shell == "zsh")
 
 
 def test_no_color_takes_the_colour_off_a_terminal():

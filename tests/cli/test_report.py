@@ -27,3 +27,10 @@ def test_the_outputs_suffix_chooses_markdown_and_a_users_file_is_kept(spectune):
 def test_with_no_profile_it_says_to_tune_first(spectune):
     result = spectune("report")
     assert (result.status, "Tune a model first" in result.err) == (2, True)
+
+
+def test_a_variables_name_that_a_shell_would_run_never_reaches_the_copy_button(spectune):
+    profile = real_profile()
+    save_profile(replace(profile, baseline=replace(profile.baseline, env={"echo hi; A": "1"})))
+    result = spectune("report")
+    assert (result.status, result.out) == (2, "")

@@ -1,6 +1,7 @@
 """`spectune completion`."""
 
 import inspect
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin, get_type_hints
 
@@ -11,6 +12,7 @@ from tuner.cli.parsing import Function, load_command, make_app
 
 # Most of these may also be a name, so the commands take them as text.
 _FILES = {"model", "models_dir", "output", "profile", "server", "space", "workload"}
+_ZSH_FUNCTION = re.compile(r"^(\w+_spectune)\(\)", re.MULTILINE)
 
 
 def command(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> int:
@@ -25,7 +27,10 @@ def command(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> int:
     """
     named = {name: _completing_files(load_command(name)) for name in command_names()}
     app = make_app(_completing_files(tune.command), named)
-    write_result(app.generate_completion(shell=shell))
+    script = app.generate_completion(shell=shell)
+    if shell == "zsh":  # its script only defines a function, which `eval` would leave unused
+        script += "".join(f"compdef {f} spectune\n" for f in _ZSH_FUNCTION.findall(script)[-1:])
+    write_result(script)
     return 0
 
 

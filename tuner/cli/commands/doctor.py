@@ -1,8 +1,11 @@
 """`spectune doctor`."""
 
+import textwrap
+
 from tuner.cli.statuses import FAILED
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+_LEAST_WIDTH = 30
 
 
 def command(*, server: str | None = None) -> int:
@@ -13,17 +16,26 @@ def command(*, server: str | None = None) -> int:
     server
         The llama-server program to check. Default: the one that a tune would use.
     """
+    from rich.text import Text
+
     from tuner.cli.console import literal, open_console, say
     from tuner.core.units import count
     from tuner.diagnosing import Level, diagnose
 
     console, levels = open_console(), []
+
+    def show(heading: Text, text: str) -> None:
+        """Wrapped between words only, so that a path can be copied."""
+        width = max(console.width - len(heading), _LEAST_WIDTH)
+        for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
+            console.print(Text.assemble(heading, literal(line)), soft_wrap=True)
+            heading = literal(" " * len(heading))
+
     for check in diagnose(server):
         level = literal(f"{check.level:<7}", _COLOURS[check.level])
-        topic = literal(f"{check.topic:<9}", "bold")
-        console.print(level, topic, literal(check.text), soft_wrap=True)
+        show(Text.assemble(level, literal(f" {check.topic:<10}", "bold")), check.text)
         if check.fix:
-            say(console, f"{'':<8}{'Fix':<10}{check.fix}", "cyan")
+            show(literal(f"{'':<8}{'Fix':<10}", "cyan"), check.fix)
         levels.append(check.level)
     problems, warnings = levels.count(Level.PROBLEM), levels.count(Level.WARNING)
     console.print()

@@ -1,6 +1,7 @@
 """`spectune report`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -31,11 +32,14 @@ def command(
     from tuner.cli.console import open_console, say
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
+    from tuner.export.vetting import vet
     from tuner.report.markdown import markdown_report
     from tuner.report.page import html_report
     from tuner.store.profiles import load_history, load_profile
 
     console, loaded = open_console(stderr=True), load_profile(profile)
+    for shown in (loaded.recommended, loaded.baseline):
+        vet(replace(loaded, recommended=shown))
     if to == "markdown" or (to is None and output and output.suffix.lower() == ".md"):
         text = markdown_report(loaded)
     else:
