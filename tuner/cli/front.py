@@ -17,7 +17,9 @@ def show_front(console: Console, profile: Profile) -> None:
     memory = "VRAM" if by_vram else "RAM"
     console.print()
     say(console, f"Pareto front of speed against {memory}", "bold")
-    say(console, "One launch each, on the search's requests; * is the recommended config.", "dim")
+    is_on_it = any(point.config == profile.recommended.config for point in profile.pareto)
+    legend = "* is the recommended config" if is_on_it else "the recommended config is not on it"
+    say(console, f"One launch each, on the search's requests; {legend}.", "dim")
     table = figure_table(console, "", "config", *SPEED_HEADINGS, f"{memory}\nMiB")
     for place, point in enumerate(profile.pareto, 1):
         trial = trials.get(point.trial)  # a file may have been trimmed to be passed on

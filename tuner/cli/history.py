@@ -67,7 +67,7 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         table.add_row(*map(literal, cells))
     console.print(table)
     if any(profile.speedup and _retune_of(profile) for _, profile in rows):
-        say(console, "* Against the previous answer, on the same build.", "dim")
+        say(console, "* Against the previous answer, measured again on that build.", "dim")
 
 
 def _speedup(profile: Profile) -> str:
