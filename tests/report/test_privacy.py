@@ -12,9 +12,14 @@ from tuner.report.privacy import without_quotes
 
 def failing(outcome, reason):
     profile = full_profile()
+    *others, alike, last = profile.trials
     return replace(
         profile,
-        trials=[*profile.trials[:-1], replace(profile.trials[-1], outcome=outcome, reason=reason)],
+        trials=[
+            *others,
+            replace(alike, excluded=reason),
+            replace(last, outcome=outcome, reason=reason),
+        ],
         reason=f"The baseline will not do ({reason}); this config does.",
         notes=[f"The baseline will not do ({reason}). Looking for a config that does."],
         findings=[Finding("ngram-mod", False, f"it failed: {reason}")],
@@ -59,6 +64,7 @@ def test_a_refusal_keeps_its_request_and_status_but_not_its_message():
         (Outcome.OUT_OF_MEMORY, "past 512 tokens of context: CUDA error: out of memory"),
         (Outcome.CRASHED, "llama_model_load: error loading model: missing tensor"),
         (Outcome.CRASHED, "the server was ended by signal 9 (Killed)"),
+        (Outcome.BAD_OUTPUT, "it breaks requests with an image"),
         (Outcome.SPILLED, "4.0 times as slow as at ngl 9"),
         (Outcome.BAD_OUTPUT, "no tool call parsed, where the baseline's did"),
     ],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_STEPS = 4
+_MOST_TICKS, _MOST_NAMES = 6, 3
 _MARGIN = 0.05
 # An axis spans at least this share of its values, so that jitter does not look like a trade-off.
 _LEAST_SPAN = 0.1
@@ -69,14 +69,14 @@ def whole_axis(title: str, values: Sequence[float]) -> Axis:
 
 def named_axis(title: str, names: Sequence[str]) -> Axis:
     """Places 0, 1, 2 and so on, with as many names as fit on a phone, the last among them."""
-    every = math.ceil(len(names) / _STEPS)
+    every = math.ceil(len(names) / _MOST_NAMES)
     ticks = [(place, names[place]) for place in range(len(names) - 1, -1, -every)]
-    margin = max(0.5, len(names) / (2 * _STEPS) - 0.5)
+    margin = max(0.5, len(names) / 8)
     return Axis(title, -margin, len(names) - 1 + margin, ticks)
 
 
 def _ticks(low: float, high: float, *, least_step: float) -> list[tuple[float, str]]:
-    rough = max((high - low) / (_STEPS + 2), least_step)
+    rough = max((high - low) / _MOST_TICKS, least_step)
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
     values = [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]

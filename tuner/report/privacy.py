@@ -16,7 +16,7 @@ _OUR_VERDICTS = (Outcome.RACED_OUT, Outcome.SPILLED, Outcome.TIMED_OUT)
 _PREAMBLE = re.compile(r"(?:past \d+ tokens of context: )?\.*")
 _SAFE = re.compile(
     r"the server (?:exited with|was ended by|ran, but)|the connection failed|cannot run "
-    r"|what answers on port |no tool call parsed|its replies are empty"
+    r"|what answers on port |no tool call parsed|its replies are empty|it breaks "
     r"|(?:llama_(?:model|init|kv|context)\w*|ggml_\w+|gguf_\w+|alloc_tensor_range|graph_reserve"
     r"|common_(?:init|speculative)\w*|(?:srv +)?load_model): "
     r"|\w+: (?:allocating [\d.]+ MiB|failed to allocate) "
@@ -41,7 +41,12 @@ def without_quotes(profile: Profile) -> Profile:
         profile,
         reason=clean(profile.reason),
         trials=[
-            replace(t, reason=t.reason and swaps.get(t.reason, t.reason)) for t in profile.trials
+            replace(
+                trial,
+                reason=trial.reason and swaps.get(trial.reason, trial.reason),
+                excluded=trial.excluded and clean(trial.excluded),
+            )
+            for trial in profile.trials
         ],
         notes=[clean(note) for note in profile.notes],
         skipped=[replace(each, why=clean(each.why)) for each in profile.skipped],
