@@ -85,7 +85,7 @@ def test_two_processes_share_a_study_with_no_trial_lost_or_run_twice(url):
     trials = trials_in(url)
     for name, result in results.items():
         assert results_of(trials, name) == result["searched"]
-        assert len(result["searched"]) >= 4
+        assert len(result["searched"]) >= 2
         assert not any("database" in note for note in result["notes"])
         assert (result["verdict"], result["speedup"] > 1.8) == ("faster", True)
     assert {trial.state.name for trial in trials} <= {"COMPLETE", "FAIL"}

@@ -72,9 +72,13 @@ def shared_name(plan: Plan, fingerprint: Fingerprint) -> str:
 @contextmanager
 def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterator[StoredStudy]:
     def tell_of(fault: Exception) -> None:
-        run.note(f"The study's database fails ({database.cause(fault)}). The run goes on alone.")
+        run.note(
+            f"The study's database fails ({database.cause(fault)}). The run goes on without it."
+        )
 
-    stored = StoredStudy(database.storage, name, run_id, Line(tell_of))
+    stored = StoredStudy(
+        database.storage, name, run_id, Line(tell_of), is_shared=database.is_shared
+    )
     try:
         stored.refresh()
         if database.is_shared and stored.exists:

@@ -19,7 +19,7 @@ from tuner.store.database import open_database
 
 class Machine:
     def __init__(self, storage, name, *, models=("a.gguf", "b.gguf"), is_comparable=True):
-        self.models = [f"/{name}/{model}" for model in models]
+        self.models = models
         self.stored = StoredStudy(storage, "study", name, Line(pytest.fail, 60))
         self.stored.refresh()
         self.study = optuna.create_study()

@@ -16,7 +16,7 @@ import optuna
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Trial
-from tuner.search.points import Points
+from tuner.search.points import Distributions, is_within, point_of
 from tuner.search.scoring import TIE
 from tuner.search.stored import CONSTRAINT, Entry, StoredStudy
 
@@ -37,7 +37,7 @@ class Ledger:
         is_comparable: Callable[[], bool] = lambda: True,
     ) -> None:
         self._study, self._stored, self._is_comparable = study, stored, is_comparable
-        self._points = Points()
+        self._distributions: Distributions = {}  # those that trials here have shown so far
         self._copied: set[str] = set()  # the ids of entries that the sampler knows
         self._own: list[Entry] = []
         self._awaited: list[Params] = []  # asked for here while they ran elsewhere
@@ -87,17 +87,17 @@ class Ledger:
 
     def best_elsewhere(self) -> list[Params]:
         """The best points that only other machines have measured; a finalist must run here."""
-        if not self._stored:
+        if not (self._stored and self._stored.is_shared):
             return []
         self._stored.refresh()
         here = self._here()
         to_beat = min([0, *(entry.value or 0 for entry in here)]) - math.log(TIE)
         best: list[Params] = []
         for entry in sorted(self._elsewhere(), key=lambda entry: entry.value or 0):
-            is_new = all(entry.point != own.point for own in here)
-            params = self._points.local(entry.point)
-            if params and is_new and (entry.value or 0) < to_beat and params not in best:
-                best.append(params)
+            is_new = entry.point not in best + [own.point for own in here]
+            is_better = (entry.value or 0) < to_beat
+            if is_new and is_better and is_within(entry.point, self._distributions):
+                best.append(entry.point)
         del best[_MOST_FROM_ELSEWHERE:]
         self._offered += [params for params in best if params not in self._offered]
         return best
@@ -108,12 +108,12 @@ class Ledger:
         """This trial's entry, and that of another run which has the point."""
         if not self._stored:
             return None, None
-        self._points.learn(asked.distributions)
-        point, distributions = self._points.portable(asked.params)
+        point, distributions = point_of(asked.params), asked.distributions
+        self._distributions |= distributions
         entry = Entry(self._stored.run, point, self._is_comparable(), distributions=distributions)
-        if any(own.point == point for own in self._here()):
+        if not self._stored.is_shared or any(own.point == point for own in self._here()):
             return entry, None
-        is_recheck = is_asked_for and self._points.local(point) in self._offered
+        is_recheck = is_asked_for and point in self._offered
         entry = replace(entry, details={"rechecks": True}) if is_recheck else entry
 
         def is_rival(other: Entry) -> bool:
@@ -125,7 +125,7 @@ class Ledger:
         return entry, rival
 
     def _post(self, result: Entry, trial: Trial | None) -> None:
-        """A point that there was no time for is left to the others."""
+        """A point that was only predicted, or that there was no time for, is left to the others."""
         assert self._stored
         was_measured = trial and (trial.samples or trial.outcome is not Outcome.RACED_OUT)
         known = [own.details["config"] for own in self._here() if own.point == result.point]
@@ -156,20 +156,20 @@ class Ledger:
         if point is None:
             return None
         self._awaited.remove(point)
-        return self._points.local(point)
+        return point
 
     def _copy_in(self) -> None:
         for entry in self._here() + self._elsewhere() if self._stored else ():
             if entry.id in self._copied or entry.value is None:
                 continue
-            if (params := self._points.local(entry.point)) is None:
+            if not is_within(entry.point, self._distributions):
                 continue
             self._copied.add(entry.id)
             with suppress(ValueError):  # outside this machine's ranges
                 trial = optuna.trial.create_trial(
                     value=entry.value,
-                    params=params,
-                    distributions=self._points.distributions_of(params),
+                    params=entry.point,
+                    distributions={name: self._distributions[name] for name in entry.point},
                     constraints={CONSTRAINT: entry.has_failed},
                 )
                 self._study.add_trial(trial)

@@ -7,7 +7,7 @@ from tuner.core.measurement import Measurement, Outcome
 from tuner.core.profile import Step
 from tuner.search.baseline import measure_reference
 from tuner.search.run import Run
-from tuner.search.scoring import Reference, by_request, comparable_seconds, speed_of
+from tuner.search.scoring import Reference, by_request, relative_time, speed_of
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,7 @@ def _time_the_same_requests(run: Run, then: Measurement) -> None:
 
 def _drift(run: Run, then: Measurement) -> float:
     """How many times as long the same launch takes today."""
-    seconds = comparable_seconds(then.samples, run.reference)
-    return sum(run.reference[request].seconds for request in seconds) / sum(seconds.values())
+    return 1 / (relative_time(then.samples, run.reference) or 1)
 
 
 def _record(run: Run, sitting: Sitting, drift: float) -> None:
@@ -123,4 +122,5 @@ def _scaled(measurement: Measurement, drift: float) -> Measurement:
         depth=depth,
         elapsed_seconds=measurement.elapsed_seconds * drift,
         serving_seconds=measurement.serving_seconds * drift,
+        priming_seconds=measurement.priming_seconds * drift,
     )

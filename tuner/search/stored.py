@@ -43,9 +43,15 @@ class StoredStudy:
     """No method raises for the database's sake. Results that cannot be posted wait their turn."""
 
     def __init__(
-        self, storage: optuna.storages.RDBStorage, name: str, run: str, line: Line
+        self,
+        storage: optuna.storages.RDBStorage,
+        name: str,
+        run: str,
+        line: Line,
+        *,
+        is_shared: bool = True,
     ) -> None:
-        self.name, self.run = name, run
+        self.name, self.run, self.is_shared = name, run, is_shared
         self.exists = False
         self.unposted: list[Entry] = []
         self._storage, self._line = storage, line

@@ -1,0 +1,114 @@
+"""Runs that are interrupted and resumed on the simulated bench."""
+
+from collections import Counter
+
+import optuna
+import pytest
+
+from benchmarks.rigs.simulated import SimulatedBench
+from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, kind_of, new_run
+from tuner.core.config import Config, Drafter
+from tuner.core.measurement import Outcome
+from tuner.search.ledger import Ledger
+from tuner.search.procedure import measure_all
+from tuner.search.resuming import Finished
+from tuner.search.space import make_space
+from tuner.search.space_file import load_space
+from tuner.search.verdict import decide
+
+GAINS = gains_by_kind(ngram_simple=2, ngram_mod=1.5, draft_simple=1.2)
+
+
+def sit(earlier=(), *, stop=lambda sitting: False, budget=300, baseline=PLAIN, **bench):
+    """The run, and the launches that it would have journalled."""
+    sitting = []
+
+    def on_measured(step, measurement):
+        sitting.append(Finished(step, measurement))
+        if stop(sitting):
+            raise KeyboardInterrupt
+
+    bench = SimulatedBench(**{"gain": GAINS, "launch_noise": 0} | bench)
+    run = new_run(bench, budget=budget, baseline=baseline, on_measured=on_measured)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    space = make_space(load_space(None), OFFERS, allows_no_drafter=True)
+    measure_all(run, space, Ledger(optuna.create_study(), seed=0), earlier)
+    return run, sitting
+
+
+def after(launches):
+    return lambda sitting: len(sitting) == launches
+
+
+def searched(*sittings):
+    return [each.measurement.config for s in sittings for each in s if each.step == "search"]
+
+
+def test_three_sittings_repeat_no_trial_and_list_every_one():
+    _, first = sit(stop=after(3))
+    _, second = sit([first], stop=after(3))
+    run, third = sit([first, second])
+    assert second[0].step == third[0].step == "baseline"
+    assert max(Counter(searched(first, second, third)).values()) == 1
+    assert len(run.trials) == len(first) + len(second) + len(third)
+    assert len(run.bench.launches) == len(third)
+    assert decide(run).verdict == "faster"
+
+
+@pytest.mark.parametrize("speed_then", [10, 90], ids=["slower", "faster"])
+def test_old_trials_are_ranked_by_their_gain_over_their_own_baseline(speed_then):
+    then, first = sit(stop=after(3), tokens_per_second=speed_then)
+    run, _ = sit([first], tokens_per_second=30)
+    assert len(then.reference) != len(run.trials[0].samples)
+    baseline = run.trials[0].speed.seconds_per_request
+    for trial in run.trials:
+        if trial.step == "search" and trial.outcome == "ok":
+            # The slow sitting cut its replies short, so its whole times are estimates.
+            gain = pytest.approx(
+                GAINS(trial.config, None), rel=0.03 if then.cutter.tokens else 1e-6
+            )
+            assert baseline / trial.speed.seconds_per_request == gain
+    assert kind_of(decide(run).config) == "ngram-simple"
+    assert not then.reference.keys() & {request.id for request in run.held_out}
+
+
+def test_a_race_that_was_cut_short_is_listed_and_run_afresh():
+    _, first = sit(stop=lambda sitting: sum(each.step == "confirm" for each in sitting) == 3)
+    run, second = sit([first], tokens_per_second=20)
+    raced = sum(each.step == "confirm" for each in second)
+    assert sum(trial.step == "confirm" for trial in run.trials) == raced + 3
+    assert decide(run).confirmation.pairs == raced / 2
+    assert decide(run).speedup.estimate == pytest.approx(2)
+
+
+def test_a_config_that_crashed_is_not_launched_again():
+    def outcome(config):
+        return Outcome.CRASHED if kind_of(config) == "ngram-simple" else Outcome.OK
+
+    _, first = sit(stop=after(4), outcome=outcome)
+    run, second = sit([first], outcome=outcome)
+    assert Outcome.CRASHED in [each.measurement.outcome for each in first]
+    assert not set(searched(first)) & set(searched(second))
+    assert kind_of(decide(run).config) == "ngram-mod"
+
+
+BROKEN = Config(PLAIN.model, (Drafter("ngram-cache"),))
+
+
+def fails_if_broken(config):
+    return Outcome.CRASHED if config == BROKEN else Outcome.OK
+
+
+def test_without_a_baseline_the_first_working_config_is_measured_again():
+    _, first = sit(stop=after(5), baseline=BROKEN, outcome=fails_if_broken, tokens_per_second=60)
+    run, second = sit([first], baseline=BROKEN, outcome=fails_if_broken)
+    assert set(searched(first)) & set(searched(second)) == {searched(first)[0]}
+    assert any("scaled by 2.00" in note for note in run.notes)
+    assert (decide(run).verdict, kind_of(decide(run).config)) == ("fixed", "ngram-simple")
+
+
+def test_a_baseline_that_worked_then_does_not_vouch_for_one_that_fails_now():
+    _, first = sit(stop=after(3), baseline=BROKEN)
+    run, _ = sit([first], baseline=BROKEN, outcome=fails_if_broken)
+    assert decide(run).verdict == "fixed"
+    assert any("left out" in note for note in run.notes)
