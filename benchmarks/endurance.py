@@ -2,7 +2,7 @@
 
 python -m benchmarks.endurance [TRIALS]
 
-One whole tune against the fake server, a third of whose drafters fail. Run it from a checkout.
+One whole tune against the fake server, some of whose drafters fail. Run it from a checkout.
 """
 
 import json

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tuner.cli.outlet import Outlet
+from tuner.core.wording import printable
 
 _PLAIN_WIDTH = 160
 
@@ -20,7 +21,7 @@ def open_console(*, stderr: bool = False) -> Console:
 
 
 def literal(text: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def say(console: Console, text: str, style: str = "") -> None:
