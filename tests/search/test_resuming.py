@@ -6,6 +6,7 @@ import optuna
 import pytest
 
 from benchmarks.rigs.simulated import SimulatedBench
+from tests.rigs.cards import Cards
 from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, kind_of, new_run
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
@@ -19,7 +20,7 @@ from tuner.search.verdict import decide
 GAINS = gains_by_kind(ngram_simple=2, ngram_mod=1.5, draft_simple=1.2)
 
 
-def sit(earlier=(), *, stop=lambda sitting: False, budget=300, baseline=PLAIN, **bench):
+def sit(earlier=(), *, stop=lambda sitting: False, baseline=PLAIN, cards=None, **bench):
     """The run, and the launches that it would have journalled."""
     sitting = []
 
@@ -28,10 +29,14 @@ def sit(earlier=(), *, stop=lambda sitting: False, budget=300, baseline=PLAIN, *
         if stop(sitting):
             raise KeyboardInterrupt
 
-    bench = SimulatedBench(**{"gain": GAINS, "launch_noise": 0} | bench)
-    run = new_run(bench, budget=budget, baseline=baseline, on_measured=on_measured)
+    options = {"baseline": baseline, "on_measured": on_measured}
+    if cards:
+        options |= {"budget": None, "machine": cards.machine(), "context_tokens": 4096}
+        run = new_run(cards.bench(), **options)
+    else:
+        run = new_run(SimulatedBench(**{"gain": GAINS, "launch_noise": 0} | bench), **options)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = make_space(load_space(None), OFFERS, allows_no_drafter=True)
+    space = make_space(load_space(None), [] if cards else OFFERS, allows_no_drafter=True)
     measure_all(run, space, Ledger(optuna.create_study(), seed=0), earlier)
     return run, sitting
 
@@ -90,6 +95,18 @@ def test_a_config_that_crashed_is_not_launched_again():
     assert Outcome.CRASHED in [each.measurement.outcome for each in first]
     assert not set(searched(first)) & set(searched(second))
     assert kind_of(decide(run).config) == "ngram-mod"
+
+
+@pytest.mark.parametrize("launches", [2, 3, 4, 5])
+@pytest.mark.parametrize("faults", [{"hidden": 450}, {"spills": True}, {"late": 500}], ids=str)
+def test_the_edge_of_the_vram_is_found_as_if_nothing_had_happened(faults, launches):
+    cards = Cards(**faults)
+    whole, _ = sit(cards=cards)
+    _, first = sit(cards=cards, stop=after(launches))
+    run, second = sit([first], cards=cards)
+    assert (decide(run).config, run.cliffs) == (decide(whole).config, whole.cliffs)
+    placed = [e.measurement.config for e in first + second if e.step in ("placement", "probe")]
+    assert len(placed) == len(set(placed))
 
 
 BROKEN = Config(PLAIN.model, (Drafter("ngram-cache"),))
