@@ -83,6 +83,11 @@ def test_a_machine_that_is_always_somewhat_busy_costs_no_retake():
     assert run(1.4, 1.9, 1.2, 1.7, 1.5, launches=10, usual=1.5)[1:] == (10, [])
 
 
+def test_a_machine_too_crowded_to_show_a_burst_is_told_of_once():
+    _, launches, (note,) = run(3, launches=5, usual=3)
+    assert (launches, "3.0 of 4 cores busy" in note) == (5, True)
+
+
 def test_a_burst_on_a_busy_machine_is_still_seen():
     assert run(1.5, 1.5, 3, 1.5, launches=4, usual=1.5)[1] == 5
 

@@ -21,6 +21,7 @@ _REMEMBERED_LEVELS = 7
 # A burst exceeds the usual load by this many cores, share of all cores, and share of the usual.
 _BURST_CORES, _BURST_SHARE_OF_CORES, _BURST_SHARE_OF_USUAL = 0.25, 0.1, 0.5
 _LEAST_BURST_CPU_SECONDS = 0.5  # processor time is counted in coarse ticks
+_CROWDED_SHARE = 0.5  # of all cores; past it, little room is left for a burst to show in
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,13 @@ class SteadyBench:
                 break  # the time ran out, and a disturbed whole says more than a part
             takes.append(take)
         best = min(takes, key=lambda take: (take.was_paused, take.is_burst, take.other_cores))
-        if best.is_burst:
-            self._put_up_with(best.other_cores, is_lasting=len(takes) > _MOST_RETAKES)
+        if best.is_burst and len(takes) > _MOST_RETAKES:
+            self._levels.clear()  # the machine's new state, which more retakes would not escape
         if best.other_cores:
             self._levels.append(best.other_cores)
+        is_crowded = min(best.other_cores, self._usual) > _CROWDED_SHARE * cores()
+        if best.is_burst or is_crowded:
+            self._warn(best.other_cores)
         return best.measurement
 
     def _take(
@@ -114,8 +118,12 @@ class SteadyBench:
         level, seconds = watch.other_load(to_the_end=is_late) if is_timed else (0, 0)
         return _Take(measurement, False, level, self._is_burst(level, seconds))
 
+    @property
+    def _usual(self) -> float:
+        return statistics.median_low(self._levels)
+
     def _is_burst(self, level: float, seconds: float) -> bool:
-        usual = statistics.median_low(self._levels)
+        usual = self._usual
         margin = max(_BURST_CORES, _BURST_SHARE_OF_CORES * cores(), _BURST_SHARE_OF_USUAL * usual)
         return level - usual > margin and (level - usual) * seconds > _LEAST_BURST_CPU_SECONDS
 
@@ -128,15 +136,12 @@ class SteadyBench:
         allowed = _MOST_RETAKES + math.ceil(self._launches / _LAUNCHES_A_RETAKE)
         return self._retakes < allowed and takes[-1].measurement.elapsed_seconds < left
 
-    def _put_up_with(self, level: float, *, is_lasting: bool) -> None:
-        if is_lasting:  # the machine's new state, which more retakes would not escape
-            self._levels.clear()
+    def _warn(self, level: float) -> None:
         if not self._has_warned:
             self._has_warned = True
             self._note(
-                f"Other programs kept {level:.1f} of {cores()} cores busy, more than earlier in "
-                "the run, and there was no getting a quiet measurement. The search may have "
-                "misjudged some configs. For a surer answer, run again on a quiet machine."
+                f"Other programs are keeping {level:.1f} of {cores()} cores busy, so the search "
+                "may misjudge some configs. For a surer answer, run again on a quiet machine."
             )
 
 
