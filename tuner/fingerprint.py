@@ -25,6 +25,8 @@ def take_fingerprint(plan: Plan) -> Fingerprint:
         script = next(iter(_contents(filter(None, [trace.script]), digests).values()), None)
         driver_files = sorted(_contents(trace.driver_files, digests).values())
         models = list(_models(plan, digests))
+    # Without defaults, so that a release which adds a setting leaves a user's space the same.
+    space = load_space(path_text(plan.wishes.space)).model_dump(mode="json", exclude_defaults=True)
     libraries = f" #{digest_of(driver_files)[:8]}" if driver_files else ""
     return Fingerprint(
         build=BuildPrint(trace.version, digest_of(flags), files, script),
@@ -34,7 +36,7 @@ def take_fingerprint(plan: Plan) -> Fingerprint:
         models=models,
         drafter_types=sorted({offer.type for offer in plan.offers}),
         workload=plan.workload.digest,
-        space=digest_of(load_space(path_text(plan.wishes.space)).model_dump(mode="json")),
+        space=digest_of(space),
     )
 
 
