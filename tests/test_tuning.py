@@ -68,7 +68,7 @@ def test_the_printed_command_is_the_measured_one_apart_from_serving(fake, tune, 
 
 def test_no_process_is_sent_a_prompt_twice(fake, tune):
     tune()
-    sent = [(entry["pid"], entry["body"]["prompt"]) for entry in fake.journal("body")]
+    sent = [(entry["pid"], str(entry["body"])) for entry in fake.journal("body")]
     assert len(sent) == len(set(sent)) > 20
 
 

@@ -13,7 +13,7 @@ from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, P
 from tuner.core.measurement import Limits, Outcome, Quality, Sample
 from tuner.core.profile import Quant
 from tuner.core.request import Request
-from tuner.core.trace import Trace, Transcript
+from tuner.core.trace import ENOUGH_TO_TELL, Trace, Transcript
 from tuner.core.units import MIB
 from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
@@ -55,26 +55,21 @@ class WorldBench(SimulatedBench):
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Sequence[Transcript]], bool],
+        is_promising: Callable[[Transcript], bool],
     ) -> Trace:
-        world, trace = self.world, Trace()
+        trace = Trace()
         self.clock += self.load_seconds
-        trace.transcripts = [
-            self._transcript(limits.shorten(r)) for r in requests if r.id in replies
-        ]
-        if not is_promising(trace.transcripts):
-            return trace
-        for size in _BATCHES:
-            cost = 1 + (world.batch_cost(size - 1) - 1) * _WITHOUT_LOGITS
-            noise = math.exp(self._rng.gauss(0, _BATCH_NOISE))
-            trace.batch_seconds[size] = (
-                cost * noise * world.slowness(config) / world.tokens_per_second
-            )
-            self.clock += trace.batch_seconds[size]
-        for request in (limits.shorten(each) for each in requests if each.id not in replies):
-            if not self._spend(world.sample(config, request).seconds, limits.deadline):
+        for request in map(limits.shorten, requests):
+            is_new = request.id not in replies
+            if is_new and not trace.batch_seconds and len(trace.transcripts) >= ENOUGH_TO_TELL:
+                break
+            if is_new and not self._spend(
+                self.world.sample(config, request).seconds, limits.deadline
+            ):
                 break
             trace.transcripts.append(self._transcript(request))
+            if not trace.batch_seconds and is_promising(trace.transcripts[-1]):
+                trace.batch_seconds = {size: self._time_batch(config, size) for size in _BATCHES}
         return trace
 
     def score(
@@ -89,6 +84,13 @@ class WorldBench(SimulatedBench):
 
     def release(self) -> None:
         """Nothing is kept."""
+
+    def _time_batch(self, config: Config, size: int) -> float:
+        world, noise = self.world, math.exp(self._rng.gauss(0, _BATCH_NOISE))
+        cost = 1 + (world.batch_cost(size - 1) - 1) * _WITHOUT_LOGITS
+        seconds = cost * noise * world.slowness(config) / world.tokens_per_second
+        self.clock += seconds
+        return seconds
 
     def _transcript(self, request: Request) -> Transcript:
         text = self.world.texts[request.id]

@@ -53,4 +53,4 @@ def test_a_drafter_that_takes_memory_is_said_to_cost_layers():
     world = world_with({})
     run = tune_in(world, 0)
     why = {each.what: each.why for each in findings(run, space_of(world), decide(run).config)}
-    assert "of drafts accepted; cost 4 GPU layers" in why["draft-mtp"]
+    assert "of drafts accepted; cost 3 GPU layers" in why["draft-mtp"]

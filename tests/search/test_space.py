@@ -82,6 +82,7 @@ def test_a_space_that_extends_another_changes_only_what_it_names():
     [
         ("n_max = ", "not TOML"),
         ("nmax = 3", "nmax"),
+        ("n_max = 3\nN_MAX = 4", "`n_max` twice"),
         ("n_max = []", "at least 1 item"),
         ("n_max = 2.5", "whole numbers"),
         ("n_max = 0", "between 1 and 1024"),
@@ -94,3 +95,7 @@ def test_a_space_that_extends_another_changes_only_what_it_names():
 def test_a_wrong_space_is_refused_with_its_cause(body, message):
     with pytest.raises(InputError, match=message):
         load(f"[drafters.ngram-simple]\n{body}\n")
+
+
+def test_keys_may_be_in_any_case():
+    assert load(TEXT.upper()) == load(TEXT)

@@ -2,14 +2,14 @@
 
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.measurement import Limits
 from tuner.core.request import Request
-from tuner.core.trace import Trace, Transcript
+from tuner.core.trace import ENOUGH_TO_TELL, Trace, Transcript
 from tuner.llama.client import Client, Refused
 
 # A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
@@ -28,16 +28,21 @@ class LiveTracer:
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Sequence[Transcript]], bool],
+        is_promising: Callable[[Transcript], bool],
     ) -> Trace:
         trace = Trace()
 
         def work(client: Client) -> None:
             for request in (limits.shorten(each) for each in requests if each.id in replies):
                 trace.transcripts.append(_transcribe(client, request, replies[request.id]))
-            if trace.transcripts and is_promising(trace.transcripts):
-                self._time_batches(client, trace, limits.deadline)
-                _answer(client, [r for r in requests if r.id not in replies], trace, limits)
+            more = _answers(client, [r for r in requests if r.id not in replies], limits)
+            while not any(map(is_promising, trace.transcripts)):
+                if len(trace.transcripts) >= ENOUGH_TO_TELL or not (another := next(more, None)):
+                    return
+                trace.transcripts.append(another)
+            self._time_batches(client, trace, limits.deadline)
+            for another in more:
+                trace.transcripts.append(another)
 
         self._servers.launch(config, limits, work)
         return trace
@@ -62,7 +67,7 @@ class LiveTracer:
                 trace.batch_seconds[size] = min(known, sample.prefill_seconds)
 
 
-def _answer(client: Client, requests: Sequence[Request], trace: Trace, limits: Limits) -> None:
+def _answers(client: Client, requests: Sequence[Request], limits: Limits) -> Iterator[Transcript]:
     seconds = 0.0
     for request in map(limits.shorten, requests):
         if time.monotonic() + seconds > limits.deadline:
@@ -70,7 +75,7 @@ def _answer(client: Client, requests: Sequence[Request], trace: Trace, limits: L
         with suppress(Refused):
             reply = client.complete(request)
             seconds = reply.sample.seconds
-            trace.transcripts.append(_transcribe(client, request, reply.text))
+            yield _transcribe(client, request, reply.text)
 
 
 def _transcribe(client: Client, request: Request, reply: str) -> Transcript:

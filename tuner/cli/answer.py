@@ -4,11 +4,12 @@ from rich.console import Console
 from rich.text import Text
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table, rate, speed_cells
+from tuner.cli.figures import SPEED_HEADINGS, figure_table
 from tuner.cli.front import show_front
 from tuner.cli.reasons import show_reasons
 from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
+from tuner.core.wording import describe_proof, speed_cells
 from tuner.export.shell import shell_command, words_for
 
 _COLOURS = {
@@ -72,16 +73,11 @@ def _show_command(console: Console, profile: Profile) -> None:
 
 def _show_edges(console: Console, profile: Profile) -> None:
     console.print()
-    proof, context = profile.proof, profile.scenario.context_tokens
-    if proof and proof.is_full:
-        text = f"Proved with a nearly full context: {proof.tokens} of {context} tokens"
-    elif proof:
-        text = f"There was time to prove only {proof.tokens} of the context's {context} tokens"
-    else:
-        text = "Not tried with a full context"
-    if proof and proof.tokens_per_second:
-        text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
-    say(console, f"{text}.", "" if proof and proof.is_full else "yellow")
+    say(
+        console,
+        describe_proof(profile),
+        "" if profile.proof and profile.proof.is_full else "yellow",
+    )
     for cliff in profile.cliffs:
         console.print(
             Text("Cliff:", "bold"), literal(cliff.description), soft_wrap=not console.is_terminal

@@ -3,11 +3,12 @@
 from rich.console import Console
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table, mebibytes, speed_cells
+from tuner.cli.figures import SPEED_HEADINGS, figure_table
 from tuner.cli.plot import Mark, scatter
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step
 from tuner.core.units import MIB
+from tuner.core.wording import mebibytes, speed_cells
 from tuner.export.shell import shell_words
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from rich.console import Console
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import UNKNOWN, figure_table, rate
+from tuner.cli.figures import figure_table
 from tuner.core.profile import Profile
 from tuner.core.provenance import Retune
+from tuner.core.wording import UNKNOWN, rate
 from tuner.export.shell import shell_words
 from tuner.export.speeds import recommended_speed
 from tuner.store.exports import Recipe

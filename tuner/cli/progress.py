@@ -10,12 +10,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table, mebibytes, speed_cells
+from tuner.cli.figures import SPEED_HEADINGS, figure_table
 from tuner.cli.plan import show_plan, show_row
 from tuner.core import events
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.core.units import count, duration
+from tuner.core.wording import mebibytes, speed_cells
 
 # Drawing shares the processor with the server that is being timed.
 _REFRESHES_PER_SECOND = 1

@@ -3,8 +3,8 @@
 from rich.console import Console
 
 from tuner.cli.console import literal, say
-from tuner.cli.figures import rate
 from tuner.core.profile import Profile
+from tuner.core.wording import rate
 
 _BLIND_SPOT = (
     "Divergence is an average over a short text, against your file. It cannot show rare errors, "

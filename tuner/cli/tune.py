@@ -1,6 +1,5 @@
 """`spectune MODEL`, the main job."""
 
-import sys
 import time
 from typing import Annotated
 
@@ -113,13 +112,14 @@ def command(
         return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)
 
     from tuner.cli.console import open_console
+    from tuner.cli.outlet import write_result
     from tuner.cli.plan import show_plan
     from tuner.planning import make_plan
     from tuner.store.encoding import to_json
 
     plan = make_plan(wishes)
     if as_json:
-        sys.stdout.write(to_json(plan.overview) + "\n")
+        write_result(to_json(plan.overview) + "\n")
     else:
         show_plan(open_console(), plan.overview, plan.budget_seconds)
     return 0

@@ -8,6 +8,8 @@ from tuner.core.config import Config
 from tuner.core.measurement import Limits
 from tuner.core.request import Request
 
+ENOUGH_TO_TELL = 10
+
 
 @dataclass(frozen=True)
 class Transcript:
@@ -30,10 +32,10 @@ class Tracer(Protocol):
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Sequence[Transcript]], bool],
+        is_promising: Callable[[Transcript], bool],
     ) -> Trace:
         """One untimed launch, which gives what it has by the deadline.
 
-        It turns the known replies into tokens. If those are promising, it times batches, and
-        then has the other requests answered, in order.
+        It turns the known replies into tokens, and has the other requests answered, in order.
+        At the first promising one it times batches; without one, it stops at ENOUGH_TO_TELL.
         """

@@ -75,7 +75,7 @@ class Budget:
 
     @property
     def trace_seconds(self) -> float:
-        return self.total_seconds * (0.14 if self.is_stated else 0.05)
+        return self.total_seconds * 0.14
 
     @property
     def scoring_seconds(self) -> float:

@@ -23,6 +23,7 @@ _FIRST_CHECKING_COST, _LEAST_CHECKING_COST, _MOST_CHECKING_COST = 1.2, 0.4, 4
 _WEIGHT_OF_FIRST = 0.1  # as a share of the tokens replayed
 _ALIKE = 0.2  # a live reply whose counts differ from the replay's by more had other text
 _BELIED_AT = 2
+_LEAST_BATCHES = 5
 # A measurement is moved half way to its prediction, but no further than launches vary.
 _MOST_SMOOTHING = 1.04
 
@@ -37,6 +38,9 @@ class Forecast:
         self._decoding_share = 1 - min(_outside_decoding(plain.samples) / sum(seconds.values()), 1)
         self._replays = [Replay(each) for each in trace.transcripts if len(each.reply) > 1]
         self._batches = sorted(trace.batch_seconds.items())
+        if len(self._batches) < _LEAST_BATCHES:  # then each further token costs one of prefill
+            rate = (plain.speed and plain.speed.prefill_tokens_per_second) or math.inf
+            self._batches = [(1, self._token_seconds), (1025, self._token_seconds + 1024 / rate)]
         self._checking_cost = _FIRST_CHECKING_COST
         self._curves: dict[str, Curve] = {}
         self._prefill: dict[str, float] = {}
@@ -114,8 +118,6 @@ class Forecast:
 
     def _extra_cost(self, steps: Steps) -> float:
         """What the drafts add to the single tokens that their steps would have cost anyway."""
-        if len(self._batches) < 2:
-            return 0
         one = self._batches[0][1]
         extra = sum((self._batch_seconds(k + 1) - one) * times for k, times in steps.drafts.items())
         return max(extra, 0) / self._token_seconds

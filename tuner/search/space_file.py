@@ -146,7 +146,9 @@ def load_space(source: str | Path | None) -> SpaceFile:
         )
     advice = f"Correct it; {shipped['default']} shows the format."
     try:
-        file = SpaceFile.model_validate(tomllib.loads(read_text(path, "search space")))
+        file = SpaceFile.model_validate(
+            _lowered(tomllib.loads(read_text(path, "search space")), path)
+        )
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The search space {path} is not TOML: {error}. {advice}") from error
     except ValidationError as error:
@@ -157,6 +159,18 @@ def load_space(source: str | Path | None) -> SpaceFile:
     own = {name: getattr(file, name) for name in file.model_fields_set}
     inherited = {name: each for name, each in base.drafters.items() if name not in file.drafters}
     return base.model_copy(update=own | {"drafters": file.drafters | inherited})
+
+
+def _lowered(value: Any, path: Path) -> Any:
+    """With every key in lower case."""
+    if isinstance(value, list):
+        return [_lowered(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    keys = [key.lower() for key in value]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"The search space {path} has `{twice[0]}` twice. Remove one.")
+    return {key.lower(): _lowered(item, path) for key, item in value.items()}
 
 
 def _shipped() -> dict[str, Path]:

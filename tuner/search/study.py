@@ -90,7 +90,7 @@ def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: I
 
     def shortfall(config: Config) -> float | None:
         best = searcher.best
-        if config.model != best.model and config.model in {t.config.model for t in run.trials}:
+        if config.model != best.model:  # each quant has had its turn
             return 1
         return ideas.shortfall(config.drafters) if config.runtime == best.runtime else None
 

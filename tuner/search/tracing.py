@@ -1,20 +1,19 @@
 """Gathers the tokens on which n-gram drafters are replayed."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Limits
 from tuner.core.trace import Trace, Transcript
 from tuner.search.launching import search_deadline
 from tuner.search.replay import Replay, can_replay
 from tuner.search.run import Run
-from tuner.search.scoring import TIE
 from tuner.search.space import Space
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
 _MOST_REQUESTS = 24
 _LAUNCHES_TO_FOLLOW = 2
+_EAGER, _COPIED_SHARE = Drafter("ngram-mod", lookup=4, n_max=16, n_min=1), 0.15
 
 
 def trace_requests(run: Run, space: Space, plain: Config) -> Trace:
@@ -29,17 +28,16 @@ def trace_requests(run: Run, space: Space, plain: Config) -> Trace:
     if run.tracer is None or len(points) < 2 or now + pace.seconds(1) > deadline:
         return Trace()
 
-    def is_promising(transcripts: Sequence[Transcript]) -> bool:
-        """Whether a fair share of tokens can be drafted at all."""
-        replays = list(map(Replay, transcripts))
-        least = (TIE - 1) * sum(replay.tokens for replay in replays)
-        return any(sum(r.steps(point).accepted for r in replays) > least for point in points)
-
     half = max(min(len(run.requests) // 2, _MOST_REQUESTS), run.searched)
     requests = [request for request in run.requests[:half] if request.id not in run.refused]
     quick = replace(plain, drafters=(kinds[0].starting_points(None)[0],))
     limits = Limits(deadline, _HANG_SECONDS + _HANG_SLACK * run.slowest_seconds, run.cutter.shorten)
-    trace = run.tracer.trace(quick, requests, run.replies, limits, is_promising)
+    trace = run.tracer.trace(quick, requests, run.replies, limits, _copies_text)
     traced = {transcript.request for transcript in trace.transcripts}
     run.seen = max((n for n, r in enumerate(run.requests, 1) if r.id in traced), default=0)
     return trace
+
+
+def _copies_text(transcript: Transcript) -> bool:
+    replay = Replay(transcript)
+    return replay.steps(_EAGER).accepted > _COPIED_SHARE * replay.tokens
