@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from tuner.core.profile import Profile
 from tuner.core.wording import describe_proof, mebibytes, printable, speed_cells
+from tuner.export.privacy import without_quotes
 from tuner.export.shell import shell_command
 from tuner.report import summary
-from tuner.report.privacy import without_quotes
 
 # An underscore inside a word, as in Q4_K_M, is plain text.
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$^]|(?<![^\W_])_|_(?![^\W_])")

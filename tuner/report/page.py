@@ -14,10 +14,10 @@ from tuner.core import units, wording
 from tuner.core.command import Command
 from tuner.core.profile import Profile, Step, Trial
 from tuner.export.picks import command_of
+from tuner.export.privacy import without_quotes
 from tuner.export.shell import shell_command, shell_words
 from tuner.report import charts, summary
 from tuner.report.history import history_plot, revisions
-from tuner.report.privacy import without_quotes
 
 _MOST_BYTES = 300_000
 _FEWEST_TRIALS = 20

@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from tests.rigs.exported import export
 from tests.rigs.results import full_profile
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Finding, Skipped
+from tuner.export.privacy import without_quotes
 from tuner.report.markdown import markdown_report
 from tuner.report.page import html_report
-from tuner.report.privacy import without_quotes
 
 
 def failing(outcome, reason):
@@ -26,7 +27,11 @@ def failing(outcome, reason):
     )
 
 
-@pytest.mark.parametrize("report", [html_report, markdown_report])
+def json_export(profile):
+    return export(profile, "json").text
+
+
+@pytest.mark.parametrize("report", [html_report, markdown_report, json_export])
 @pytest.mark.parametrize(
     ("outcome", "reason"),
     [
@@ -37,7 +42,7 @@ def failing(outcome, reason):
         (Outcome.OUT_OF_MEMORY, 'request: {"prompt": "why is PRIVATE out of memory"}'),
     ],
 )
-def test_an_error_that_quotes_a_prompt_reaches_no_report(report, outcome, reason):
+def test_an_error_that_quotes_a_prompt_reaches_no_report_or_export(report, outcome, reason):
     text = report(failing(outcome, reason))
     assert "PRIVATE" not in text
     assert "message is left out); this config does." in text
