@@ -6,10 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.rigs.files import write_headed
 from tests.rigs.hub import cache_file
 from tuner.core.errors import FetchError, InputError
 from tuner.fetch.hub import is_hub_name, resolve_model
 from tuner.fetch.repository import join_shards, sort_entries
+from tuner.fetch.suggestions import find_origin
 
 REPO = "example/Tiny-GGUF"
 NAMES = [
@@ -157,6 +159,19 @@ def test_a_whole_model_with_mtp_in_its_name_is_not_taken_for_a_head():
     contents = sort_entries(join_shards(models | heads))
     assert [entry.name for entry in contents.models] == list(models)
     assert list(contents.heads.values()) == ["draft-mtp", "draft-dflash", "draft-eagle3"]
+
+
+@pytest.mark.parametrize("name", ["Assistant_8B-Q4_K_M.gguf", "x-MTP-headless-Q4_K_M.gguf"])
+def test_a_model_that_is_only_named_like_a_head_is_downloaded(hub, name):
+    hub.repositories[REPO] = {name: b"weights"}
+    assert resolve(f"{REPO}:Q4_K_M").path.name == name
+
+
+def test_a_head_that_was_downloaded_first_does_not_stand_in_for_the_model(hub):
+    data = write_headed(Path("head.gguf"), "head-only").read_bytes()
+    head = cache_file(hub.cache, REPO, "MTP/tiny-F16-MTP.gguf", data)
+    assert (resolve(REPO, with_projector=False).path, find_origin(REPO).model) == (head, None)
+    assert resolve(f"{REPO}:F16").path.name == "tiny-F16.gguf"
 
 
 def test_the_hub_library_is_not_imported_until_a_download():

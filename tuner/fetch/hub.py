@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from tuner.core.errors import InputError
 from tuner.fetch.cache import Say
 from tuner.fetch.repository import Contents, Entry, sort_entries
 from tuner.fetch.stores import Environment, hub_caches, local_entries
+from tuner.models.header import UnreadableModel
+from tuner.models.model import read_model
 
 _NAME = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w.-]+))?", re.ASCII)
 _MOST_LISTED = 30
@@ -48,7 +51,8 @@ def resolve_model(
 ) -> HubModel:
     """`file` is `-hff`, which outranks the quant. A model that is here costs no request."""
     repository, quant = split_name(spec)
-    here = sort_entries(local_entries(repository, env))
+    # `-hfd`, which never takes a projector, may well mean a head.
+    here = local_contents(repository, env, with_heads=bool(file) or not with_projector)
     if (model := _choose(here, quant, file)) and model.path:
         projector = here.projector(model) if with_projector else None
         return HubModel(model.path, projector.path if projector else None)
@@ -70,11 +74,23 @@ def resolve_model(
     return HubModel(remote.into_cache(model, cache), projector_path)
 
 
+def local_contents(repository: str, env: Environment, *, with_heads: bool) -> Contents:
+    """With no model beside it to be smaller than, only its header tells a head from a model."""
+    entries = local_entries(repository, env)
+    return sort_entries([entry for entry in entries if with_heads or not _is_head(entry)])
+
+
 def not_in_repository(repository: str, wanted: str, contents: Contents) -> InputError:
     names = [*(entry.quant or entry.name for entry in contents.models)]
     names = list(dict.fromkeys([*names, *(entry.name for entry in contents.heads)]))
     listed = ", ".join(names[:_MOST_LISTED]) or "its files, by name"
     return InputError(f"The repository {repository} has no {wanted}. Choose from {listed}.")
+
+
+def _is_head(entry: Entry) -> bool:
+    with suppress(UnreadableModel):
+        return bool(entry.path and read_model(entry.path).head_type)
+    return False
 
 
 def _choose(contents: Contents, quant: str | None, file: str | None) -> Entry | None:

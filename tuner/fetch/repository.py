@@ -14,6 +14,7 @@ _QUANT = re.compile(
 )
 _HEAD_WORDS = {"mtp": MTP, "assistant": MTP, "eagle3": EAGLE3, "dflash": DFLASH, "dspark": DFLASH}
 _HEAD_WORD = re.compile(rf"(?<![a-z0-9])({'|'.join(_HEAD_WORDS)})\d?(?![a-z0-9])")
+_SURELY_A_HEAD = re.compile(r"^(mtp|eagle3|dflash|dspark)\d?(?![a-z0-9])|-head(?![a-z])")
 _MOST_HEAD_SHARE = 0.4  # of the weights of the repository's largest model
 
 
@@ -102,7 +103,7 @@ def _head_type(entry: Entry, most_weights: float) -> str | None:
     if not (word := _HEAD_WORD.search(entry.name.lower())):
         return None
     is_small = _weights(entry) < _MOST_HEAD_SHARE * most_weights
-    return _HEAD_WORDS[word[1]] if is_small or _HEAD_WORD.match(name) or "-head" in name else None
+    return _HEAD_WORDS[word[1]] if is_small or _SURELY_A_HEAD.search(name) else None
 
 
 def _weights(entry: Entry) -> float:

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from tuner.core.errors import InputError
 from tuner.fetch.cache import Say
-from tuner.fetch.hub import is_hub_name, not_in_repository, split_name
+from tuner.fetch.hub import is_hub_name, local_contents, not_in_repository, split_name
 from tuner.fetch.remote import Remote
-from tuner.fetch.repository import Contents, Entry, join_shards, sort_entries
+from tuner.fetch.repository import Contents, Entry, join_shards
 from tuner.fetch.room import Room, memory_need
 from tuner.fetch.stores import flat_name, hub_caches, local_entries, repository_of
 from tuner.models.discovery import find_neighbours
@@ -59,7 +59,7 @@ class Origin:
 def find_origin(given: str) -> Origin:
     if is_hub_name(given):
         repository, quant = split_name(given)
-        entry = sort_entries(local_entries(repository, os.environ)).model(quant)
+        entry = local_contents(repository, os.environ, with_heads=False).model(quant)
         return Origin(repository, quant, open_model(entry.path) if entry and entry.path else None)
     model = open_model(Path(os.path.abspath(os.path.expanduser(given))))
     if not (found := repository_of(model)):

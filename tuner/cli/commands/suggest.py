@@ -2,10 +2,10 @@
 
 import dataclasses
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tuner.cli.outlet import write_result
 from tuner.cli.parameters import AsJson
 from tuner.core.errors import InputError
 from tuner.core.units import count, size
@@ -34,7 +34,7 @@ def command(
     ctx
         The context to leave room for, in tokens.
     server
-        The llama-server whose GPUs count. Default: the one on PATH.
+        The llama-server whose GPUs count. Default: the one that tuning would find.
     as_json
         Print the result as one JSON document.
     """
@@ -57,7 +57,7 @@ def command(
             "No llama-server was found, so only RAM counts. For GPUs, give --server."
         )
     if as_json:
-        sys.stdout.write(json.dumps(dataclasses.asdict(found), indent=2) + "\n")
+        write_result(json.dumps(dataclasses.asdict(found), indent=2) + "\n")
         return 0
     console = open_console()
     for line in _lines(found):
