@@ -56,6 +56,33 @@ def test_a_tool_gets_the_description_that_older_builds_insist_on():
     assert tool["function"] == {"name": "wave", "description": "", "parameters": {}}
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [ASK]},
+        {"messages": [say("system", "Be brief."), ASK]},
+        {"conversations": [{"from": "human", "content": ASK["content"]}]},
+        {"turns": [ASK["content"]]},
+        {"prompt": [ASK["content"], "And low tide?"], "prompt_id": 7},
+        {"input": ASK["content"], "instructions": "Be brief.", "text": {"verbosity": "low"}},
+    ],
+)
+def test_a_system_prompt_beside_a_chat_is_sent_once(record):
+    (request,) = load_records([record | {"system_prompt": "Be brief."}]).requests
+    assert request.body["messages"] == [say("system", "Be brief."), ASK]
+
+
+def test_the_text_options_of_a_responses_body_are_not_a_second_prompt():
+    (request,) = load_records([{"input": "a", "text": {"verbosity": "low"}}]).requests
+    assert request.text == "a"
+
+
+def test_text_beside_a_prompt_that_the_model_never_sees_is_mentioned():
+    record = {"prompt": "Sum up.", "instruction": "Sum up.", "input": "A tale.", "max_tokens": 9}
+    (note,) = load_records([record]).notes
+    assert "does not see the text under `input`" in note
+
+
 def test_a_category_is_the_same_however_it_is_typed():
     records = [{"prompt": "a", "category": "Cafe\u0301 "}, {"prompt": "b", "category": "caf\u00e9"}]
     assert {request.category for request in load_records(records).requests} == {"caf\u00e9"}
@@ -121,6 +148,7 @@ def test_infill_tokens_are_known_by_a_key_or_by_their_names():
         ({"prompt": "a", "Prompt": "b"}, "`prompt` twice"),
         ({"messages": [say("user.", "a")]}, "'user.' is not a role"),
         (ASK, "single message"),
+        ({"conversations": [{"from": "human", "said": "a"}]}, "user message has no"),
         ({"conv": {"currNode": "z"}, "messages": WEB_UI}, "current message"),
         ({"conv": {}, "messages": [{"id": "a", "parent": "a", **ASK}]}, "each other's parents"),
     ],

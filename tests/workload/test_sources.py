@@ -79,6 +79,21 @@ def test_a_single_column_keeps_its_commas():
     assert request.text == "One, two; three"
 
 
+def test_code_in_a_table_keeps_its_spaces_and_padding_does_not():
+    table = 'prompt,input_prefix,input_suffix\n"  if a:\n    ",,\n,"b = "," + 1"\n padded ,,\n'
+    records = [{"prompt": "  if a:\n    "}, {"input_prefix": "b = ", "input_suffix": " + 1"}]
+    assert load_bytes(table).digest == load_records([*records, {"prompt": "padded"}]).digest
+
+
+@pytest.mark.parametrize("row", ["{}\n", "{},note\n"])
+def test_rows_above_the_heading_are_named_and_a_title_is_not(row):
+    workload = load_bytes("My tests\n" + "".join(map(row.format, ["apple", "prompt", "zebra"])))
+    assert [request.text for request in workload.requests] == ["zebra"]
+    assert [(each.what, each.why) for each in workload.skipped] == [
+        ("1 record (line 2)", "it is above the heading")
+    ]
+
+
 def test_a_pipe_is_read():
     os.mkfifo("pipe")
     writer = threading.Thread(target=Path("pipe").write_bytes, args=[LINES.encode()], daemon=True)
@@ -120,6 +135,7 @@ def test_a_folder_gives_one_prompt_for_each_file_and_names_the_rest():
         ('prompt,category\n"open,b\nc,d\n', "line 2: its quotes do not pair up"),
         ("prompt,Prompt\na,b\n", "two columns are named `prompt`"),
         ("prompt;max_tokens\na;1.000\n", "line 2: .*two ways"),
+        ('{"prompt": "a"}\n{"prompt": "b", "prompt": "c"}', "line 2: it has 'prompt' twice"),
         ("name,age\nx,1\n", "no line at its top names a `prompt` column"),
         ('[{"prompt": "a"},\n', "the file ends before"),
         (gzip.compress(LINES.encode(), mtime=0)[:-9], "damaged or incomplete"),

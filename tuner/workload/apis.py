@@ -75,7 +75,8 @@ def _anthropic_image(source: Fields) -> Json:
 
 def is_responses(body: Fields) -> bool:
     marks = body.only("instructions", "max_output_tokens", "previous_response_id", "tools")
-    return "input" in body and (isinstance(body["input"], list) or bool(marks))
+    has_options = any(isinstance(body.get(key), dict) for key in ("text", "reasoning"))
+    return "input" in body and (isinstance(body["input"], list) or bool(marks) or has_options)
 
 
 def responses(body: Fields) -> Json:

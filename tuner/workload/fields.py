@@ -9,8 +9,6 @@ from tuner.workload.limits import TOO_DEEP, OverLimit, check_depth, check_size
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s-]+")
 _LONGEST_KEY = 100
-_NO_CONSTANTS = json.JSONDecoder(parse_constant=lambda name: None)  # pandas writes NaN for null
-decode_from = _NO_CONSTANTS.raw_decode
 
 
 class Malformed(ValueError):
@@ -19,6 +17,20 @@ class Malformed(ValueError):
 
 class Unusable(Exception):
     """A sound record holds nothing to time. It is left out, with this text as the reason."""
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        for key, each in pairs:
+            if each is not value[key] and each != value[key]:
+                raise Malformed(f"it has {key[:40]!r} twice, with different values")
+    return value
+
+
+# pandas writes NaN for null.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None, object_pairs_hook=_unambiguous)
+decode_from = _DECODER.raw_decode
 
 
 def tidy_key(key: str) -> str:
@@ -85,7 +97,9 @@ class Fields(dict[str, Any]):
 def embedded_json(text: str, key: str) -> Any:
     check_size(text)
     try:
-        value = _NO_CONSTANTS.decode(text)
+        value = _DECODER.decode(text)
+    except Malformed:
+        raise
     except RecursionError as error:
         raise OverLimit(TOO_DEEP) from error
     except ValueError as error:

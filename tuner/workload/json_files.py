@@ -145,6 +145,8 @@ class _Scanner:
                     raise
             except RecursionError as error:
                 raise limits.OverLimit(limits.TOO_DEEP) from error
+            except Malformed:
+                raise
             except ValueError as error:
                 raise Malformed("it holds a number that is too long") from error
 

@@ -189,6 +189,10 @@ def _notes(records: Sequence[Record], *, is_mix: bool) -> list[str]:
         )
     for key in sorted({key for record in records for key in record.left_out}):
         notes.append(f"`{key}` is left out of the requests, since it would distort timings.")
+    for key in sorted({key for record in records for key in record.unread}):
+        notes.append(
+            f"The model does not see the text under `{key}`. To send it, add it to the prompt."
+        )
     return notes
 
 

@@ -25,6 +25,7 @@ _UNSENT_KEYS = (
 _DISTORTING_KEYS = {"ignore_eos": False, "n": 1, "n_cmpl": 1, "t_max_predict_ms": 0}
 _INFILL_KEYS = ("input_prefix", "input_suffix", "prompt")
 _PROMPT_KEYS = ("messages", "tools", "system", "input_extra", *_INFILL_KEYS)
+_LIKE_A_PROMPT = ("instruction", "question", "input", "context")
 _GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
@@ -63,6 +64,7 @@ class Record:
     settings: dict[str, Any]
     category: str | None
     left_out: tuple[str, ...]  # keys that would distort timings
+    unread: tuple[str, ...]  # keys whose text looks like a part of the prompt, but is not in it
     has_later_turns: bool
 
     def encode(self) -> tuple[bytes, bytes]:
@@ -99,17 +101,19 @@ def read_record(value: Any) -> Record:
     except ValidationError as error:
         raise Malformed(first_problem(error)) from error
     unsent = {"raw", "category", *left_out, *LENGTH_KEYS} - {"max_tokens"}
-    record = Record(
-        prompt=_prompt(fields, is_raw=settings.raw),
+    prompt = _prompt(fields, is_raw=settings.raw)
+    request = Request("", prompt)
+    if not (text := request.text).strip() and not request.media:
+        raise Unusable("it has no prompt")
+    beside = fields.only(*_LIKE_A_PROMPT).items()
+    return Record(
+        prompt=prompt,
         settings=settings.model_dump(exclude_none=True, exclude=unsent),
         category=unicodedata.normalize("NFKC", settings.category or "").strip().lower() or None,
         left_out=tuple(left_out),
+        unread=tuple(k for k, each in beside if isinstance(each, str) and each.strip() not in text),
         has_later_turns=fields.get("has_later_turns") is True,
     )
-    request = Request("", record.prompt)
-    if not request.text.strip() and not request.media:
-        raise Unusable("it has no prompt")
-    return record
 
 
 def _prompt(fields: Fields, *, is_raw: bool) -> dict[str, Any]:
@@ -129,7 +133,7 @@ def _prompt(fields: Fields, *, is_raw: bool) -> dict[str, Any]:
         messages = [chats.say("user", fields.text("prompt"))]
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()  # a logged answer; the model is to write it again
-    if system and messages:
+    if system and messages and messages[0] != chats.say("system", system):
         messages.insert(0, chats.say("system", system))
     tools = [chats.tool(each) for each in fields.children("tools")]
     return {"messages": messages} | ({"tools": tools} if tools else {})

@@ -79,7 +79,8 @@ def _chat(body: Fields) -> Json:
     if "prompt" in body and all(body["prompt"] != each.get("content") for each in messages):
         raise Malformed("it has both `prompt` and `messages`, and should have one")
     tools = body.array("tools") or body.array("functions")
-    return body.without("prompt", "functions", "function_call") | {"tools": tools}
+    rest = body.without("prompt", "functions", "function_call", *_SYSTEM_KEYS)
+    return rest | _system(body) | {"tools": tools}
 
 
 def _completion(body: Fields) -> Json:
@@ -123,18 +124,19 @@ def _sharegpt(record: Fields) -> Json:
             ]
             messages.append(say("assistant", "") | {"tool_calls": calls})
         else:
-            messages.append(say(role_of(turn, "from"), turn.get("value", "")))
-    return record.only(*_SETTINGS, "system", "tools") | {"messages": messages}
+            said = turn.only("value", "content", "text").values()
+            messages.append(say(role_of(turn, "from"), next(iter(said), None)))
+    return record.only(*_SETTINGS, "tools") | _system(record) | {"messages": messages}
 
 
 def _mt_bench(record: Fields) -> Json:
-    turns = record.array("turns")
+    turns = record.array("turns" if "turns" in record else "prompt")
     if not all(isinstance(turn, str) for turn in turns):
         raise Malformed("`turns` should be a list of the user's messages, as text")
     if turns and turns[0].startswith(_PLACEHOLDER):
         raise Unusable("it is a placeholder for text that was never fetched")
     first = {"prompt": turns[0] if turns else "", "has_later_turns": len(turns) > 1}
-    return record.only(*_SETTINGS, "system") | first
+    return record.only(*_SETTINGS) | _system(record) | first
 
 
 def _humaneval(record: Fields) -> Json:
@@ -189,6 +191,12 @@ def _is_sharegpt(record: Fields) -> bool:
     return "conversations" in record or isinstance(record.get("conversation"), list)
 
 
+def _is_mt_bench(record: Fields) -> bool:
+    """Copies on the hub call the turns `prompt`."""
+    first = record["prompt"][:1] if isinstance(record.get("prompt"), list) else []
+    return "turns" in record or ("prompt_id" in record and any(isinstance(t, str) for t in first))
+
+
 # The first that matches is used, so a shape comes before those whose keys it shares.
 _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
     (_is_envelope, _envelope),  # OpenAI and Anthropic batches, and `spectune record`
@@ -200,7 +208,7 @@ _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
     (apis.is_anthropic, apis.anthropic),
     (_has("messages"), _chat),
     (_is_sharegpt, _sharegpt),
-    (_has("turns"), _mt_bench),
+    (_is_mt_bench, _mt_bench),
     (_has("prompt", "entry_point"), _humaneval),
     (_has("prompt"), _prompt),  # vLLM's too
     (_has("instruction"), _alpaca),

@@ -17,6 +17,7 @@ _MOST_TITLE_LINES = 20
 _MOST_LINES = 4 * limits.MOST_RECORDS  # blank rows are no records, but they take time too
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _FRACTIONS = ("temperature", "top_p", "min_p")
+_SIDES = ("input_prefix", "input_suffix", "suffix")
 
 
 class Heading(NamedTuple):
@@ -38,8 +39,10 @@ def find_heading(start: str) -> Heading | None:
 
 def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MOST_RECORD_CHARACTERS))
-    for _ in range(heading.line):
-        text.readline()
+    for line in range(1, heading.line):
+        if _looks_like_a_row(text.readline(), line, heading):
+            yield Entry(f"line {line}", Unusable("it is above the heading"))
+    text.readline()
     line, tally = heading.line, limits.Tally()
 
     def lines() -> Iterator[str]:
@@ -65,6 +68,13 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
         raise refusal(f"{name} line {line}", error) from error
 
 
+def _looks_like_a_row(text: str, line: int, heading: Heading) -> bool:
+    """Sorting a table moves its heading down. A title does not fill every column."""
+    filled = sum(bool(cell.strip()) for cell in text.split(heading.delimiter))
+    named = sum(map(bool, heading.columns))
+    return filled >= named and (named > 1 or line > 1)
+
+
 def _row(cells: list[str], heading: Heading) -> dict[str, Any] | Unusable:
     named = max(index for index, column in enumerate(heading.columns) if column) + 1
     if len(cells) < named or any(map(str.strip, cells[len(heading.columns) :])):
@@ -75,7 +85,11 @@ def _row(cells: list[str], heading: Heading) -> dict[str, Any] | Unusable:
     pairs = list(zip(heading.columns, cells, strict=False))
     if all(column == tidy_key(cell.lstrip("\ufeff")) for column, cell in pairs):
         return Unusable("it repeats the heading")
-    row = {column: cell.strip() for column, cell in pairs if column in COLUMNS and cell.strip()}
+    row = {
+        column: cell if column in _SIDES or "\n" in cell else cell.strip()  # code keeps its indent
+        for column, cell in pairs
+        if column in COLUMNS and cell.strip()
+    }
     if row.keys().isdisjoint(PROMPT_COLUMNS):
         return Unusable("it has no prompt")
     for column in _FRACTIONS:
