@@ -146,6 +146,23 @@ def test_each_slot_gets_its_own_context_unless_they_share_one():
     assert flags(template, Scenario(4096, 3, True)) == "-m /m.gguf -c 4096 -np 3 -kvu"
 
 
+@pytest.mark.parametrize(
+    ("switch", "added"), [("-kvu", "-np 4"), ("--no-kv-unified", "-np 4 -kvu")]
+)
+def test_automatic_slots_share_their_context_whatever_the_command_says(switch, added):
+    text = help_text().replace("--kv-unified", "--kv-unified, --no-kv-unified")
+    command = split_command(f"llama-server -m /m.gguf -c 4096 {switch}")
+    template, _ = read_template(parse_help("llama-server", text), command, [], None)
+    assert flags(template, Scenario(4096, 4, True)) == f"-m /m.gguf -c 4096 {switch} {added}"
+
+
+def test_the_old_flash_attention_switch_gets_a_value():
+    template, (note,) = read("llama-server -m /m.gguf -fa -c 512")
+    assert (flags(template), "`-fa`" in note) == ("-m /m.gguf -fa on -c 512", True)
+    template, notes = read("llama-server -m /m.gguf -fa off")
+    assert (flags(template), notes) == ("-m /m.gguf -fa off", [])
+
+
 def test_every_dimension_of_a_config_reaches_the_command():
     template, _ = read("llama-server -m /m.gguf -ngl 99 -ot exps=CPU -t 2 --top-k 3")
     assert flags(

@@ -15,6 +15,7 @@ MODEL = ("-m",)
 CONTEXT = ("-c",)
 SLOTS = ("-np",)
 SHARED_CONTEXT = ("-kvu",)
+FLASH_ATTENTION = ("-fa",)
 # These say how a server is reached and what it logs. Trials leave them out; the answer has them.
 SERVING = (
     *("--host", "--port", "--reuse-port", "--api-prefix", "--api-key-file"),
@@ -112,6 +113,13 @@ def last_value(options: Iterable[Option], names: Collection[str]) -> str | None:
     return values[-1] if values else None
 
 
+def is_on(options: Iterable[Option], names: Collection[str]) -> bool:
+    """Whether a switch is given, and last given without `no-`."""
+    return any(
+        not _NEGATION.match(o.spelling.replace("_", "-")) for o in having(options, names)[-1:]
+    )
+
+
 def having(options: Iterable[Option], names: Collection[str]) -> list[Option]:
     return [option for option in options if option.is_one_of(names)]
 
@@ -145,11 +153,13 @@ def parse_options(
         if not is_known and not (is_fork and name not in build.flags and _FLAG.match(name)):
             raise InputError(_refusal(name, build, where))
         end = position + 1 + option.flag.arity
-        if is_fork or name not in build.flags:
+        was_a_switch = option.is_one_of(FLASH_ATTENTION) and option.is_one_of(translatable)
+        if is_fork or was_a_switch or name not in build.flags:
             following = range(position + 1, len(words))
             end = next((at for at in following if _FLAG.match(words[at])), len(words))
         values = tuple(words[position + 1 : end])
-        is_short = len(values) < option.flag.arity and not (is_fork and name == "-fa")
+        may_be_bare = was_a_switch or (is_fork and option.is_one_of(FLASH_ATTENTION))
+        is_short = len(values) < option.flag.arity and not may_be_bare
         if is_short or any(value in build.flags for value in values):
             raise InputError(f"{word} {where} has no value. Write `{word} {option.flag.values}`.")
         options.append(replace(option, values=values).with_absolute_paths(locate))

@@ -15,6 +15,7 @@ from tuner.llama.options import (
     SLOTS,
     Option,
     having,
+    is_on,
     last_value,
     parse_options,
     without,
@@ -80,8 +81,7 @@ def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
     """Context and slots, as far as the command itself settles them."""
     context = _positive(template.given, CONTEXT)
     slots = _positive(template.given, SLOTS) if having(template.given, SLOTS) else default_slots
-    switches = having(template.given, SHARED_CONTEXT)
-    shared = slots is None or (bool(switches) and "no-" not in switches[-1].spelling)
+    shared = slots is None or is_on(template.given, SHARED_CONTEXT)
     per_request = context // slots if context and slots and not shared else context
     pinned = tuple(word for option in template.pinned for word in option.words)
     return Scenario(per_request, slots, shared, pinned=pinned)

@@ -16,6 +16,7 @@ from tuner.llama.options import (
     SLOTS,
     Option,
     having,
+    is_on,
     last_value,
     make_option,
     without,
@@ -113,7 +114,8 @@ class Template:
         if scenario.slots and not having(self.given, SLOTS):
             yield make_option(self.build, "-np", scenario.slots)
             needs_sharing = scenario.shared_context and scenario.slots > 1
-            if needs_sharing and not having(self.given, SHARED_CONTEXT):
+            # Without -np the server shares its context, whatever the command says.
+            if needs_sharing and not is_on(self.given, SHARED_CONTEXT):
                 yield make_option(self.build, "-kvu")
 
     def _differences(self, config: Config) -> Iterator[tuple[Collection[str], list[Option]]]:

@@ -142,6 +142,35 @@ def test_wrappers_that_change_speed_are_kept_and_those_that_detach_are_not(start
     assert "`| tee log`" in command.notes[0]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(base) me@box:~/llm$ llama-server -m a -c 9",
+        "\u276f llama-server -m a -c 9",
+        "`llama-server -m a -c 9`",
+        "llama-server \\ -m a \\   -c 9",
+        "llama-server -m a `# the model` \\\n  -c 9",
+    ],
+)
+def test_what_comes_along_with_a_pasted_command_is_left_out(text):
+    command = split_command(text)
+    assert (command.program, command.words) == ("llama-server", ("-m", "a", "-c", "9"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("./start.sh", "write `@./start.sh`"),
+        ('"llama-server -m a"', "quotes around the whole command"),
+        ("M=a; read -p 'Which? ' M; llama-server -m $M", "value of `read M`"),
+        ("M=a; printf -v M b; llama-server -m $M", "value of `printf M`"),
+    ],
+)
+def test_a_command_whose_real_flags_are_hidden_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        split_command(text)
+
+
 def test_only_what_the_server_would_see_is_in_its_environment(monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     command = split_command(

@@ -20,8 +20,11 @@ MOST_CHARACTERS = 200_000
 _READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
 # What comes along from a web page or a terminal: colours, a code fence, or the prompt.
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_FENCE = re.compile(r"\A\s*```\w* *\n(.*)\n```\s*\Z", re.DOTALL)
-_PROMPT = re.compile(r"\A(?:[$%>] |PS [^>\n]*> |[A-Za-z]:\\[^>\n ]*>)")
+_FENCE = re.compile(r"\A\s*(?:```\w* *\n(.*)\n```|`([^`\n]+)`)\s*\Z", re.DOTALL)
+_PROMPT = re.compile(
+    r"\A(?:\([\w.-]+\) )?"
+    r"(?:[$%>\u276f] |[\w.-]+@[\w.-]+:\S*[$#] |PS [^>\n]*> |[A-Za-z]:\\[^>\n ]*>)"
+)
 _PORT_MACRO = re.compile(r'--port\s+"?\$\{PORT}')
 _MODEL_FLAGS = ("-m", "--model", "-hf", "-hfr", "--hf-repo")
 
@@ -37,7 +40,7 @@ def split_command(text: str, model: str | None = None, file: Path | None = None)
     if len(text) > MOST_CHARACTERS:
         raise _too_long("--from")
     text = text.replace("\r\n", "\n").removeprefix("\ufeff")
-    text = _FENCE.sub(r"\1", _COLOUR.sub("", text))
+    text = _FENCE.sub(r"\1\2", _COLOUR.sub("", text))
     refuse_binary(text)
     if re.search(r"^ *ExecStart=", text, re.MULTILINE):
         raise InputError("--from is a systemd unit. Give the command after its `ExecStart=`.")

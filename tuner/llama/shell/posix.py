@@ -14,7 +14,8 @@ from tuner.llama.shell.scope import (
     unclosed,
 )
 
-_GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*(?:\n|\Z))*(?:#[^\n]*)?")
+# Spaces and comments, with continuations, which a web page may have joined to the next flag.
+_GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*(?:\n|\Z)|\\ +(?=-)|`#[^`\n]*`)*(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"\d?>&[\d-]|(?:\d?>[>&|]?|&>>?|<(?=\s*/dev/null))[^\S\n]*")
 _OPERATOR = re.compile(r"&&|\|\||\|&?|[\n;&]|\Z")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(\(?)", re.ASCII)

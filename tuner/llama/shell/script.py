@@ -17,7 +17,7 @@ from tuner.llama.shell.wrappers import unwrap
 _TESTS = {"[", "[[", "test"}
 _HARMLESS = {
     *_TESTS,
-    *(":", "true", "elif", "echo", "printf", "read", "clear", "exit", "return", "wait", "popd"),
+    *(":", "true", "elif", "echo", "printf", "clear", "exit", "return", "wait", "popd"),
     *("shopt", "setlocal", "endlocal", "pause", "cls", "color", "chcp", "throw", "read-host"),
     *("write-host", "write-output", "write-warning", "write-error", "clear-host", "pop-location"),
     "set-strictmode",
@@ -67,6 +67,9 @@ class _Reader:
                 f"--from has {quoted(scope.shown(' '.join(words[:2])))}, and spectune runs no "
                 "script. Run that line in your shell first, and remove it from the command."
             )
+        elif name == "read" or words[:2] == ["printf", "-v"]:
+            for variable in scope.values.keys() & words[1:]:
+                scope.assign(variable, scope.unknown(f"{name} {variable}"))
         elif name in _HARMLESS:
             pass
         elif self.depth or is_guarded:

@@ -34,6 +34,7 @@ _WRAPPERS = {
     "time": _Wrapper("-f -o", is_kept=False),
 }
 _ELSEWHERE = {"sudo", "doas", "ssh", "wsl", "screen", "tmux", "systemd-run", "start-process"}
+_COMMAND_FILES = (".sh", ".bash", ".bat", ".cmd", ".ps1", ".txt", ".ini", ".yaml", ".yml")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 # The `sh -c` that spectune itself writes, where `env` or llama-swap cannot do the job.
 _PASSING_ON = re.compile(r'(?:unset ([\w ]+) && )?(?:test -n "\$\w+" && )*exec "\$0" "\$@"')
@@ -110,6 +111,14 @@ def _follow_env(words: list[str], variables: dict[str, str], unset: set[str], sc
 
 def _flags_of(program: str, words: list[str], scope: Scope) -> list[str]:
     name = program_name(program)
+    if not words and re.search(r"llama-server\S*\s+-", program):
+        raise InputError("--from has quotes around the whole command. Remove them.")
+    if not words and name.endswith(_COMMAND_FILES):
+        shown = scope.shown(program)
+        raise InputError(
+            f"--from is only the name of a file. To read the command in it, write `@{shown}`. "
+            "A script that just passes its arguments on to llama-server goes in --server."
+        )
     if name == "llama" and words[:1] in (["serve"], ["server"]):
         return words[1:]
     if name in ("llama-server", "llama") and words[:1] and not words[0][:1].isalpha():
