@@ -20,8 +20,8 @@ def surveyed(fake):
     workload = write_workload(Path("w.jsonl"), [{"prompt": "a"}, {"prompt": "b"}])
     plan = make_plan(Wishes(fake.model, workload))
 
-    def run(context_tokens=4096, **said):
-        found = Survey(context_tokens, 1, **said)
+    def run(context_tokens=4096, slots=1, **said):
+        found = Survey(context_tokens, slots, **said)
         bench = SimpleNamespace(survey=lambda *_: found, servers=SimpleNamespace())
         scenario = replace(plan.scenario, context_tokens=context_tokens)
         return survey(replace(plan, scenario=scenario), bench, deadline=0)[0]
@@ -34,6 +34,11 @@ def test_a_request_that_no_context_can_hold_is_named_and_does_not_size_the_conte
     assert [request.id for request in plan.workload.requests] == ["line 2"]
     assert plan.scenario.context_tokens == 4096
     assert any("1 request" in note and "line 1: its 70000 tokens" in note for note in plan.notes)
+
+
+def test_a_build_that_runs_more_slots_than_the_one_asked_for_is_pointed_out(surveyed):
+    assert "runs 4 slots" in surveyed(slots=4).notes[-1]
+    assert not any("slots" in note for note in surveyed().notes)
 
 
 def test_a_workload_that_the_server_wholly_refuses_is_bad_input(surveyed):

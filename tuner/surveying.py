@@ -66,6 +66,11 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
             f"The command gets {count(scenario.slots, 'slot')} sharing one context. "
             "That is written out, so that no other flag can change it."
         )
+    elif found.slots and scenario.slots == 1 < found.slots:
+        notes.append(
+            f"This llama-server takes `-np 1` for automatic, and runs {found.slots} slots that "
+            "share the context. For a single slot, add `-- -kvu`."
+        )
     return replace(plan, scenario=scenario, notes=tuple(notes))
 
 

@@ -6,6 +6,7 @@ import pytest
 from tests.rigs.fake_server import help_text
 from tuner import InputError
 from tuner.core.config import Drafter, Placement, Runtime, Scenario
+from tuner.core.profile import FoundDrafter
 from tuner.llama.build import parse_help
 from tuner.llama.drafters import read_drafters, spell_drafters
 from tuner.llama.offers import find_offers
@@ -15,6 +16,7 @@ from tuner.llama.shell import split_command
 NGRAM = Drafter("ngram-simple", lookup=8, n_max=112)
 NGRAM_FLAGS = "--spec-type ngram-simple --spec-ngram-simple-size-n 8 --spec-ngram-simple-size-m 112"
 DRAFT = Drafter("draft-simple", "/d.gguf", n_max=4, p_min=0.5)
+FOUND = [FoundDrafter("draft-simple", "/d.gguf")]
 UNSETTLED = Scenario()
 
 
@@ -185,16 +187,16 @@ def test_a_pinned_flag_reaches_every_launch_once():
 
 def test_a_pinned_setting_is_not_searched():
     kinds = ["ngram-simple", "ngram-mod", "draft-simple"]
-    offers = find_offers(read("x -m /m.gguf", "--spec-draft-n-max 3")[0], kinds, ["/d.gguf"])
+    offers = find_offers(read("x -m /m.gguf", "--spec-draft-n-max 3")[0], kinds, FOUND)
     assert [dict(offer.pinned) for offer in offers.drafters] == [{}, {}, {"n_max": 3}]
-    offers = find_offers(read("x -m /m.gguf", "--spec-type ngram-mod")[0], kinds, ["/d.gguf"])
+    offers = find_offers(read("x -m /m.gguf", "--spec-type ngram-mod")[0], kinds, FOUND)
     assert ([offer.type for offer in offers.drafters], offers.allows_none) == (["ngram-mod"], False)
     assert not find_offers(read("x -m /m.gguf", "--spec-type none")[0], kinds, []).drafters
 
 
 def test_a_type_that_the_build_lacks_is_skipped_by_name():
     template, _ = read("x -m /m.gguf", dialect="model-only")
-    offers = find_offers(template, ["ngram-mod", "draft-simple"], ["/d.gguf"])
+    offers = find_offers(template, ["ngram-mod", "draft-simple"], FOUND)
     assert [offer.type for offer in offers.drafters] == ["draft-simple"]
     assert [skipped.what for skipped in offers.skipped] == ["ngram-mod"]
 
