@@ -166,6 +166,7 @@ SESSION = '{"type": "session"}\n' + '{"type": "message", "message": {}}\n' * 50
         ("MOST_RECORD_CHARACTERS", LONG[:-2], "line 1 is over the limit"),
         ("MOST_RECORD_CHARACTERS", 'prompt\n"' + "a\n" * 600, "line 2 is over the limit"),
         ("MOST_RECORD_CHARACTERS", zipped({"a.txt": LONG}), "a.txt is over the limit"),
+        ("MOST_RECORD_CHARACTERS", "prompt," + "a" * 1001, "line 1 is over the limit"),
         ("MOST_RECORD_CHARACTERS", SESSION, "is over the limit"),
         ("MOST_RECORD_MARKS", json.dumps({"prompt": "a", "b": [[]] * 600}), "1,000 values"),
     ],

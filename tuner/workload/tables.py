@@ -42,7 +42,6 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
     for line in range(1, heading.line):
         if _looks_like_a_row(text.readline(), line, heading):
             yield Entry(f"line {line}", Unusable("it is above the heading"))
-    text.readline()
     line, tally = heading.line, limits.Tally()
 
     def lines() -> Iterator[str]:
@@ -52,6 +51,7 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
 
     rows = csv.reader(lines(), delimiter=heading.delimiter, strict=True, skipinitialspace=True)
     try:
+        limits.check_length(len(text.readline(limits.MOST_RECORD_CHARACTERS + 1)))  # the heading
         if twice := [each for each in COLUMNS if heading.columns.count(each) > 1]:
             raise Malformed(f"two columns are named `{twice[0]}`")
         line += 1
