@@ -30,7 +30,8 @@ def claim_devices(plan: Plan, note: Callable[[str], None]) -> Iterator[None]:
         except Timeout:
             raise DeviceBusy(
                 f"Another spectune{_read_holder(holder)} is measuring on this machine, and each "
-                "would slow the other. Wait for it to end, or stop it."
+                "would slow the other. Wait for it to end, or stop it. To run both anyway, as on "
+                "different GPUs, set TMPDIR to another folder for this one."
             ) from None
         except OSError as error:
             note(f"Cannot check for another spectune ({error}). Run only one at a time.")

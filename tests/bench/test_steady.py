@@ -1,5 +1,6 @@
 """Retakes, on a simulated machine whose load follows a script."""
 
+import random
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -8,10 +9,11 @@ import pytest
 
 from benchmarks.rigs.simulated import SimulatedBench, make_requests
 from tests.rigs.processes import eventually
-from tests.rigs.runs import PLAIN
+from tests.rigs.runs import PLAIN, complete, gains_by_kind, new_run
 from tuner.bench import steady, watching
 from tuner.core.measurement import Limits, Outcome
 from tuner.hardware.load import Reading, read_load
+from tuner.search.verdict import decide
 
 REQUESTS = make_requests(4)
 SUSPEND, FREEZE = "suspend", "freeze"
@@ -113,6 +115,26 @@ def test_no_retake_starts_that_could_not_end_by_the_deadline():
     whole = run(2)[0][0].elapsed_seconds
     (result,), launches, (note,) = run(2, 0, seconds=1.5 * whole)
     assert (result.outcome, launches, "quiet machine" in note) == (Outcome.OK, 1, True)
+
+
+def test_retakes_get_a_quarter_of_the_budget():
+    whole = run(2)[0][0].elapsed_seconds
+    assert [run(2, seconds=times * whole)[1] for times in (3, 6, 9)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_restless_machine_costs_neither_a_short_budget_nor_its_confirmation(seed):
+    class Restless(Machine):
+        def _sample(self, config, request, slowness, **options):
+            self.gain = gains_by_kind(ngram_simple=1.6, ngram_mod=1.6)
+            return super()._sample(config, request, slowness, **options)
+
+    script = random.Random(seed).choices([0.6, 0.7, 0.8, 1.6, 2], k=40)
+    machine = Restless(seed, script=script, load_seconds=2, tokens_per_second=60)
+    bench = steady.SteadyBench(machine, lambda text: None, machine.read)
+    machine.clock, machine.others = 2, 1.4
+    tuned = complete(new_run(bench, budget=100, context_tokens=4096))
+    assert (decide(tuned).verdict, machine.clock <= tuned.budget.deadline) == ("faster", True)
 
 
 def test_what_followed_a_pause_is_never_used_even_with_no_time_to_retake():

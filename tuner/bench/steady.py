@@ -17,6 +17,9 @@ _SWITCH = "SPECTUNE_NO_RETAKES"
 _MOST_RETAKES = 2
 # Beyond the first few, load may cost one retake in this many launches.
 _LAUNCHES_A_RETAKE = 4
+_RETAKES_SHARE = 0.25  # of the budget
+# The confirmation needs this many launches, or this share of the budget if that is less.
+_KEPT_LAUNCHES, _KEPT_SHARE = 8, 0.4
 _REMEMBERED_LEVELS = 7
 # A burst exceeds the usual load by this many cores, share of all cores, and share of the usual.
 _BURST_CORES, _BURST_SHARE_OF_CORES, _BURST_SHARE_OF_USUAL = 0.25, 0.1, 0.5
@@ -39,7 +42,8 @@ class _Take:
 class SteadyBench:
     """Load is judged against what is usual on this machine, which need not be idle.
 
-    The time from here to the first measurement gives the first idea of that.
+    The time from here to the first measurement gives the first idea of that. That measurement is
+    the baseline's, whose deadline is the end of the budget.
     """
 
     def __init__(
@@ -49,6 +53,8 @@ class SteadyBench:
         self._made = read()
         self._levels: deque[float] = deque(maxlen=_REMEMBERED_LEVELS)
         self._launches = self._retakes = 0
+        self._started, self._end = bench.now(), math.inf
+        self._retaken_seconds = 0.0
         self._has_warned = False
 
     def now(self) -> float:
@@ -69,11 +75,15 @@ class SteadyBench:
             return self._bench.measure(config, requests, limits, keep_going, depth)
         if not self._levels:
             self._levels.append(cores_between(self._made, self._read()))
+        if not self._launches:
+            self._end = limits.deadline
         self._launches += 1
         takes = [self._take(config, requests, limits, keep_going, depth)]
         while takes[-1].is_spoiled and self._may_retake(takes, limits):
             self._note(f"Measuring {config.label} again: {_cause(takes[-1])}.")
             self._retakes += 1
+            if takes[-1].is_burst:
+                self._retaken_seconds += takes[-1].measurement.elapsed_seconds
             take = self._take(config, requests, limits, keep_going, depth)
             if take.measurement.outcome is Outcome.RACED_OUT and not take.was_paused:
                 break  # the time ran out, and a disturbed whole says more than a part
@@ -134,7 +144,15 @@ class SteadyBench:
         if takes[-1].was_paused:  # its length says nothing, and there is little to lose
             return True
         allowed = _MOST_RETAKES + math.ceil(self._launches / _LAUNCHES_A_RETAKE)
-        return self._retakes < allowed and takes[-1].measurement.elapsed_seconds < left
+        seconds = takes[-1].measurement.elapsed_seconds
+        return self._retakes < allowed and seconds < left and self._can_spare(seconds)
+
+    def _can_spare(self, seconds: float) -> bool:
+        """A disturbed launch costs less than a search or a confirmation that has no time."""
+        budget = self._end - self._started
+        kept = min(_KEPT_LAUNCHES * seconds, _KEPT_SHARE * budget)
+        is_modest = self._retaken_seconds + seconds <= _RETAKES_SHARE * budget
+        return is_modest and self.now() + seconds + kept <= self._end
 
     def _warn(self, level: float) -> None:
         if not self._has_warned:
