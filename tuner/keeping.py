@@ -13,6 +13,7 @@ from tuner.core.provenance import Fingerprint, Provenance, Retune, Settings, dig
 from tuner.core.wishes import StrPath, path_text
 from tuner.planning import Plan
 from tuner.store.copies import drop_copies, save_copies, workload_text
+from tuner.store.exports import exports_of
 from tuner.store.profiles import save_profile
 
 
@@ -50,6 +51,10 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
     except OSError as error:
         on_event(Noted(f"No copy of the workload is kept ({error}): a retune will need its file."))
     drop_copies(profile.name, but=[settings.workload_copy, settings.space_copy])
+    if retune is None:  # a retune goes on to refresh them
+        for exported, recipe in exports_of(profile.name):
+            if exported.exists() and recipe.command != profile.recommended:
+                on_event(Noted(f"{exported} is from an earlier tune. Export again to update it."))
     on_event(Saved(path))
     return profile
 

@@ -7,7 +7,10 @@ import pytest
 
 from tests.rigs.exported import MEASURED, export, profile_with
 from tuner import InputError
-from tuner.export.files import refresh_exports, write_output
+from tuner.core.provenance import Provenance, Retune
+from tuner.export import refreshing
+from tuner.export.files import write_output
+from tuner.export.picks import with_pick
 from tuner.store.exports import Recipe, exports_of
 
 OLD, NEW = profile_with("/s -m /old"), profile_with("/s -m /new")
@@ -15,8 +18,13 @@ OLD, NEW = profile_with("/s -m /old"), profile_with("/s -m /new")
 
 def write(path, profile=OLD, target="sh", *, force=False, **options):
     text = export(profile, target, **options).text
-    recipe = Recipe(profile.name, target, **options)
+    command = with_pick(profile, options.get("pick"))[0].recommended
+    recipe = Recipe(profile.name, target, command=command, **options)
     return write_output(Path(path), text, force=force, recipe=recipe)
+
+
+def refresh_exports(new, old=OLD):
+    return refreshing.refresh_exports(old, new, lambda c: replace(c, argv=[*c.argv, "--renamed"]))
 
 
 @pytest.mark.parametrize("is_ours", [False, True])
@@ -89,15 +97,30 @@ def test_a_refresh_rewrites_that_profiles_untouched_files_alone():
     assert "needs no change" in refresh_exports(NEW)[-1]
 
 
-def test_a_refresh_follows_the_pick_and_leaves_a_file_whose_point_is_gone():
-    write("balanced", MEASURED, pick="balanced")
-    write("fourth", MEASURED, pick="4")
-    fourth = Path("fourth").read_text()
-    point = replace(MEASURED.pareto[2], picks=["balanced"])
-    notes = refresh_exports(replace(MEASURED, pareto=[MEASURED.pareto[0], point]))
-    assert ("-ngl 3" in Path("balanced").read_text(), Path("fourth").read_text()) == (True, fourth)
-    assert "unproved" in notes[-2]
-    assert "no point '4'" in notes[-1]
+def test_a_smaller_point_is_carried_through_retunes_whose_fronts_lack_it():
+    for pick in ("smallest", "3", "1", "fastest"):
+        write(pick, MEASURED, pick=pick)
+    winner = replace(MEASURED.recommended, argv=["/s", "-m", "/new"])
+    record = Retune([], None, None, MEASURED.baseline)
+    new = replace(
+        MEASURED,
+        recommended=winner,
+        pareto=[replace(MEASURED.pareto[0], picks=["fastest", "balanced", "smallest"])],
+        provenance=Provenance("build", "machine", retune=record),
+    )
+    for retunes, old in enumerate([MEASURED, new], 1):
+        notes = refresh_exports(new, old)
+        assert sum("did not measure it" in note for note in notes) == 2
+        assert all("-m /new" in Path(pick).read_text() for pick in ("1", "fastest"))
+        for pick in ("smallest", "3"):
+            argv = with_pick(MEASURED, pick)[0].recommended.argv + ["--renamed"] * retunes
+            assert " ".join(argv) in Path(pick).read_text().replace(" \\\n ", "")
+
+
+def test_a_file_that_asks_for_a_key_is_not_refreshed_from_a_command_without_one():
+    write("a", profile_with("/s -m /old", requires=["LLAMA_API_KEY"]))
+    assert "API key" in refresh_exports(NEW)[0]
+    assert "LLAMA_API_KEY" in Path("a").read_text()
 
 
 def test_a_damaged_record_hides_no_other():

@@ -10,18 +10,19 @@ import tuner
 from tests.rigs.files import write_model
 from tests.rigs.profiles import NGRAM, saved_profile
 from tuner.claiming import claim_devices
-from tuner.core.config import Drafter
+from tuner.core.config import Drafter, Placement
 from tuner.core.events import TrialFinished
 from tuner.core.measurement import Outcome, Sample
-from tuner.core.profile import Verdict
+from tuner.core.profile import ParetoPoint, Verdict
 from tuner.core.wishes import Wishes
+from tuner.keeping import keep
 from tuner.planning import make_plan
 from tuner.retuning import crowding, renewing, what_changed
 from tuner.search.drift import measure_drift
 from tuner.store import log
 from tuner.store.encoding import to_json
 from tuner.store.home import retune_log, state_folder
-from tuner.store.profiles import load_history
+from tuner.store.profiles import load_history, save_profile
 
 FORMAT_1 = Path(__file__).parent.parent / "store" / "format-1.json"
 CARD = "  CUDA0: Card (8192 MiB, {} MiB free)"
@@ -161,6 +162,36 @@ def test_an_unconfirmed_finalist_does_not_replace_the_answer(tuned, unmeasured):
     assert "not confirmed" in new.reason
 
 
+def test_what_was_left_unconfirmed_is_tried_by_the_next_retune(tuned, unmeasured):
+    tuned()
+    plans = unmeasured(Verdict.UNCONFIRMED, drafters=())
+    tuner.retune(force=True)
+    tuner.retune(force=True)
+    assert [bool(plan.prior.drafters) for plan in plans] == [True, False]
+
+
+def test_an_export_of_a_smaller_point_keeps_it_in_the_new_flags(tuned, fake, spectune, unmeasured):
+    old = tuned()
+    config = replace(old.recommended.config, placement=Placement(1))
+    argv = [*old.recommended.argv, "-ngl", "1"]
+    point = ParetoPoint(1, config, argv, 1, None, None, True, ["smallest"])
+    save_profile(replace(old, pareto=[point]))
+    spectune("export", "--to", "sh", "--pick", "smallest", "--output", "small.sh")
+    fake.set(dialect="typed")
+    unmeasured()
+    tuner.retune()
+    text = Path("small.sh").read_text()
+    assert ("-ngl 1" in text, "--spec-ngram-simple-size-m 16" in text) == (True, True)
+
+
+def test_a_new_tune_says_which_exports_it_leaves_behind(tuned, fake, spectune):
+    old, events = tuned(), []
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    for command, notes in ((old.recommended, 0), (old.baseline, 1)):
+        keep(replace(old, recommended=command), make_plan(Wishes(fake.model)), events.append)
+        assert repr(events).count("serve.sh is from an earlier tune") == notes
+
+
 def test_an_answer_that_fails_on_a_crowded_card_is_replaced_only_by_force(tuned, fake, unmeasured):
     fake.set(devices=CARD.format(8000))
     tuned()
@@ -269,6 +300,15 @@ def test_a_busy_processor_puts_off_an_unattended_retune_twice_at_most(
     text = retune_log().read_text()
     assert (text.count("up to date"), text.count("Put off"), text.count("Verdict")) == (1, 2, 1)
     assert not Path("hooks").exists()
+
+
+def test_a_busy_gpu_puts_off_an_unattended_retune_every_time(tuned, fake, monkeypatch):
+    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: "A GPU is busy." if has_gpu else None)
+    fake.set(devices=CARD.format(8000))
+    old = tuned()
+    for _ in range(4):
+        with pytest.raises(tuner.DeviceBusy, match="GPU is busy"):
+            crowding.insist_on_quiet(old, Wishes(before="true"))
 
 
 def test_a_crowded_card_or_another_tuner_puts_off_an_unattended_retune(

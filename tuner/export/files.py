@@ -1,14 +1,13 @@
-"""Writes `--output` files, and keeps exported ones in step with their profile."""
+"""Writes `--output` files, and never over someone's work."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from tuner.core.errors import InputError, SpectuneError
-from tuner.core.profile import Profile
-from tuner.export.targets import TARGETS, render
+from tuner.core.errors import InputError
+from tuner.export.targets import TARGETS
 from tuner.store.atomic import replace_file
-from tuner.store.exports import Recipe, Written, digest_of, exports_of, forget, recall, remember
+from tuner.store.exports import Recipe, Written, digest_of, recall, remember
 
 
 def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = None) -> list[str]:
@@ -19,7 +18,7 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
     try:
         if real.exists() and not real.is_file():
             raise InputError(f"{path} is not a plain file. Give --output the name of one.")
-        if not force and (objection := _objection(real, data)):
+        if not force and (objection := objection_to(real, data)):
             raise InputError(f"{path} {objection}. Add --force to replace it.")
         replace_file(real, data)
         if is_executable:
@@ -37,41 +36,13 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
     return []
 
 
-def refresh_exports(profile: Profile) -> list[str]:
-    """Write again each file exported from this profile's name. A failure costs only a note."""
-    notes = []
-    for path, recipe in exports_of(profile.name):
-        try:
-            notes += _refresh(path, recipe, profile)
-        except (SpectuneError, OSError) as error:
-            notes.append(f"{path} is not refreshed, and keeps its old command. {error}")
-    return notes
-
-
-def _refresh(path: Path, recipe: Recipe, profile: Profile) -> list[str]:
-    if not path.exists():
-        if path.parent.is_dir():  # otherwise its disk may only be away
-            forget(str(path))
-        return [f"{path} is gone, so it is not refreshed."]
-    document = render(profile, recipe)
-    data = document.text.encode()
-    if objection := _objection(path, data):
-        return [f"{path} {objection}, so it is left alone. Export with --force to replace it."]
-    if path.read_bytes() == data:
-        return [f"{path} needs no change."]
-    notes = [*document.notes, *write_output(path, document.text, force=False, recipe=recipe)]
-    done = f"Refreshed {path}. Restart or reload whatever reads it."
-    return [done, *(f"{path.name}: {note}" for note in notes)]
-
-
-def _objection(path: Path, data: bytes) -> str | None:
+def objection_to(path: Path, data: bytes) -> str | None:
     """Why replacing the file with `data` could lose someone's work."""
     if not path.exists():
         return None
     written = recall(str(path))
-    if written is None and path.stat().st_size != len(
-        data
-    ):  # spares reading a model named in error
+    # Comparing sizes first spares reading a model that was named in error.
+    if written is None and path.stat().st_size != len(data):
         return "was not written by spectune"
     if digest_of(path.read_bytes()) in (digest_of(data), written and written.digest):
         return None

@@ -36,19 +36,23 @@ def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
     warnings = [] if point.proved else [_UNPROVED]
     if point.config == profile.recommended.config:
         return profile, with_pick(profile, None)[1] + warnings
-    command = command_of(profile, point)
+    picked = with_command(profile, command_of(profile, point), _NOT_RECOMMENDED)
     depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
-    picked = replace(
+    return replace(picked, proof=depths[-1] if depths else None), [_NOT_RECOMMENDED, *warnings]
+
+
+def with_command(profile: Profile, command: Command, reason: str) -> Profile:
+    """The profile as if it recommended that command, with none of the winner's claims."""
+    return replace(
         profile,
         verdict=Verdict.UNCONFIRMED,
-        reason=_NOT_RECOMMENDED,
+        reason=reason,
         speedup=None,
         recommended=command,
         changes=_changes(profile.baseline, command),
         confirmation=None,
-        proof=depths[-1] if depths else None,
+        proof=None,
     )
-    return picked, [_NOT_RECOMMENDED, *warnings]
 
 
 def _changes(baseline: Command, command: Command) -> Changes:

@@ -12,7 +12,8 @@ from tuner.hardware.activity import why_busy
 from tuner.retuning.replanning import replan
 from tuner.store.home import private_folder, state_folder, write_privately
 
-# A machine that is never quiet must not keep a command that no longer starts.
+# A processor that is never quiet must not keep a command that no longer starts. With a GPU there
+# is no such limit: a job may hold it for days, and `--before` would stop a server that is in use.
 _MOST_DELAYS = 2
 # The server's own count of free memory leaves out its context, which a sensor's does not.
 _CONTEXT_BYTES = 1024 * MIB
@@ -35,16 +36,17 @@ def insist_on_quiet(old: Profile, given: Wishes) -> None:
     if old.gpus and not given.before:  # which may free the memory
         with suppress(InputError):  # the retune itself will report that
             gpus = replan(old, old.recommended, given).gpus
-    if crowded := why_crowded(old, gpus, _CONTEXT_BYTES):
-        raise DeviceBusy(crowded)
+    busy = why_crowded(old, gpus, _CONTEXT_BYTES)
+    if busy := busy or (why_busy(has_gpu=True) if old.gpus else _why_to_wait(old.name)):
+        raise DeviceBusy(busy)
 
-    path, delays = state_folder() / "profiles" / old.name / "put-off", 0
+
+def _why_to_wait(name: str) -> str | None:
+    path, delays = state_folder() / "profiles" / name / "put-off", 0
     with suppress(OSError, ValueError):
         delays = int(path.read_text())
-    busy = why_busy(has_gpu=bool(old.gpus)) if delays < _MOST_DELAYS else None
+    busy = why_busy(has_gpu=False) if delays < _MOST_DELAYS else None
     with suppress(OSError):
-        write_privately(
-            private_folder("profiles", old.name) / path.name, str(delays + 1 if busy else 0)
-        )
-    if busy:
-        raise DeviceBusy(busy)
+        private_folder("profiles", name)
+        write_privately(path, str(delays + 1 if busy else 0))
+    return busy

@@ -12,7 +12,7 @@ from tuner.core.events import Event, Noted, OnEvent, Saved
 from tuner.core.profile import Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
 from tuner.core.wishes import Wishes
-from tuner.export.files import refresh_exports
+from tuner.export.refreshing import refresh_exports
 from tuner.fingerprint import take_fingerprint
 from tuner.keeping import keep
 from tuner.planning import Plan
@@ -48,7 +48,7 @@ def renew(
         new = _against_the_old_answer(new, plan, drift) if has_old_answer else new
         build = old.provenance.build if old.provenance else None
         record = Retune(changes, build, drift, _original(old))
-        return _publish(new, plan, record, on_event)
+        return _publish(old, new, plan, record, on_event)
 
     new = carry_out(plan, on_event, started, finish)
     if new.interrupted:
@@ -85,7 +85,8 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
 def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
     """What lost before is left out, unless it lost on other text, weights or hardware."""
     then = old.provenance and old.provenance.fingerprint
-    if old.interrupted or not then or _grounds(then) != _grounds(now):
+    was_cut_short = old.interrupted or old.verdict is Verdict.UNCONFIRMED
+    if was_cut_short or not then or _grounds(then) != _grounds(now):
         return Prior(plan.template.baseline, frozenset(), frozenset())
     headers = {model.path: model.header for model in then.models}
     replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
@@ -131,12 +132,16 @@ def describe_drift(drift: Drift) -> str:
     )
 
 
-def _publish(new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
+def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
     """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
+
+    def translate(command: Command) -> Command:
+        return replan(new, command, Wishes(keep_quant=True)).overview.baseline
+
     events: list[Event] = []
     new = keep(new, plan, events.append, record)
     if any(isinstance(event, Saved) for event in events):
-        events += map(Noted, refresh_exports(new))
+        events += map(Noted, refresh_exports(old, new, translate))
     for event in events:
         on_event(event)
     return new

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from tuner.core.command import Command
 from tuner.store.home import private_folder, state_folder, write_privately
 
 
@@ -19,6 +20,7 @@ class Recipe:
     target: str
     pick: str | None = None
     without_key: bool = False
+    command: Command | None = None  # the one that the file holds
 
 
 @dataclass(frozen=True)

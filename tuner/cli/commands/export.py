@@ -38,12 +38,13 @@ def command(
     from tuner.cli.notes import warn
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
+    from tuner.export.picks import with_pick
     from tuner.export.targets import render
     from tuner.store.exports import Recipe
     from tuner.store.profiles import load_profile
 
     loaded = load_profile(profile)
-    recipe = Recipe(loaded.name, to, pick, without_key)
+    recipe = Recipe(loaded.name, to, pick, without_key, with_pick(loaded, pick)[0].recommended)
     document = render(loaded, recipe)
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,5 +1,7 @@
 """`spectune run`."""
 
+from dataclasses import replace
+
 from tuner.cli.parameters import Pinned
 
 
@@ -32,5 +34,6 @@ def command(profile: str | None = None, /, *, pick: str | None = None, pinned: P
         warnings += [f"  {change}" for change in changes]
     warn(warnings)
     err = open_console(stderr=True)
-    say(err, shell_command(picked.recommended), "bold")
+    argv = [*picked.recommended.argv, *pinned]
+    say(err, shell_command(replace(picked.recommended, argv=argv)), "bold")
     return serve(open_console(), err, picked, pinned)
