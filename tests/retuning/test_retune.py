@@ -227,6 +227,21 @@ def test_only_a_new_drafter_is_new_until_the_workload_changes(tuned, fake, unmea
     assert plans[1].prior.drafters == frozenset()
 
 
+def test_a_drafter_that_crashed_is_tried_again_on_a_new_build(tuned, fake, unmeasured):
+    def trial(kind, outcome):
+        config = replace(old.baseline.config, drafters=(Drafter(kind),))
+        return replace(tuner.load_profile(FORMAT_1).trials[0], config=config, outcome=outcome)
+
+    old = tuned(space=None)
+    crashed = [trial(kind, Outcome.CRASHED) for kind in ("ngram-simple", "ngram-mod")]
+    save_profile(replace(old, trials=[*crashed, trial("ngram-simple", Outcome.OK)]))
+    fake.set(dialect="typed")
+    plans = unmeasured()
+    tuner.retune()
+    had = {(found.type, found.path) for found in old.drafters}
+    assert had - plans[0].prior.drafters == {("ngram-mod", None)}
+
+
 def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):
     other = write_model(fake.model.with_name("half.gguf"), half=True)
     tuned(winner={"model": str(other)})

@@ -9,6 +9,7 @@ from tuner.core.command import Command
 from tuner.core.config import Prior
 from tuner.core.errors import DeviceBusy, InputError
 from tuner.core.events import Event, Noted, OnEvent, Saved
+from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
 from tuner.core.wishes import Wishes
@@ -92,11 +93,24 @@ def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
     replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
     if plan.template.baseline.model in replaced:
         return Prior(plan.template.baseline, frozenset(), frozenset())
+    known = {(found.type, found.path) for found in old.drafters if found.path not in replaced}
     return Prior(
         plan.template.baseline,
-        frozenset((found.type, found.path) for found in old.drafters if found.path not in replaced),
+        frozenset(known if then.build.digest == now.build.digest else known - _broken(old)),
         frozenset(quant.path for quant in old.quants) - replaced,
     )
+
+
+def _broken(profile: Profile) -> set[tuple[str, str | None]]:
+    """The drafters that never worked on the profile's build. Another build may have mended them."""
+    failed, worked = set(), set()
+    for trial in profile.trials:
+        drafters = {(drafter.type, drafter.model) for drafter in trial.config.drafters}
+        if trial.outcome in (Outcome.CRASHED, Outcome.BAD_OUTPUT):
+            failed |= drafters
+        elif trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
+            worked |= drafters
+    return failed - worked
 
 
 def _grounds(fingerprint: Fingerprint) -> object:
