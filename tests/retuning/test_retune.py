@@ -21,6 +21,7 @@ from tuner.retuning import crowding, renewing, what_changed
 from tuner.search.drift import measure_drift
 from tuner.store import log
 from tuner.store.encoding import to_json
+from tuner.store.exports import exports_of
 from tuner.store.home import retune_log, state_folder
 from tuner.store.profiles import load_history, save_profile
 
@@ -357,6 +358,17 @@ def test_the_copy_of_the_prompts_is_private_and_no_older_one_stays(tuned, fake):
     (copy,) = state_folder().glob("copies/mine/*")
     assert "Guest list" in copy.read_text()
     assert [path.stat().st_mode & 0o077 for path in (copy, copy.parent)] == [0, 0]
+
+
+def test_a_file_that_only_shares_a_name_is_kept_apart_from_the_saved_profile(tuned, spectune):
+    mine = tuned()
+    Path("mine.json").write_text(to_json(mine))
+    Path("theirs.json").write_text(to_json(replace(tuner.load_profile(FORMAT_1), name="mine")))
+    for name in ("mine", "theirs"):
+        assert spectune("export", f"{name}.json", "--to", "sh", "--output", name).status == 0
+    assert [path.name for path, _ in exports_of("mine")] == ["mine"]
+    with pytest.raises(tuner.InputError, match="Another profile is saved as mine"):
+        tuner.retune("theirs.json")
 
 
 def test_a_file_whose_command_cannot_be_written_safely_is_refused(spectune):

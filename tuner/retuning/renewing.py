@@ -20,6 +20,7 @@ from tuner.planning import Plan
 from tuner.retuning.crowding import why_crowded
 from tuner.retuning.replanning import replan
 from tuner.search.drift import measure_drift
+from tuner.store.profiles import first_command, is_namesake
 from tuner.tuning import carry_out
 
 
@@ -33,6 +34,11 @@ def renew(
     force: bool,
 ) -> Profile:
     """The new revision. If this raises, no profile or export was touched."""
+    if is_namesake(old):
+        raise InputError(
+            f"Another profile is saved as {old.name}, and this retune would take over its name "
+            'and its exports. Change "name" in the file first.'
+        )
     for change in changes:
         on_event(Noted(change))
     plan, has_old_answer = _plan(old, given)
@@ -48,7 +54,7 @@ def renew(
         drift = measure_drift(old, new) if has_old_answer else None
         new = _against_the_old_answer(new, plan, drift) if has_old_answer else new
         build = old.provenance.build if old.provenance else None
-        record = Retune(changes, build, drift, _original(old))
+        record = Retune(changes, build, drift, first_command(old))
         return _publish(old, new, plan, record, on_event)
 
     new = carry_out(plan, on_event, started, finish)
@@ -62,14 +68,9 @@ def renew(
     return new
 
 
-def _original(profile: Profile) -> Command:
-    retune = profile.provenance and profile.provenance.retune
-    return retune.original if retune else profile.baseline
-
-
 def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
     """The plan, and whether its baseline is the previous answer."""
-    original = _original(old)
+    original = first_command(old)
     # Quality is judged against the baseline's file, so a second change of quant would add to it.
     has_other_quant = old.recommended.config.model != original.config.model
     try:

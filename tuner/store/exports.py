@@ -16,7 +16,7 @@ from tuner.store.home import private_folder, state_folder, write_privately
 class Recipe:
     """What `export` was asked for."""
 
-    profile: str
+    profile: str | None  # the name whose retunes refresh the file
     target: str
     pick: str | None = None
     without_key: bool = False

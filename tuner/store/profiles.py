@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
+from tuner.core.command import Command
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
 from tuner.core.profile import FORMAT, Profile
@@ -59,6 +60,18 @@ def list_profiles(on_unreadable: OnUnreadable = lambda why: None) -> list[Profil
 def load_history(name: str, on_unreadable: OnUnreadable = lambda why: None) -> list[Profile]:
     """Every revision that can be read, oldest first."""
     return _read_all(_revisions(check_name(name)), on_unreadable)
+
+
+def first_command(profile: Profile) -> Command:
+    """The baseline of the tune from which the profile's retunes descend."""
+    retune = profile.provenance and profile.provenance.retune
+    return retune.original if retune else profile.baseline
+
+
+def is_namesake(profile: Profile) -> bool:
+    """Whether it is from elsewhere, and only shares its name with a saved profile."""
+    saved = [first_command(each).argv for each in load_history(profile.name)]
+    return bool(saved) and first_command(profile).argv not in saved
 
 
 def _read_all(paths: Iterable[Path], on_unreadable: OnUnreadable) -> list[Profile]:

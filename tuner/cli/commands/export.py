@@ -41,10 +41,11 @@ def command(
     from tuner.export.picks import with_pick
     from tuner.export.targets import render
     from tuner.store.exports import Recipe
-    from tuner.store.profiles import load_profile
+    from tuner.store.profiles import is_namesake, load_profile
 
     loaded = load_profile(profile)
-    recipe = Recipe(loaded.name, to, pick, without_key, with_pick(loaded, pick)[0].recommended)
+    follows = None if is_namesake(loaded) else loaded.name
+    recipe = Recipe(follows, to, pick, without_key, with_pick(loaded, pick)[0].recommended)
     document = render(loaded, recipe)
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
