@@ -1,19 +1,22 @@
 import re
 from dataclasses import replace
+from pathlib import PurePath
 
 import pytest
 
 from benchmarks.rigs.simulated import SimulatedBench
 from tests.rigs.results import full_profile, profile_of, real_profile
 from tests.rigs.runs import complete, gains_by_kind, new_run
-from tuner.core.config import Drafter, Placement
+from tuner.core.command import CMD, POSIX, POWERSHELL, Changes
+from tuner.core.config import Config, Drafter, Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step
-from tuner.core.provenance import Provenance
+from tuner.core.provenance import Provenance, Retune
 from tuner.report.charts import draft_plots, front_plot, layer_plots
 from tuner.report.history import history_plot, revisions
 from tuner.report.markdown import markdown_report
 from tuner.report.page import html_report
+from tuner.report.plot import Level
 
 
 def sections(page):
@@ -158,6 +161,65 @@ def test_each_drafter_has_a_plot_on_one_scale_with_a_line_through_its_best():
     for series in (series for plot in plots for series in plot.series):
         for best in series.line:
             assert best.y == max(dot.y for dot in series.dots if dot.x == best.x)
+
+
+def test_a_cliff_is_drawn_only_for_the_file_and_the_drafter_that_fell_off_it():
+    profile = real_profile()
+    cliff, best = profile.cliffs[0], profile.trials[1]
+    small = replace(best.config, model="/m/small.gguf", quant="Q2_K", drafters=())
+    extra = [replace(best, config=replace(small, placement=Placement(n))) for n in (1, 99)]
+    own, other = layer_plots(replace(profile, trials=[*profile.trials, *extra], cliffs=[cliff]))
+    assert (other.title.endswith("on Q2_K"), other.cliffs) == (True, [])
+    assert [series.name for series in own.series if series.cliffs] == ["no drafter"]
+
+
+def with_drafters(*timed):
+    """The real profile, and trials of a quant: each has its drafters and its speed."""
+    profile = real_profile()
+    first = next(trial for trial in profile.trials if trial.outcome is Outcome.OK)
+    extra = [
+        replace(
+            first,
+            step=Step.SEARCH,
+            config=Config("/m/small.gguf", drafters, quant="Q4_0"),
+            speed=replace(first.speed, tokens_per_second=speed),
+        )
+        for drafters, speed in timed
+    ]
+    return replace(profile, trials=[first, *extra])
+
+
+def test_a_drafter_is_not_credited_with_its_quants_gain():
+    (plot,) = draft_plots(with_drafters(((), 9000), ((Drafter("ngram-mod", n_max=8),), 8500)))
+    assert (plot.title, plot.level) == ("ngram-mod, on Q4_0", Level("no drafter", 9000))
+
+
+def test_a_stack_is_plotted_by_the_length_that_was_varied():
+    stacks = [(Drafter("ngram-mod", n_max=64), Drafter("draft-mtp", n_max=n)) for n in (2, 5)]
+    (plot,) = draft_plots(with_drafters(*zip(stacks, (50, 70), strict=True)))
+    assert plot.x.title == "draft length of draft-mtp"
+    assert [(dot.x, dot.y) for dot in plot.series[0].line] == [(2, 50), (5, 70)]
+
+
+def test_both_reports_say_beside_the_verdict_what_another_quant_costs_even_after_a_retune():
+    profile = full_profile()
+    tuned = replace(profile.recommended, config=Config(profile.quants[1].path, quant="Q2_K"))
+    retune = Retune([], None, None, profile.baseline)
+    again = {"baseline": tuned, "provenance": replace(profile.provenance, retune=retune)}
+    own = PurePath(profile.baseline.config.model).name
+    cost = f"small-Q2_K.gguf in place of {own}: KL divergence 0.312, and the top token agrees 81%"
+    for each in (replace(profile, recommended=tuned), replace(profile, recommended=tuned, **again)):
+        assert cost in html_report(each).partition("</header>")[0]
+        assert cost in markdown_report(each).splitlines()[2]
+    assert "in place of" not in html_report(profile) + markdown_report(profile)
+
+
+@pytest.mark.parametrize("shell", [POSIX, CMD, POWERSHELL])
+def test_new_flags_are_marked_in_any_shells_quoting(shell):
+    profile, added = real_profile(), [["-md", "C:\\my models\\a.gguf"], ["-ngld", "-1"]]
+    command = replace(profile.recommended, argv=["server", *added[0], *added[1]], shell=shell)
+    page = html_report(replace(profile, recommended=command, changes=Changes([], added)))
+    assert page.count('<span class="new">') == 2
 
 
 def history_of(*builds):

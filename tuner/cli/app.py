@@ -21,7 +21,7 @@ def run_command(words: Sequence[str]) -> int:
     except BrokenPipeError:  # a reader such as `head` has had enough
         return _CLOSED_PIPE
     except KeyboardInterrupt:
-        return _fail("Interrupted before anything was measured.", INTERRUPTED)
+        return _fail("Interrupted before there was a result.", INTERRUPTED)
 
 
 def _dispatch(words: list[str]) -> int:

@@ -4,6 +4,10 @@ from tuner.core.profile import Profile, Speed
 from tuner.core.units import MIB
 
 UNKNOWN = "-"
+BLIND_SPOT = (
+    "Divergence is an average over a short text, against your file. It cannot show rare errors, "
+    "or a loss in long contexts or long reasoning."
+)
 
 
 def printable(text: str) -> str:

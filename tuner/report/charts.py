@@ -1,7 +1,7 @@
 """Chooses what each plot of a run shows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tuner.core.config import Config, Placement
@@ -9,8 +9,8 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step, Trial
 from tuner.core.units import MIB
 from tuner.core.wording import rate
-from tuner.report.plot import Dot, Plot, Series, speed_axis, whole_axis
-from tuner.report.summary import SEARCHED, memory_name, memory_of, searched_trial
+from tuner.report.plot import Dot, Level, Plot, Series, speed_axis, whole_axis
+from tuner.report.summary import SEARCHED, file_name, memory_name, memory_of, searched_trial
 
 _MOST_SERIES = 6  # the style sheet has this many colours
 _RAN = (Outcome.OK, Outcome.RACED_OUT)
@@ -28,53 +28,108 @@ def front_plot(profile: Profile) -> Plot | None:
     if not front or len(front) < len(profile.pareto):
         return None
     others = [replace(dot, shape="faint") for dot in dots.values()]
-    title = f"Speed against {memory_name(profile)}"
-    plot = _plot(profile, title, f"{memory_name(profile)}, MiB", [Series("", others, front)])
+    name, series = memory_name(profile), [Series("", others, front)]
+    plot = _plot(f"Speed against {name}", f"{name}, MiB", series, _baseline_level(profile))
     return replace(plot, choices=front)
 
 
 def layer_plots(profile: Profile) -> list[Plot]:
-    """One for `-ngl` and one for `-ncmoe`, where the search moved it."""
+    """For `-ngl` and `-ncmoe`, where the search moved them. Each file has its own edge."""
     plots = [
-        _layer_plot(profile, "GPU layers", "-ngl", lambda placement: placement.gpu_layers),
-        _layer_plot(profile, "layers with experts in RAM", "-ncmoe", _expert_layers),
+        _layer_plot(profile, model, what, flag, read)
+        for model in _files(profile)
+        for what, flag, read in (
+            ("GPU layers", "-ngl", _gpu_layers),
+            ("layers with experts in RAM", "-ncmoe", _expert_layers),
+        )
     ]
     return [plot for plot in plots if plot]
 
 
 def draft_plots(profile: Profile) -> list[Plot]:
-    """One for each drafter, on a shared scale. A stack is plotted by its first drafter's length."""
-    dots: dict[str, dict[str, list[Dot]]] = defaultdict(lambda: defaultdict(list))
+    """One for each drafter and file, on a shared scale."""
+    groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in _plottable(profile):
-        config = trial.config
-        if config.drafters and (length := config.drafters[0].n_max) is not None:
-            dots[_drafter_names(config)][config.quant or "your file"].append(_dot(trial, length))
-    plots = [
-        _plot(profile, name, "draft length, tokens", _series(by_quant))
-        for name, by_quant in dots.items()
-    ]
+        if trial.config.drafters and trial.step not in (Step.PLACEMENT, Step.PROBE):
+            groups[trial.config.model, _drafter_names(trial.config)].append(trial)
+    plots = [plot for trials in groups.values() for plot in _draft_plots(profile, trials)]
     tallest = max((plot.y for plot in plots), key=lambda axis: axis.high, default=None)
     return [replace(plot, y=tallest or plot.y) for plot in plots]
 
 
+def _draft_plots(profile: Profile, trials: Sequence[Trial]) -> Iterator[Plot]:
+    """A stack gets one for each of its drafters whose length was varied."""
+    config = trials[0].config
+    lengths = {
+        drafter.name: [
+            _dot(trial, length)
+            for trial in trials
+            if (length := trial.config.drafters[place].n_max) is not None
+        ]
+        for place, drafter in enumerate(config.drafters)
+    }
+    stated = [name for name, dots in lengths.items() if dots]
+    varied = [name for name in stated if len({dot.x for dot in lengths[name]}) > 1]
+    title = _drafter_names(config) + _on(profile, config.model)
+    for name in varied or stated[:1]:
+        across = "draft length, tokens" if len(lengths) == 1 else f"draft length of {name}"
+        series = [Series("", lengths[name], _best_at_each(lengths[name]))]
+        yield _plot(title, across, series, _plain_level(profile, config.model))
+
+
 def _layer_plot(
-    profile: Profile, what: str, flag: str, read: Callable[[Placement], int | None]
+    profile: Profile, model: str, what: str, flag: str, read: Callable[[Placement], int | None]
 ) -> Plot | None:
     dots: dict[str, list[Dot]] = defaultdict(list)
+    names: dict[str | None, str] = {}  # of each series, by what a cliff calls its drafters
     for trial in _plottable(profile):
-        config = trial.config
-        if config.placement and (layers := read(config.placement)) is not None:
-            parts = (config.quant, _drafter_names(config), config.runtime.label)
-            dots[", ".join(filter(None, parts))].append(_dot(trial, layers))
-    cliffs = {
-        bad
-        for cliff in profile.cliffs
-        if (bad := read(cliff.first_bad)) is not None
-        if not cliff.last_good or read(cliff.last_good) != bad
-    }
-    if not dots or (len({dot.x for each in dots.values() for dot in each}) < 2 and not cliffs):
+        config, placement = trial.config, trial.config.placement
+        if config.model == model and placement and (layers := read(placement)) is not None:
+            name = ", ".join(filter(None, (_drafter_names(config), config.runtime.label)))
+            dots[name].append(_dot(trial, layers))
+            names.setdefault(config.drafter_label if config.drafters else None, name)
+    cliffs: dict[str, list[int]] = defaultdict(list)
+    for cliff in profile.cliffs:
+        bad, good = read(cliff.first_bad), cliff.last_good and read(cliff.last_good)
+        if cliff.model == model and cliff.drafter in names and bad is not None and bad != good:
+            cliffs[names[cliff.drafter]].append(bad)
+    if len({dot.x for each in dots.values() for dot in each}) < 2 and not cliffs:
         return None
-    return _plot(profile, f"Speed against {what}", f"{what} ({flag})", _series(dots), cliffs)
+    title = f"Speed against {what}{_on(profile, model)}"
+    return _plot(title, f"{what} ({flag})", _series(dots, cliffs), _baseline_level(profile))
+
+
+def _files(profile: Profile) -> dict[str, str]:
+    """What to call each file that was launched, the recommended one first."""
+    configs = (profile.recommended.config, *(trial.config for trial in profile.trials))
+    return {config.model: config.quant or file_name(config.model) for config in configs}
+
+
+def _on(profile: Profile, model: str) -> str:
+    files = _files(profile)
+    return f", on {files[model]}" if len(files) > 1 else ""
+
+
+def _baseline_level(profile: Profile) -> Level | None:
+    trial = searched_trial(profile, profile.baseline.config)
+    return Level("baseline", trial.speed.tokens_per_second) if trial and trial.speed else None
+
+
+def _plain_level(profile: Profile, model: str) -> Level | None:
+    """The same file's best speed without a drafter: a quant's gain is not the drafter's."""
+    speeds = [
+        trial.speed.tokens_per_second
+        for trial in profile.trials
+        if trial.step in SEARCHED and trial.outcome is Outcome.OK and trial.speed
+        if trial.config.model == model and not trial.config.drafters
+    ]
+    if speeds:
+        return Level("no drafter", max(speeds))
+    return _baseline_level(profile) if model == profile.baseline.config.model else None
+
+
+def _gpu_layers(placement: Placement) -> int | None:
+    return placement.gpu_layers
 
 
 def _expert_layers(placement: Placement) -> int | None:
@@ -104,13 +159,15 @@ def _dot(trial: Trial, x: float) -> Dot:
     )
 
 
-def _series(dots: dict[str, list[Dot]]) -> list[Series]:
+def _series(dots: dict[str, list[Dot]], cliffs: dict[str, list[int]]) -> list[Series]:
     """Past the number of colours, the smallest groups share one."""
-    names = sorted(dots, key=lambda name: -len(dots[name]))
-    named = names if len(names) <= _MOST_SERIES else names[: _MOST_SERIES - 1]
-    series = [Series(name, dots[name], _best_at_each(dots[name])) for name in named]
-    rest = [dot for name in names[len(named) :] for dot in dots[name]]
-    return [*series, Series("others", rest)] if rest else series
+    names = sorted(dots, key=lambda name: (name not in cliffs, -len(dots[name])))
+    series = [Series(n, dots[n], _best_at_each(dots[n]), cliffs.get(n, ())) for n in names]
+    if len(series) <= _MOST_SERIES:
+        return series
+    named, rest = series[: _MOST_SERIES - 1], series[_MOST_SERIES - 1 :]
+    their_dots = [dot for each in rest for dot in each.dots]
+    return [*named, Series("others", their_dots, (), [x for each in rest for x in each.cliffs])]
 
 
 def _best_at_each(dots: Iterable[Dot]) -> list[Dot]:
@@ -118,12 +175,8 @@ def _best_at_each(dots: Iterable[Dot]) -> list[Dot]:
     return list({dot.x: dot for dot in ran}.values())
 
 
-def _plot(
-    profile: Profile, title: str, across: str, series: Sequence[Series], cliffs: Iterable[int] = ()
-) -> Plot:
-    trial = searched_trial(profile, profile.baseline.config)
-    baseline = trial.speed.tokens_per_second if trial and trial.speed else None
+def _plot(title: str, across: str, series: Sequence[Series], level: Level | None) -> Plot:
     dots = [dot for each in series for dot in (*each.dots, *each.line)]
-    x = whole_axis(across, [*(dot.x for dot in dots), *cliffs])
-    y = speed_axis([baseline or 0, *(dot.y for dot in dots)])
-    return Plot(title, x, y, series, baseline, sorted(cliffs))
+    x = whole_axis(across, [*(dot.x for dot in dots), *(x for s in series for x in s.cliffs)])
+    y = speed_axis([level.y if level else 0, *(dot.y for dot in dots)])
+    return Plot(title, x, y, series, level)

@@ -8,7 +8,7 @@ from tuner.core.profile import Profile
 from tuner.core.wording import rate
 from tuner.export.speeds import recommended_speed
 from tuner.report.plot import Dot, Plot, Series, named_axis, speed_axis
-from tuner.report.summary import file_name, sides
+from tuner.report.summary import file_name, own_file, sides
 
 _MOST_RUNS = 30
 _TICK_CHARACTERS = 11
@@ -69,7 +69,7 @@ def _revision(number: int, run: Profile, before: Profile) -> Revision:
 
 def _inputs(run: Profile) -> dict[str, object]:
     return {
-        "model": file_name(run.baseline.config.model),
+        "model": file_name(own_file(run)),
         "workload": run.workload.digest,
         "context": (run.scenario.context_tokens, run.scenario.slots, run.scenario.concurrency),
         **({"machine": run.provenance.machine} if run.provenance else {}),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from tuner.core.command import CMD, POWERSHELL
 from tuner.core.profile import Profile
 from tuner.core.wording import describe_proof, mebibytes, printable, speed_cells
 from tuner.export.privacy import without_quotes
@@ -13,6 +14,7 @@ from tuner.report import summary
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$^]|(?<![^\W_])_|_(?![^\W_])")
 # No backslash stops a forum from linking these, so they are set as code.
 _LINKED = re.compile(r"(\S*(?:[@#]\w|www\.|://)\S*)")
+_LANGUAGES = {CMD: "bat", POWERSHELL: "powershell"}
 _SPEED_HEADINGS = ("Overall tok/s", "Prefill tok/s", "Generate tok/s", "Drafts kept")
 
 
@@ -22,10 +24,10 @@ def markdown_report(profile: Profile) -> str:
     fence = _backticks(command, at_least=3)
     blocks = [
         f"**spectune: {summary.headline(profile)}** (verdict `{profile.verdict}`)",
-        _text(profile.reason),
+        _text(f"{profile.reason} {summary.quality_cost(profile)}".rstrip()),
         _speeds(profile),
         " ".join([summary.evidence(profile), *_gains(profile), describe_proof(profile)]),
-        f"{fence}sh\n{command}\n{fence}",
+        f"{fence}{_LANGUAGES.get(profile.recommended.shell, 'sh')}\n{command}\n{fence}",
         "\n".join(
             [
                 *(f"- {label}: {_text(value)}" for label, value in summary.setting(profile)),

@@ -15,7 +15,7 @@ from tuner.core.command import Command
 from tuner.core.profile import Profile, Step, Trial
 from tuner.export.picks import command_of
 from tuner.export.privacy import without_quotes
-from tuner.export.shell import shell_command, shell_words
+from tuner.export.shell import shell_command, words_for
 from tuner.report import charts, summary
 from tuner.report.history import history_plot, revisions
 
@@ -67,7 +67,7 @@ def _most_telling(profile: Profile, number: int) -> list[Trial]:
 
 def _pieces(command: Command) -> list[str]:
     """The command, cut before each flag so that a line never breaks inside one."""
-    return re.split(r" (?=-)", shell_command(command))
+    return re.split(r" (?=--?[A-Za-z])", shell_command(command))
 
 
 def _as_text(value: object) -> object:
@@ -90,6 +90,6 @@ def _environment() -> jinja2.Environment:
         wording=wording,
         command_of=command_of,
         pieces=_pieces,
-        shell_words=shell_words,
+        words_for=words_for,
     )
     return environment

@@ -34,6 +34,15 @@ class Series:
     name: str
     dots: Sequence[Dot]
     line: Sequence[Dot] = ()
+    cliffs: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Level:
+    """A speed to compare with, ruled across the plot."""
+
+    name: str
+    y: float
 
 
 @dataclass(frozen=True)
@@ -42,9 +51,12 @@ class Plot:
     x: Axis
     y: Axis
     series: Sequence[Series]
-    baseline: float | None = None  # a level to rule across
-    cliffs: Sequence[float] = ()
+    level: Level | None = None
     choices: Sequence[Dot] = ()  # numbered from 1, and can be clicked
+
+    @property
+    def cliffs(self) -> list[float]:
+        return sorted({x for series in self.series for x in series.cliffs})
 
     def left(self, x: float) -> str:
         return f"{round(self.x.percent(x), 1):g}"

@@ -94,13 +94,35 @@ def evidence(profile: Profile) -> str:
     return text
 
 
+def own_file(profile: Profile) -> str:
+    """The one that quality is scored against. A retune's baseline may be another quant."""
+    retune = profile.provenance.retune if profile.provenance else None
+    return (retune.original if retune else profile.baseline).config.model
+
+
+def quality_cost(profile: Profile) -> str:
+    """Empty unless the recommended command's predictions can differ from those of the user's."""
+    config, sentences = profile.recommended.config, []
+    if config.model != own_file(profile):
+        text = f"It runs {file_name(config.model)} in place of {file_name(own_file(profile))}"
+        if quality := next((q.quality for q in profile.quants if q.path == config.model), None):
+            text += (
+                f": KL divergence {quality.kl_divergence:.3f}, "
+                f"and the top token agrees {quality.top_token_agreement:.0%} of the time"
+            )
+        sentences.append(f"{text}.")
+    if kv_type := config.runtime.kv_type:
+        sentences.append(f"Its KV cache is {kv_type}, which can change the text.")
+    return " ".join(sentences)
+
+
 def setting(profile: Profile) -> list[tuple[str, str]]:
     scenario, workload, provenance = profile.scenario, profile.workload, profile.provenance
     context = f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's"
     slots = f", {count(scenario.slots, 'slot')}" if scenario.slots else ""
     gpus = [f"{gpu.description or gpu.name}, {size(gpu.total_bytes)}" for gpu in profile.gpus]
     return [
-        ("Model", file_name(profile.baseline.config.model)),
+        ("Model", file_name(own_file(profile))),
         ("Machine", provenance.machine if provenance else "not recorded"),
         ("GPU", "; ".join(gpus) or "none"),
         ("Build", provenance.build if provenance else "not recorded"),
