@@ -101,11 +101,11 @@ def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
     judge, scores = LiveJudge(plan.template, plan.workload.requests, Path("quality")), []
     for name in ("Q8_0", "Q4_0"):
         subprocess.run(
-            [real_server.with_stem("llama-quantize"), given, name, name],
+            [real_server.with_stem("llama-quantize"), given, f"{name}.gguf", name],
             check=True,
             capture_output=True,
         )
-        scores.append(judge.score(Config(name), {}, 512, time.monotonic() + 300))
+        scores.append(judge.score(Config(f"{name}.gguf"), {}, 512, time.monotonic() + 300))
     close, far = scores
     assert 10 * close.kl_divergence < far.kl_divergence
     assert (close.top_token_agreement > far.top_token_agreement, close.tokens) == (True, 254)
