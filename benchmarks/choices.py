@@ -38,8 +38,8 @@ def quants(server: Path, folder: Path) -> None:
     profile = tuner.tune(
         given,
         server=SimulatedGpu(180, 4000, 1600).attach(server, folder),
-        workload=_write(folder, [body | {"max_tokens": 16} for body in bodies]),
-        budget="4m",
+        workload=_write(folder, [body | {"max_tokens": 12} for body in bodies]),
+        budget="5m",
         ctx=512,
         vram_reserve=0,
         pinned=["-ub", "64", "--spec-type", "none"],

@@ -138,7 +138,9 @@ def main() -> None:
     parser.add_argument("--open", action="store_true", help="leave the held-out worlds unseen")
     args = parser.parse_args()
     worlds = OPEN | {f"{name} (held out)": w for name, w in HELD_OUT.items() if not args.open}
-    results = Parallel(-1)(delayed(try_world)(world, args.seeds) for world in worlds.values())
+    results = Parallel(-1, backend="multiprocessing")(
+        delayed(try_world)(world, args.seeds) for world in worlds.values()
+    )
 
     print(f"Simulated: {args.seeds} seeds a world, at the automatic budget.")
     print(

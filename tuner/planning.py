@@ -88,7 +88,9 @@ def make_plan(
         abilities=Abilities(
             template.has_projector,
             has_infill_tokens(model.header.metadata, model.header.tokens),
-            wishes.ctx or model.training_context_tokens,
+            wishes.ctx
+            or stated_scenario(template, None).context_tokens
+            or model.training_context_tokens,
         ),
     )
 

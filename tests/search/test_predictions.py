@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.rigs.texts import make_text, play
+from benchmarks.rigs.world import World
 from benchmarks.rigs.world_bench import WorldBench, tune_in
 from benchmarks.rigs.worlds import OPEN
 from tests.rigs.runs import PLAIN, kind_of
 from tuner.core.config import MTP, Drafter
-from tuner.core.measurement import Outcome, Sample
+from tuner.core.measurement import Ability, Outcome, Sample
 from tuner.core.profile import Step, Verdict
 from tuner.core.trace import Trace, Transcript
 from tuner.search.curves import fit_curve
@@ -141,3 +142,24 @@ def test_a_retune_follows_a_changed_optimum_in_three_launches():
     assert len(searched(run)) <= 3
     best = min(dearer.true_seconds(with_depth(depth)) for depth in range(1, 9))
     assert dearer.true_seconds(decide(run).config) < 1.03 * best
+
+
+def test_a_shallow_draft_is_tried_where_the_first_depth_fell_off_a_step(monkeypatch):
+    monkeypatch.setattr(World, "batch_cost", lambda self, drafted: 1 if drafted < 2.5 else 6)
+    config = decide(tune_in(MTP_CODE, 0)).config
+    assert config.drafters[0].n_max in (1, 2)
+
+
+def test_when_the_leader_fails_its_proof_one_that_was_stopped_behind_it_wins(monkeypatch):
+    measure = WorldBench.measure
+
+    def breaks_mtp(self, config, requests, *rest):
+        measurement = measure(self, config, requests, *rest)
+        is_mtp = any(drafter.type == MTP for drafter in config.drafters)
+        return replace(measurement, abilities={Ability.IMAGES: not is_mtp} if rest[-1] else {})
+
+    monkeypatch.setattr(WorldBench, "measure", breaks_mtp)
+    (head,) = MTP_CODE.guessers
+    world = replace(MTP_CODE, edits=0.5, guessers=(replace(head, chances=(0.95,)),))
+    decision = decide(tune_in(world, 0))
+    assert (decision.verdict, [d.is_ngram for d in decision.config.drafters]) == ("faster", [True])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from benchmarks.rigs import world_bench
 from benchmarks.rigs.simulated import MODEL
 from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
 from benchmarks.rigs.worlds import OPEN
@@ -54,3 +55,18 @@ def test_a_drafter_that_takes_memory_is_said_to_cost_layers():
     run = tune_in(world, 0)
     why = {each.what: each.why for each in findings(run, space_of(world), decide(run).config)}
     assert "of drafts accepted; cost 3 GPU layers" in why["draft-mtp"]
+
+
+def test_a_quant_that_fits_goes_before_the_edge_of_one_that_does_not():
+    run = tune_in(WORLD, 0)
+    assert run.trials[1].config.quant == "Q4_K_M"
+    assert MODEL in [cliff.model for cliff in run.cliffs]
+
+
+def test_a_head_that_only_other_quants_have_is_tried_on_the_nearest_in_size(monkeypatch):
+    world = world_with({"F16": (30000, 0.01), "headed": (10200, 0.01)})
+    world = replace(world, edits=0, card=replace(world.card, mebibytes=48000))
+    space = replace(space_of(world), headless=frozenset({MODEL}))
+    monkeypatch.setattr(world_bench, "space_of", lambda _: space)
+    config = decide(tune_in(world, 0)).config
+    assert (config.quant, config.drafters[-1].type) == ("headed", "draft-mtp")

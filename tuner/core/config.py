@@ -28,8 +28,13 @@ class Drafter:
         return self.type.startswith("ngram-")
 
     @property
+    def source(self) -> tuple[str, str | None]:
+        """Which drafter it is, whatever its settings."""
+        return self.type, self.model
+
+    @property
     def name(self) -> str:
-        """Its type and file, without its settings."""
+        """Its source, for people. Two files may share one."""
         kind = "draft" if self.type == DRAFT_MODEL else self.type
         return f"{kind} {PurePath(self.model).stem}" if self.model else self.type
 
@@ -147,5 +152,5 @@ class Prior:
     """What an earlier tune of the same model and workload found."""
 
     winner: Config  # the new run's baseline
-    drafters: frozenset[tuple[str, str | None]]  # the type and file of each one that it had
+    drafters: frozenset[tuple[str, str | None]]  # the source of each one that it had
     quants: frozenset[str]

@@ -6,7 +6,7 @@ from tuner.core.config import Config
 from tuner.core.profile import Step
 from tuner.search.launching import has_time, launch_probe, search_deadline
 from tuner.search.placement import Placer
-from tuner.search.ranking import contenders, leader
+from tuner.search.ranking import contenders, leader, seconds_of
 from tuner.search.run import Run
 
 _PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to fit
@@ -24,6 +24,9 @@ def probe_far_side(run: Run, placer: Placer) -> bool:
     best, ladder, free = leader(run), placer.ladder, run.headroom.free_bytes
     if not placer.is_active or best is None:
         return best is not None
+    own = [trial for trial in contenders(run) if trial.config.model == run.baseline.model]
+    if own and placer.fits_whole(best.config):  # another quant leads, and has no far side
+        best = min(own, key=seconds_of)
     config, first = best.config, ladder.highest(best.config, free, capped=False) + 1
 
     def has_cliff(rung: int) -> bool:

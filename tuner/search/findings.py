@@ -32,12 +32,11 @@ class _Teller:
     trials: Sequence[Trial]
 
     def drafters(self) -> Iterator[Finding]:
-        tried = [_name_of(trial.config) for trial in self.trials]
-        offered = [
-            Drafter(kind.type, file).name for kind in self.space.kinds for file in kind.files
-        ]
-        for name in filter(None, dict.fromkeys([*tried, *offered])):
-            trial = self._best(t for t in self.trials if _name_of(t.config) == name)
+        tried = [_sources(trial.config) for trial in self.trials]
+        offered = [((kind.type, file),) for kind in self.space.kinds for file in kind.files]
+        for sources in filter(None, dict.fromkeys([*tried, *offered])):
+            name = " + ".join(Drafter(*source).name for source in sources)
+            trial = self._best(t for t in self.trials if _sources(t.config) == sources)
             if trial is None:
                 yield self._not_launched(name, name)
                 continue
@@ -47,7 +46,7 @@ class _Teller:
             if (lost := _layers_over(twin, trial)) > 0:
                 details.append(f"cost {count(lost, 'GPU layer')}")
             why = self._why(trial, twin, "no drafter", details)
-            yield Finding(name, name == _name_of(self.recommended), why)
+            yield Finding(name, sources == _sources(self.recommended), why)
 
     def quants(self) -> Iterator[Finding]:
         for quant in self.space.quants:
@@ -66,13 +65,16 @@ class _Teller:
     def settings(self) -> Iterator[Finding]:
         pairs = ((name, value) for name, values in self.space.runtime.items() for value in values)
         for name, value in pairs:
+            label = Runtime(**{name: value}).label
             trial = next((t for t in self.trials if getattr(t.config.runtime, name) == value), None)
             if trial:
                 runtime = replace(trial.config.runtime, **{name: None})
                 twin = self._twin(replace(trial.config, runtime=runtime))
                 why = self._why(trial, twin, "yours", self._quality(trial) * (name == "kv_type"))
                 has_won = getattr(self.recommended.runtime, name) == value
-                yield Finding(Runtime(**{name: value}).label, has_won, why)
+                yield Finding(label, has_won, why)
+            else:
+                yield self._not_launched(label, label)
 
     def _why(self, trial: Trial, twin: Trial | None, twin_name: str, details: list[str]) -> str:
         run = self.run
@@ -123,8 +125,8 @@ class _Teller:
         return Finding(name, False, f"not launched: {why}")
 
 
-def _name_of(config: Config) -> str:
-    return " + ".join(drafter.name for drafter in config.drafters)
+def _sources(config: Config) -> tuple[tuple[str, str | None], ...]:
+    return tuple(drafter.source for drafter in config.drafters)
 
 
 def _has_failed(trial: Trial) -> bool:

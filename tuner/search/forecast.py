@@ -42,8 +42,8 @@ class Forecast:
             rate = (plain.speed and plain.speed.prefill_tokens_per_second) or math.inf
             self._batches = [(1, self._token_seconds), (1025, self._token_seconds + 1024 / rate)]
         self._checking_cost = _FIRST_CHECKING_COST
-        self._curves: dict[str, Curve] = {}
-        self._prefill: dict[str, float] = {}
+        self._curves: dict[object, Curve] = {}
+        self._prefill: dict[object, float] = {}
 
     @property
     def can_tell(self) -> bool:
@@ -64,10 +64,10 @@ class Forecast:
     ) -> float | None:
         cost, prefill = 1.0, 1.0
         for drafter in (each for each in drafters if not each.is_ngram):
-            curve = self._curves.get(drafter.name)
+            curve = self._curves.get(drafter.source)
             if curve is None or (modelled := cost_of(curve, drafter.n_max or 1)) is None:
                 return None
-            cost, prefill = modelled, self._prefill[drafter.name]
+            cost, prefill = modelled, self._prefill[drafter.source]
         for drafter in (each for each in drafters if each.is_ngram):
             reference = self._run.reference
             replays = [r for r in self._replays if r.request in reference or not timed_only]
@@ -156,16 +156,16 @@ class Forecast:
 
     def _fit_curves(self, trials: Sequence[Trial]) -> None:
         """Of a drafter that was placed in two ways, the faster launch counts."""
-        by_name: dict[str, dict[int, Trial]] = {}
+        by_source: dict[object, dict[int, Trial]] = {}
         for trial in sorted(trials, key=lambda t: self.measured_share(t) or 0, reverse=True):
             drafter, *others = trial.config.drafters
             if not others and not drafter.is_ngram and _has_fixed_depth(drafter):
-                by_name.setdefault(drafter.name, {})[drafter.n_max or 1] = trial
-        for name, launches in by_name.items():
+                by_source.setdefault(drafter.source, {})[drafter.n_max or 1] = trial
+        for source, launches in by_source.items():
             samples = {depth: trial.samples for depth, trial in launches.items()}
             if curve := fit_curve(samples, self._token_seconds):
-                self._curves[name] = curve
-                self._prefill[name] = fmean(map(self._prefill_share, samples.values()))
+                self._curves[source] = curve
+                self._prefill[source] = fmean(map(self._prefill_share, samples.values()))
 
     def _prefill_share(self, samples: Sequence[Sample]) -> float:
         shared = {s.request for s in samples} & {s.request for s in self._plain.samples}

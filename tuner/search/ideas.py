@@ -88,6 +88,14 @@ class Ideas:
             for n_max in (deeper, min(last.n_max / _STEP, last.n_max - 1)):
                 yield (*drafters[:-1], kind.nearest(last, n_max=n_max))
 
+    def around_the_leader(self) -> Iterator[Drafters]:
+        """Climbs by depth, where the leader is on a quant that nothing was predicted for."""
+        drafters: Drafters = ()
+        while (best := leader(self._run)) and best.config.drafting != drafters:
+            drafters = best.config.drafting
+            if best.config.quant and self._share(drafters) == math.inf:
+                yield from self.neighbours(drafters)
+
     def shortfall(self, drafters: Drafters) -> float | None:
         """How many times the best time these are likely to take, if they cannot gain 2%."""
         if not (self._forecast and self._forecast.can_tell):
@@ -95,8 +103,10 @@ class Ideas:
         if (share := self._forecast.hoped_share(drafters)) is None:
             # What cannot be predicted is worth another launch only if a like one leads.
             best = leader(self._run)
-            leading = {drafter.name for drafter in best.config.drafters} if best else set()
-            return 1 if any(self._was_run(d) and d.name not in leading for d in drafters) else None
+            leading = {drafter.source for drafter in best.config.drafters} if best else set()
+            return (
+                1 if any(self._was_run(d) and d.source not in leading for d in drafters) else None
+            )
         return share / self._to_beat() if share * TIE > self._to_beat() else None
 
     def _for_file(self, kind: Kind, file: str | None) -> Iterator[Drafters]:
@@ -107,7 +117,12 @@ class Ideas:
             if not self._cannot_run(first):
                 yield from ((other,) for other in others)
             return
-        best = min(depths, key=lambda drafter: self._share((drafter,)))
+        times = self._times()
+        has_lost = times.get((first,), math.inf) * TIE > times.get((), 1)
+        if has_lost and sum(d.source == first.source for each in times for d in each) == 1:
+            # One point cannot show a cost that jumps with the size of the batch.
+            yield (kind.nearest(first, n_max=min(each.n_max or 1 for each in [first, *others])),)
+        best = min(self._depths(kind, file) or depths, key=lambda drafter: self._share((drafter,)))
         if self._is_within_reach(best):
             yield (best,)
         sure = kind.nearest(best, p_min=_SURE, n_max=(best.n_max or 1) * _DEEPER_WHEN_SURE)
@@ -175,7 +190,7 @@ class Ideas:
 
     def _was_run(self, drafter: Drafter) -> bool:
         trials = (t for t in self._run.trials if t.config != self._run.baseline)
-        return any([each.name for each in t.config.drafters] == [drafter.name] for t in trials)
+        return any([d.source for d in t.config.drafters] == [drafter.source] for t in trials)
 
     def _cannot_run(self, drafter: Drafter) -> bool:
         """Whether it failed in a way that no other length would cure."""

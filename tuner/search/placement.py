@@ -267,7 +267,7 @@ class Placer:
 
 def _edge_deadline(run: Run) -> float:
     """A placement that works is worth more than the time to confirm one that was never found."""
-    has_one = any(trial.step is Step.PLACEMENT for trial in contenders(run))
+    has_one = any(trial.step is not Step.BASELINE for trial in contenders(run))
     return search_deadline(run) if has_one else run.budget.deadline
 
 

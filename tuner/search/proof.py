@@ -1,15 +1,18 @@
 """Proves the winner with a nearly full context, and steps back if it fails."""
 
+import math
 from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Depth, DepthGoal, Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.cliffs import COMPARABLE_DEPTH
-from tuner.search.launching import launch_proof, proof_deadline
+from tuner.search.launching import has_time, launch_proof, launch_trial, proof_deadline
 from tuner.search.placement import Placer
+from tuner.search.quality import score_challengers
 from tuner.search.ranking import contenders, leader
 from tuner.search.run import Run
+from tuner.search.scoring import TIE, relative_time
 
 _MOST_PROOFS = 4
 # With time to spare, the winner's test may take this many times the usual allowance.
@@ -39,6 +42,9 @@ def prove(run: Run, placer: Placer) -> None:
                 fills=True,
                 exactly=True,
             )
+        else:
+            _revive_a_runner_up(run, placer, trial)
+        score_challengers(run)
     best = leader(run)
     if has_failed and best and not depth_of(run, best.config):
         _exclude_unproved(run, at_least_bytes=0)
@@ -72,11 +78,28 @@ def _exclude_unproved(run: Run, at_least_bytes: int) -> None:
 
 def _exclude_its_kind(run: Run, broken: Trial) -> None:
     """What a drafter breaks, it breaks at any length."""
-    names = {drafter.name for drafter in broken.config.drafters}
+    sources = {drafter.source for drafter in broken.config.drafters}
     for trial in contenders(run):
-        has_them = names and names <= {drafter.name for drafter in trial.config.drafters}
+        has_them = sources and sources <= {drafter.source for drafter in trial.config.drafters}
         if has_them and trial.step is not Step.BASELINE:
             run.amend(replace(trial, excluded=broken.reason))
+
+
+def _revive_a_runner_up(run: Run, placer: Placer, broken: Trial) -> None:
+    """Time in full the best trial that was stopped only for being behind the one that broke."""
+    sources, best = {drafter.source for drafter in broken.config.drafters}, leader(run)
+    times = {
+        trial.config: time
+        for trial in run.trials
+        if trial.step is Step.SEARCH and trial.outcome is Outcome.RACED_OUT and not trial.excluded
+        if sources.isdisjoint(drafter.source for drafter in trial.config.drafters)
+        if (time := relative_time(trial.samples, run.reference))
+    }
+    to_beat = (best and relative_time(best.samples, run.reference)) or math.inf
+    config = min(times, key=times.__getitem__, default=None)
+    if config and times[config] * TIE < to_beat and has_time(run, proof_deadline(run)):
+        trial = launch_trial(run, Step.SEARCH, config, proof_deadline(run), races=False)
+        placer.take_in(trial, placer.rung_of(config))
 
 
 def _tell(run: Run) -> None:

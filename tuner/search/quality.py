@@ -33,7 +33,9 @@ def score_the_front(run: Run) -> None:
 def why_refused(run: Run, config: Config) -> str | None:
     if run.is_faithful(config):
         return None
-    quality = run.qualities.get(config.lossy_parts, "it could not win")
+    quality = run.qualities.get(
+        config.lossy_parts, "the run was interrupted" if run.interrupted else "it could not win"
+    )
     if not isinstance(quality, Quality):
         return f"its quality was not scored: {quality}"
     return (

@@ -28,11 +28,9 @@ _MOST_FAILURES = 8
 class Searcher:
     """`start` is the baseline, with whatever placement has changed in its runtime."""
 
-    def __init__(
-        self, run: Run, placer: Placer, space: Space, ledger: Ledger, start: Config
-    ) -> None:
+    def __init__(self, run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
         self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
-        self.start = start
+        self.start = run.baseline
         self.forecast: Forecast | None = None
         self._failures = 0
 
@@ -50,7 +48,7 @@ class Searcher:
     def may_go_on(self) -> bool:
         """Time is kept for the best that other machines have found."""
         run = self._run
-        if self.launches >= run.budget.search_launches or self._failures >= _MOST_FAILURES:
+        if self.launches >= run.budget.search_launches:
             return False
         owed = len(self._ledger.best_elsewhere()) if run.paces else 0
         kept = owed and owed * run.reference_pace.seconds(run.searched)
@@ -59,7 +57,7 @@ class Searcher:
     def try_drafters(self, ideas: Iterable[Drafters], base: Config | None = None) -> None:
         """Each on `base`, or else on the leader's quant and runtime."""
         for drafters in ideas:
-            if not self.may_go_on():
+            if not self._may_draft():
                 return
             if drafters not in self._run.asked and self._space.holds(drafters):
                 self._run.asked.add(drafters)
@@ -96,7 +94,7 @@ class Searcher:
             return self._measure(config)
 
         repeats = fruitless = 0
-        while repeats < _MOST_REPEATS and fruitless < patience and self.may_go_on():
+        while repeats < _MOST_REPEATS and fruitless < patience and self._may_draft():
             launches, before = len(self._run.trials), self._best_seconds()
             self._ledger.step(None, self._suggest, measure)
             if len(self._run.trials) == launches:
@@ -104,13 +102,15 @@ class Searcher:
             else:
                 repeats, fruitless = 0, 0 if self._best_seconds() * TIE < before else fruitless + 1
 
+    def _may_draft(self) -> bool:
+        return self._failures < _MOST_FAILURES and self.may_go_on()
+
     def _suggest(self, asked: optuna.Trial) -> Config:
         return self._space.suggest(asked, self.start)
 
     def _measure(self, config: Config) -> tuple[Trial | None, float | None]:
         run, launches = self._run, len(self._run.trials)
-        is_refused = config.lossy_parts in run.qualities and not run.is_faithful(config)
-        if is_refused or not self._space.can_launch(config):
+        if self._is_refused(config) or not self._space.can_launch(config):
             return None, None
         trial = self._placer.measure(config)
         if self.forecast:
@@ -123,10 +123,17 @@ class Searcher:
         return trial, value
 
     def _with_a_head(self, config: Config) -> Config:
-        """On the first quant that has the MTP head which it needs, if its own has none."""
-        paths = (config.model, self.start.model, *(quant.path for quant in self._space.quants))
-        options = (self._space.on_quant(config, path) for path in paths)
-        return next(filter(self._space.can_launch, options), config)
+        """If its quant lacks the MTP head that it needs, on the nearest in size that has one."""
+        space = self._space
+        sizes = {self.start.model: space.own_size_bytes} | {
+            q.path: q.size_bytes for q in space.quants
+        }
+        paths = sorted(sizes, key=lambda path: abs(sizes[path] - sizes[config.model]))
+        options = (config, *(space.on_quant(config, path) for path in paths))
+        return next((c for c in options if space.can_launch(c) and not self._is_refused(c)), config)
+
+    def _is_refused(self, config: Config) -> bool:
+        return config.lossy_parts in self._run.qualities and not self._run.is_faithful(config)
 
     def _best_seconds(self) -> float:
         best = leader(self._run)

@@ -29,13 +29,19 @@ _RETUNING_LAUNCHES = 3
 
 def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
     placer.take_in_trials()
-    placer.find_edge(run.baseline)
-    is_probed = exploring.probe_far_side(run, placer)
-    start = exploring.try_other_micro_batch(run, placer, run.baseline)
-    searcher = Searcher(run, placer, space, ledger, start)
-
     prior = run.prior if run.baseline_works else None
+    searcher = Searcher(run, placer, space, ledger)
+    if not prior:
+        _try_quants_that_fit(run, placer, space, searcher)
+    is_edge_owed, is_probed = bool(searcher.best.quant), False
+    if not is_edge_owed:
+        placer.find_edge(run.baseline)
+        is_probed = exploring.probe_far_side(run, placer)
+        searcher.start = exploring.try_other_micro_batch(run, placer, run.baseline)
+
     ideas = _revisit(run, space, searcher, prior) if prior else _open(run, placer, space, searcher)
+    if is_edge_owed:
+        placer.find_edge(run.baseline)
     if not run.reference:
         return  # nothing at all works, and other lengths will not change that
     if not is_probed:
@@ -46,7 +52,7 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
     searcher.try_best_elsewhere()
 
     if run.headroom.has_shrunk:
-        placer.find_edge(start)
+        placer.find_edge(searcher.start)
     score_challengers(run)
     score_the_front(run)
     exploring.advise_on_context(run, placer)
@@ -56,15 +62,32 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
             run.note(f"The best {setting} is the highest searched; a wider --space may gain more.")
 
 
+def _try_quants_that_fit(run: Run, placer: Placer, space: Space, searcher: Searcher) -> None:
+    """One that fits whole beats any split of one that does not, so it goes before the edge."""
+    smaller = (replace(run.baseline, model=quant.path) for quant in space.quants)
+    if (
+        placer.is_active
+        and not placer.fits_whole(run.baseline)
+        and any(map(placer.fits_whole, smaller))
+    ):
+        _try_quants_alone(run, placer, space, searcher, most=1)
+
+
+def _try_quants_alone(
+    run: Run, placer: Placer, space: Space, searcher: Searcher, most: int
+) -> None:
+    """Without a drafter, until the leader has room for one."""
+    quants = likely_quants(run, placer, space)
+    for _ in range(most):
+        if not (searcher.best.quant and placer.has_room_to_spare(searcher.best)):
+            _try_quants(space, searcher, itertools.islice(quants, 1), plain=space.allows_no_drafter)
+
+
 def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     """The large wins: a quant that fits, each kind of drafter, and the best predictions."""
     searcher.try_drafters([()])
     if not run.reference or (placer.is_active and not placer.fits_whole(run.baseline)):
-        quants = itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
-        for quant in quants:
-            _try_quants(space, searcher, [quant], plain=space.allows_no_drafter)
-            if searcher.best.quant and placer.has_room_to_spare(searcher.best):
-                break
+        _try_quants_alone(run, placer, space, searcher, most=_QUANTS_AT_A_TIME - 1)
     home = bare(searcher.best)
     ideas = _predict(run, space, searcher, home)
     searcher.try_drafters(ideas.openings(), home)
@@ -79,6 +102,7 @@ def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: I
     """Ends early once nothing is left that is likely to gain 2%."""
     searcher.try_drafters(ideas.hunches())
     searcher.try_drafters(ideas.predicted_wins())
+    searcher.try_drafters(ideas.around_the_leader())
     _try_quants(space, searcher, likely_quants(run, placer, space))
     for setting, values in space.runtime.items():
         config = searcher.best

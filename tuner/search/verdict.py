@@ -11,6 +11,7 @@ from tuner.core.units import count
 from tuner.search.baseline import fault_of
 from tuner.search.budget import total_for
 from tuner.search.confirmation import summarise
+from tuner.search.quality import why_refused
 from tuner.search.ranking import leader
 from tuner.search.run import IDLE, Run
 from tuner.search.scoring import TIE
@@ -34,11 +35,13 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
         if run.interrupted:
             raise KeyboardInterrupt
         failed = [trial for trial in run.trials if fault_of(trial)]
+        lossy = (t.config for t in run.trials if t.outcome is Outcome.OK and t.config.quant)
+        refusals = [f"{c.quant} works, but {why}.\n" for c in lossy if (why := why_refused(run, c))]
         raise MeasurementError(
             f"Nothing could be measured that works: {len(failed)} of "
             f"{count(len(run.trials), 'launch')} failed or were ruled out. "
             f"The first error was: {fault_of(run.trials[0])}\n"
-            "Fix that, and check that the baseline from --dry-run starts by hand."
+            f"{''.join(refusals[:1])}Fix that, and check that the baseline from --dry-run starts by hand."
         )
     if failure := _finalist_failure(run):
         reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
@@ -64,7 +67,7 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
             reason += f" {len(failed)} failed (the first: {failed[0].reason})."
         if idle := sum(trial.excluded == IDLE for trial in tried.values()):
             reason += f" {idle} drafted too little to make a difference."
-        if any(not run.is_faithful(config) for config in tried):
+        if any(c.lossy_parts in run.qualities and not run.is_faithful(c) for c in tried):
             reason = reason.replace("no gain", "no gain within --max-kld")
     elif has_alternatives:
         reason = "The budget left no time to try another config. Give a longer --budget."
