@@ -153,3 +153,10 @@ def test_the_quick_space_sets_two_minutes_and_the_thorough_one_adds_settings(fak
     assert thorough.space.runtime["flash_attention"] == [False]
     assert thorough.space.runtime["kv_type"] == ["q8_0", "q4_0"]
     assert "split mode" in [skipped.what for skipped in thorough.skipped]
+
+
+def test_a_pinned_file_that_is_a_head_is_not_launched_as_a_draft_model(fake):
+    fake.set(dialect="newest")
+    write_headed(fake.model, "no-mtp")
+    head = write_headed(Path("head.gguf"), "head-only")
+    assert make_plan(Wishes(fake.model, pinned=["-md", str(head)])).space.choices == ["draft-mtp"]

@@ -68,6 +68,7 @@ def test_older_builds_try_drafters_under_their_own_flags(build, kinds):
     model = write_tiny_model(Path("given.gguf"), blocks=2, feed_forward=64)
     space = "[drafters.draft-simple]\nn_max = 3\np_min = 0\n"
     space += "[drafters.ngram-mod]\nlookup = 8\nn_max = 16"
+    space += "\n[drafters.ngram-map-k]"  # which aborts build 8646
     profile = tune(fetch_server(print, build), model, space)
     drafting = [trial for trial in profile.trials if trial.config.drafters]
     assert {trial.config.drafters[0].type for trial in drafting} == kinds

@@ -78,8 +78,11 @@ def make_offer(
             "llama-perplexity is neither beside llama-server nor on PATH, so other quants and "
             "cache types can be timed but not scored, and none will be recommended."
         )
+    has_ngrams = any(k.is_ngram for k in space.kinds) or any(
+        d.is_ngram for d in template.baseline.drafters
+    )
     penalty = penalty_at_work(template, [request.body for request in workload.requests])
-    if penalty and any(kind.is_ngram for kind in space.kinds):
+    if penalty and has_ngrams:
         notes.append(
             f"A repeat penalty ({penalty}) works against n-gram drafters, which guess that text "
             "repeats. They are measured with it; without it they may gain more."

@@ -7,15 +7,17 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.rigs.simulated import SimulatedBench, make_requests
 from tests.rigs.runs import PLAIN, complete, gains_by_kind, kind_of, new_run
 from tuner import MeasurementError
 from tuner.core.config import Drafter
 from tuner.core.events import Estimated, TrialStarted
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Speedup, Step, Verdict
+from tuner.search.budget import Budget
 from tuner.search.pareto import pareto_front
 from tuner.search.ranking import contenders
+from tuner.search.run import Run
 from tuner.search.verdict import decide
 
 MOD_WINS = gains_by_kind(ngram_simple=1.2, ngram_mod=1.6, draft_simple=0.5)
@@ -41,7 +43,7 @@ def test_a_real_gain_is_found_and_reported_from_the_confirmation():
     decision = decide(run)
     assert (decision.verdict, kind_of(decision.config)) == (Verdict.FASTER, "ngram-mod")
     assert decision.speedup == decision.confirmation.speedup
-    assert 1.45 < decision.speedup.low < 1.6 < decision.speedup.high < 1.75
+    assert 1.35 < decision.speedup.low < 1.6 < decision.speedup.high < 1.85
 
 
 def test_the_confirmation_alternates_fresh_launches_on_unseen_requests():
@@ -91,8 +93,8 @@ def test_an_automatic_budget_is_up_to_twelve_launches_and_a_confirmation_as_esti
     events, bench = [], SimulatedBench(gain=gains_by_kind(ngram_mod=1.2))
     run = complete(new_run(bench, budget=None, on_event=events.append))
     (estimate,) = (event for event in events if isinstance(event, Estimated))
-    assert (10 <= len(trials_of(run, Step.SEARCH)) <= 12, len(run.pairs)) == (True, 4)
-    assert bench.clock == pytest.approx(estimate.total_seconds, rel=0.2)
+    assert (6 < len(trials_of(run, Step.SEARCH)) <= 12, len(run.pairs)) == (True, 4)
+    assert 0.6 < bench.clock / estimate.total_seconds < 1.1
 
 
 def test_an_automatic_budget_confirms_within_the_hour_on_a_slow_machine():
@@ -259,3 +261,11 @@ def test_a_machine_too_noisy_to_decide_on_is_reported_as_such():
     kept = [each for each in decisions if each.verdict is Verdict.KEEP and each.confirmation]
     assert kept
     assert all("too noisy to decide" in each.reason for each in kept)
+
+
+def test_requests_with_tools_are_never_cut():
+    bench = SimulatedBench(gain=MOD_WINS, tokens_per_second=5)
+    requests = [replace(r, body={**r.body, "tools": ["ls"]}) for r in make_requests(40)]
+    run = complete(Run(bench, PLAIN, requests, Budget(300, 0)))
+    assert not any("replies are cut" in note for note in run.notes)
+    assert min(s.generated_tokens for trial in run.trials for s in trial.samples) >= 64

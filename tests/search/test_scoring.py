@@ -43,3 +43,13 @@ def test_a_config_must_do_what_the_baseline_did():
     assert "tool call" in what_broke([sample()], {}, with_tools)
     assert "empty" in what_broke([sample(flaw=Flaw.EMPTY)], {}, REFERENCE)
     assert what_broke([sample()], {"b": "HTTP 500"}, REFERENCE) == "b: HTTP 500"
+
+
+@pytest.mark.parametrize(
+    ("usual", "ours", "is_broken"), [(8, 1, True), (8, 6, False), (1, 0, False)]
+)
+def test_tool_calls_are_broken_when_most_stop_parsing(usual, ours, is_broken):
+    def launch(calls):
+        return [Sample(str(n), 1, 9, 0.1, 9, 0.9, tool_calls=n < calls) for n in range(8)]
+
+    assert bool(what_broke(launch(ours), {}, by_request(launch(usual)))) == is_broken

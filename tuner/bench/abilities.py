@@ -2,8 +2,8 @@
 
 import base64
 import struct
+import time
 import zlib
-from contextlib import suppress
 
 from tuner.core.measurement import Ability
 from tuner.core.request import Request
@@ -15,17 +15,18 @@ _REPLY_TOKENS = 4
 _IMAGE_SIDE = 64
 
 
-def check_abilities(client: Client, *, has_projector: bool) -> dict[Ability, bool]:
-    """One that there was no time to check is left out. A server that dies has failed."""
+def check_abilities(client: Client, deadline: float, *, has_projector: bool) -> dict[Ability, bool]:
+    """One that there was no time to check is left out. A server that dies or hangs has failed."""
     checks = {Ability.PROMPT_CACHE: _reuses_a_turn}
     checks |= {Ability.IMAGES: _reads_an_image} if has_projector else {}
     abilities = {}
-    with suppress(Late):
-        for ability, check in checks.items():
-            try:
-                abilities[ability] = check(client)
-            except (Refused, Unreachable):
-                abilities[ability] = False
+    for ability, check in checks.items():
+        try:
+            abilities[ability] = check(client)
+        except (Refused, Unreachable):
+            abilities[ability] = False
+        except Late:
+            return abilities | ({ability: False} if time.monotonic() + 1 < deadline else {})
     return abilities
 
 

@@ -92,7 +92,9 @@ class LiveBench:
             if depth and len(timings.samples) >= depth.after_samples:
                 filling.run(client, depth.seconds, limits.request_seconds / 2)
                 has_projector = self.servers.template.has_projector
-                timings.abilities = check_abilities(client, has_projector=has_projector)
+                timings.abilities = check_abilities(
+                    client, limits.deadline, has_projector=has_projector
+                )
 
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
         with ThreadPoolExecutor(self.servers.scenario.concurrency) as pool:
@@ -137,10 +139,9 @@ class LiveBench:
         for first in range(0, len(requests), width):
             wave = list(map(limits.shorten, requests[first : first + width]))
             started = self.now()
-            for earlier in filter(None, (request.earlier_turns for request in wave)):
-                sent = self.now()
-                _send(client, earlier)
-                timings.priming_seconds = max(timings.priming_seconds, self.now() - sent)
+            # Together, so that each lands in a slot of its own.
+            list(pool.map(partial(_send, client), filter(None, (r.earlier_turns for r in wave))))
+            timings.priming_seconds = max(timings.priming_seconds, self.now() - started)
             if not first:  # a shared prefix is read once a launch, like the model
                 started = self.now()
             for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from joblib import hash as digest
@@ -82,7 +82,9 @@ class LiveJudge:
         """Both files, the flags and the requests; the replies vary with the budget."""
         both = (self._template.baseline, config)
         files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
-        flags = [perplexity.scoring_flags(self._template, each, "", 0) for each in both]
+        flags = [
+            perplexity.scoring_flags(self._template, replace(c, model=""), "", 0) for c in both
+        ]
         return str(digest(repr((files, flags, sorted(request.text for request in self._requests)))))
 
     def _predict(self, replies: Mapping[str, str], tokens: int, deadline: float) -> _Reference:

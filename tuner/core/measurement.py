@@ -20,6 +20,10 @@ class Outcome(StrEnum):
     BAD_OUTPUT = "bad_output"
     RACED_OUT = "raced_out"
 
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Outcome.OK, Outcome.RACED_OUT)
+
 
 class Flaw(StrEnum):
     """Something about a reply that makes its timing a poor guide."""

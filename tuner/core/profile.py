@@ -27,6 +27,11 @@ class Step(StrEnum):
     PROOF = "proof"  # with a nearly full context
     CONFIRM = "confirm"
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its trials time the search's requests, and so can be compared."""
+        return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)
+
 
 class CliffKind(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
@@ -71,6 +76,10 @@ class Trial:
     depth: Depth | None
     excluded: str | None  # why it may not be recommended, although it ran
     log: str | None = None  # the file that keeps a failed launch's output
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.outcome.is_failure or self.excluded)
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,13 @@ def supports(build: Build, kind: str) -> bool:
     return build.accepts("-md") if kind == DRAFT_MODEL else kind in build.drafter_types
 
 
+def known_fault(build: Build, kind: str) -> str | None:
+    """One that a trial could miss by luck. Build 8646 has it, and 9222 does not."""
+    if kind.startswith("ngram-map") and not can_stack(build):
+        return "builds of this age abort with it when a prompt is a little shorter than the last"
+    return None
+
+
 def can_stack(build: Build) -> bool:
     """Older builds take one type, and give every drafter the same length flag."""
     return DRAFT_MODEL in build.drafter_types

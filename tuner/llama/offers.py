@@ -1,7 +1,7 @@
 """Works out which drafters can be tried, given the build, the files and the pinned flags."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuner.core.config import DRAFT_MODEL, Drafter, DrafterOffer
 from tuner.core.profile import FoundDrafter, Skipped
@@ -27,6 +27,9 @@ def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundD
     if not offers.allows_none:
         # The pinned drafter stays. Its lengths are still searched, unless it is a stack.
         chosen = template.baseline.drafters
+        if not having(pinned, ["--spec-type"]):  # `-md` alone may name a head
+            types = {each.path: each.type for each in found if each.path}
+            chosen = tuple(replace(d, type=types.get(d.model or "", d.type)) for d in chosen)
         kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
         if having(pinned, ["-md"]):
             found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
@@ -35,9 +38,11 @@ def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundD
         paths = [None] if Drafter(kind).is_ngram else [f.path for f in found if f.type == kind]
         if not drafters.supports(build, kind):
             offers.skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
+        elif fault := drafters.known_fault(build, kind):
+            offers.skipped.append(Skipped(kind, fault))
         elif kind == DRAFT_MODEL and not paths:
-            why = "no smaller model with a compatible vocabulary was found; see --models-dir"
-            offers.skipped.append(Skipped(kind, why))
+            none = "no smaller model with a compatible vocabulary was found; see --models-dir"
+            offers.skipped.append(Skipped(kind, none))
         else:
             flags = drafters.settings_of(build, kind)
             fixed = {n: v for n, v in drafters.read_settings(pinned, kind).items() if n in flags}

@@ -49,12 +49,14 @@ def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> T
     width = run.concurrency
     waves = min(max(len(run.requests) // width // 2, 1), run.budget.most_waves_per_trial)
     offered, started = run.requests[: waves * width], run.bench.now()
+    overheads: list[float] = []  # the least, or a retake would count the take before it
 
     def has_time(samples: Sequence[Sample]) -> bool:
         if not samples:
             return True
         spent = sum(sample.seconds for sample in samples) / width
-        run.cutter.fit(samples, run.budget.wave_seconds(run.bench.now() - started - spent))
+        overheads.append(run.bench.now() - started - spent)
+        run.cutter.fit(samples, run.budget.wave_seconds(min(overheads)))
         spent -= run.cutter.seconds_over(samples) / width
         done = len(samples) / width
         shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1

@@ -70,7 +70,7 @@ class EdgeMap:
             point
             for point in self.points(config)
             if self.trial(point).samples and (cliff is None or point.rung < cliff.rung)
-            if self.trial(point).outcome in (Outcome.OK, Outcome.RACED_OUT)
+            if not self.trial(point).outcome.is_failure
         ]
         return max(good, key=lambda point: point.rung, default=None)
 
@@ -99,6 +99,8 @@ class EdgeMap:
             works = f"{under.label} works" if under else "nothing lower was seen to work"
             if good and bad.rung - good.rung > 1:
                 works += " (the placements between were not tried)"
+            has_quants = any(trial.config.quant for trial in self._run.trials)
+            whose = "your file, " if has_quants and not config.quant else ""
             yield Cliff(
                 model=config.model,
                 drafter=config.drafter_label if config.drafters else None,
@@ -106,7 +108,8 @@ class EdgeMap:
                 kind=bad.cliff,
                 last_good=under,
                 first_bad=over,
-                description=f"With {config.label}, {works}; at {over.label}, {_WORDS[bad.cliff]}.",
+                description=f"With {whose}{config.label}, {works}; "
+                f"at {over.label}, {_WORDS[bad.cliff]}.",
             )
 
     def _look_for_a_spill(self, point: Point) -> None:

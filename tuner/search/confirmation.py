@@ -84,7 +84,7 @@ def _launch_pair(run: Run, order: Sequence[Config], requests: Sequence[Request])
             measurement = as_the_user_has_it(measurement)
         results[is_baseline] = measurement
         run.record(Step.CONFIRM, measurement, by_request(results.get(True, measurement).samples))
-        if measurement.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+        if measurement.outcome.is_failure:
             return is_baseline
 
     baseline, finalist = results[True], results[False]

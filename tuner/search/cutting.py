@@ -14,12 +14,15 @@ _LEAST_TOKENS = 32
 class Cutter:
     """A reply that was cut is marked with its likely length, by which its rate is weighted."""
 
-    def __init__(self) -> None:
+    def __init__(self, requests: Sequence[Request]) -> None:
+        # Half a tool call does not parse, which would hide a drafter that breaks them.
+        self._spared = {request.id for request in requests if request.body.get("tools")}
         self.tokens: int | None = None
         self.natural_tokens = 0  # the mean of the replies that the baseline gave whole
 
     def fit(self, whole: Sequence[Sample], allowed_seconds: float) -> None:
         """Start cutting if replies like these take longer than is allowed."""
+        whole = [sample for sample in whole if sample.request not in self._spared]
         rate = seconds_per_token(whole)
         if self.tokens or not rate:
             return
@@ -30,8 +33,7 @@ class Cutter:
             self.tokens, self.natural_tokens = tokens, round(natural)
 
     def shorten(self, request: Request) -> Request:
-        """Half a tool call does not parse, which would hide a drafter that breaks them."""
-        if self.tokens is None or request.body.get("tools"):
+        if self.tokens is None or request.id in self._spared:
             return request
         return request.cut_to(self.tokens)
 
@@ -51,5 +53,5 @@ class Cutter:
         """What the whole replies among these took beyond the cut."""
         if self.tokens is None:
             return 0
-        over = [s.generated_tokens - self.tokens for s in samples if not s.tool_calls]
+        over = [s.generated_tokens - self.tokens for s in samples if s.request not in self._spared]
         return sum(max(tokens, 0) for tokens in over) * (seconds_per_token(samples) or 0)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.config import Config, Drafter, Runtime
-from tuner.core.measurement import Outcome, Quality
-from tuner.core.profile import Finding, Step, Trial
+from tuner.core.measurement import Quality
+from tuner.core.profile import Finding, Trial
 from tuner.core.units import count
 from tuner.search.quality import why_refused
 from tuner.search.run import IDLE, Run
@@ -16,7 +16,7 @@ from tuner.search.space import Space
 
 def findings(run: Run, space: Space, recommended: Config) -> list[Finding]:
     """Winners first. The figures are the search's, of one launch each."""
-    timed = [t for t in run.trials if t.step in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)]
+    timed = [t for t in run.trials if t.step.is_ranked]
     teller = _Teller(run, space, recommended, timed)
     found = [*teller.drafters(), *teller.quants(), *teller.settings()]
     return sorted(found, key=lambda finding: not finding.won)
@@ -50,16 +50,26 @@ class _Teller:
 
     def quants(self) -> Iterator[Finding]:
         for quant in self.space.quants:
-            name, own = quant.name or quant.path, self.run.baseline.model
+            name = quant.name or quant.path
             trials = [trial for trial in self.trials if trial.config.model == quant.path]
-            paired = [t for t in trials if self._twin(replace(t.config, model=own))]
-            if (trial := self._best(paired or trials)) is None:
+            if (best := self._best(trials)) is None:
                 yield self._not_launched(name, quant.path)
                 continue
-            twin, details = self._twin(replace(trial.config, model=own)), self._quality(trial)
-            if (gained := _layers_over(trial, twin)) > 0:
-                details.insert(0, f"gained {count(gained, 'GPU layer')}")
-            why = self._why(trial, twin, "your file", details)
+            # Against the user's file where both ran alike, and otherwise against any other.
+            others = [self.run.baseline.model, *(q.path for q in self.space.quants if q != quant)]
+            pairs = (
+                (trial, twin)
+                for other in others
+                for trial in (best, *trials)
+                if (twin := self._twin(replace(trial.config, model=other)))
+            )
+            trial, twin = next(pairs, (best, None))
+            details = self._quality(trial)
+            if more := _layers_over(trial, twin):
+                details.insert(
+                    0, f"{'gained' if more > 0 else 'cost'} {count(abs(more), 'GPU layer')}"
+                )
+            why = self._why(trial, twin, (twin and twin.config.quant) or "your file", details)
             yield Finding(name, quant.path == self.recommended.model, why)
 
     def settings(self) -> Iterator[Finding]:
@@ -78,7 +88,7 @@ class _Teller:
 
     def _why(self, trial: Trial, twin: Trial | None, twin_name: str, details: list[str]) -> str:
         run = self.run
-        failed = [t for t in run.trials if t.config == trial.config and _has_failed(t)]
+        failed = [t for t in run.trials if t.config == trial.config and t.outcome.is_failure]
         if failed and trial.config != self.recommended:
             return f"{failed[0].outcome.replace('_', ' ')}: {failed[0].reason}"
         if trial.excluded == IDLE or not trial.samples:
@@ -89,12 +99,22 @@ class _Teller:
         word = "faster" if gain > TIE else "slower" if gain < 1 / TIE else "no faster"
         if trial.excluded and run.is_faithful(trial.config):
             details = [*details, f"ruled out, since {trial.excluded}"]
+        is_chosen = trial.config == self.recommended
+        if (
+            gain > TIE
+            and trial.is_sound
+            and not self._is_part(trial)
+            and self._time(trial) > self._chosen_time() * TIE
+        ):
+            details = [*details, "the answer is faster still"]
+        elif is_chosen and gain < 1 / TIE and trial.config == run.baseline:
+            details = [*details, "kept, since no gain was confirmed"]
         return "; ".join([f"{word} than {twin_name} ({gain:.2f} times)", *details])
 
     def _best(self, trials: Iterable[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[bool, bool, bool, float]:
             is_other = trial.config != self.recommended
-            return is_other, _has_failed(trial), bool(trial.excluded), self._time(trial)
+            return is_other, trial.outcome.is_failure, bool(trial.excluded), self._time(trial)
 
         return min(trials, key=rank, default=None)
 
@@ -105,7 +125,18 @@ class _Teller:
             for t in self.trials
             if (t.config.model, t.config.drafting, t.config.runtime) == wanted
         )
-        return self._best(trial for trial in alike if trial.samples and not _has_failed(trial))
+        return self._best(
+            trial for trial in alike if trial.samples and not trial.outcome.is_failure
+        )
+
+    def _is_part(self, trial: Trial) -> bool:
+        """Whether the answer only adds to this trial's config."""
+        config, chosen = trial.config, self.recommended
+        return config.model == chosen.model and set(_sources(config)) <= set(_sources(chosen))
+
+    def _chosen_time(self) -> float:
+        times = (self._time(trial) for trial in self.trials if trial.config == self.recommended)
+        return min(times, default=math.inf)
 
     def _time(self, trial: Trial) -> float:
         return relative_time(trial.samples, self.run.reference) or math.inf
@@ -127,10 +158,6 @@ class _Teller:
 
 def _sources(config: Config) -> tuple[tuple[str, str | None], ...]:
     return tuple(drafter.source for drafter in config.drafters)
-
-
-def _has_failed(trial: Trial) -> bool:
-    return trial.outcome not in (Outcome.OK, Outcome.RACED_OUT)
 
 
 def _layers_over(more: Trial | None, fewer: Trial | None) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from tuner.core.config import Config, Drafter
-from tuner.core.measurement import Outcome, Sample
+from tuner.core.measurement import Sample
 from tuner.core.profile import Step, Trial
 from tuner.core.trace import Trace
 from tuner.search.curves import Curve, fit_curve
@@ -91,7 +91,7 @@ class Forecast:
             if trial.step in (Step.BASELINE, Step.SEARCH)
             and trial.samples
             and trial.config.drafters
-            if trial.outcome in (Outcome.OK, Outcome.RACED_OUT)
+            if not trial.outcome.is_failure
             if bare(trial.config) == bare(self._plain.config)
         ]
 

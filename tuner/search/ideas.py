@@ -206,7 +206,7 @@ class Ideas:
         times: dict[Drafters, float] = {}
         for trial in self._run.trials:
             time = relative_time(trial.samples, self._run.reference)
-            if time and trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded:
+            if time and trial.is_sound:
                 times[trial.config.drafting] = min(time, times.get(trial.config.drafting, time))
         return times
 

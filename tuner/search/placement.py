@@ -86,8 +86,8 @@ class Placer:
             for variant in self._draft_variants(config)
             if (trial := self.settle(variant, Step.SEARCH, search_deadline))
         ]
-        best = min(trials, key=lambda t: (not _is_usable(t), seconds_of(t)), default=None)
-        if best and _is_usable(best) and len(trials) > 1:
+        best = min(trials, key=lambda t: (not t.is_sound, seconds_of(t)), default=None)
+        if best and best.is_sound and len(trials) > 1:
             self._draft_layers |= {
                 d.model: d.gpu_layers
                 for d in best.config.drafters
@@ -121,7 +121,7 @@ class Placer:
             cliff = self.edges.lowest_cliff(config)
             has_fallen = cliff is not None and cliff.rung <= rung
             misses += has_fallen
-            if not (has_fallen or trial.excluded or (exactly and _is_usable(trial))):
+            if not (has_fallen or trial.excluded or (exactly and trial.is_sound)):
                 break
         self._carry_over(config)
         return trial
@@ -139,7 +139,7 @@ class Placer:
         """A config that was launched before gives its earlier trial."""
         run = self._run
         if known := [trial for trial in run.trials if trial.config == config]:
-            return known[-1] if not _is_usable(known[-1]) else known[0]
+            return known[-1] if not known[-1].is_sound else known[0]
         if not has_time(run, deadline) or self.would_swap(config, rung):
             return None
         trial = launch_trial(run, step, config, deadline, fills=fills, races=races)
@@ -269,7 +269,3 @@ def _edge_deadline(run: Run) -> float:
     """A placement that works is worth more than the time to confirm one that was never found."""
     has_one = any(trial.step is not Step.BASELINE for trial in contenders(run))
     return search_deadline(run) if has_one else run.budget.deadline
-
-
-def _is_usable(trial: Trial) -> bool:
-    return trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded

@@ -28,7 +28,7 @@ def prove(run: Run, placer: Placer) -> None:
         if best is None or (goal := _goal(run, best)) is None:
             break
         trial = placer.take_in(launch_proof(run, best.config, goal), placer.rung_of(best.config))
-        if trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
+        if not trial.outcome.is_failure:
             break
         has_failed = True
         if trial.outcome is Outcome.BAD_OUTPUT:

@@ -9,8 +9,6 @@ from tuner.search.run import Run
 from tuner.search.scoring import TIE
 
 _CLEARLY_SLOWER = 1.1
-_TIMED_STEPS = (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)
-_NOT_FAILURES = (Outcome.OK, Outcome.RACED_OUT)
 
 
 def seconds_of(trial: Trial) -> float:
@@ -28,11 +26,11 @@ def contenders(run: Run) -> list[Trial]:
 
 def finishers(run: Run) -> list[Trial]:
     """Trials that timed all of the search's requests, and whose speed can be believed."""
-    failed = {t.config for t in run.trials if t.outcome not in _NOT_FAILURES}
+    failed = {t.config for t in run.trials if t.outcome.is_failure}
     finished = [
         trial
         for trial in run.trials
-        if trial.step in _TIMED_STEPS and trial.outcome is Outcome.OK and not trial.excluded
+        if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
         if trial.step is Step.BASELINE or trial.config not in failed
     ]
     finished = list({trial.config: trial for trial in reversed(finished)}.values())[::-1]

@@ -77,7 +77,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.headroom = Headroom(self.machine)
-        self.cutter = Cutter()
+        self.cutter = Cutter(self.requests)
 
     def launch(
         self,

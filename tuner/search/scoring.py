@@ -12,6 +12,7 @@ from tuner.core.profile import Speed
 TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
 _TOKENS_FOR_A_RATE = 8
+_FEW_REPLIES = 2
 _MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
 
 Reference = Mapping[str, Sample]  # the baseline's sample of each request
@@ -79,8 +80,12 @@ def what_broke(
         if request in reference:
             return f"{request}: {error}"
     pairs = [(s, reference[s.request]) for s in samples if s.request in reference]
-    if any(theirs.tool_calls for _, theirs in pairs) and not any(s.tool_calls for s, _ in pairs):
-        return "no tool call parsed, where the baseline's did"
+    ours, usual = (sum(bool(pair[side].tool_calls) for pair in pairs) for side in (0, 1))
+    # One sampled reply in many may rightly go another way.
+    if ours < usual / 2 and (usual > 1 or len(pairs) <= _FEW_REPLIES):
+        return (
+            f"no tool call parsed in {usual - ours} of the {usual} replies where the baseline's did"
+        )
     had = sum(theirs.cached_tokens for _, theirs in pairs)
     if had >= _MUCH_CACHED_TOKENS and sum(s.cached_tokens for s, _ in pairs) < had / 4:
         return f"it breaks {Ability.PROMPT_CACHE}"

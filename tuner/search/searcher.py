@@ -7,7 +7,6 @@ from dataclasses import replace
 import optuna
 
 from tuner.core.config import Config
-from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.forecast import Drafters, Forecast, bare
 from tuner.search.launching import has_time, search_deadline
@@ -19,8 +18,8 @@ from tuner.search.run import Run
 from tuner.search.scoring import TIE, relative_time
 from tuner.search.space import Space
 
-# This many suggestions in a row without a launch mean that the sampler has nothing new.
-_MOST_REPEATS = 15
+# The sampler has nothing new after this many idle suggestions for each launch of patience.
+_REPEATS_A_LAUNCH = 6
 # This many launches in a row that fail, or draft nothing, mean that other lengths will not help.
 _MOST_FAILURES = 8
 
@@ -94,7 +93,7 @@ class Searcher:
             return self._measure(config)
 
         repeats = fruitless = 0
-        while repeats < _MOST_REPEATS and fruitless < patience and self._may_draft():
+        while repeats < _REPEATS_A_LAUNCH * patience and fruitless < patience and self._may_draft():
             launches, before = len(self._run.trials), self._best_seconds()
             self._ledger.step(None, self._suggest, measure)
             if len(self._run.trials) == launches:
@@ -142,5 +141,4 @@ class Searcher:
     def _log_time(self, trial: Trial) -> float | None:
         """Against the reference; None if the trial failed."""
         time = relative_time(trial.samples, self._run.reference)
-        is_sound = trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded
-        return math.log(time) if is_sound and time else None
+        return math.log(time) if trial.is_sound and time else None

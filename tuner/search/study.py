@@ -35,7 +35,7 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
         _try_quants_that_fit(run, placer, space, searcher)
     is_edge_owed, is_probed = bool(searcher.best.quant), False
     if not is_edge_owed:
-        placer.find_edge(run.baseline)
+        placer.find_edge(_likeliest_to_load(run, space))
         is_probed = exploring.probe_far_side(run, placer)
         searcher.start = exploring.try_other_micro_batch(run, placer, run.baseline)
 
@@ -62,6 +62,16 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
             run.note(f"The best {setting} is the highest searched; a wider --space may gain more.")
 
 
+def _likeliest_to_load(run: Run, space: Space) -> Config:
+    """Where the baseline crashes with no word of memory, its drafter is the first suspect."""
+    has_crashed = not run.baseline_works and run.trials[0].outcome is Outcome.CRASHED
+    return (
+        replace(run.baseline, drafters=())
+        if has_crashed and space.allows_no_drafter
+        else run.baseline
+    )
+
+
 def _try_quants_that_fit(run: Run, placer: Placer, space: Space, searcher: Searcher) -> None:
     """One that fits whole beats any split of one that does not, so it goes before the edge."""
     smaller = (replace(run.baseline, model=quant.path) for quant in space.quants)
@@ -80,7 +90,9 @@ def _try_quants_alone(
     quants = likely_quants(run, placer, space)
     for _ in range(most):
         if not (searcher.best.quant and placer.has_room_to_spare(searcher.best)):
-            _try_quants(space, searcher, itertools.islice(quants, 1), plain=space.allows_no_drafter)
+            _try_quants(
+                run, space, searcher, itertools.islice(quants, 1), plain=space.allows_no_drafter
+            )
 
 
 def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
@@ -93,7 +105,7 @@ def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     searcher.try_drafters(ideas.openings(), home)
     searcher.try_drafters(ideas.predicted_wins(), home)
     _try_quants(
-        space, searcher, itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
+        run, space, searcher, itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
     )
     return ideas
 
@@ -103,7 +115,7 @@ def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: I
     searcher.try_drafters(ideas.hunches())
     searcher.try_drafters(ideas.predicted_wins())
     searcher.try_drafters(ideas.around_the_leader())
-    _try_quants(space, searcher, likely_quants(run, placer, space))
+    _try_quants(run, space, searcher, likely_quants(run, placer, space))
     for setting, values in space.runtime.items():
         config = searcher.best
         for value in values:
@@ -138,7 +150,7 @@ def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
     searcher.try_drafters([()])  # a new build can turn a drafter into a loss
     ideas = _predict(run, space, searcher, bare(searcher.start))
     searcher.try_drafters(ideas.replayed_where_possible(new_drafters))
-    _try_quants(space, searcher, new_quants)
+    _try_quants(run, space, searcher, new_quants)
     searcher.try_drafters(ideas.predicted_wins())
     searcher.try_drafters(ideas.neighbours(searcher.best.drafters))
     return ideas
@@ -150,7 +162,7 @@ def _predict(run: Run, space: Space, searcher: Searcher, home: Config) -> Ideas:
         trial
         for trial in run.trials
         if replace(trial.config, placement=None) == home and trial.step is not Step.PROBE
-        if trial.outcome in (Outcome.OK, Outcome.RACED_OUT) and not trial.excluded
+        if trial.is_sound
     ]
     times = {t.number: time for t in plain if (time := relative_time(t.samples, run.reference))}
     if times and searcher.may_go_on():
@@ -161,11 +173,13 @@ def _predict(run: Run, space: Space, searcher: Searcher, home: Config) -> Ideas:
 
 
 def _try_quants(
-    space: Space, searcher: Searcher, quants: Iterable[Quant], *, plain: bool = False
+    run: Run, space: Space, searcher: Searcher, quants: Iterable[Quant], *, plain: bool = False
 ) -> None:
     """Each with the leader's drafters, as far as it has a head for them."""
     for quant in quants:
         config = space.on_quant(searcher.best, quant.path)
         if plain or (space.allows_no_drafter and not space.can_launch(config)):
             config = replace(config, drafters=())
+        if not space.can_launch(config):
+            run.passed_over[quant.path] = "it has no MTP head, which the pinned drafter needs"
         searcher.try_config(config)

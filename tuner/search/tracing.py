@@ -34,7 +34,7 @@ def trace_requests(run: Run, space: Space, plain: Config) -> Trace:
     limits = Limits(deadline, _HANG_SECONDS + _HANG_SLACK * run.slowest_seconds, run.cutter.shorten)
     trace = run.tracer.trace(quick, requests, run.replies, limits, _copies_text)
     traced = {transcript.request for transcript in trace.transcripts}
-    run.seen = max((n for n, r in enumerate(run.requests, 1) if r.id in traced), default=0)
+    run.seen = max([run.seen, *(n for n, r in enumerate(run.requests, 1) if r.id in traced)])
     return trace
 
 

@@ -41,7 +41,8 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
             f"Nothing could be measured that works: {len(failed)} of "
             f"{count(len(run.trials), 'launch')} failed or were ruled out. "
             f"The first error was: {fault_of(run.trials[0])}\n"
-            f"{''.join(refusals[:1])}Fix that, and check that the baseline from --dry-run starts by hand."
+            f"{''.join(refusals[:1])}"
+            "Fix that, and check that the baseline from --dry-run starts by hand."
         )
     if failure := _finalist_failure(run):
         reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
@@ -61,9 +62,7 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
     tried = {t.config: t for t in run.trials if t.config != run.baseline and not _was_cut(t)}
     if tried:
         reason = f"The search tried {count(len(tried), 'other config')}, and found no gain."
-        if failed := [
-            t for t in tried.values() if t.outcome not in (Outcome.OK, Outcome.RACED_OUT)
-        ]:
+        if failed := [t for t in tried.values() if t.outcome.is_failure]:
             reason += f" {len(failed)} failed (the first: {failed[0].reason})."
         if idle := sum(trial.excluded == IDLE for trial in tried.values()):
             reason += f" {idle} drafted too little to make a difference."
@@ -110,7 +109,7 @@ def _from_confirmation(run: Run, confirmation: Confirmation) -> Decision:
 def _finalist_failure(run: Run) -> Trial | None:
     for trial in run.trials:
         is_finalist = trial.step is Step.CONFIRM and trial.config != run.baseline
-        if is_finalist and trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+        if is_finalist and trial.outcome.is_failure:
             return trial
     return None
 
@@ -131,7 +130,7 @@ def _best_so_far(run: Run, best: Trial) -> Config:
 
 def _why_unconfirmed(run: Run, best: Trial) -> str:
     for trial in run.trials:
-        if trial.step is Step.CONFIRM and trial.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+        if trial.step is Step.CONFIRM and trial.outcome.is_failure:
             return f"The baseline failed during the confirmation ({trial.reason})."
     needed = run.least_confirmation_seconds(run.paces[run.baseline] + run.paces[best.config])
     minutes = math.ceil(max(total_for(needed) * 1.2, run.budget.total_seconds * 1.5) / 60)
