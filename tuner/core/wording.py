@@ -1,7 +1,7 @@
 """How figures and users' text are written, in the terminal and in reports alike."""
 
-from tuner.core.profile import Profile, Speed
-from tuner.core.units import MIB
+from tuner.core.profile import Confirmation, Profile, Speed, Trial
+from tuner.core.units import MIB, count
 
 UNKNOWN = "-"
 BLIND_SPOT = (
@@ -34,6 +34,21 @@ def speed_cells(speed: Speed | None) -> tuple[str, str, str, str]:
         rate(speed.prefill_tokens_per_second),
         rate(speed.generation_tokens_per_second),
         UNKNOWN if speed.acceptance is None else f"{speed.acceptance:.0%}",
+    )
+
+
+def memory_name(profile: Profile) -> str:
+    return "VRAM" if all(point.vram_bytes is not None for point in profile.pareto) else "RAM"
+
+
+def memory_of(profile: Profile, trial: Trial) -> int | None:
+    return trial.vram_bytes if memory_name(profile) == "VRAM" else trial.ram_bytes
+
+
+def describe_race(race: Confirmation) -> str:
+    return (
+        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}, "
+        f"with {race.launch_noise:.1%} launch noise"
     )
 
 

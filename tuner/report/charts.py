@@ -8,9 +8,9 @@ from tuner.core.config import Config, Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step, Trial
 from tuner.core.units import MIB
-from tuner.core.wording import rate
+from tuner.core.wording import memory_name, memory_of, rate
 from tuner.report.plot import Dot, Level, Plot, Series, speed_axis, whole_axis
-from tuner.report.summary import SEARCHED, file_name, memory_name, memory_of, searched_trial
+from tuner.report.summary import SEARCHED, file_name, searched_trial
 
 _MOST_SERIES = 6  # the style sheet has this many colours
 _RAN = (Outcome.OK, Outcome.RACED_OUT)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tuner.core.command import CMD, POWERSHELL
 from tuner.core.profile import Profile
-from tuner.core.wording import describe_proof, mebibytes, printable, speed_cells
+from tuner.core.wording import describe_proof, mebibytes, memory_name, printable, speed_cells
 from tuner.export.privacy import without_quotes
 from tuner.export.shell import shell_command
 from tuner.report import summary
@@ -39,7 +39,7 @@ def markdown_report(profile: Profile) -> str:
 
 
 def _speeds(profile: Profile) -> str:
-    headings = ("Config", *_SPEED_HEADINGS, f"{summary.memory_name(profile)} MiB")
+    headings = ("Config", *_SPEED_HEADINGS, f"{memory_name(profile)} MiB")
     rows = [
         (
             f"{side.role}: {_text(side.config.label)}",

@@ -7,6 +7,7 @@ from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Speed, Step, Trial, Verdict
 from tuner.core.units import count, duration, size
+from tuner.core.wording import describe_race, memory_of
 
 SEARCHED = (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)  # timed on the search's requests
 
@@ -39,14 +40,6 @@ def _baseline_role(profile: Profile) -> str:
 
 def file_name(path: str) -> str:
     return PurePath(path).name
-
-
-def memory_name(profile: Profile) -> str:
-    return "VRAM" if all(point.vram_bytes is not None for point in profile.pareto) else "RAM"
-
-
-def memory_of(profile: Profile, trial: Trial) -> int | None:
-    return trial.vram_bytes if memory_name(profile) == "VRAM" else trial.ram_bytes
 
 
 def searched_trial(profile: Profile, config: Config) -> Trial | None:
@@ -85,10 +78,7 @@ def evidence(profile: Profile) -> str:
     """Where the speeds of `sides` come from."""
     if not (race := profile.confirmation):
         return "From one launch each, on the search's requests."
-    text = (
-        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}, "
-        f"with {race.launch_noise:.1%} launch noise."
-    )
+    text = f"{describe_race(race)}."
     if race.replies_differed:
         text += f" The text differed from the baseline's in {race.replies_differed} of them."
     return text

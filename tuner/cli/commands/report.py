@@ -30,6 +30,7 @@ def command(
         Replace a file that spectune did not write, or that has been edited since.
     """
     from tuner.cli.console import open_console, say
+    from tuner.cli.notes import warn
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
     from tuner.export.vetting import vet
@@ -37,20 +38,19 @@ def command(
     from tuner.report.page import html_report
     from tuner.store.profiles import load_history, load_profile
 
-    console, loaded = open_console(stderr=True), load_profile(profile)
+    loaded = load_profile(profile)
     for shown in (loaded.recommended, loaded.baseline):
         vet(replace(loaded, recommended=shown))
     if to == "markdown" or (to is None and output and output.suffix.lower() == ".md"):
         text = markdown_report(loaded)
     else:
-        history = load_history(loaded.name, lambda why: say(console, why, "yellow"))
+        history = load_history(loaded.name, lambda why: warn([why]))
         text = html_report(loaded, history)
         if output is None and sys.stdout and sys.stdout.isatty():
             output = Path(f"{loaded.name}.html")
     if output is None:
         write_result(text)
         return 0
-    for note in write_output(output, text, force=force):
-        say(console, note, "yellow")
-    say(console, f"Wrote {output.expanduser().absolute()}")
+    warn(write_output(output, text, force=force))
+    say(open_console(stderr=True), f"Wrote {output.expanduser().absolute()}")
     return 0
