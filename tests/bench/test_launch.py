@@ -25,6 +25,7 @@ from tuner.core.config import Drafter
 from tuner.core.measurement import Limits, Outcome
 from tuner.core.request import Request
 from tuner.core.wishes import Wishes
+from tuner.llama.logs import first_error
 from tuner.planning import make_plan
 from tuner.search.scoring import by_request, speed_of
 
@@ -118,6 +119,13 @@ def test_a_crash_is_not_blamed_on_what_the_load_complained_of(launch):
     complaints = "echo 'failed to allocate a pool; going on'; echo 'tensor not found, using zeros'"
     failed = launch("crash", script=f'{complaints}; exec {FAKE} "$@"')
     assert (failed.outcome, failed.reason[:11]) == (Outcome.CRASHED, "GGML_ASSERT")
+
+
+def test_an_abort_is_blamed_on_its_own_line_and_never_on_the_debugger():
+    abort = "ngram-map.cpp:236: map.idx_last_check > cur_len: 137 > 134"
+    debugger = "30\t../linux/wait4.c: No such file or directory.\n#1  0x7f in error () at a.c:3\n"
+    assert first_error(f"{debugger}/build/work/common/{abort}\n") == abort
+    assert first_error(debugger) is None
 
 
 def test_colours_in_a_log_stay_out_of_the_reason(launch):
