@@ -16,6 +16,7 @@ from tuner.core.units import count
 from tuner.planning import Plan
 from tuner.search.ledger import Ledger
 from tuner.search.line import Line
+from tuner.search.resuming import Finished
 from tuner.search.run import Run
 from tuner.search.stored import StoredStudy
 from tuner.store.database import Database
@@ -95,7 +96,7 @@ def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterato
 def _open_journal(plan: Plan, fingerprint: Fingerprint, run: Run) -> Journal:
     key = f"{plan.name}-{digest_of([*_command(plan), plan.prior is None])[:12]}"
     journal = Journal(key, fingerprint.digest, run.note)
-    run.on_measured = journal.add
+    run.on_measured = lambda step, measurement: journal.add(Finished.of(run, step, measurement))
     if finished := len(journal.launches):
         run.note(
             f"Resuming an interrupted run, with its {count(finished, 'finished trial')}. The "

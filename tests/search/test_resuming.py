@@ -1,18 +1,23 @@
 """Runs that are interrupted and resumed on the simulated bench."""
 
 from collections import Counter
+from dataclasses import replace
 
 import optuna
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.rigs.simulated import MODEL, SimulatedBench
+from benchmarks.rigs.world_bench import WorldBench, space_of
+from benchmarks.rigs.worlds import OPEN
 from tests.rigs.cards import Cards
 from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, kind_of, new_run
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
+from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
 from tuner.search.resuming import Finished
+from tuner.search.run import Run
 from tuner.search.space import make_space
 from tuner.search.space_file import load_space
 from tuner.search.verdict import decide
@@ -25,7 +30,7 @@ def sit(earlier=(), *, stop=lambda sitting: False, baseline=PLAIN, cards=None, *
     sitting = []
 
     def on_measured(step, measurement):
-        sitting.append(Finished(step, measurement))
+        sitting.append(Finished.of(run, step, measurement))
         if stop(sitting):
             raise KeyboardInterrupt
 
@@ -74,7 +79,40 @@ def test_old_trials_are_ranked_by_their_gain_over_their_own_baseline(speed_then)
             )
             assert baseline / trial.speed.seconds_per_request == gain
     assert kind_of(decide(run).config) == "ngram-simple"
-    assert not then.reference.keys() & {request.id for request in run.held_out}
+    assert run.searched == len(run.reference)
+    timed = {*then.reference, *(sample.request for sample in run.trials[0].samples)}
+    assert not timed & {request.id for request in run.held_out}
+    assert any("cut to" in n and "Start afresh" in n for n in run.notes) == bool(
+        then.cutter.tokens and not run.cutter.tokens
+    )
+
+
+def test_requests_that_were_only_traced_stay_out_of_the_race():
+    _, first = sit(stop=after(3))
+    run, second = sit([[*first[:-1], replace(first[-1], seen=20)]])
+    raced = {s.request for e in second if e.step == "confirm" for s in e.measurement.samples}
+    assert raced
+    assert raced <= {request.id for request in run.requests[20:]}
+
+
+def test_a_quant_stays_refused_and_rules_out_smaller_ones_without_another_score():
+    world = OPEN["a quant that does not fit"]
+    quants = {MODEL: (9900, 0), "Q4": (8500, 0.04), "Q3": (7000, 0.2), "Q2": (5500, 0.4)}
+    world = replace(world, card=replace(world.card, quants=quants))
+
+    def sit_in_the_world(earlier):
+        bench, sitting = WorldBench(world, 0), []
+        run = Run(bench, PLAIN, bench.workload, Budget(None, 0), machine=world.machine, judge=bench)
+        run.on_measured = lambda step, measured: sitting.append(Finished.of(run, step, measured))
+        space = replace(space_of(world), kinds=())
+        measure_all(run, space, Ledger(optuna.create_study(), seed=0), earlier)
+        return run, sitting
+
+    then, first = sit_in_the_world([])
+    run, second = sit_in_the_world([first])
+    assert (then.bench.scored, run.bench.scored, searched(second)) == (["Q4", "Q3"], [], [])
+    assert "--max-kld 0.2" in next(t.excluded for t in run.trials if t.config.model == "Q3")
+    assert decide(run).config.model == "Q4"
 
 
 def test_a_race_that_was_cut_short_is_listed_and_run_afresh():

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.rigs.simulated import SimulatedBench, make_requests
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import DepthGoal, Limits
+from tuner.core.measurement import DepthGoal, Limits, Quality
 from tuner.core.profile import Step
 from tuner.search.resuming import Finished
 from tuner.store import journal as journals
@@ -21,7 +21,8 @@ def launch():
     drafter = Drafter("draft-simple", "/m\u00f6dels/\udcff.gguf", p_min=0.5)
     config = Config("simulated.gguf", (drafter,), Placement(3, None, (1.0, 2.0)))
     measured = bench.measure(config, make_requests(2), Limits(99, 99), bool, DepthGoal(1))
-    return replace(measured, replies={"line 1": "a private answer"})
+    scores = ((("other.gguf", None), Quality(0.04, 0.9, 6.5, 6.2, 512)),)
+    return Finished(Step.SEARCH, replace(measured, replies={"line 1": "private"}), 7, scores)
 
 
 def reopened(key="job", fingerprint="same", notes=None):
@@ -30,10 +31,10 @@ def reopened(key="job", fingerprint="same", notes=None):
 
 def test_launches_come_back_by_sitting_without_their_replies(launch):
     first = reopened()
-    first.add(Step.BASELINE, launch)
-    reopened().add(Step.SEARCH, launch)
-    third, kept = reopened(), replace(launch, replies={})
-    assert third.earlier == [[Finished(Step.BASELINE, kept)], [Finished(Step.SEARCH, kept)]]
+    first.add(launch)
+    reopened().add(launch)
+    third, kept = reopened(), replace(launch, measurement=replace(launch.measurement, replies={}))
+    assert third.earlier == [[kept], [kept]]
     assert third.run == first.run
     assert "private" not in third.path.read_text()
     assert third.path.stat().st_mode & 0o777 == 0o600
@@ -41,7 +42,7 @@ def test_launches_come_back_by_sitting_without_their_replies(launch):
 
 def test_another_fingerprint_starts_afresh_and_says_so(launch):
     first, notes = reopened(), []
-    first.add(Step.BASELINE, launch)
+    first.add(launch)
     second = reopened(fingerprint="other", notes=notes)
     assert (second.earlier, second.run == first.run) == ([], False)
     assert "has changed" in notes[0]
@@ -50,7 +51,7 @@ def test_another_fingerprint_starts_afresh_and_says_so(launch):
 @pytest.mark.parametrize("damage", [b"", b'{"fingerprint": "same", "sittings": [[1]]}', b"\xff"])
 def test_a_damaged_journal_starts_afresh_and_is_named(launch, damage):
     first, notes = reopened(), []
-    first.add(Step.BASELINE, launch)
+    first.add(launch)
     first.path.write_bytes(damage)
     assert reopened(notes=notes).earlier == []
     assert str(first.path) in notes[0]
@@ -61,13 +62,13 @@ def test_a_full_disk_costs_one_note_and_damages_nothing(launch, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     journal = reopened(notes=(notes := []))
-    journal.add(Step.BASELINE, launch)
+    journal.add(launch)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", no_space)
-        journal.add(Step.SEARCH, launch)
-        journal.add(Step.SEARCH, launch)
+        journal.add(launch)
+        journal.add(launch)
     assert len(notes) == len(reopened().launches) == 1
-    journal.add(Step.SEARCH, launch)
+    journal.add(launch)
     assert len(reopened().launches) == 4
 
 
@@ -75,13 +76,14 @@ def test_journals_are_bounded_in_length_number_and_age(launch, monkeypatch):
     monkeypatch.setattr(journals, "MOST_LAUNCHES", 2)
     journal = reopened(notes=[])
     for _ in range(3):
-        journal.add(Step.SEARCH, launch)
+        journal.add(launch)
     assert len(reopened().launches) == 2
 
     os.utime(journal.path, (0, time.time() - 15 * 24 * 3600))
     assert reopened().earlier == []
 
-    (journal.path.parent / ".left.draft").touch()
+    (left := journal.path.parent / ".spectune-killed").mkdir()
+    (left / "draft").touch()
     for number in range(MOST_JOURNALS + 3):
-        reopened(f"job-{number}").add(Step.BASELINE, launch)
+        reopened(f"job-{number}").add(launch)
     assert [path.suffix for path in journal.path.parent.iterdir()] == [".json"] * MOST_JOURNALS

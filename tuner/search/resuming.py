@@ -3,17 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner.core.measurement import Measurement, Outcome
+from tuner.core.measurement import Measurement, Outcome, Quality
 from tuner.core.profile import Step
 from tuner.search.baseline import measure_reference
+from tuner.search.quality import why_refused
 from tuner.search.run import Run
 from tuner.search.scoring import Reference, by_request, relative_time, speed_of
 
 
 @dataclass(frozen=True)
 class Finished:
+    """A launch, and what the run had learned by then that no launch shows."""
+
     step: Step
     measurement: Measurement
+    seen: int = 0  # how many of the requests the search had looked at
+    scores: tuple[tuple[tuple[str, str | None], Quality], ...] = ()  # by lossy parts
+
+    @classmethod
+    def of(cls, run: Run, step: Step, measurement: Measurement) -> "Finished":
+        scores = tuple((parts, q) for parts, q in run.qualities.items() if isinstance(q, Quality))
+        return cls(step, measurement, max(run.seen, run.searched), scores)
 
 
 Sitting = Sequence[Finished]  # what one process measured, in order
@@ -21,6 +31,10 @@ Sitting = Sequence[Finished]  # what one process measured, in order
 
 def take_in_earlier(run: Run, earlier: Sequence[Sitting]) -> None:
     """Record each sitting's launches as trials. Call it straight after the baseline."""
+    for each in (each for sitting in earlier for each in sitting):
+        run.seen = max(run.seen, each.seen)
+        run.qualities.update(each.scores)
+
     comparable = []
     for sitting in earlier:
         yardstick = _yardstick(run, sitting)
@@ -66,7 +80,8 @@ def _time_the_same_requests(run: Run, then: Measurement) -> None:
     """Configs are ranked on the requests that all of them had; those seen stay out of the race."""
     seen = by_request(then.samples)
     run.reference = {request: s for request, s in run.reference.items() if request in seen}
-    run.searched = max(run.searched, len(then.samples) + len(then.refusals))
+    run.seen = max(run.seen, run.searched)
+    run.searched = min(run.searched, len(then.samples) + len(then.refusals))
     for trial in list(run.trials):
         requests = by_request(trial.samples).keys()
         if requests > run.reference.keys():
@@ -90,9 +105,18 @@ def _record(run: Run, sitting: Sitting, drift: float) -> None:
     first, last = len(run.trials) + 1, len(run.trials) + len(scaled)
     trials = f"Trial {first} is" if first == last else f"Trials {first} to {last} are"
     run.note(f"{trials} from before the interruption, with times scaled by {drift:.2f} to today's.")
+    cuts = [s.generated_tokens for e in scaled for s in e.measurement.samples if s.natural_tokens]
+    if cuts and not run.cutter.tokens:
+        run.note(
+            f"Their replies were cut to {min(cuts)} tokens and today's are whole, so a gain that "
+            "comes late in a reply counts only for today's. Start afresh to time all alike."
+        )
     for each in scaled:
         reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
-        run.record(each.step, each.measurement, reference)
+        trial = run.record(each.step, each.measurement, reference)
+        is_scored = trial.outcome is Outcome.OK and trial.config.lossy_parts in run.qualities
+        if is_scored and (why := why_refused(run, trial.config)):
+            run.amend(replace(trial, excluded=why))
 
 
 def _of_the_race(run: Run, sitting: Sitting) -> Reference:

@@ -1,6 +1,7 @@
 """Keeps the launches of a run until it finishes, so that the same command can go on with it."""
 
 import json
+import shutil
 import time
 import uuid
 from collections.abc import Callable
@@ -10,8 +11,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from tuner.core.measurement import Measurement
-from tuner.core.profile import Step
 from tuner.search.resuming import Finished
 from tuner.store.home import private_folder, state_folder, write_privately
 
@@ -50,11 +49,12 @@ class Journal:
     def launches(self) -> list[Finished]:
         return [each for sitting in self._contents.sittings for each in sitting]
 
-    def add(self, step: Step, measurement: Measurement) -> None:
+    def add(self, launch: Finished) -> None:
         if len(self.launches) >= MOST_LAUNCHES:
             self._warn(f"A run keeps {MOST_LAUNCHES} launches for resuming, and no later ones.")
             return
-        self._contents.sittings[-1].append(Finished(step, replace(measurement, replies={})))
+        wordless = replace(launch.measurement, replies={})
+        self._contents.sittings[-1].append(replace(launch, measurement=wordless))
         try:
             private_folder(_FOLDER)
             write_privately(self.path, json.dumps(_CONTENTS.dump_python(self._contents)))
@@ -97,5 +97,7 @@ def _tidy(wanted: Path) -> None:
         others = [path for path in times if path.suffix == ".json" and path != wanted]
         kept = [wanted, *sorted(others, key=times.__getitem__, reverse=True)[: MOST_JOURNALS - 1]]
         for path, modified in times.items():
-            if path not in kept or time.time() - modified > _KEPT_SECONDS:
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path not in kept or time.time() - modified > _KEPT_SECONDS:
                 path.unlink()
