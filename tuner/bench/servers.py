@@ -8,7 +8,7 @@ from tuner.bench.kept_logs import save_log
 from tuner.bench.launch import Launch, Launcher
 from tuner.core.config import Config, Scenario
 from tuner.core.machine import Gpu
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import Limits
 from tuner.hardware.sensor import Sensor
 from tuner.llama.buffers import logging_flags, read_memory
 from tuner.llama.client import Client
@@ -50,7 +50,7 @@ class Servers:
         if launch.load_seconds is not None:
             self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
             launch.gpus = watch.uses(read_memory(launch.log))
-        if launch.outcome not in (Outcome.OK, Outcome.RACED_OUT):
+        if launch.outcome.is_failure:
             self.keep_log(launch)
         return launch
 

@@ -18,9 +18,9 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Trial
 from tuner.search.points import Distributions, is_within, point_of
 from tuner.search.scoring import TIE
+from tuner.search.space import Params
 from tuner.search.stored import CONSTRAINT, Entry, StoredStudy
 
-Params = dict[str, Any]
 # The sampler ignores trials marked as failed and would repeat them, so they get a bad value.
 FAILURE_VALUE = math.log(4)
 _MOST_FROM_ELSEWHERE = 2

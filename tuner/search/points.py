@@ -1,10 +1,9 @@
 """Points of the search, as they pass between machines whose spaces may differ."""
 
-from typing import Any
-
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-Params = dict[str, Any]
+from tuner.search.space import Params
+
 Distributions = dict[str, BaseDistribution]
 
 

@@ -19,7 +19,8 @@ from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.search.line import Line
-from tuner.search.points import Distributions, Params
+from tuner.search.points import Distributions
+from tuner.search.space import Params
 
 CONSTRAINT = "fails"
 _OURS = "spectune"
