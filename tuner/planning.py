@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tuner.core.config import DrafterOffer, Prior, Scenario
+from tuner.core.config import CONTEXT_STEP, DrafterOffer, Prior, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
@@ -24,7 +24,6 @@ from tuner.workload.abilities import Abilities, has_infill_tokens
 from tuner.workload.loading import Workload, load_workload
 
 _MIN_CONTEXT_TOKENS = 4096
-_CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
 # Enough for the longest search (16 waves) and confirmation (the anchor and 24 more).
 _MOST_WAVES = 48
 _MAX_SEED = 2**31 - 1
@@ -136,7 +135,7 @@ def make_plan(
 
 
 def fitting_context(needed_tokens: int, training_context_tokens: int | None) -> int:
-    tokens = max(-(-needed_tokens // _CONTEXT_STEP) * _CONTEXT_STEP, _MIN_CONTEXT_TOKENS)
+    tokens = max(-(-needed_tokens // CONTEXT_STEP) * CONTEXT_STEP, _MIN_CONTEXT_TOKENS)
     return min(tokens, training_context_tokens or tokens)
 
 

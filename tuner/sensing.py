@@ -135,7 +135,7 @@ def _footprints(plan: Plan, found: Survey, micro_batch_tokens: int) -> dict[str,
 def _total_context_tokens(plan: Plan) -> int:
     scenario = plan.scenario
     each = scenario.context_tokens or plan.training_context_tokens or 0
-    return each * (1 if scenario.shared_context else scenario.slots or 1)
+    return each * scenario.contexts
 
 
 def _scaled(parts: Sequence[int], total: int) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from tuner.cli.front import show_front
 from tuner.cli.reasons import show_reasons
 from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
-from tuner.core.wording import describe_proof, speed_cells
+from tuner.core.wording import describe_proof, describe_race, speed_cells
 from tuner.export.shell import shell_command, words_for
 
 _COLOURS = {
@@ -36,12 +36,7 @@ def show_answer(console: Console, profile: Profile) -> None:
 
 def _show_confirmation(console: Console, confirmation: Confirmation) -> None:
     console.print()
-    say(
-        console,
-        f"From {confirmation.pairs} fresh pairs of launches on "
-        f"{count(confirmation.requests, 'request')}, with {confirmation.launch_noise:.1%} "
-        "launch noise:",
-    )
+    say(console, f"{describe_race(confirmation)}:")
     table = figure_table(console, "config", "seconds\na request", *SPEED_HEADINGS)
     for label, speed in (
         ("baseline", confirmation.baseline_speed),

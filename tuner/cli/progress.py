@@ -32,7 +32,7 @@ class PlainProgress:
             case events.Planned(overview, budget_seconds):
                 show_plan(self._console, overview, budget_seconds)
             case events.Estimated(_, remaining_seconds, requests):
-                text = f"up to about {duration(remaining_seconds)} more, at {count(requests, 'request')}"
+                text = f"up to {duration(remaining_seconds)} more, at {count(requests, 'request')}"
                 show_row(self._console, "Estimate", f"{text} a trial")
             case events.Noted(text):
                 show_row(self._console, "Note", text)

@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, field, replace
 from pathlib import PurePath
 
 DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
+CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
 DRAFTER_SETTINGS = ("lookup", "n_max", "n_min", "p_min")
 
 
@@ -135,6 +136,10 @@ class Scenario:
     concurrency: int = 1
     seed: int = 0
     pinned: tuple[str, ...] = ()
+
+    @property
+    def contexts(self) -> int:
+        return 1 if self.shared_context else self.slots or 1
 
 
 @dataclass(frozen=True)

@@ -109,8 +109,7 @@ class Template:
     def _context_and_slots(self, scenario: Scenario) -> Iterator[Option]:
         """Write out whichever the command leaves to the server, so that no config can move it."""
         if scenario.context_tokens and not self.sets_context:
-            contexts = 1 if scenario.shared_context else scenario.slots or 1
-            yield make_option(self.build, "-c", scenario.context_tokens * contexts)
+            yield make_option(self.build, "-c", scenario.context_tokens * scenario.contexts)
         if scenario.slots and not having(self.given, SLOTS):
             yield make_option(self.build, "-np", scenario.slots)
             needs_sharing = scenario.shared_context and scenario.slots > 1

@@ -109,7 +109,7 @@ def _broken(profile: Profile) -> set[tuple[str, str | None]]:
         drafters = {(drafter.type, drafter.model) for drafter in trial.config.drafters}
         if trial.outcome in (Outcome.CRASHED, Outcome.BAD_OUTPUT):
             failed |= drafters
-        elif trial.outcome in (Outcome.OK, Outcome.RACED_OUT):
+        elif not trial.outcome.is_failure:
             worked |= drafters
     return failed - worked
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tuner.core.config import Config
+from tuner.core.config import CONTEXT_STEP, Config
 from tuner.core.profile import Step
 from tuner.search.launching import has_time, launch_probe, search_deadline
 from tuner.search.placement import Placer
@@ -13,7 +13,6 @@ _PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to f
 _MOST_PLACEMENT_LAUNCHES = 5
 _SPREAD = (2 / 3, 1 / 3)  # of the leader's VRAM
 _NEAR = 0.12
-_CONTEXT_STEP = 256
 
 
 def probe_far_side(run: Run, placer: Placer) -> bool:
@@ -103,7 +102,7 @@ def advise_on_context(run: Run, placer: Placer) -> None:
         config = replace(plain, drafters=(replace(drafter, gpu_layers=None),))
         if (with_it := ladder.highest(config, limits)) >= alone:
             continue
-        shorter = range((context - 1) // _CONTEXT_STEP * _CONTEXT_STEP, 0, -_CONTEXT_STEP)
+        shorter = range((context - 1) // CONTEXT_STEP * CONTEXT_STEP, 0, -CONTEXT_STEP)
         enough = (n for n in shorter if ladder.highest(config, limits, n / context) >= alone)
         text = (
             f"On the GPU, {model} takes the target from {ladder.layers(alone).label} to "
