@@ -10,7 +10,7 @@ from tests.rigs.fake_server import help_text
 from tests.rigs.files import echo_records, write_model, write_workload
 from tuner.core.wishes import Wishes
 from tuner.fingerprint import differences, take_fingerprint
-from tuner.llama import tracing
+from tuner.llama import binaries
 from tuner.planning import make_plan
 from tuner.store import digests
 
@@ -99,7 +99,7 @@ def test_a_rebuilt_library_is_seen_behind_a_script_and_a_link(fake, monkeypatch,
     first = take_fingerprint(plan)
     assert set(first.build.files) == {"server", "libggml.so"}
     if not has_room:
-        monkeypatch.setattr(tracing, "TemporaryDirectory", lambda: open("/no/such/folder"))  # noqa: SIM115
+        monkeypatch.setattr(binaries, "TemporaryDirectory", lambda: open("/no/such/folder"))  # noqa: SIM115
     library("other", 1)
     assert differences(first, take_fingerprint(plan)) == []
     library("ggml", 1)

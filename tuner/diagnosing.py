@@ -27,7 +27,7 @@ from tuner.llama.environment import probing_environment
 from tuner.llama.locating import VARIABLE, find_helper, find_server, installed_servers
 from tuner.llama.reading import read_template
 from tuner.llama.shell import TypedCommand
-from tuner.llama.tracing import trace_build
+from tuner.llama.binaries import trace_build
 from tuner.store.home import state_folder
 from tuner.store.profiles import list_profiles
 

@@ -8,7 +8,7 @@ from tuner.bench.gpus import other_servers
 from tuner.core.provenance import BuildPrint, Fingerprint, ModelPrint, digest_of
 from tuner.core.wishes import path_text
 from tuner.hardware.identity import describe_driver, describe_host
-from tuner.llama.tracing import trace_build
+from tuner.llama.binaries import trace_build
 from tuner.models.layouts import shard_names
 from tuner.planning import Plan
 from tuner.search.space_file import load_space

@@ -28,3 +28,7 @@ class Changes:
 
     removed: list[list[str]]
     added: list[list[str]]
+
+    @classmethod
+    def between(cls, before: list[list[str]], after: list[list[str]]) -> "Changes":
+        return cls([w for w in before if w not in after], [w for w in after if w not in before])

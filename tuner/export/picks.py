@@ -57,7 +57,4 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
 
 def _changes(baseline: Command, command: Command) -> Changes:
     before, after = ([list(g.words) for g in split_argv(c)[1]] for c in (baseline, command))
-    return Changes(
-        removed=[words for words in before if words not in after],
-        added=[words for words in after if words not in before],
-    )
+    return Changes.between(before, after)

@@ -90,10 +90,7 @@ class Template:
         had = (*self.typed, *self.pinned) if self.typed else self._spell(self.baseline, scenario)
         before = [option.words for option in had]
         after = [option.words for option in self._spell(config, scenario)]
-        return Changes(
-            removed=[words for words in before if words not in after],
-            added=[words for words in after if words not in before],
-        )
+        return Changes.between(before, after)
 
     def _argv(self, options: Sequence[Option]) -> list[str]:
         words = (word for option in options for word in option.words)

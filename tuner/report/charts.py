@@ -10,10 +10,9 @@ from tuner.core.profile import Profile, Step, Trial
 from tuner.core.units import MIB
 from tuner.core.wording import memory_name, memory_of, rate
 from tuner.report.plot import Dot, Level, Plot, Series, speed_axis, whole_axis
-from tuner.report.summary import SEARCHED, file_name, searched_trial
+from tuner.report.summary import file_name, searched_trial
 
 _MOST_SERIES = 6  # the style sheet has this many colours
-_RAN = (Outcome.OK, Outcome.RACED_OUT)
 
 
 def front_plot(profile: Profile) -> Plot | None:
@@ -21,7 +20,7 @@ def front_plot(profile: Profile) -> Plot | None:
     dots = {
         trial.number: _dot(trial, memory / MIB)
         for trial in profile.trials
-        if trial.step in SEARCHED and trial.outcome is Outcome.OK and not trial.excluded
+        if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
         if (memory := memory_of(profile, trial)) is not None
     }
     front = [dots.pop(point.trial) for point in profile.pareto if point.trial in dots]
@@ -120,7 +119,7 @@ def _plain_level(profile: Profile, model: str) -> Level | None:
     speeds = [
         trial.speed.tokens_per_second
         for trial in profile.trials
-        if trial.step in SEARCHED and trial.outcome is Outcome.OK and trial.speed
+        if trial.step.is_ranked and trial.outcome is Outcome.OK and trial.speed
         if trial.config.model == model and not trial.config.drafters
     ]
     if speeds:
@@ -141,7 +140,7 @@ def _plottable(profile: Profile) -> list[Trial]:
     return [
         trial
         for trial in profile.trials
-        if trial.outcome not in _RAN or (trial.speed and trial.step in (*SEARCHED, Step.PROBE))
+        if trial.outcome.is_failure or (trial.speed and (trial.step.is_ranked or trial.step is Step.PROBE))
     ]
 
 
@@ -151,7 +150,7 @@ def _drafter_names(config: Config) -> str:
 
 def _dot(trial: Trial, x: float) -> Dot:
     speed = trial.speed.tokens_per_second if trial.speed else 0
-    if trial.outcome not in _RAN:
+    if trial.outcome.is_failure:
         return Dot(x, speed, f"Trial {trial.number}: {trial.outcome.replace('_', ' ')}", "cross")
     is_whole = trial.outcome is Outcome.OK and not trial.excluded
     return Dot(

@@ -9,7 +9,6 @@ from tuner.core.profile import Profile, Speed, Step, Trial, Verdict
 from tuner.core.units import count, duration, size
 from tuner.core.wording import describe_race, memory_of
 
-SEARCHED = (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)  # timed on the search's requests
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def searched_trial(profile: Profile, config: Config) -> Trial | None:
     trials = [
         trial
         for trial in profile.trials
-        if trial.config == config and trial.step in SEARCHED and trial.outcome is Outcome.OK
+        if trial.config == config and trial.step.is_ranked and trial.outcome is Outcome.OK
     ]
     return trials[-1] if trials else None
 
