@@ -8,7 +8,7 @@ from tuner.core.measurement import Outcome, Quality
 from tuner.core.profile import ParetoPoint, Profile, Skipped, TradeOff
 from tuner.planning import Plan
 from tuner.search.findings import findings
-from tuner.search.pareto import pareto_front, picks
+from tuner.search.pareto import front_through, picks
 from tuner.search.proof import depth_of
 from tuner.search.quality import why_refused
 from tuner.search.ranking import contenders, seconds_of
@@ -22,7 +22,7 @@ def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
         plan.space.choices and run.baseline.drafters
     )
     decision = decide(run, has_alternatives=has_alternatives)
-    trials = pareto_front(contenders(run))
+    trials = front_through(contenders(run), decision.config)
     picked = picks(trials)
     front = [
         ParetoPoint(

@@ -20,6 +20,7 @@ from tuner.hardware.activity import why_busy
 from tuner.hardware.host import ram_room
 from tuner.hardware.identity import describe_host
 from tuner.hardware.sensor import Sensor
+from tuner.llama.binaries import trace_build
 from tuner.llama.build import Build, probe_build
 from tuner.llama.devices import list_gpus
 from tuner.llama.drafters import knows_dialect, supports
@@ -27,7 +28,6 @@ from tuner.llama.environment import probing_environment
 from tuner.llama.locating import VARIABLE, find_helper, find_server, installed_servers
 from tuner.llama.reading import read_template
 from tuner.llama.shell import TypedCommand
-from tuner.llama.binaries import trace_build
 from tuner.store.home import state_folder
 from tuner.store.profiles import list_profiles
 

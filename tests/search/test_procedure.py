@@ -15,7 +15,7 @@ from tuner.core.events import Estimated, TrialStarted
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Speedup, Step, Verdict
 from tuner.search.budget import Budget
-from tuner.search.pareto import pareto_front
+from tuner.search.pareto import front_through, pareto_front
 from tuner.search.ranking import contenders
 from tuner.search.run import Run
 from tuner.search.verdict import decide
@@ -269,3 +269,11 @@ def test_requests_with_tools_are_never_cut():
     run = complete(Run(bench, PLAIN, requests, Budget(300, 0)))
     assert not any("replies are cut" in note for note in run.notes)
     assert min(s.generated_tokens for trial in run.trials for s in trial.samples) >= 64
+
+
+def test_a_lucky_launch_does_not_push_the_recommendation_off_the_front():
+    run = complete(new_run(SimulatedBench(gain=gains_by_kind(ngram_mod=1.5, ngram_simple=1.2))))
+    slower = next(trial for trial in contenders(run) if kind_of(trial.config) == "ngram-simple")
+    assert slower not in pareto_front(contenders(run))
+    front = front_through(contenders(run), slower.config)
+    assert [trial.config for trial in front] == [slower.config, PLAIN]

@@ -8,14 +8,13 @@ from tuner.cli.plot import Mark, scatter
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step
 from tuner.core.units import MIB
-from tuner.core.wording import mebibytes, speed_cells
+from tuner.core.wording import mebibytes, memory_name, memory_of, speed_cells
 from tuner.export.shell import shell_words
 
 
 def show_front(console: Console, profile: Profile) -> None:
     trials = {trial.number: trial for trial in profile.trials}
-    by_vram = all(point.vram_bytes is not None for point in profile.pareto)
-    memory = "VRAM" if by_vram else "RAM"
+    memory = memory_name(profile)
     console.print()
     say(console, f"Pareto front of speed against {memory}", "bold")
     is_on_it = any(point.config == profile.recommended.config for point in profile.pareto)
@@ -32,7 +31,7 @@ def show_front(console: Console, profile: Profile) -> None:
             f"{'*' if point.config == profile.recommended.config else ''}{place}",
             label,
             *speed_cells(trial.speed if trial else None),
-            mebibytes(point.vram_bytes if by_vram else point.ram_bytes),
+            mebibytes(point.vram_bytes if memory == "VRAM" else point.ram_bytes),
         )
     console.print(table)
     places = {point.trial: place for place, point in enumerate(profile.pareto, 1)}
@@ -42,10 +41,8 @@ def show_front(console: Console, profile: Profile) -> None:
     marks = [
         Mark(size / MIB, trial.speed.tokens_per_second, places.get(trial.number))
         for trial in profile.trials
-        if trial.step not in (Step.CONFIRM, Step.PROBE)
-        and trial.outcome is Outcome.OK
-        and not trial.excluded
-        if trial.speed and (size := trial.vram_bytes if by_vram else trial.ram_bytes) is not None
+        if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
+        if trial.speed and (size := memory_of(profile, trial)) is not None
     ]
     if marks:
         console.print()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.core.wording import printable
 
 _COMMENT_WIDTH = 98
 
@@ -28,7 +29,7 @@ def heading(profile: Profile, *paragraphs: str) -> list[str]:
 
 
 def comment(text: str) -> str:
-    return "# " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return f"# {printable(text)}"
 
 
 def text_of(lines: Iterable[str]) -> str:

@@ -140,7 +140,8 @@ def _plottable(profile: Profile) -> list[Trial]:
     return [
         trial
         for trial in profile.trials
-        if trial.outcome.is_failure or (trial.speed and (trial.step.is_ranked or trial.step is Step.PROBE))
+        if trial.outcome.is_failure
+        or (trial.speed and (trial.step.is_ranked or trial.step is Step.PROBE))
     ]
 
 

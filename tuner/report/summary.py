@@ -5,10 +5,9 @@ from pathlib import PurePath
 
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Speed, Step, Trial, Verdict
+from tuner.core.profile import Profile, Speed, Trial, Verdict
 from tuner.core.units import count, duration, size
 from tuner.core.wording import describe_race, memory_of
-
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 
+from tuner.core.config import Config
 from tuner.core.profile import Trial
 from tuner.search.ranking import seconds_of
 
@@ -14,6 +15,14 @@ def pareto_front(trials: list[Trial]) -> list[Trial]:
         if not front or seconds_of(trial) < seconds_of(front[-1]):
             front.append(trial)
     return front[::-1]
+
+
+def front_through(trials: list[Trial], recommended: Config) -> list[Trial]:
+    """The recommendation rests on more than one launch, so no single launch may displace it."""
+    chosen = next((trial for trial in trials if trial.config == recommended), None)
+    if chosen:
+        trials = [t for t in trials if t is chosen or chosen in pareto_front([chosen, t])]
+    return pareto_front(trials)
 
 
 def picks(front: list[Trial]) -> dict[str, int]:
