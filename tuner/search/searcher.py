@@ -31,7 +31,7 @@ class Searcher:
         self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
         self.start = run.baseline
         self.forecast: Forecast | None = None
-        self._failures = 0
+        self._failures = self._measured = 0
 
     @property
     def best(self) -> Config:
@@ -69,7 +69,12 @@ class Searcher:
         if not self.may_go_on():
             return
         if self._space.holds(config.drafters) or not self._space.choices:
+            measured = self._measured
             self._ledger.step(self._space.params_of(config), self._suggest, self._measure)
+            if self._measured == measured:
+                why = "another machine that shares the study had it"
+                names = (config.model, *(drafter.name for drafter in config.drafters))
+                self._run.passed_over |= dict.fromkeys(names, why)
         else:
             is_own = config.drafters == self._run.baseline.drafting
             self._measure(
@@ -109,6 +114,7 @@ class Searcher:
 
     def _measure(self, config: Config) -> tuple[Trial | None, float | None]:
         run, launches = self._run, len(self._run.trials)
+        self._measured += 1
         if self._is_refused(config) or not self._space.can_launch(config):
             return None, None
         trial = self._placer.measure(config)
