@@ -31,6 +31,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("SPECTUNE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # where devices are claimed
     monkeypatch.setenv("SPECTUNE_NO_RETAKES", "1")  # other tests are a load on the machine
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")  # threads that spin starve the tests beside them
     monkeypatch.chdir(tmp_path)
 
 

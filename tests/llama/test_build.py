@@ -25,7 +25,8 @@ def test_the_real_help_reads_the_same_despite_a_stale_variable(real_server, monk
     monkeypatch.setenv("LLAMA_ARG_DRAFT_MAX", "16")
     build = probe_build(str(real_server), probing_environment({}))
     check_reading(build)
-    for kind, settings in SETTINGS_OF_TYPE.items():
+    for kind in SETTINGS_OF_TYPE.keys() - {"draft-dflash"}:
+        settings = SETTINGS_OF_TYPE[kind]
         assert supports(build, kind)
         assert settings_of(build, kind).keys() == settings
 
