@@ -2,7 +2,7 @@
 
 python -m benchmarks.endurance [TRIALS]
 
-One whole tune against the fake server, some of whose drafters fail. Run it from a checkout.
+One whole tune against the fake server, some of whose launches fail. Run it from a checkout.
 """
 
 import json
@@ -24,13 +24,10 @@ from tuner.core.units import size
 _ROOT = Path(__file__).parent.parent
 _EARLY_TRIALS = 10
 _MOST_GROWTH = 1.2
-_SPACE = "".join(
-    f"[drafters.{kind}]\nlookup = {{ low = 2, high = 64 }}\nn_max = {{ low = 2, high = 512 }}\n"
-    for kind in ("ngram-simple", "ngram-mod")
-)
-_FAULTS = {
-    str(n_max): ("crash", "no-load", "chatty")[n_max % 9 // 3] for n_max in range(66, 513, 3)
-}
+# Every listed setting gets a launch, where a search of drafters would end once nothing gains.
+_THREADS = list(range(1000, 2000))
+_SPACE = f"[drafters.ngram-simple]\n[runtime]\nthreads = {_THREADS}\n"
+_FAULTS = {str(n): ("crash", "no-load", "chatty")[n % 9 // 3] for n in _THREADS[::3]}
 _WRITE_INPUT = """
 from pathlib import Path
 from tests.rigs.files import echo_records, write_model, write_workload

@@ -7,7 +7,7 @@ from tuner.core.measurement import Measurement
 
 MIN_PAIRS, MAX_PAIRS = 3, 4
 AUTO_SEARCH_LAUNCHES = 12
-_AUTO_LIMIT_SECONDS = 3600
+_AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
 _CONFIRMATION_SHARE = 0.4
 
 
