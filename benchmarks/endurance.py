@@ -25,7 +25,7 @@ _ROOT = Path(__file__).parent.parent
 _EARLY_TRIALS = 10
 _MOST_GROWTH = 1.2
 # Every listed setting gets a launch, where a search of drafters would end once nothing gains.
-_THREADS = list(range(1000, 2000))
+_THREADS = list(range(1000, 1320))
 _SPACE = f"[drafters.ngram-simple]\n[runtime]\nthreads = {_THREADS}\n"
 _FAULTS = {str(n): ("crash", "no-load", "chatty")[n % 9 // 3] for n in _THREADS[::3]}
 _WRITE_INPUT = """

@@ -136,10 +136,10 @@ def test_replies_too_long_for_the_budget_are_cut_and_weighted_at_their_natural_l
     assert any("replies are cut" in note for note in run.notes)
 
 
-def test_a_retune_follows_a_changed_optimum_in_three_launches():
+def test_a_retune_follows_a_changed_optimum_in_two_launches():
     dearer = replace(MTP_CODE, small_batch_cost=0.4)
     run = tune_in(dearer, 0, winner=with_depth(8))
-    assert len(searched(run)) <= 3
+    assert len(searched(run)) <= 2
     best = min(dearer.true_seconds(with_depth(depth)) for depth in range(1, 9))
     assert dearer.true_seconds(decide(run).config) < 1.03 * best
 

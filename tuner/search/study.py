@@ -24,7 +24,7 @@ from tuner.search.tracing import trace_requests
 _QUANTS_AT_A_TIME = 3
 # Launches of the sampler's that may gain nothing, with predictions to lean on and without.
 _PATIENCE, _PATIENCE_WHEN_BLIND = 2, 10
-_RETUNING_LAUNCHES = 3
+_RETUNING_LAUNCHES = 2
 
 
 def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
