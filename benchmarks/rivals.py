@@ -12,6 +12,7 @@ import os
 import resource
 import shlex
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ import platformdirs
 import tuner
 from benchmarks.rigs.simgpu import SimulatedGpu
 from benchmarks.sweep import NARROW_GRID, WIDE_GRID, lookup_table, sweep
-from benchmarks.timing import time_commands
+from benchmarks.timing import serving, time_commands
 from tuner.fetch.server import fetch_server
 from tuner.fetch.smollm2 import fetch_model
 
@@ -49,12 +50,18 @@ def _setting(workload: str, device: str) -> Setting:
         return Setting(512, "-ub 64 -t 2", 48, grid, 2, 6, "-ngl 99", "-fitt 8")
     if workload == "code":
         return Setting(4096, "", 128, WIDE_GRID, 16, 24)
-    return Setting(4096, "", 128, NARROW_GRID, 4, 10)
+    return Setting(4096, "", 128, NARROW_GRID, 3, 8)
 
 
 def _bodies(path: Path, setting: Setting) -> list[dict[str, Any]]:
     bodies = map(json.loads, path.read_bytes().splitlines())
     return [body | {"max_tokens": setting.reply_tokens} for body in bodies]
+
+
+def _starts(command: str) -> bool:
+    with suppress(RuntimeError), serving(command):
+        return True
+    return False
 
 
 def _cpu_seconds() -> float:
@@ -110,10 +117,13 @@ def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -
 
     unseen = _bodies(Path(__file__).parent / "prompts" / built_in.name, setting)[: setting.timed_on]
     words = [shlex.join(shlex.split(command)) for command in rows.values()]
-    commands = list(dict.fromkeys(words))  # the same command is timed once
+    commands = list(filter(_starts, dict.fromkeys(words)))  # the same command is timed once
     totals = dict(zip(commands, time_commands(commands, unseen), strict=True))
     print(f"On {len(unseen)} other prompts: tokens/s, against the defaults, the peer and the sweep")
     for label, command in zip(rows, words, strict=True):
+        if command not in totals:
+            print(f"| {label} | does not start | {command[len(words[0]) :]}")
+            continue
         speed = totals[command].tokens_per_second
         ratios = [f"{speed / totals[words[index]].tokens_per_second:.2f}" for index in (0, 2, 3)]
         print(f"| {label} | {speed:.1f} | {' | '.join(ratios)} | {command[len(words[0]) :]}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Quality
-from tuner.core.profile import Trial
+from tuner.core.profile import Step, Trial
 from tuner.search.launching import proof_deadline, search_deadline
 from tuner.search.pareto import pareto_front
 from tuner.search.ranking import contenders, expected_seconds, finishers, leader
@@ -24,9 +24,14 @@ def score_challengers(run: Run) -> None:
 
 
 def score_the_front(run: Run) -> None:
-    """With the time that is left, score whatever would be a point of the front."""
+    """With the time that is left, score whatever could win a place on the front.
+
+    The leader's smaller placements do not count against it, since it has some of its own.
+    """
+    best = leader(run)
+    rivals = [t for t in contenders(run) if t is best or t.step is not Step.PLACEMENT]
     for trial in _unscored(run):
-        if trial in pareto_front([*contenders(run), trial]):
+        if trial in pareto_front([*rivals, trial]):
             _score(run, trial, search_deadline(run))
 
 
