@@ -45,7 +45,7 @@ def test_a_url_that_cannot_be_opened_is_refused_without_its_password(url):
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "spectune[postgresql]" in refusal(f"postgresql://127.0.0.1:{free_port()}/db")
+    assert "psycopg[binary]" in refusal(f"postgresql://127.0.0.1:{free_port()}/db")
 
 
 def test_a_damaged_default_database_costs_a_note_and_is_left_alone():

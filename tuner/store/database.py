@@ -121,7 +121,7 @@ def _cause(error: BaseException, url: URL) -> str:
 
 def _advice(error: BaseException, url: URL) -> str:
     if isinstance(error, ImportError) and url.get_driver_name() == "psycopg":
-        return "Install the driver: pip install 'spectune[postgresql]'."
+        return "Install the driver: pip install 'psycopg[binary]'."
     if isinstance(error, ImportError):
         return "Install that driver."
     return "Correct the URL, or leave --storage out to tune alone."
