@@ -13,7 +13,7 @@ from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, P
 from tuner.core.measurement import Limits, Outcome, Quality, Sample
 from tuner.core.profile import Quant
 from tuner.core.request import Request
-from tuner.core.trace import ENOUGH_TO_TELL, Trace, Transcript
+from tuner.core.trace import Trace, Transcript
 from tuner.core.units import MIB
 from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
@@ -60,12 +60,8 @@ class WorldBench(SimulatedBench):
         trace = Trace()
         self.clock += self.load_seconds
         for request in map(limits.shorten, requests):
-            is_new = request.id not in replies
-            if is_new and not trace.batch_seconds and len(trace.transcripts) >= ENOUGH_TO_TELL:
-                break
-            if is_new and not self._spend(
-                self.world.sample(config, request).seconds, limits.deadline
-            ):
+            seconds = self.world.sample(config, request).seconds
+            if request.id not in replies and not self._spend(seconds, limits.deadline):
                 break
             trace.transcripts.append(self._transcript(request))
             if not trace.batch_seconds and is_promising(trace.transcripts[-1]):

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tuner.bench.live import LiveBench
+from tuner.bench.tracing import LiveTracer
 from tuner.core.config import Drafter
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import DepthGoal, Limits, Outcome
 from tuner.core.request import Request
 from tuner.core.wishes import Wishes
 from tuner.planning import make_plan
@@ -46,6 +47,17 @@ def test_each_fault_gets_its_outcome_and_leaves_no_server(fake, fault, outcome, 
     assert measurement.outcome is outcome
     assert measurement.reason.startswith(reason)
     assert not fake.survivors()
+
+
+def test_half_a_character_in_a_probes_reply_is_not_held_against_the_config(fake):
+    fake.set(faults={"-m": "half-character"})
+    plan = make_plan(Wishes(fake.model))
+    bench = LiveBench(plan.template, replace(plan.scenario, context_tokens=512))
+    config, limits = plan.template.baseline, Limits(bench.now() + 60, 10)
+    found = bench.measure(config, [ask("a")], limits, lambda _: True, DepthGoal(10))
+    assert (found.outcome, found.depth.is_full, found.abilities) == (Outcome.OK, True, {})
+    trace = LiveTracer(bench.servers).trace(config, [ask("a"), ask("b")], {}, limits, bool)
+    assert [transcript.request for transcript in trace.transcripts] == ["a", "b"]
 
 
 def test_only_an_ngram_drafter_may_find_nothing_to_draft(fake):

@@ -22,7 +22,7 @@ from tuner.core.errors import InputError
 from tuner.core.measurement import Limits, Outcome
 from tuner.core.request import Request
 from tuner.core.wishes import Wishes
-from tuner.llama.client import Client
+from tuner.llama.client import Client, Unparsed
 from tuner.llama.process import run_child
 from tuner.planning import Plan, make_plan
 from tuner.search.scoring import by_request, comparable_seconds, speed_of
@@ -198,6 +198,18 @@ def test_requests_that_cannot_be_timed_are_refused_and_cost_nothing_else(rig):
     assert measurement.outcome is Outcome.OK
     assert list(measurement.refusals) == [request.id for request in bad]
     assert [sample.generated_tokens for sample in measurement.samples] == [24, 24, 8]
+
+
+def test_a_reply_that_holds_part_of_a_character_is_told_from_a_servers_fault(rig):
+    def work(client):
+        bias = [[tiny_model.TOKENS.index("<0x85>"), 100]]
+        body = {"prompt": "a", "max_tokens": 1, "logit_bias": bias}
+        with pytest.raises(Unparsed):
+            client.complete(Request("half", body))
+
+    bench = rig.bench()
+    launch = bench.servers.launch(rig.config(), Limits(bench.now() + 60, 60), work)
+    assert launch.outcome is Outcome.OK
 
 
 def test_a_reply_cut_by_the_context_is_charged_for_its_full_length(rig):

@@ -10,7 +10,7 @@ FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
 
 Faults while loading: no-load, out-of-memory, silent-exit, stuck-loading, slow-disk.
 While serving: crash, deep-crash, hang, chatty, no-drafter, idle, no-cache, no-tools, no-images.
-In replies: empty, one-token, no-timings.
+In replies: empty, one-token, no-timings, half-character (in the short replies of probes).
 """
 
 import json
@@ -202,6 +202,9 @@ class Handler(BaseHTTPRequestHandler):
     def complete(self, body, prompt):
         fault, drafter, tokens = self.server.fault, self.server.drafter, body["max_tokens"]
         is_timed = tokens > 4
+        if fault == "half-character" and (not is_timed or isinstance(prompt, list)):
+            self.send({"error": {"message": "Failed to parse input at pos 0: \ufffd"}}, 500)
+            return
         if fault == "chatty":
             print("slot update_slots: one more line\n" * 200_000, file=sys.stderr, flush=True)
         if fault == "crash" and is_timed:

@@ -7,7 +7,7 @@ import zlib
 
 from tuner.core.measurement import Ability
 from tuner.core.request import Request
-from tuner.llama.client import Client, Late, Refused, Unreachable
+from tuner.llama.client import Client, Late, Refused, Unparsed, Unreachable
 
 # Long enough for a server that keeps checkpoints, rather than every token, to make one.
 _QUESTION = "Which of these is the odd one out? " + ", ".join(f"shelf {n}" for n in range(10, 28))
@@ -16,13 +16,15 @@ _IMAGE_SIDE = 64
 
 
 def check_abilities(client: Client, deadline: float, *, has_projector: bool) -> dict[Ability, bool]:
-    """One that there was no time to check is left out. A server that dies or hangs has failed."""
+    """One that could not be checked is left out. A server that dies or hangs has failed."""
     checks = {Ability.PROMPT_CACHE: _reuses_a_turn}
     checks |= {Ability.IMAGES: _reads_an_image} if has_projector else {}
     abilities = {}
     for ability, check in checks.items():
         try:
             abilities[ability] = check(client)
+        except Unparsed:
+            continue
         except (Refused, Unreachable):
             abilities[ability] = False
         except Late:

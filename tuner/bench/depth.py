@@ -2,11 +2,12 @@
 
 import random
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from tuner.core.measurement import Depth
 from tuner.core.request import Request
-from tuner.llama.client import Client, Refused
+from tuner.llama.client import Client, Refused, Unparsed
 
 # The filler is these words at random, so that an n-gram drafter has nothing to copy.
 _WORDS = (
@@ -53,23 +54,24 @@ class Filling:
         while done < target and step >= _LEAST_STEP:
             self.depth = Depth(done, failed=True)
             step = min(step, target - done)
-            seconds = client.complete(_ask(filler[: done + step], 1)).sample.seconds
-            done += step
+            started = time.perf_counter()
+            with suppress(Unparsed):
+                client.complete(_ask(filler[: done + step], 1))
+            done, seconds = done + step, time.perf_counter() - started
             affordable = min(deadline - time.monotonic(), step_seconds) / (
                 _SLOWING * seconds / step
             )
             step = int(min(2 * step, _MOST_STEP, affordable))
 
         self.depth = Depth(done, failed=True)
-        last = client.complete(_ask(filler[:done] + ending, _REPLY_TOKENS)).sample
-        has_rate = last.generated_tokens > 1 and last.decode_seconds > 0
-        self.depth = Depth(
-            tokens=done + len(ending) + last.generated_tokens,
-            is_full=done == target,
-            tokens_per_second=(last.generated_tokens - 1) / last.decode_seconds
-            if has_rate
-            else None,
-        )
+        generated, rate = _REPLY_TOKENS, None
+        with suppress(Unparsed):
+            last = client.complete(_ask(filler[:done] + ending, _REPLY_TOKENS)).sample
+            generated = last.generated_tokens
+            if generated > 1 and last.decode_seconds > 0:
+                rate = (generated - 1) / last.decode_seconds
+        tokens = done + len(ending) + generated
+        self.depth = Depth(tokens, is_full=done == target, tokens_per_second=rate)
 
 
 def _ask(tokens: list[int], reply_tokens: int) -> Request:

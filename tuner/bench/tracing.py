@@ -9,8 +9,8 @@ from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.measurement import Limits
 from tuner.core.request import Request
-from tuner.core.trace import ENOUGH_TO_TELL, Trace, Transcript
-from tuner.llama.client import Client, Refused
+from tuner.core.trace import Trace, Transcript
+from tuner.llama.client import Client, Refused, Unparsed
 
 # A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
 _BATCHES = (1, 2, 4, 9, 1, 2, 4, 9, 17, 31, 33, 49, 65, 97, 129, 193, 257)
@@ -37,7 +37,7 @@ class LiveTracer:
                 trace.transcripts.append(_transcribe(client, request, replies[request.id]))
             more = _answers(client, [r for r in requests if r.id not in replies], limits)
             while not any(map(is_promising, trace.transcripts)):
-                if len(trace.transcripts) >= ENOUGH_TO_TELL or not (another := next(more, None)):
+                if not (another := next(more, None)):
                     return
                 trace.transcripts.append(another)
             self._time_batches(client, trace, limits.deadline)
@@ -61,10 +61,11 @@ class LiveTracer:
             ):
                 return
             body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": True, "ignore_eos": True}
-            sample = client.complete(Request("batch", body)).sample
-            if not is_first and sample.prefill_tokens == size:
-                known = trace.batch_seconds.get(size, sample.prefill_seconds)
-                trace.batch_seconds[size] = min(known, sample.prefill_seconds)
+            with suppress(Unparsed):
+                sample = client.complete(Request("batch", body)).sample
+                if not is_first and sample.prefill_tokens == size:
+                    known = trace.batch_seconds.get(size, sample.prefill_seconds)
+                    trace.batch_seconds[size] = min(known, sample.prefill_seconds)
 
 
 def _answers(client: Client, requests: Sequence[Request], limits: Limits) -> Iterator[Transcript]:

@@ -8,8 +8,6 @@ from tuner.core.config import Config
 from tuner.core.measurement import Limits
 from tuner.core.request import Request
 
-ENOUGH_TO_TELL = 10
-
 
 @dataclass(frozen=True)
 class Transcript:
@@ -37,5 +35,5 @@ class Tracer(Protocol):
         """One untimed launch, which gives what it has by the deadline.
 
         It turns the known replies into tokens, and has the other requests answered, in order.
-        At the first promising one it times batches; without one, it stops at ENOUGH_TO_TELL.
+        At the first promising one it times batches.
         """

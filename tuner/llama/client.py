@@ -15,6 +15,7 @@ from tuner.core.request import Request
 _HEALTH_SECONDS = 1
 _LOOP_CHARACTERS = 200
 _LOOP_REPEATS = 4
+_UNPARSED = "Failed to parse input"
 _INFILL_PROBE = Request("infill", {"input_prefix": "a", "input_suffix": "", "max_tokens": 1})
 
 
@@ -24,6 +25,13 @@ class Refused(Exception):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.is_the_servers_fault = status == httpx.codes.INTERNAL_SERVER_ERROR
+
+
+class Unparsed(Refused):
+    """The server generated a reply, and could not read it: it held part of a character.
+
+    Any model may write such a token, so this says nothing against the config.
+    """
 
 
 class Unreachable(Exception):
@@ -79,7 +87,8 @@ class Client:
     def prompt_tokens(self, request: Request) -> int:
         """Raises Refused for a request of a kind that this server cannot take."""
         if request.is_infill and not self._can_infill:
-            self.complete(_INFILL_PROBE)
+            with suppress(Unparsed):
+                self.complete(_INFILL_PROBE)
             self._can_infill = True
         return len(self.tokenize(self.render(request), add_special=True))
 
@@ -134,6 +143,8 @@ class Client:
             if response.is_success:
                 return answer
             message = str(answer["error"]["message"])[:200]
+            if message.startswith(_UNPARSED):
+                raise Unparsed(f"HTTP {response.status_code}: {message}")
             raise Refused(f"HTTP {response.status_code}: {message}", response.status_code)
         raise Refused(f"HTTP {response.status_code}, with a body that cannot be read")
 
