@@ -105,7 +105,7 @@ class Launcher:
             self._wait_until_ready(child, ram, client)  # the first answer may have been another's
             launch.load_seconds = client.token_seconds = time.monotonic() - started
             launch.loading_log = child.output
-            ram.look_again()
+            ram.settle()
             work(client)
         except _Stranger:
             launch.outcome, launch.is_worth_retrying = Outcome.CRASHED, True

@@ -6,6 +6,7 @@ from typing import Self
 
 from tuner.core.measurement import Sample
 from tuner.hardware.load import Reading
+from tuner.hardware.polling import Poller
 
 _INTERVAL_SECONDS = 1
 _PAUSE_SECONDS = 3  # between two readings, on either clock
@@ -24,16 +25,14 @@ class Watch:
         self._first: Reading | None = None
         self._last: Reading | None = None
         self._lock = threading.Lock()
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._poller = Poller(self._take_reading, _INTERVAL_SECONDS)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._poller.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self._poller.stop()
         self._take_reading()
 
     def mark(self, samples: Sequence[Sample]) -> None:
@@ -59,10 +58,6 @@ class Watch:
         if last.servers_cpu_seconds - first.servers_cpu_seconds <= _LEAST_SERVER_CORES * seconds:
             return 0, 0
         return cores_between(first, last), seconds
-
-    def _watch(self) -> None:
-        while not self._done.wait(_INTERVAL_SECONDS):
-            self._take_reading()
 
     def _take_reading(self) -> Reading:
         with self._lock:

@@ -1,16 +1,18 @@
 """Samples the resident memory of a process and its descendants."""
 
 import itertools
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
 import psutil
 
-_INTERVAL_SECONDS = 0.1
-# Listing descendants reads every process on the machine, so it is done less often.
-_SAMPLES_PER_LISTING = 10
+from tuner.hardware.polling import Poller
+
+INTERVAL_SECONDS = 0.25
+# Listing descendants reads every process on the machine, so it is done less often, and seldom
+# once the server is up.
+_SAMPLES_PER_LISTING, _SAMPLES_PER_SETTLED_LISTING = 4, 40
 
 
 class PeakRam:
@@ -19,36 +21,39 @@ class PeakRam:
     `also_sample` gets the process ids at each sample, for other sensors to share the thread.
     """
 
-    def __init__(self, pid: int, also_sample: Callable[[list[int]], None] | None = None) -> None:
+    def __init__(
+        self,
+        pid: int,
+        also_sample: Callable[[list[int]], None] | None = None,
+        interval_seconds: float = INTERVAL_SECONDS,
+    ) -> None:
         self._also_sample = also_sample
         self.peak_bytes: int | None = None
         self._pid = pid
         self._processes: list[psutil.Process] = []
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._ticks, self._samples_per_listing = itertools.count(1), _SAMPLES_PER_LISTING
+        self._poller = Poller(self._tick, interval_seconds)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._sample(relist=True)
+        self._poller.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self._poller.stop()
         self._sample(relist=True)
 
     @property
     def pids(self) -> list[int]:
         return [process.pid for process in self._processes]
 
-    def look_again(self) -> None:
-        """Take in the descendants that have appeared, without waiting for the next listing."""
+    def settle(self) -> None:
+        """The server is up: take in the descendants that have appeared, and expect no more."""
+        self._samples_per_listing = _SAMPLES_PER_SETTLED_LISTING
         self._sample(relist=True)
 
-    def _watch(self) -> None:
-        for tick in itertools.count():
-            self._sample(relist=tick % _SAMPLES_PER_LISTING == 0)
-            if self._done.wait(_INTERVAL_SECONDS):
-                return
+    def _tick(self) -> None:
+        self._sample(relist=next(self._ticks) % self._samples_per_listing == 0)
 
     def _sample(self, *, relist: bool) -> None:
         if relist:
