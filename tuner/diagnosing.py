@@ -13,9 +13,9 @@ from tuner.bench.gpus import as_sensed, find_sensors, match_sensors, other_serve
 from tuner.core.config import DRAFT_MODEL
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
+from tuner.core.places import cache_folder
 from tuner.core.units import MIB, count, size
 from tuner.core.version import spectune_version
-from tuner.fetch.cache import cache_folder
 from tuner.hardware.activity import why_busy
 from tuner.hardware.host import ram_room
 from tuner.hardware.identity import describe_host

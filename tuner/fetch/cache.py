@@ -3,16 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 
 from tuner.core.errors import FetchError, SpectuneError
+from tuner.core.places import cache_folder
 
 Say = Callable[[str], None]
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("spectune", appauthor=False)
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:

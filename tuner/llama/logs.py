@@ -3,7 +3,7 @@
 import re
 
 _PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|cudaMalloc failed|OutOfDeviceMemory|Device memory allocation of size"
     r"|insufficient memory|(?:unable|failed) to allocate|bad_alloc",
@@ -50,7 +50,7 @@ def says_it_listens(log: str, port: int) -> bool:
 
 
 def _first_line(log: str, pattern: re.Pattern[str]) -> str | None:
-    for line in _COLOUR.sub("", log).splitlines():
+    for line in COLOUR.sub("", log).splitlines():
         if pattern.search(line) and not _NOISE.search(line):
             words = _FOLDER.sub("", _PREFIX.sub("", line)).split()
             return " ".join(words)[:_MAX_LINE_CHARACTERS]

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
-import platformdirs
 
+from tuner.core.places import cache_folder
 from tuner.core.units import MIB
 from tuner.models import header as reader
 from tuner.models.header import Header, read_header
@@ -37,7 +37,7 @@ def _entry(path: Path) -> Path | None:
     """Named after all that changes with the file, and with the code that reads it."""
     try:
         file, code = path.stat(), os.stat(reader.__file__)
-        folder = platformdirs.user_cache_path("spectune", appauthor=False) / "headers"
+        folder = cache_folder() / "headers"
     except (OSError, RuntimeError):  # the second: no home folder
         return None
     if time.time() - max(file.st_mtime, file.st_ctime) < SETTLED_SECONDS:

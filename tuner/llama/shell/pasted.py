@@ -8,6 +8,7 @@ from pathlib import Path
 from tuner.core.command import CMD, POSIX, POWERSHELL
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
+from tuner.llama.logs import COLOUR
 from tuner.llama.presets import choose_model, is_preset, is_same_model
 from tuner.llama.shell import cmd, posix, powershell
 from tuner.llama.shell.dialects import declared_shell, detect_shell
@@ -19,7 +20,6 @@ from tuner.llama.shell.typed import TypedCommand
 MOST_CHARACTERS = 200_000
 _READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
 # What comes along from a web page or a terminal: colours, a code fence, or the prompt.
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FENCE = re.compile(r"\A\s*(?:```\w* *\n(.*)\n```|`([^`\n]+)`)\s*\Z", re.DOTALL)
 _PROMPT = re.compile(
     r"\A(?:\([\w.-]+\) )?"
@@ -40,7 +40,7 @@ def split_command(text: str, model: str | None = None, file: Path | None = None)
     if len(text) > MOST_CHARACTERS:
         raise _too_long("--from")
     text = text.replace("\r\n", "\n").removeprefix("\ufeff")
-    text = _FENCE.sub(r"\1\2", _COLOUR.sub("", text))
+    text = _FENCE.sub(r"\1\2", COLOUR.sub("", text))
     refuse_binary(text)
     if re.search(r"^ *ExecStart=", text, re.MULTILINE):
         raise InputError("--from is a systemd unit. Give the command after its `ExecStart=`.")
