@@ -4,132 +4,145 @@ python -m benchmarks.search [--seeds 30] [--open]
 """
 
 import argparse
-import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from statistics import fmean, median, quantiles
+from statistics import fmean, geometric_mean, median, quantiles
 
 import optuna
 from joblib import Parallel, delayed
 
+from benchmarks.rigs.optimum import MOST_LAYERS, admitted, optimum
 from benchmarks.rigs.simulated import MODEL
 from benchmarks.rigs.world import World
 from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
 from benchmarks.rigs.worlds import HELD_OUT, OPEN
-from tuner.core.config import Config, Drafter, Placement
+from tuner.core.config import Config, Placement
 from tuner.core.measurement import Limits, Outcome
 from tuner.core.profile import Step, Verdict
-from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.search.ranking import leader
 from tuner.search.run import Run
 from tuner.search.verdict import decide
 
 _PLAIN = Config(MODEL)
-_MOST_LAYERS = 49
+_RIVALS_TIMES = (1, 3)  # as multiples of spectune's whole run
+_HOUR, _ENOUGH_OF_THE_GAIN = 60, 0.8
 
 
 @dataclass(frozen=True)
 class Result:
-    loss: float  # of the finalist
-    rivals: tuple[float, ...]
+    """Gains are true ones, against the defaults."""
+
+    finalist: float
+    recommended: float
+    rivals: tuple[float, ...]  # random search and then TPE, at each of their times
     launches: int
+    rivals_launches: int
     minutes: float
     is_confirmed: bool
-    share_of_gain: float  # of the recommendation
     claim_over_truth: float | None
     is_covered: bool
+    best: float = 1
+
+    def loss(self, gain: float) -> float:
+        return 1 - gain / self.best
+
+    @property
+    def is_success(self) -> bool:
+        has_enough = self.recommended - 1 >= _ENOUGH_OF_THE_GAIN * (self.best - 1)
+        return self.is_confirmed and self.minutes <= _HOUR and has_enough
 
 
-def optimum_seconds(world: World) -> float:
-    """A climb through the default space from the best of a grid, for each quant and stack."""
-    space = space_of(world)
-
-    def climb(path: str, drafters: tuple[Drafter, ...]) -> float:
-        seconds = _best_seconds(world, Config(path, drafters))
-        for index, drafter in enumerate(drafters):
-            kind = next(kind for kind in space.kinds if kind.type == drafter.type)
-            for name, values in kind.values.items():
-                moves = (kind.nearest(drafter, **{name: value}) for value in values)
-                options = [(*drafters[:index], move, *drafters[index + 1 :]) for move in moves]
-                best = min(options, key=lambda each: _best_seconds(world, Config(path, each)))
-                if _best_seconds(world, Config(path, best)) < seconds:
-                    return climb(path, best)
-        return seconds
-
-    grids = [kind.grid() for kind in space.kinds if kind.is_ngram and world.edits]
-    ngrams = [min(grid, key=lambda d: _best_seconds(world, Config(MODEL, (d,)))) for grid in grids]
-    models = [d for k in space.kinds if not k.is_ngram for d in k.starting_points(k.files[0])]
-    starts = [(), *((each,) for each in ngrams + models), *itertools.product(ngrams, models[:1])]
-    return min(climb(path, drafters) for path in _admitted(world) for drafters in starts)
-
-
-def _admitted(world: World) -> list[str]:
-    quants = world.card.quants if world.card else {MODEL: (0, 0)}
-    return [path for path, (_, divergence) in quants.items() if divergence <= DEFAULT_MAX_KLD]
-
-
-@cache
-def _best_seconds(world: World, config: Config) -> float:
-    placed = (replace(config, placement=Placement(n)) for n in range(_MOST_LAYERS, -1, -1))
-    return world.true_seconds(next(c for c in placed if not world.is_over(c)))
-
-
-def rival_seconds(
+def rival_picks(
     world: World, seed: int, sampler: optuna.samplers.BaseSampler, ours: Run
-) -> float:
-    """The flat space, on the same requests for the same time. It is told which quants may win."""
+) -> tuple[list[Config], int]:
+    """Its pick at each of its times, and its launches in the first.
+
+    It searches the flat space on the same requests, and is told which quants may win.
+    """
     bench, space = WorldBench(world, seed), space_of(world)
-    space = replace(space, quants=tuple(q for q in space.quants if q.path in _admitted(world)))
-    study, limits = optuna.create_study(sampler=sampler), Limits(ours.bench.now(), math.inf)
+    space = replace(space, quants=tuple(q for q in space.quants if q.path in admitted(world)))
+    study, requests = optuna.create_study(sampler=sampler), bench.workload[: ours.searched]
     times: dict[Config, float] = {}
-    config, asked = _PLAIN, None
-    while bench.now() < limits.deadline:
-        launch = bench.measure(config, bench.workload[: ours.searched], limits, lambda _: True)
-        is_ok = launch.outcome is Outcome.OK
-        times[config] = launch.serving_seconds if is_ok else 4 * times.get(_PLAIN, math.inf)
-        if asked:
-            study.tell(asked, math.log(times[config]))
-        config = space.suggest(asked := study.ask(), _PLAIN)
-        if world.card:
-            config = replace(config, placement=Placement(asked.suggest_int("ngl", 0, _MOST_LAYERS)))
-    return world.true_seconds(min(times, key=times.__getitem__))
+    config, asked, picks, launches = _PLAIN, None, [], 0
+    for multiple in _RIVALS_TIMES:
+        while bench.now() < multiple * ours.bench.now():
+            launch = bench.measure(config, requests, Limits(math.inf, math.inf), lambda _: True)
+            is_ok = launch.outcome is Outcome.OK
+            times[config] = launch.serving_seconds if is_ok else 4 * times.get(_PLAIN, math.inf)
+            if asked:
+                study.tell(asked, math.log(times[config]))
+            config = space.suggest(asked := study.ask(), _PLAIN)
+            if world.card:
+                layers = asked.suggest_int("ngl", 0, MOST_LAYERS)
+                config = replace(config, placement=Placement(layers))
+        picks.append(min(times, key=times.__getitem__))
+        launches = launches or len(bench.launches)
+    return picks, launches
 
 
-def try_once(world: World, seed: int, best_seconds: float, *, with_rivals: bool = True) -> Result:
+def try_once(world: World, seed: int, gain: Callable[[Config], float]) -> Result:
     run = tune_in(world, seed)
-    decision, finalist, usual = decide(run), leader(run), world.true_seconds(_PLAIN)
-    samplers = (optuna.samplers.RandomSampler(seed), optuna.samplers.TPESampler(seed=seed))
-    rivals = [rival_seconds(world, seed, each, run) for each in samplers if with_rivals]
-    gain = usual / world.true_seconds(decision.config)
+    decision, finalist = decide(run), leader(run)
+    samplers = (optuna.samplers.RandomSampler(seed), optuna.samplers.TPESampler(seed=seed + 1000))
+    rivals = [rival_picks(world, seed, sampler, run) for sampler in samplers]
     claim = decision.speedup if decision.verdict is Verdict.FASTER else None
     return Result(
-        loss=1 - best_seconds / world.true_seconds(finalist.config if finalist else _PLAIN),
-        rivals=tuple(1 - best_seconds / seconds for seconds in rivals),
+        finalist=gain(finalist.config if finalist else _PLAIN),
+        recommended=gain(decision.config),
+        rivals=tuple(gain(pick) for picks, _ in rivals for pick in picks),
         launches=sum(trial.step is Step.SEARCH for trial in run.trials),
+        rivals_launches=rivals[-1][1],
         minutes=run.bench.now() / 60,
         is_confirmed=decision.verdict is Verdict.FASTER,
-        share_of_gain=(gain - 1) / (usual / best_seconds - 1),
-        claim_over_truth=claim.estimate / gain if claim else None,
-        is_covered=bool(claim and claim.low <= gain <= claim.high),
+        claim_over_truth=claim.estimate / gain(decision.config) if claim else None,
+        is_covered=bool(claim and claim.low <= gain(decision.config) <= claim.high),
     )
 
 
-def try_world(world: World, seeds: int) -> list[Result]:
-    best_seconds = optimum_seconds(world)
-    return [try_once(world, seed, best_seconds) for seed in range(seeds)]
+def try_world(name: str, world: World, seeds: int) -> list[Result]:
+    usual = world.true_seconds(_PLAIN)
+    gain = cache(lambda config: usual / world.true_seconds(config))
+    results = [try_once(world, seed, gain) for seed in range(seeds)]
+    climbed = gain(optimum(world))
+    best = max(climbed, *(max(result.finalist, *result.rivals) for result in results))
+    if best > climbed:
+        print(f"{name}: a run beat the climb by {best / climbed - 1:.2%}, and is the optimum.")
+    return [replace(result, best=best) for result in results]
 
 
-def describe(name: str, results: list[Result]) -> str:
-    losses = [result.loss for result in results]
-    rivals = [median(result.rivals[index] for result in results) for index in (0, 1)]
-    return (
-        f"| {name} | {median(losses):.1%} | {quantiles(losses, n=10)[-1]:.1%} | "
-        f"{rivals[0]:.0%} | {rivals[1]:.0%} | {fmean(r.launches for r in results):.1f} | "
-        f"{median(r.minutes for r in results):.0f}, {max(r.minutes for r in results):.0f} | "
-        f"{fmean(r.is_confirmed for r in results):.0%} | "
-        f"{median(r.share_of_gain for r in results):.0%} |"
-    )
+def describe_losses(results: list[Result]) -> list[str]:
+    losses = [result.loss(result.finalist) for result in results]
+    rivals = [f"{median(r.loss(r.rivals[i]) for r in results):.0%}" for i in range(4)]
+    return [
+        f"{median(losses):.1%}",
+        f"{quantiles(losses, n=10)[-1]:.1%}",
+        ", ".join(rivals[:2]),
+        ", ".join(rivals[2:]),
+        f"{fmean(r.launches for r in results):.0f}",
+        f"{fmean(r.rivals_launches for r in results):.0f}",
+    ]
+
+
+def describe_answers(results: list[Result]) -> list[str]:
+    claims = [result.claim_over_truth for result in results if result.claim_over_truth]
+    return [
+        f"{median(r.best for r in results):.2f}",
+        f"{min(r.recommended for r in results):.2f}",
+        f"{median(r.minutes for r in results):.0f}, {max(r.minutes for r in results):.0f}",
+        f"{fmean(r.is_confirmed for r in results):.0%}",
+        f"{fmean(r.is_success for r in results):.0%}",
+        f"{geometric_mean(claims) - 1:+.1%}" if claims else "",
+        f"{sum(r.is_covered for r in results) / len(claims):.0%}" if claims else "",
+    ]
+
+
+_TABLES = {
+    "Median loss | 90th percentile | Random | Plain TPE | Search launches | TPE's": describe_losses,
+    "Best gain | Worst answer | Minutes: median, most | Confirmed | In an hour, with 80% "
+    "| Claim's bias | Interval holds": describe_answers,
+}
 
 
 def main() -> None:
@@ -138,22 +151,16 @@ def main() -> None:
     parser.add_argument("--open", action="store_true", help="leave the held-out worlds unseen")
     args = parser.parse_args()
     worlds = OPEN | {f"{name} (held out)": w for name, w in HELD_OUT.items() if not args.open}
-    results = Parallel(-1, backend="multiprocessing")(
-        delayed(try_world)(world, args.seeds) for world in worlds.values()
+    results = Parallel(-1, backend="multiprocessing", batch_size=1)(
+        delayed(try_world)(name, world, args.seeds) for name, world in worlds.items()
     )
 
     print(f"Simulated: {args.seeds} seeds a world, at the automatic budget.")
-    print(
-        "| World | Median loss | 90th percentile | Random | Plain TPE | Search launches "
-        "| Minutes: median, most | Confirmed | Share of the gain |"
-    )
     everything = [result for each in results for result in each]
-    for name, each in [*zip(worlds, results, strict=True), ("All", everything)]:
-        print(describe(name, each))
-    claims = [result for result in everything if result.claim_over_truth]
-    bias = math.exp(fmean(math.log(result.claim_over_truth or 1) for result in claims)) - 1
-    covered = fmean(result.is_covered for result in claims)
-    print(f"Claimed against true gain: bias {bias:+.1%}; the 90% interval held it in {covered:.1%}")
+    for heading, describe in _TABLES.items():
+        print(f"\n| World | {heading} |")
+        for name, each in [*zip(worlds, results, strict=True), ("All", everything)]:
+            print(f"| {name} | {' | '.join(describe(each))} |")
 
 
 if __name__ == "__main__":

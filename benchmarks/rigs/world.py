@@ -14,7 +14,7 @@ from tuner.core.measurement import Sample
 from tuner.core.request import Request
 from tuner.core.units import MIB
 
-_POPULATION = 60
+_POPULATION = 150
 _BLOCKS, _KV_MIB, _COMPUTE_MIB, _HIDDEN_MIB, _FIT_MARGIN_MIB = 48, 12, 400, 250, 1024
 _RAM_SLOWDOWN, _SPILL_SLOWDOWN = 14.6, 3
 _FADING = 0.985  # each further guess of a round is a little less likely to be right
@@ -31,6 +31,7 @@ class Guesser:
     prefill_cost: float = 1.09
     mebibytes: float = 0
     mebibytes_a_token: float = 0
+    reach: float = math.inf  # guesses past this many are never right
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ class World:
     reply_tokens: tuple[int, int] = (128, 384)
     prefix_tokens: int = 0  # shared by all, and so read once a launch
     card: Card | None = None
+    seed: int = 0  # of its texts, and of how each prompt differs
 
     @cached_property
     def texts(self) -> dict[str, Text]:
-        rng = random.Random(f"{self.edits} {self.reply_tokens}")
+        rng = random.Random(f"{self.edits} {self.reply_tokens} {self.seed}")
         return {
             f"line {n}": make_text(
                 rng, rng.randint(*self.reply_tokens), copies=rng.random() < self.edits
@@ -82,7 +84,7 @@ class World:
         for drafter in (each for each in config.drafters if each.is_ngram):
             drafts, undrafted = play(text, drafter, request.max_tokens)
             cost = sum(self.batch_cost(length) for length, _ in drafts)
-            cost *= math.exp(0.05 * _draw(drafter.type, request.id))  # the text changes a little
+            cost *= math.exp(0.05 * self._draw(request, drafter.type))  # the text changes a little
             drafted, accepted = (sum(each[i] for each in drafts) for i in (0, 1))
         if guesser := self._guesser(config):
             length, kept, guesses = self._round(guesser, config.drafters[-1], request)
@@ -171,7 +173,8 @@ class World:
     ) -> tuple[float, float, float]:
         """The tokens drafted, accepted and guessed. p-min drops wrong guesses, and some right."""
         usual = guesser.chances[int(request.id.split()[1]) % len(guesser.chances)]
-        chance = min(usual + 0.05 * _draw("chance", request.id), 0.98)
+        luck = 0.015 * self._draw(request, drafter.n_max)  # in where its rounds happen to begin
+        chance = min(usual + 0.05 * self._draw(request, "chance") + luck, 0.98)
         dropped = min(1.5 * (drafter.p_min or 0) * (1 - chance), 1)
         right = min(chance * (1 - 0.6 * dropped), 1 - dropped)
         depths = range(1, (drafter.n_max or 3) + 1)
@@ -180,10 +183,14 @@ class World:
         kept = sum(
             right**n * _FADING ** (n * (n - 1) / 2) * (1 - dropped) ** max(sent[0] - n, 0)
             for n in depths
+            if n <= guesser.reach
         )
         return drafted, kept, sum((1 - dropped) ** (n - 1) for n in depths)
 
+    def _draw(self, request: Request, key: object) -> float:
+        return _normal(self.seed, request.id, key)
+
 
 @cache
-def _draw(*key: str) -> float:
+def _normal(*key: object) -> float:
     return random.Random(repr(key)).gauss(0, 1)

@@ -19,8 +19,8 @@ _QUANTS = {
 }
 
 
-def _head(*chances: float, token_cost: float, **memory: float) -> tuple[Guesser, ...]:
-    return (Guesser(MTP, None, chances, token_cost, **memory),)
+def _head(*chances: float, token_cost: float, **more: float) -> tuple[Guesser, ...]:
+    return (Guesser(MTP, None, chances, token_cost, **more),)
 
 
 def _draft(*chances: float) -> tuple[Guesser, ...]:
@@ -31,7 +31,7 @@ OPEN = {
     "CPU, code edits": World(30, 190, 1.5, 1, 0.7, reply_tokens=(100, 128)),
     "fast card, MTP, new code": World(61.4, 2500, 8, 0, 0.05, _head(0.84, token_cost=0.06)),
     "fast card, MTP, prose": World(61.4, 2500, 8, 0, 0.05, _head(0.56, token_cost=0.06)),
-    "MTP whose default loses": World(26.7, 600, 20, 0, 0.22, _head(0.55, token_cost=0.1)),
+    "MTP whose default loses": World(26.7, 600, 20, 0, 0.33, _head(0.65, token_cost=0.1, reach=2)),
     "draft model, mixed": World(33.9, 1100, 10, 0.5, 0.04, _draft(0.9)),
     "a quant that does not fit": World(
         37,
@@ -53,9 +53,8 @@ OPEN = {
         reply_tokens=(60, 300),
         prefix_tokens=30_000,
     ),
-}
-# Not looked at while the search is being changed, so that it is not fitted to them.
-HELD_OUT = {
+    "CPU, prose: nothing to gain": World(30, 190, 1.5, 0, 0.7, reply_tokens=(100, 128)),
+    "a head that barely helps": World(26.7, 600, 20, 0, 0.33, _head(0.5, token_cost=0.1)),
     "AMD card, MTP, mixed": World(
         30.7, 800, 10, 0.2, 0.13, _head(0.82, 0.5, 0.72, token_cost=0.07)
     ),
@@ -70,4 +69,12 @@ HELD_OUT = {
         _head(0.75, token_cost=0.1, mebibytes=450, mebibytes_a_token=150),
         card=Card(10000, {MODEL: (7800, 0)}, spills=True),
     ),
+}
+# Not looked at while the search is being changed, so that it is not fitted to them. One that has
+# been looked into moves above, and a new one takes its place.
+HELD_OUT = {
+    "tensor split, MTP": World(37.1, 1300, 12, 0.3, 0.13, _head(0.8, token_cost=0.06), seed=1),
+    "fast card, MTP, edits": World(61.4, 2500, 8, 0.7, 0.05, _head(0.8, token_cost=0.06), seed=2),
+    "draft model, Swift": World(33.9, 1100, 10, 0.15, 0.04, _draft(0.72), seed=3),
+    "laptop CPU, some edits": World(9, 60, 8, 0.4, 0.4, reply_tokens=(150, 400), seed=4),
 }

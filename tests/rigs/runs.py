@@ -1,5 +1,7 @@
 """Whole runs on the simulated bench."""
 
+from dataclasses import replace
+
 import optuna
 
 from benchmarks.rigs.simulated import MODEL, make_requests
@@ -32,9 +34,9 @@ def new_run(bench, *, budget=300, baseline=PLAIN, requests=40, **options):
     return Run(bench, baseline, make_requests(requests), Budget(budget, bench.now()), **options)
 
 
-def complete(run, *, space=None, offers=OFFERS, study=None):
+def complete(run, *, space=None, offers=OFFERS, study=None, runtime=None):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = study or optuna.create_study()
     space = make_space(load_space(space), offers, allows_no_drafter=True)
-    measure_all(run, space, Ledger(study, seed=0))
+    measure_all(run, replace(space, runtime=runtime or {}), Ledger(study, seed=0))
     return run

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.rigs.texts import make_text, play
 from benchmarks.rigs.world import World
-from benchmarks.rigs.world_bench import WorldBench, tune_in
+from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
 from benchmarks.rigs.worlds import OPEN
 from tests.rigs.runs import PLAIN, kind_of
 from tuner.core.config import MTP, Drafter
@@ -15,7 +15,9 @@ from tuner.core.measurement import Ability, Outcome, Sample
 from tuner.core.profile import Step, Verdict
 from tuner.core.trace import Trace, Transcript
 from tuner.search.curves import fit_curve
+from tuner.search.ranking import seconds_of
 from tuner.search.replay import Replay
+from tuner.search.scoring import TIE
 from tuner.search.verdict import decide
 
 EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
@@ -36,6 +38,24 @@ def test_a_replay_counts_drafts_as_the_server_would():
     steps = replay.steps(Drafter("ngram-simple", lookup=3, n_max=16))
     # Three tokens find the place; 9 of 16 are kept up to the edit; the last draft meets the limit.
     assert (steps.drafts, steps.accepted, steps.undrafted) == ({16: 1, 13: 1}, 22, 5)
+
+
+def test_k4v_drafts_nothing_where_earlier_matches_disagree():
+    prompt = [0, 1, 2, 3, 4, 5, 1, 2, 6, 7, 8, 9, 10, 11]
+    replay = Replay(Transcript("", prompt, [1, 2, 12, 13], max_tokens=30))
+    kinds = ("ngram-map-k", "ngram-map-k4v")
+    assert [replay.steps(Drafter(kind, lookup=2, n_max=3)).drafted for kind in kinds] == [3, 0]
+
+
+def test_a_cut_reply_does_not_hide_what_a_long_draft_costs_or_gains():
+    code = list(range(100, 400))
+    transcript = Transcript("", [1, 2, *code, 3], [*code[:20], 7, *code[21:40]], max_tokens=40)
+    replay = Replay(transcript, max_tokens=300, natural_tokens=200)
+    drafter = Drafter("ngram-simple", lookup=3, n_max=100)
+    assert replay.steps(drafter).drafts == {36: 1, 15: 1}
+    whole = replay.steps(drafter, whole=True)
+    # 33 are seen to be kept, with one miss; at that rate the last draft keeps 22 more.
+    assert (whole.drafts, whole.accepted) == ({100: 2}, 55)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -81,9 +101,47 @@ def test_the_first_ngram_launch_is_already_near_the_best_and_its_prompts_stay_ou
     assert not raced & {request.id for request in run.requests[: run.seen]}
 
 
+def test_the_first_ngram_launch_is_not_held_to_the_grid():
+    grid = {drafter for kind in space_of(EDITS).kinds if kind.is_ngram for drafter in kind.grid()}
+    assert any(searched(tune_in(EDITS, seed))[0].config.drafters[0] not in grid for seed in (0, 1))
+
+
+def test_a_kind_that_is_replayed_as_far_behind_a_head_is_not_launched():
+    run = tune_in(replace(MTP_CODE, edits=0.3), 0)
+    assert "unlikely to win" in run.passed_over["ngram-map-k4v"]
+    assert "ngram-map-k4v" not in {kind_of(trial.config) for trial in run.trials}
+
+
+def test_a_map_drafter_is_not_taken_at_its_replays_word():
+    for run in (tune_in(EDITS, seed) for seed in (0, 1)):
+        assert kind_of(searched(run)[0].config) == "ngram-simple"
+        maps = [factor for (d, *_), factor in run.corrections.items() if "map" in d.type]
+        assert maps
+        assert min(maps) >= 1
+
+
+def test_a_head_is_tried_on_the_quant_with_room_for_it_though_another_leads_without():
+    run = tune_in(OPEN["a quant that does not fit"], 33)
+    alone = {t.config.model: seconds_of(t) for t in searched(run) if not t.config.drafters}
+    assert alone["Q4_K_M"] < TIE * alone["IQ4_XS"]
+    config = decide(run).config
+    assert (config.model, config.drafters[-1].type) == ("IQ4_XS", MTP)
+
+
+def test_two_lucky_prompts_do_not_crown_a_drafter_that_cannot_be_replayed():
+    run = tune_in(OPEN["slow machine"], 1)
+    assert "ngram-cache" in {kind_of(trial.config) for trial in searched(run)}
+    assert [drafter.is_ngram for drafter in decide(run).config.drafters] == [True, False]
+
+
+@pytest.mark.parametrize("seed", [6, 8, 13])
+def test_an_ngram_drafter_that_adds_nothing_is_never_stacked(seed):
+    run = tune_in(OPEN["MTP whose default loses"], seed)
+    assert max(len(trial.config.drafters) for trial in run.trials) == 1
+
+
 def test_one_bad_depth_does_not_rule_a_drafter_out():
     world = OPEN["MTP whose default loses"]
-    world = replace(world, small_batch_cost=0.3)
     assert world.true_seconds(with_depth(3)) > world.true_seconds(PLAIN)
     decision = decide(tune_in(world, 0))
     assert (decision.verdict, kind_of(decision.config)) == (Verdict.FASTER, MTP)

@@ -8,7 +8,7 @@ import optuna
 import pytest
 
 from benchmarks.rigs.simulated import SimulatedBench, make_requests
-from tests.rigs.runs import PLAIN, complete, gains_by_kind, kind_of, new_run
+from tests.rigs.runs import OFFERS, PLAIN, complete, gains_by_kind, kind_of, new_run
 from tuner import MeasurementError
 from tuner.core.config import Drafter
 from tuner.core.events import Estimated, TrialStarted
@@ -60,12 +60,13 @@ def test_the_confirmation_alternates_fresh_launches_on_unseen_requests():
     assert not seen & {batches[0][0], *fresh}
 
 
-def test_every_kind_is_tried_before_any_is_repeated_and_no_config_twice():
+def test_every_kind_is_tried_before_any_is_repeated_and_only_a_narrow_lead_twice():
     searched = trials_of(complete(new_run(SimulatedBench(gain=MOD_WINS), budget=900)), Step.SEARCH)
     kinds = [kind_of(trial.config) for trial in searched]
     assert kinds[:4] == ["ngram-simple", "ngram-mod", "draft-simple", "ngram-mod"]
     assert searched[2].outcome is Outcome.RACED_OUT
-    assert len({trial.config for trial in searched}) == len(searched)
+    again = [t for n, t in enumerate(searched) if t.config in [e.config for e in searched[:n]]]
+    assert [kind_of(trial.config) for trial in again] == ["ngram-mod"]
 
 
 def test_the_study_climbs_beyond_its_starting_points():
@@ -277,3 +278,16 @@ def test_a_lucky_launch_does_not_push_the_recommendation_off_the_front():
     assert slower not in pareto_front(contenders(run))
     front = front_through(contenders(run), slower.config)
     assert [trial.config for trial in front] == [slower.config, PLAIN]
+
+
+@pytest.mark.parametrize(("gains", "threads"), [((1.2, 1), None), ((1.2, 1.2), 3)])
+def test_a_runtime_setting_must_win_twice(gains, threads):
+    def gain(config, request):
+        earlier = sum(each == config for each, _ in bench.launches)
+        return MOD_WINS(config, request) * (gains[min(earlier, 1)] if config.runtime.threads else 1)
+
+    bench = SimulatedBench(gain=gain, launch_noise=0)
+    config = decide(
+        complete(new_run(bench, budget=3000), offers=OFFERS[1:2], runtime={"threads": [3]})
+    ).config
+    assert (kind_of(config), config.runtime.threads) == ("ngram-mod", threads)

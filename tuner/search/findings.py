@@ -78,6 +78,7 @@ class _Teller:
             label = Runtime(**{name: value}).label
             trial = next((t for t in self.trials if getattr(t.config.runtime, name) == value), None)
             if trial:
+                trial = [t for t in self.trials if t.config == trial.config][-1]
                 runtime = replace(trial.config.runtime, **{name: None})
                 twin = self._twin(replace(trial.config, runtime=runtime))
                 why = self._why(trial, twin, "yours", self._quality(trial) * (name == "kv_type"))

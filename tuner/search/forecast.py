@@ -12,7 +12,7 @@ from tuner.core.profile import Step, Trial
 from tuner.core.trace import Trace
 from tuner.search.curves import Curve, fit_curve
 from tuner.search.ranking import contenders, seconds_of
-from tuner.search.replay import Replay, Steps, can_replay, remembers
+from tuner.search.replay import Replay, Steps, can_replay, forgets, remembers, together
 from tuner.search.run import Run
 from tuner.search.scoring import TIE, comparable_seconds, relative_time, seconds_per_token
 
@@ -26,6 +26,8 @@ _BELIED_AT = 2
 _LEAST_BATCHES = 5
 # A measurement is moved half way to its prediction, but no further than launches vary.
 _MOST_SMOOTHING = 1.04
+# For an n-gram drafter that cannot be replayed, this shows how far the timed prompts flatter it.
+_STAND_IN = Drafter("ngram-mod", lookup=4, n_max=8, n_min=1)
 
 
 class Forecast:
@@ -36,7 +38,12 @@ class Forecast:
         self._token_seconds = seconds_per_token(plain.samples) or 1
         seconds = comparable_seconds(plain.samples, run.reference)
         self._decoding_share = 1 - min(_outside_decoding(plain.samples) / sum(seconds.values()), 1)
-        self._replays = [Replay(each) for each in trace.transcripts if len(each.reply) > 1]
+        limits = {request.id: request.max_tokens for request in run.requests}
+        self._replays = [
+            Replay(each, limits[each.request], run.cutter.natural_tokens)
+            for each in trace.transcripts
+            if len(each.reply) > 1
+        ]
         self._batches = sorted(trace.batch_seconds.items())
         if len(self._batches) < _LEAST_BATCHES:  # then each further token costs one of prefill
             rate = (plain.speed and plain.speed.prefill_tokens_per_second) or math.inf
@@ -44,20 +51,24 @@ class Forecast:
         self._checking_cost = _FIRST_CHECKING_COST
         self._curves: dict[object, Curve] = {}
         self._prefill: dict[object, float] = {}
+        self._played: dict[tuple[Drafter, bool], Steps] = {}
+        self._shares: dict[tuple[Drafters, bool], float | None] = {}
 
     @property
     def can_tell(self) -> bool:
         return bool(self._replays or self._curves)
 
     def share(self, drafters: Drafters, *, timed_only: bool = False) -> float | None:
-        """Over every traced request, or over those that trials time. None if it cannot be told."""
-        if not all(drafter.is_ngram or _has_fixed_depth(drafter) for drafter in drafters):
-            return None
-        return self._share(drafters, Curve.cost, timed_only)
+        """Over every traced request, or over what trials time. None if it cannot be told."""
+        if (key := (drafters, timed_only)) not in self._shares:
+            is_known = all(drafter.is_ngram or _has_fixed_depth(drafter) for drafter in drafters)
+            self._shares[key] = self._share(drafters, Curve.cost, timed_only) if is_known else None
+        return self._shares[key]
 
-    def hoped_share(self, drafters: Drafters) -> float | None:
+    def hoped_share(self, drafters: Drafters, *, timed_only: bool = False) -> float | None:
         """As `share`, but a p-min is taken to save half of what it possibly could."""
-        return self.share(drafters) or self._share(drafters, Curve.hoped_cost, timed_only=False)
+        known = self.share(drafters, timed_only=timed_only)
+        return known or self._share(drafters, Curve.hoped_cost, timed_only)
 
     def _share(
         self, drafters: Drafters, cost_of: Callable[[Curve, int], float | None], timed_only: bool
@@ -69,14 +80,19 @@ class Forecast:
                 return None
             cost, prefill = modelled, self._prefill[drafter.source]
         for drafter in (each for each in drafters if each.is_ngram):
+            if not (self._replays and can_replay(drafter)):
+                return None
+            if not (steps := self._play(drafter, timed_only)).tokens:
+                return None
+            cost = (steps.undrafted * cost + self._drafts_cost(steps)) / steps.tokens
+        return self._decoding_share * cost + (1 - self._decoding_share) * prefill
+
+    def _play(self, drafter: Drafter, timed_only: bool) -> Steps:
+        if (key := (drafter, timed_only)) not in self._played:
             reference = self._run.reference
             replays = [r for r in self._replays if r.request in reference or not timed_only]
-            if not (replays and can_replay(drafter)):
-                return None
-            played = [replay.steps(drafter) for replay in replays]
-            total = sum(steps.undrafted * cost + self._drafts_cost(steps) for steps in played)
-            cost = total / sum(replay.tokens for replay in replays)
-        return self._decoding_share * cost + (1 - self._decoding_share) * prefill
+            self._played[key] = together([r.steps(drafter, whole=not timed_only) for r in replays])
+        return self._played[key]
 
     def measured_share(self, trial: Trial) -> float | None:
         ours, plain = (relative_time(t.samples, self._run.reference) for t in (trial, self._plain))
@@ -100,18 +116,20 @@ class Forecast:
         trials = self.trials
         self._check_replays(trials)
         self._fit_curves(trials)
+        self._shares.clear()
         own = [trial for trial in contenders(self._run) if trial.step is Step.BASELINE]
         usual = seconds_of(own[0]) if own else math.inf
         for trial in trials:
             drafting, measured = trial.config.drafting, self.measured_share(trial)
-            everywhere, timed = self.share(drafting), self.share(drafting, timed_only=True)
+            like = tuple(d if can_replay(d) or not d.is_ngram else _STAND_IN for d in drafting)
+            everywhere, timed = (self.hoped_share(like, timed_only=t) for t in (False, True))
             # No prediction may lift a config over a baseline that it did not beat when measured.
             may_lead = trial.step is Step.BASELINE or seconds_of(trial) * TIE < usual
             if measured and everywhere and timed and may_lead:
-                smoothing = min(
-                    max((timed / measured) ** 0.5, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING
-                )
-                self._run.corrections[drafting] = everywhere / timed * smoothing
+                halfway = (timed / measured) ** 0.5 if self.share(drafting) else 1
+                smoothing = min(max(halfway, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING)
+                least = 1 if any(map(forgets, drafting)) else 0
+                self._run.corrections[drafting] = max(everywhere / timed * smoothing, least)
 
     def _drafts_cost(self, steps: Steps) -> float:
         return steps.drafts.total() + self._checking_cost * self._extra_cost(steps)

@@ -8,16 +8,16 @@ from tuner.core.measurement import Outcome
 from tuner.search.forecast import Drafters, Forecast
 from tuner.search.kinds import Kind
 from tuner.search.ranking import leader
-from tuner.search.replay import remembers
+from tuner.search.replay import forgets, remembers
 from tuner.search.run import Run
 from tuner.search.scoring import TIE, relative_time
 from tuner.search.space import Space
 
 # A prediction this far behind the best may still be wrong enough to win.
 _WITHIN_REACH = 1.08
-_STACKS_REPLAYED = 12
 _SURE, _DEEPER_WHEN_SURE = 0.6, 2  # a p-min that works for most drafters, and the depth it allows
 _STEP = 1.4
+_DOUBT = _WITHIN_REACH * TIE
 
 
 class Ideas:
@@ -61,16 +61,21 @@ class Ideas:
         yield from self._unpredicted_stack()
 
     def leftovers(self) -> Iterator[Drafters]:
-        """One trial for each kind that has had none, unless its replay shows no gain at all."""
+        """One trial for each kind that has had none, unless its replay shows it cannot win."""
         for kind in self._space.kinds:
             is_replayed = self._is_replayed(kind)
             for file in kind.files:
                 drafter = self._best_of(kind) if is_replayed else kind.starting_points(file)[0]
-                if is_replayed and self._share((drafter,)) * TIE > 1 and not remembers(drafter):
-                    why = "replayed over the baseline's replies, no setting of it gains 2%"
-                    self._run.passed_over[drafter.name] = why
-                elif not self._was_run(drafter):
+                if self._was_run(drafter):
+                    continue
+                if not is_replayed or remembers(drafter) or self._is_within_reach(drafter):
                     yield (drafter,)
+                    continue
+                gain = 1 / ((self._forecast and self._forecast.share((drafter,))) or 1)
+                found = f"it gains {gain:.2f} times at best, and is unlikely to win"
+                self._run.passed_over[drafter.name] = "replayed over the baseline's replies, " + (
+                    found if gain > TIE else "no setting of it gains 2%"
+                )
 
     def replayed_where_possible(self, starts: Iterable[Drafters]) -> Iterator[Drafters]:
         """These, but each n-gram drafter at its best prediction, and only if that comes close."""
@@ -107,7 +112,9 @@ class Ideas:
             return (
                 1 if any(self._was_run(d) and d.source not in leading for d in drafters) else None
             )
-        return share / self._to_beat() if share * TIE > self._to_beat() else None
+        beneath = len(drafters) > 1 and self._forecast.hoped_share(drafters[1:])
+        to_beat = min(self._to_beat(), beneath or 1)
+        return share / self._to_beat() if share * TIE > to_beat else None
 
     def _for_file(self, kind: Kind, file: str | None) -> Iterator[Drafters]:
         """One bad depth does not rule a drafter out."""
@@ -126,8 +133,10 @@ class Ideas:
         if self._is_within_reach(best):
             yield (best,)
         sure = kind.nearest(best, p_min=_SURE, n_max=(best.n_max or 1) * _DEEPER_WHEN_SURE)
-        if self.shortfall((sure,)) is None:
-            yield (sure,)
+        leading = (top := leader(self._run)) and top.config.drafting
+        above = leading[:-1] if leading and leading[-1].source == sure.source else ()
+        if self.shortfall((*above, sure)) is None:
+            yield (*above, sure)
 
     def _unpredicted_stack(self) -> Iterator[Drafters]:
         """The best n-gram drafter on a leading model drafter, if it helps by itself."""
@@ -143,16 +152,26 @@ class Ideas:
 
     def _predictable(self) -> list[Drafters]:
         kinds = self._space.kinds
-        ngrams = [(d,) for kind in kinds if self._is_replayed(kind) for d in self._grids[kind.type]]
+        replayed = list(filter(self._is_replayed, kinds))
+        ngrams = [(self._climb(kind),) for kind in replayed]
         models = [(d,) for kind in kinds for file in kind.files for d in self._depths(kind, file)]
         stacks = []
         if self._space.allows_stacks and models:
             model = min(models, key=self._share)
-            # On a model drafter, a wrong n-gram draft costs more, so longer lookups do better.
-            by_lookup = {e[0].lookup: e for e in sorted(ngrams, key=self._share, reverse=True)}
-            stacks = [(*ngram, *model) for ngram in list(by_lookup.values())[:_STACKS_REPLAYED]]
+            stacks = [(self._climb(kind, model), *model) for kind in replayed]
             stacks = [each for each in stacks if self._share(each) * TIE < self._share(model)]
         return [*ngrams, *models, *stacks]
+
+    def _climb(self, kind: Kind, beneath: Drafters = ()) -> Drafter:
+        """An n-gram kind's best prediction: from the best of its grid, a setting at a time."""
+
+        def share(drafter: Drafter) -> float:
+            return self._share((drafter, *beneath))
+
+        best = min(self._grids[kind.type], key=share)
+        while share(move := min(kind.moves(best), key=share)) < share(best):
+            best = move
+        return best
 
     def _depths(self, kind: Kind, file: str | None) -> list[Drafter]:
         """A model drafter at each depth that its curve can tell."""
@@ -162,7 +181,9 @@ class Ideas:
         return [drafter for drafter in drafters if self._share((drafter,)) < math.inf]
 
     def _share(self, drafters: Drafters) -> float:
-        return (self._forecast and self._forecast.share(drafters)) or math.inf
+        """One that may fall short of its replay has to promise more."""
+        share = (self._forecast and self._forecast.share(drafters)) or math.inf
+        return share * _DOUBT if any(map(forgets, drafters)) else share
 
     def _to_beat(self) -> float:
         """The least share of the plain time, measured or predicted, among what was tried."""
@@ -182,7 +203,7 @@ class Ideas:
 
     def _best_of(self, kind: Kind) -> Drafter:
         """With no gain to be had, the best is one that never drafts, which would test nothing."""
-        best = min(self._grids[kind.type], key=lambda drafter: self._share((drafter,)))
+        best = self._climb(kind)
         return best if self._share((best,)) * TIE < 1 else kind.starting_points(None)[0]
 
     def _tried(self) -> set[Drafters]:

@@ -1,8 +1,7 @@
 """One type of drafter in a search space: its files, its settings' values, and where to start."""
 
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -36,8 +35,14 @@ class Kind:
         """Points spread over an n-gram drafter's space, few enough to replay them all."""
         axes = [_thinned(values) for values in self.values.values()]
         points = (dict(zip(self.values, each, strict=True)) for each in itertools.product(*axes))
-        possible = (p for p in points if p.get("n_min", 0) <= p.get("n_max", math.inf))
-        return [self._drafter(None, point) for point in possible]
+        return [each for point in points if _is_possible(each := self._drafter(None, point))]
+
+    def moves(self, drafter: Drafter) -> list[Drafter]:
+        """The points that differ from `drafter` in one setting at most."""
+        changes: Iterator[dict[str, Any]] = (
+            {name: value} for name, values in self.values.items() for value in values
+        )
+        return [each for change in changes if _is_possible(each := replace(drafter, **change))]
 
     def nearest(self, drafter: Drafter, **changes: float) -> Drafter:
         """The point of this space that is closest to `drafter`, with these settings changed."""
@@ -55,8 +60,7 @@ class Kind:
             file = self.files[names.index(trial.suggest_categorical(self._param(_FILE), names))]
         settings = {n: _suggest(trial, self._param(n), values) for n, values in self.values.items()}
         drafter = self._drafter(file, settings)
-        is_too_short = drafter.n_min and drafter.n_max and drafter.n_min > drafter.n_max
-        return replace(drafter, n_min=drafter.n_max) if is_too_short else drafter
+        return drafter if _is_possible(drafter) else replace(drafter, n_min=drafter.n_max)
 
     def params_of(self, drafter: Drafter) -> dict[str, Any]:
         params = {name: getattr(drafter, name) for name in self.values}
@@ -73,6 +77,10 @@ class Kind:
 
     def _param(self, name: str) -> str:
         return f"{self.type}.{name}"
+
+
+def _is_possible(drafter: Drafter) -> bool:
+    return not (drafter.n_min and drafter.n_max and drafter.n_min > drafter.n_max)
 
 
 def _thinned(values: Sequence[float]) -> list[float]:

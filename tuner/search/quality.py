@@ -35,6 +35,12 @@ def score_the_front(run: Run) -> None:
             _score(run, trial, search_deadline(run))
 
 
+def passes(run: Run, trial: Trial) -> bool:
+    """Scores it now, if it needs a score."""
+    _score(run, trial, search_deadline(run))
+    return run.is_faithful(trial.config)
+
+
 def why_refused(run: Run, config: Config) -> str | None:
     if run.is_faithful(config):
         return None

@@ -4,15 +4,20 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tuner.core.config import Config
 from tuner.core.measurement import Quality
 from tuner.core.profile import Quant
+from tuner.search.forecast import bare
 from tuner.search.placement import Placer
+from tuner.search.quality import passes
+from tuner.search.ranking import finishers, leader, seconds_of
 from tuner.search.run import Run
 from tuner.search.space import Space
 
 # Below a refused quant, divergence is taken to grow with this power of the shrinking (it is about
 # 5 in llama.cpp's figures), and a quant that would be this far over the limit is left out.
 _GROWTH, _HOPELESS_AT = 3, 1.5
+_MADE_UP_BY_A_DRAFTER = 1.25
 
 
 def likely_quants(run: Run, placer: Placer, space: Space) -> Iterator[Quant]:
@@ -31,6 +36,24 @@ def likely_quants(run: Run, placer: Placer, space: Space) -> Iterator[Quant]:
             choice = next(whole, choice)
         run.passed_over[choice.path] = "there was no time or no room for it"
         yield choice
+
+
+def with_room_for_a_drafter(run: Run, placer: Placer, space: Space) -> Config | None:
+    """A quant that is a little behind, where a model drafter would cost the leader layers."""
+    best = leader(run)
+    drafters = [k.starting_points(file)[0] for k in space.kinds for file in k.files]
+    if not (best and placer.is_active):
+        return None
+
+    def has_room(config: Config) -> bool:
+        drafted = (replace(config, drafters=(d,)) for d in drafters if not d.is_ngram)
+        return any(space.can_launch(each) and placer.fits_whole(each) for each in drafted)
+
+    for trial in [best, *sorted(finishers(run), key=seconds_of)]:
+        is_close = seconds_of(trial) < _MADE_UP_BY_A_DRAFTER * seconds_of(best)
+        if is_close and has_room(bare(trial.config)) and passes(run, trial):
+            return bare(trial.config)
+    return None
 
 
 def _left(run: Run, placer: Placer, space: Space) -> list[Quant]:

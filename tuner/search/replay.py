@@ -1,7 +1,8 @@
 """Plays an n-gram drafter over a finished reply, to count the batches that it would have cost."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tuner.core.config import Drafter
@@ -37,6 +38,7 @@ _LENGTHS: dict[str, Callable[[Rule, int, int], int]] = {
     "ngram-map-k": _map,
     "ngram-map-k4v": _map,
 }
+_CAUTIOUS = "ngram-map-k4v"  # drafts nothing where earlier matches go on in different ways
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,17 @@ class Steps:
     def drafted(self) -> int:
         return sum(length * number for length, number in self.drafts.items())
 
+    @property
+    def tokens(self) -> int:
+        return self.undrafted + self.drafts.total() + self.accepted
+
+
+def together(replies: Sequence[Steps]) -> Steps:
+    drafts: Counter[int] = Counter()
+    for steps in replies:
+        drafts.update(steps.drafts)
+    return Steps(drafts, sum(s.undrafted for s in replies), sum(s.accepted for s in replies))
+
 
 def can_replay(drafter: Drafter) -> bool:
     return drafter.type in _LENGTHS and bool(drafter.lookup and drafter.n_max)
@@ -61,36 +74,49 @@ def remembers(drafter: Drafter) -> bool:
     return drafter.type == "ngram-mod"
 
 
+def forgets(drafter: Drafter) -> bool:
+    """Whether its replay is only a ceiling: it can overlook a prompt that replaces another."""
+    return _LENGTHS.get(drafter.type) is _map
+
+
 class Replay:
-    def __init__(self, transcript: Transcript) -> None:
+    """Of a reply that was cut, `max_tokens` and `natural_tokens` say how it would have gone on."""
+
+    def __init__(
+        self, transcript: Transcript, max_tokens: int = 0, natural_tokens: int = 0
+    ) -> None:
         self.request = transcript.request
         self.tokens = max(len(transcript.reply) - 1, 0)  # the first comes with the prefill
         self._text = [*transcript.prompt, *transcript.reply]
         self._first = len(transcript.prompt)
         self._limit = self._first + transcript.max_tokens
-        self._matches = _matches(self._text, self._first)
+        self._whole_limit = self._first + max(max_tokens, transcript.max_tokens)
+        is_cut = len(transcript.reply) >= transcript.max_tokens
+        self._unseen = max(min(natural_tokens, max_tokens) - len(transcript.reply), 0) * is_cut
+        self._matches, self._runners_up = _matches(self._text, self._first)
         self._latest: dict[int, list[int]] = {}
         self._runs: dict[tuple[int, int], int] = {}
-        self._steps: dict[Drafter, Steps] = {}
 
-    def steps(self, drafter: Drafter) -> Steps:
-        if drafter not in self._steps:
-            self._steps[drafter] = self._play(drafter)
-        return self._steps[drafter]
-
-    def _play(self, drafter: Drafter) -> Steps:
+    def steps(self, drafter: Drafter, *, whole: bool = False) -> Steps:
+        """A cut stops drafts short, which hides the cost of long ones; `whole` lets them run."""
         n_min = _MOD_SHORTEST_DRAFT if drafter.n_min is None else drafter.n_min
         rule = Rule(drafter.lookup or 1, drafter.n_max or 1, n_min)
         length_of, latest = _LENGTHS[drafter.type], self._latest_matches(rule.lookup)
         drafts: Counter[int] = Counter()
-        position, undrafted, accepted = self._first, 0, 0
+        position, undrafted, accepted, misses = self._first, 0, 0, 0
+        limit, is_cautious = self._whole_limit if whole else self._limit, drafter.type == _CAUTIOUS
         while position < len(self._text) - 1:
             end = latest[position - self._first]
+            if is_cautious and self._runners_up[position - self._first] >= rule.lookup:
+                end = 0
             length = end and length_of(rule, position, position - end - 1)
-            if length and (length := min(length, self._limit - position - 2)) > 0:
+            if length and (length := min(length, limit - position - 2)) > 0:
                 kept = min(length, self._run(end, position))
                 drafts[length] += 1
                 accepted, position = accepted + kept, position + kept
+                if whole and position == len(self._text) - 1:
+                    accepted += _likely_run(accepted, misses, min(length - kept, self._unseen))
+                misses += kept < length
             else:
                 undrafted += 1
             position += 1
@@ -115,12 +141,21 @@ class Replay:
         return self._runs[end, position]
 
 
-def _matches(text: list[int], first: int) -> list[list[tuple[int, int]]]:
-    """For each position from `first`: the ends and lengths of ever older, ever longer matches."""
+def _likely_run(accepted: int, misses: int, tokens: int) -> int:
+    """How many of these further tokens a draft would keep, at the rate of misses so far."""
+    chance = (accepted + 0.5) / (accepted + misses + 1)
+    return round(chance * (1 - chance**tokens) / (1 - chance))
+
+
+def _matches(text: list[int], first: int) -> tuple[list[list[tuple[int, int]]], list[int]]:
+    """For each position from `first`: the ends and lengths of ever older, ever longer matches.
+
+    Also, for each, the length of its second longest match.
+    """
     places = defaultdict(list)
     for position in range(first):
         places[text[position]].append(position)
-    found = []
+    found, runners_up = [], []
     lengths: dict[int, int] = {}
     for position in range(first, len(text)):
         lengths = {
@@ -132,8 +167,9 @@ def _matches(text: list[int], first: int) -> list[list[tuple[int, int]]]:
             if length > longest and end < position - 1:
                 longer.append((end, longest := length))
         found.append(longer)
+        runners_up.append(heapq.nlargest(2, [0, 0, *lengths.values()])[1])
         places[text[position]].append(position)
-    return found
+    return found, runners_up
 
 
 def _common(text: list[int], end: int, position: int) -> int:

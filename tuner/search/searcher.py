@@ -9,7 +9,7 @@ import optuna
 from tuner.core.config import Config
 from tuner.core.profile import Step, Trial
 from tuner.search.forecast import Drafters, Forecast, bare
-from tuner.search.launching import has_time, search_deadline
+from tuner.search.launching import has_time, launch_trial, search_deadline
 from tuner.search.ledger import Ledger
 from tuner.search.placement import Placer
 from tuner.search.quality import score_challengers
@@ -22,6 +22,7 @@ from tuner.search.space import Space
 _REPEATS_A_LAUNCH = 6
 # This many launches in a row that fail, or draft nothing, mean that other lengths will not help.
 _MOST_FAILURES = 8
+_NARROW = 1.25
 
 
 class Searcher:
@@ -117,15 +118,29 @@ class Searcher:
         self._measured += 1
         if self._is_refused(config) or not self._space.can_launch(config):
             return None, None
+        before, to_beat = self.best, self._best_seconds()
         trial = self._placer.measure(config)
         if self.forecast:
             self.forecast.learn()
         score_challengers(run)
+        if trial and trial.number > launches and self._may_be_lucky(config, before, to_beat):
+            trial = launch_trial(run, Step.SEARCH, trial.config, search_deadline(run), races=False)
         trial = trial and run.trials[trial.number - 1]
         value = self._log_time(trial) if trial else None
         if len(run.trials) > launches:
             self._failures = self._failures + 1 if value is None else 0
         return trial, value
+
+    def _may_be_lucky(self, config: Config, before: Config, to_beat: float) -> bool:
+        """Whether it took the lead narrowly, by a change that no prediction speaks for.
+
+        The confirmation cannot catch that, since it credits the whole config with its gain.
+        """
+        forecast = self.forecast
+        is_hunch = bool(forecast and forecast.can_tell and not forecast.share(config.drafters))
+        is_narrow = self.best == config and self._best_seconds() * _NARROW > to_beat
+        is_unforeseen = is_hunch or config.runtime != before.runtime
+        return is_narrow and is_unforeseen and config.model == before.model and self.may_go_on()
 
     def _with_a_head(self, config: Config) -> Config:
         """If its quant lacks the MTP head that it needs, on the nearest in size that has one."""

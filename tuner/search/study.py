@@ -13,7 +13,7 @@ from tuner.search.ideas import Ideas
 from tuner.search.ledger import Ledger
 from tuner.search.placement import Placer
 from tuner.search.quality import score_challengers, score_the_front
-from tuner.search.quants import likely_quants
+from tuner.search.quants import likely_quants, with_room_for_a_drafter
 from tuner.search.ranking import leader
 from tuner.search.run import Run
 from tuner.search.scoring import relative_time
@@ -100,10 +100,14 @@ def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     searcher.try_drafters([()])
     if not run.reference or (placer.is_active and not placer.fits_whole(run.baseline)):
         _try_quants_alone(run, placer, space, searcher, most=_QUANTS_AT_A_TIME - 1)
-    home = bare(searcher.best)
+    fastest = bare(searcher.best)
+    home = with_room_for_a_drafter(run, placer, space) or fastest
     ideas = _predict(run, space, searcher, home)
     searcher.try_drafters(ideas.openings(), home)
     searcher.try_drafters(ideas.predicted_wins(), home)
+    moved = space.on_quant(searcher.best, fastest.model)
+    if home != fastest and moved.drafters and placer.fits_whole(moved):
+        searcher.try_config(moved)
     _try_quants(
         run, space, searcher, itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
     )
