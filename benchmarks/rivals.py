@@ -1,15 +1,15 @@
 """spectune beside the defaults, popular advice, the best peer's pick and a grid sweep, all live.
 
-python -m benchmarks.rivals code|prose cpu|gpu [--budget 5m]... [--fresh]
+python -m benchmarks.rivals code|prose cpu|gpu [--tune 5m|tenth|quick|thorough]... [--fresh]
 
-The GPU is simulated. A sweep is recorded in the cache folder and used again, unless --fresh is
-given. Run nothing else meanwhile.
+Each --tune is one run of spectune: with that budget, with a tenth of the sweep's time, or with
+that space. The GPU is simulated. A sweep is recorded in the cache folder and used again, unless
+--fresh is given. Run nothing else meanwhile.
 """
 
 import argparse
 import json
 import os
-import resource
 import shlex
 import tempfile
 from contextlib import suppress
@@ -17,17 +17,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 import tuner
+from benchmarks.own_costs import own_costs
 from benchmarks.rigs.simgpu import SimulatedGpu
 from benchmarks.sweep import NARROW_GRID, WIDE_GRID, lookup_table, sweep
-from benchmarks.timing import serving, time_commands
+from benchmarks.timing import time_commands
+from tuner.core.places import cache_folder
 from tuner.fetch.server import fetch_server
 from tuner.fetch.smollm2 import fetch_model
 
 _ADVICE = lookup_table("ngram-map-k", [24], [48])[0]
 _PEER = "--spec-type ngram-mod"  # polyserve 0.1.0's pick, and llama.cpp's --spec-default
+_SPACES = ("quick", "thorough")
 _CARD = SimulatedGpu(memory=125, device_bandwidth=4000, host_bandwidth=1600, spill=25)
 
 
@@ -45,9 +46,9 @@ class Setting:
 
 def _setting(workload: str, device: str) -> Setting:
     if device == "gpu":  # the advice is every layer; --fit with a small margin stands in for a peer
-        drafters = ["", *NARROW_GRID[-2:]] if workload == "code" else [""]
-        grid = [f"-ngl {layers} {each}" for layers in (14, 18, 20, 22, 24) for each in drafters]
-        return Setting(512, "-ub 64 -t 2", 48, grid, 2, 6, "-ngl 99", "-fitt 8")
+        drafters, tokens = (["", *NARROW_GRID[-2:]], 128) if workload == "code" else ([""], 48)
+        grid = [f"-ngl {layers} {each}" for layers in range(20, 25) for each in drafters]
+        return Setting(512, "-ub 64 -t 2", tokens, grid, 3, 8, "-ngl 99", "-fitt 8")
     if workload == "code":
         return Setting(4096, "", 128, WIDE_GRID, 16, 24)
     return Setting(4096, "", 128, NARROW_GRID, 3, 8)
@@ -58,15 +59,31 @@ def _bodies(path: Path, setting: Setting) -> list[dict[str, Any]]:
     return [body | {"max_tokens": setting.reply_tokens} for body in bodies]
 
 
-def _starts(command: str) -> bool:
-    with suppress(RuntimeError), serving(command):
-        return True
+def _works(command: str, body: dict[str, Any]) -> bool:
+    with suppress(RuntimeError, OSError):
+        return bool(time_commands([command], [body | {"max_tokens": 2}]))
     return False
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_utime + usage.ru_stime
+def _tune(plain: str, workload: Path, how: str, sweep_seconds: float) -> tuple[str, str]:
+    """A row's label and command. The simulated GPU has no desktop to keep a reserve for."""
+    space = how if how in _SPACES else None
+    budget = "auto" if space else sweep_seconds / 10 if how == "tenth" else how
+    with own_costs():
+        profile = tuner.tune(
+            from_command=plain,
+            workload=workload,
+            budget=budget,
+            space=space,
+            vram_reserve=0,
+            keep_quant=True,
+        )
+    print(f"--tune {how}: {profile.reason} [{profile.recommended.config.label}]")
+    print(*(f"  {line}" for line in profile.notes), sep="\n", flush=True)
+    took, claim = profile.elapsed_seconds, profile.speedup
+    claimed = f" {claim.estimate:.2f} ({claim.low:.2f} to {claim.high:.2f})" if claim else ""
+    label = f"spectune, {how}, in {took:.0f} s ({took / sweep_seconds:.1%} of the sweep's time)"
+    return f"{label}: {profile.verdict}{claimed}", shlex.join(profile.recommended.argv)
 
 
 def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -> None:
@@ -80,52 +97,36 @@ def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -
     )
     plain += f" {setting.pinned}"
 
-    sweeps = platformdirs.user_cache_path("spectune", appauthor=False) / "sweeps"
+    sweeps = cache_folder() / "sweeps"
     sweeps.mkdir(exist_ok=True)
     recording = sweeps / f"{args.workload}-{args.device}.json"
     if args.fresh:
         recording.unlink(missing_ok=True)
     points = sweep(plain, setting.grid, tuned_on[: setting.swept_on], recording)
     best = max(points, key=lambda point: point.tokens_per_second).flags
+    sweep_seconds = sum(point.seconds for point in points)
     rows = {
         "llama.cpp's defaults": plain,
         "Popular advice": f"{plain} {setting.advised_layers} {_ADVICE}",
         "The best peer's pick": f"{plain} {setting.peers_layers} {_PEER}",
-        f"Sweep of {len(points)}, in {sum(p.seconds for p in points):.0f} s": f"{plain} {best}",
+        f"Sweep of {len(points)}, in {sweep_seconds:.0f} s": f"{plain} {best}",
+        "The same, launched again to show the noise": f"{plain} {best} --alias again",
     }
-    for budget in args.budget or ["5m"]:
-        cpu_seconds = _cpu_seconds()
-        profile = tuner.tune(
-            from_command=plain, workload=workload, budget=budget, vram_reserve=0, keep_quant=True
-        )
-        took, claim = profile.elapsed_seconds, profile.speedup
-        print(
-            f"--budget {budget}: {profile.reason} [{profile.recommended.config.label}] The tuner's "
-            f"own processor time was {(_cpu_seconds() - cpu_seconds) / took:.1%} of the run."
-        )
-        claimed = (
-            f", claiming {claim.estimate:.2f} ({claim.low:.2f} to {claim.high:.2f})"
-            if claim
-            else ""
-        )
-        rows[f"spectune, in {took:.0f} s: {profile.verdict}{claimed}"] = shlex.join(
-            profile.recommended.argv
-        )
-    print(
-        f"Its peak memory was {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB."
-    )
+    rows |= dict(_tune(plain, workload, how, sweep_seconds) for how in args.tune or ["5m"])
 
     unseen = _bodies(Path(__file__).parent / "prompts" / built_in.name, setting)[: setting.timed_on]
     words = [shlex.join(shlex.split(command)) for command in rows.values()]
-    commands = list(filter(_starts, dict.fromkeys(words)))  # the same command is timed once
+    commands = [command for command in dict.fromkeys(words) if _works(command, tuned_on[0])]
     totals = dict(zip(commands, time_commands(commands, unseen), strict=True))
     print(f"On {len(unseen)} other prompts: tokens/s, against the defaults, the peer and the sweep")
     for label, command in zip(rows, words, strict=True):
         if command not in totals:
-            print(f"| {label} | does not start | {command[len(words[0]) :]}")
+            print(f"| {label} | does not work | {command[len(words[0]) :]}")
             continue
         speed = totals[command].tokens_per_second
-        ratios = [f"{speed / totals[words[index]].tokens_per_second:.2f}" for index in (0, 2, 3)]
+        others = (totals.get(words[index]) for index in (0, 2, 3))
+        pairs = (totals[command].against(other) if other else None for other in others)
+        ratios = [f"{pair[0]:.2f} ± {pair[1]:.2f}" if pair else "" for pair in pairs]
         print(f"| {label} | {speed:.1f} | {' | '.join(ratios)} | {command[len(words[0]) :]}")
 
 
@@ -133,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=["code", "prose"])
     parser.add_argument("device", choices=["cpu", "gpu"])
-    parser.add_argument("--budget", action="append")
+    parser.add_argument("--tune", action="append")
     parser.add_argument("--fresh", action="store_true")
     args = parser.parse_args()
     server = fetch_server(print)

@@ -1,6 +1,7 @@
 """Times llama-server commands against each other, with no code from spectune."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -9,7 +10,8 @@ import time
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import stdev
 from typing import Any
 
 _LOAD_SECONDS = 120
@@ -19,12 +21,24 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @dataclass
 class Total:
-    seconds: float = 0
-    tokens: int = 0
+    """One figure of each kind for each prompt."""
+
+    seconds: list[float] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
 
     @property
     def tokens_per_second(self) -> float:
-        return self.tokens / self.seconds
+        return sum(self.tokens) / sum(self.seconds)
+
+    def against(self, other: "Total") -> tuple[float, float]:
+        """The ratio of speeds, and two standard errors of it, by leaving out each prompt."""
+        n = len(self.seconds)
+        ratios = [self._speed_without(i) / other._speed_without(i) for i in range(n)]
+        error = stdev(ratios) * (n - 1) / math.sqrt(n)
+        return self.tokens_per_second / other.tokens_per_second, 2 * error
+
+    def _speed_without(self, index: int) -> float:
+        return (sum(self.tokens) - self.tokens[index]) / (sum(self.seconds) - self.seconds[index])
 
 
 @contextmanager
@@ -75,8 +89,8 @@ def time_commands(
                 started = time.perf_counter()
                 path = "chat/completions" if "messages" in body else "completions"
                 reply = call(f"{url}/v1/{path}", {"seed": 1, **body})
-                total.seconds += time.perf_counter() - started
-                total.tokens += reply["usage"]["completion_tokens"]
+                total.seconds.append(time.perf_counter() - started)
+                total.tokens.append(reply["usage"]["completion_tokens"])
     return totals
 
 
