@@ -26,6 +26,7 @@ import psutil
 import tuner
 from tuner.fetch.server import fetch_server
 from tuner.fetch.smollm2 import fetch_model
+from tuner.search.run import RETAKEN
 
 GONE_WITHIN_SECONDS = 3
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
@@ -68,6 +69,7 @@ def see_through(words: Sequence[str], home: Path, kills: Iterator[Kill], tally: 
     tally.lost += (launched - kept).total()
     once = ("search", "placement", "probe")
     tally.repeated += sum(n - 1 for (step, _), n in (launched | kept).items() if step in once)
+    tally.repeated -= sum(trial.excluded == RETAKEN for trial in profile.trials)
 
 
 def _sit(words: Sequence[str], home: Path, kill: Kill | None, tally: Tally) -> str:

@@ -26,7 +26,8 @@ from tuner.search.run import Run
 from tuner.search.verdict import decide
 
 _PLAIN = Config(MODEL)
-_RIVALS_TIMES = (1, 3)  # as multiples of spectune's whole run
+_SHORT = 0.5
+_RIVALS_TIMES = (_SHORT, 1, 3)  # as multiples of spectune's whole run at the automatic budget
 _HOUR, _ENOUGH_OF_THE_GAIN = 60, 0.8
 
 
@@ -35,10 +36,10 @@ class Result:
     """Gains are true ones, against the defaults."""
 
     finalist: float
+    hurried: float  # the finalist, with a stated budget that is shorter
     recommended: float
     rivals: tuple[float, ...]  # random search and then TPE, at each of their times
     launches: int
-    rivals_launches: int
     minutes: float
     is_confirmed: bool
     claim_over_truth: float | None
@@ -56,8 +57,8 @@ class Result:
 
 def rival_picks(
     world: World, seed: int, sampler: optuna.samplers.BaseSampler, ours: Run
-) -> tuple[list[Config], int]:
-    """Its pick at each of its times, and its launches in the first.
+) -> list[Config]:
+    """Its pick at each of its times.
 
     It searches the flat space on the same requests, and is told which quants may win.
     """
@@ -65,7 +66,7 @@ def rival_picks(
     space = replace(space, quants=tuple(q for q in space.quants if q.path in admitted(world)))
     study, requests = optuna.create_study(sampler=sampler), bench.workload[: ours.searched]
     times: dict[Config, float] = {}
-    config, asked, picks, launches = _PLAIN, None, [], 0
+    config, asked, picks = _PLAIN, None, []
     for multiple in _RIVALS_TIMES:
         while bench.now() < multiple * ours.bench.now():
             launch = bench.measure(config, requests, Limits(math.inf, math.inf), lambda _: True)
@@ -78,22 +79,22 @@ def rival_picks(
                 layers = asked.suggest_int("ngl", 0, MOST_LAYERS)
                 config = replace(config, placement=Placement(layers))
         picks.append(min(times, key=times.__getitem__))
-        launches = launches or len(bench.launches)
-    return picks, launches
+    return picks
 
 
 def try_once(world: World, seed: int, gain: Callable[[Config], float]) -> Result:
     run = tune_in(world, seed)
     decision, finalist = decide(run), leader(run)
+    hurried = leader(tune_in(world, seed, _SHORT * run.bench.now()))
     samplers = (optuna.samplers.RandomSampler(seed), optuna.samplers.TPESampler(seed=seed + 1000))
     rivals = [rival_picks(world, seed, sampler, run) for sampler in samplers]
     claim = decision.speedup if decision.verdict is Verdict.FASTER else None
     return Result(
         finalist=gain(finalist.config if finalist else _PLAIN),
+        hurried=gain(hurried.config if hurried else _PLAIN),
         recommended=gain(decision.config),
-        rivals=tuple(gain(pick) for picks, _ in rivals for pick in picks),
+        rivals=tuple(gain(pick) for picks in rivals for pick in picks),
         launches=sum(trial.step is Step.SEARCH for trial in run.trials),
-        rivals_launches=rivals[-1][1],
         minutes=run.bench.now() / 60,
         is_confirmed=decision.verdict is Verdict.FASTER,
         claim_over_truth=claim.estimate / gain(decision.config) if claim else None,
@@ -106,7 +107,7 @@ def try_world(name: str, world: World, seeds: int) -> list[Result]:
     gain = cache(lambda config: usual / world.true_seconds(config))
     results = [try_once(world, seed, gain) for seed in range(seeds)]
     climbed = gain(optimum(world))
-    best = max(climbed, *(max(result.finalist, *result.rivals) for result in results))
+    best = max(climbed, *(max(r.finalist, r.hurried, *r.rivals) for r in results))
     if best > climbed:
         print(f"{name}: a run beat the climb by {best / climbed - 1:.2%}, and is the optimum.")
     return [replace(result, best=best) for result in results]
@@ -114,14 +115,14 @@ def try_world(name: str, world: World, seeds: int) -> list[Result]:
 
 def describe_losses(results: list[Result]) -> list[str]:
     losses = [result.loss(result.finalist) for result in results]
-    rivals = [f"{median(r.loss(r.rivals[i]) for r in results):.0%}" for i in range(4)]
+    rivals = [f"{median(r.loss(r.rivals[i]) for r in results):.0%}" for i in range(6)]
     return [
         f"{median(losses):.1%}",
         f"{quantiles(losses, n=10)[-1]:.1%}",
-        ", ".join(rivals[:2]),
-        ", ".join(rivals[2:]),
         f"{fmean(r.launches for r in results):.0f}",
-        f"{fmean(r.rivals_launches for r in results):.0f}",
+        f"{median(r.loss(r.hurried) for r in results):.1%}",
+        ", ".join(rivals[:3]),
+        ", ".join(rivals[3:]),
     ]
 
 
@@ -139,7 +140,8 @@ def describe_answers(results: list[Result]) -> list[str]:
 
 
 _TABLES = {
-    "Median loss | 90th percentile | Random | Plain TPE | Search launches | TPE's": describe_losses,
+    "Median loss | 90th percentile | Search launches | In half the time | Random "
+    "| Plain TPE": describe_losses,
     "Best gain | Worst answer | Minutes: median, most | Confirmed | In an hour, with 80% "
     "| Claim's bias | Interval holds": describe_answers,
 }

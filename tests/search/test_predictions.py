@@ -128,6 +128,35 @@ def test_a_head_is_tried_on_the_quant_with_room_for_it_though_another_leads_with
     assert (config.model, config.drafters[-1].type) == ("IQ4_XS", MTP)
 
 
+def test_an_ngram_gain_found_on_the_roomy_quant_is_carried_back_to_the_leader():
+    world = OPEN["a quant that does not fit"]
+    useless = replace(world.guessers[0], chances=(0.1,))
+    run = tune_in(replace(world, guessers=(useless,)), 33)
+    drafted = [t.config for t in searched(run) if kind_of(t.config) == "ngram-simple"]
+    assert [config.model for config in drafted[:2]] == ["IQ4_XS", "Q4_K_M"]
+
+
+def test_after_the_best_prediction_crashes_a_coarser_one_is_tried(monkeypatch):
+    first = searched(tune_in(EDITS, 0))[0].config
+    measure = WorldBench.measure
+
+    def crashing(self, config, *args):
+        measurement = measure(self, config, *args)
+        crashed = replace(measurement, outcome=Outcome.CRASHED, samples=())
+        return crashed if config == first else measurement
+
+    monkeypatch.setattr(WorldBench, "measure", crashing)
+    second = searched(tune_in(EDITS, 0))[1]
+    assert (kind_of(second.config), second.outcome) == (kind_of(first), Outcome.OK)
+
+
+@pytest.mark.parametrize("tokens", [40, 38])
+def test_a_cut_reply_is_played_on_though_its_text_came_back_as_fewer_tokens(tokens):
+    transcript = Transcript("edit", range(300), range(10, 10 + tokens), 40)
+    drafter = Drafter("ngram-simple", lookup=4, n_max=128)
+    assert Replay(transcript, 200, 200).steps(drafter, whole=True).accepted > 2 * tokens
+
+
 def test_two_lucky_prompts_do_not_crown_a_drafter_that_cannot_be_replayed():
     run = tune_in(OPEN["slow machine"], 1)
     assert "ngram-cache" in {kind_of(trial.config) for trial in searched(run)}

@@ -16,8 +16,8 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Speedup, Step, Verdict
 from tuner.search.budget import Budget
 from tuner.search.pareto import front_through, pareto_front
-from tuner.search.ranking import contenders
-from tuner.search.run import Run
+from tuner.search.ranking import contenders, leader
+from tuner.search.run import RETAKEN, Run
 from tuner.search.verdict import decide
 
 MOD_WINS = gains_by_kind(ngram_simple=1.2, ngram_mod=1.6, draft_simple=0.5)
@@ -287,7 +287,15 @@ def test_a_runtime_setting_must_win_twice(gains, threads):
         return MOD_WINS(config, request) * (gains[min(earlier, 1)] if config.runtime.threads else 1)
 
     bench = SimulatedBench(gain=gain, launch_noise=0)
-    config = decide(
-        complete(new_run(bench, budget=3000), offers=OFFERS[1:2], runtime={"threads": [3]})
-    ).config
+    run = complete(new_run(bench, budget=3000), offers=OFFERS[1:2], runtime={"threads": [3]})
+    config = decide(run).config
     assert (kind_of(config), config.runtime.threads) == ("ngram-mod", threads)
+    first, second, *_ = (t for t in run.trials if t.config.runtime.threads)
+    assert (first.excluded, second.excluded) == (RETAKEN, None)
+
+
+def test_no_correction_lets_a_config_lead_that_measured_slower_than_the_baseline():
+    run = complete(new_run(SimulatedBench(gain=lambda config, _: 0.93 if config.drafters else 1)))
+    assert len(contenders(run)) > 1
+    run.corrections[()] = 1.3
+    assert leader(run).step is Step.BASELINE

@@ -36,10 +36,12 @@ class LiveTracer:
             for request in (limits.shorten(each) for each in requests if each.id in replies):
                 trace.transcripts.append(_transcribe(client, request, replies[request.id]))
             more = _answers(client, [r for r in requests if r.id not in replies], limits)
-            while not any(map(is_promising, trace.transcripts)):
+            unjudged = trace.transcripts
+            while not any(map(is_promising, unjudged)):
                 if not (another := next(more, None)):
                     return
                 trace.transcripts.append(another)
+                unjudged = [another]
             self._time_batches(client, trace, limits.deadline)
             for another in more:
                 trace.transcripts.append(another)

@@ -30,11 +30,11 @@ def confirm(run: Run) -> None:
 
 
 def race(run: Run, finalist: Config) -> None:
-    """Fills `run.pairs`. For enough of them, it may take any time that the search has left."""
+    """Fills `run.pairs`, if there is time for enough of them."""
     pace = run.paces[run.baseline] + run.paces[finalist]
     now, width = run.bench.now(), run.concurrency
     end = min(now + run.budget.confirmation_seconds, run.budget.deadline)
-    if now + run.least_confirmation_seconds(pace) > run.budget.deadline:
+    if now + run.least_confirmation_seconds(pace) > end:
         return
     roomy = MAX_PAIRS * pace.seconds((1 + _FRESH_WAVES_FOR_FOUR_PAIRS) * width) <= end - now
     wanted = MAX_PAIRS if roomy else MIN_PAIRS
@@ -56,7 +56,7 @@ def race(run: Run, finalist: Config) -> None:
 
     for attempt in range(wanted + _SPARE_ATTEMPTS):
         left, now = wanted - len(run.pairs), run.bench.now()
-        if not left or now >= (end if len(run.pairs) >= MIN_PAIRS else run.budget.deadline):
+        if not left or now >= end:
             return
         affordable = ((end - now) / left - pace.overhead_seconds) / pace.request_seconds - width
         share = len(fresh) if is_scarce else -(-len(fresh) // left)

@@ -9,7 +9,7 @@ from tuner.core.measurement import Quality
 from tuner.core.profile import Finding, Trial
 from tuner.core.units import count
 from tuner.search.quality import why_refused
-from tuner.search.run import IDLE, Run
+from tuner.search.run import IDLE, RETAKEN, Run
 from tuner.search.scoring import TIE, relative_time
 from tuner.search.space import Space
 
@@ -76,9 +76,8 @@ class _Teller:
         pairs = ((name, value) for name, values in self.space.runtime.items() for value in values)
         for name, value in pairs:
             label = Runtime(**{name: value}).label
-            trial = next((t for t in self.trials if getattr(t.config.runtime, name) == value), None)
-            if trial:
-                trial = [t for t in self.trials if t.config == trial.config][-1]
+            with_it = (t for t in self.trials if getattr(t.config.runtime, name) == value)
+            if trial := next((t for t in with_it if t.excluded != RETAKEN), None):
                 runtime = replace(trial.config.runtime, **{name: None})
                 twin = self._twin(replace(trial.config, runtime=runtime))
                 why = self._why(trial, twin, "yours", self._quality(trial) * (name == "kv_type"))

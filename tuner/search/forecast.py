@@ -13,7 +13,7 @@ from tuner.core.trace import Trace
 from tuner.search.curves import Curve, fit_curve
 from tuner.search.ranking import contenders, seconds_of
 from tuner.search.replay import Replay, Steps, can_replay, forgets, remembers, together
-from tuner.search.run import Run
+from tuner.search.run import RETAKEN, Run
 from tuner.search.scoring import TIE, comparable_seconds, relative_time, seconds_per_token
 
 Drafters = tuple[Drafter, ...]
@@ -107,7 +107,7 @@ class Forecast:
             if trial.step in (Step.BASELINE, Step.SEARCH)
             and trial.samples
             and trial.config.drafters
-            if not trial.outcome.is_failure
+            if not trial.outcome.is_failure and trial.excluded != RETAKEN
             if bare(trial.config) == bare(self._plain.config)
         ]
 
@@ -117,6 +117,7 @@ class Forecast:
         self._check_replays(trials)
         self._fit_curves(trials)
         self._shares.clear()
+        self._run.corrections.clear()
         own = [trial for trial in contenders(self._run) if trial.step is Step.BASELINE]
         usual = seconds_of(own[0]) if own else math.inf
         for trial in trials:
@@ -128,7 +129,7 @@ class Forecast:
             if measured and everywhere and timed and may_lead:
                 halfway = (timed / measured) ** 0.5 if self.share(drafting) else 1
                 smoothing = min(max(halfway, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING)
-                least = 1 if any(map(forgets, drafting)) else 0
+                least = 1 if like != drafting or any(map(forgets, drafting)) else 0
                 self._run.corrections[drafting] = max(everywhere / timed * smoothing, least)
 
     def _drafts_cost(self, steps: Steps) -> float:
@@ -161,7 +162,6 @@ class Forecast:
         unforeseen = sum(s.accepted_tokens - _BELIED_AT * steps.accepted for s, steps in pairs)
         if unforeseen > (TIE - 1) * sum(sample.generated_tokens for sample, _ in pairs):
             self._replays = []
-            self._run.corrections.clear()
         predicted = _WEIGHT_OF_FIRST * sum(replay.tokens for replay in self._replays)
         measured = predicted * _FIRST_CHECKING_COST
         for sample, steps in (pair for pair in pairs if _is_alike(*pair)):

@@ -1,5 +1,6 @@
 """Chooses which drafters to launch next, likely wins first."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -71,7 +72,7 @@ class Ideas:
                 if not is_replayed or remembers(drafter) or self._is_within_reach(drafter):
                     yield (drafter,)
                     continue
-                gain = 1 / ((self._forecast and self._forecast.share((drafter,))) or 1)
+                gain = 1 / self._predicted((drafter,))
                 found = f"it gains {gain:.2f} times at best, and is unlikely to win"
                 self._run.passed_over[drafter.name] = "replayed over the baseline's replies, " + (
                     found if gain > TIE else "no setting of it gains 2%"
@@ -100,6 +101,17 @@ class Ideas:
             drafters = best.config.drafting
             if best.config.quant and self._share(drafters) == math.inf:
                 yield from self.neighbours(drafters)
+
+    def best_ngram(self) -> Drafters:
+        """The fastest that was measured alone, if it beat the plain trial."""
+        forecast = self._forecast
+        shares = {
+            trial.config.drafting: share
+            for trial in (forecast.trials if forecast else ())
+            if trial.is_sound and [each.is_ngram for each in trial.config.drafters] == [True]
+            if forecast and (share := forecast.measured_share(trial)) and share * TIE < 1
+        }
+        return min(shares, key=shares.__getitem__, default=())
 
     def shortfall(self, drafters: Drafters) -> float | None:
         """How many times the best time these are likely to take, if they cannot gain 2%."""
@@ -135,8 +147,8 @@ class Ideas:
         sure = kind.nearest(best, p_min=_SURE, n_max=(best.n_max or 1) * _DEEPER_WHEN_SURE)
         leading = (top := leader(self._run)) and top.config.drafting
         above = leading[:-1] if leading and leading[-1].source == sure.source else ()
-        if self.shortfall((*above, sure)) is None:
-            yield (*above, sure)
+        hopeful = (each for each in ((*above, sure), (sure,)) if self.shortfall(each) is None)
+        yield from itertools.islice(hopeful, 1)
 
     def _unpredicted_stack(self) -> Iterator[Drafters]:
         """The best n-gram drafter on a leading model drafter, if it helps by itself."""
@@ -163,12 +175,18 @@ class Ideas:
         return [*ngrams, *models, *stacks]
 
     def _climb(self, kind: Kind, beneath: Drafters = ()) -> Drafter:
-        """An n-gram kind's best prediction: from the best of its grid, a setting at a time."""
+        """An n-gram kind's best prediction: from the best of its grid, a setting at a time.
+
+        Once the kind has failed, only its grid is left, since a near neighbour would fail too.
+        """
+        failed = {t.config.drafting for t in self._run.trials if t.outcome.is_failure}
 
         def share(drafter: Drafter) -> float:
-            return self._share((drafter, *beneath))
+            return math.inf if (drafter, *beneath) in failed else self._share((drafter, *beneath))
 
         best = min(self._grids[kind.type], key=share)
+        if any(each[0].type == kind.type for each in failed if each):
+            return best
         while share(move := min(kind.moves(best), key=share)) < share(best):
             best = move
         return best
@@ -180,10 +198,12 @@ class Ideas:
         drafters = [kind.nearest(start, n_max=depth, n_min=0, p_min=0) for depth in depths]
         return [drafter for drafter in drafters if self._share((drafter,)) < math.inf]
 
+    def _predicted(self, drafters: Drafters) -> float:
+        return (self._forecast and self._forecast.share(drafters)) or math.inf
+
     def _share(self, drafters: Drafters) -> float:
         """One that may fall short of its replay has to promise more."""
-        share = (self._forecast and self._forecast.share(drafters)) or math.inf
-        return share * _DOUBT if any(map(forgets, drafters)) else share
+        return self._predicted(drafters) * (_DOUBT if any(map(forgets, drafters)) else 1)
 
     def _to_beat(self) -> float:
         """The least share of the plain time, measured or predicted, among what was tried."""
@@ -204,7 +224,7 @@ class Ideas:
     def _best_of(self, kind: Kind) -> Drafter:
         """With no gain to be had, the best is one that never drafts, which would test nothing."""
         best = self._climb(kind)
-        return best if self._share((best,)) * TIE < 1 else kind.starting_points(None)[0]
+        return best if self._predicted((best,)) * TIE < 1 else kind.starting_points(None)[0]
 
     def _tried(self) -> set[Drafters]:
         return {trial.config.drafting for trial in self._run.trials} | self._run.asked

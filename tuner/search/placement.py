@@ -139,7 +139,7 @@ class Placer:
         """A config that was launched before gives its earlier trial."""
         run = self._run
         if known := [trial for trial in run.trials if trial.config == config]:
-            return known[-1] if not known[-1].is_sound else known[0]
+            return next(t for t in known if t.is_sound) if known[-1].is_sound else known[-1]
         if not has_time(run, deadline) or self.would_swap(config, rung):
             return None
         trial = launch_trial(run, step, config, deadline, fills=fills, races=races)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.run import Run
@@ -34,7 +33,7 @@ def finishers(run: Run) -> list[Trial]:
         if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
         if trial.step is Step.BASELINE or trial.config not in failed
     ]
-    finished = _one_of_each(finished)
+    finished = list({trial.config: trial for trial in reversed(finished)}.values())[::-1]
     # Other programs may have taken memory since a trial ran.
     fitting = [
         t for t in finished if t.step is Step.BASELINE or not run.headroom.in_the_reserve(t.gpus)
@@ -42,19 +41,12 @@ def finishers(run: Run) -> list[Trial]:
     return fitting or finished
 
 
-def _one_of_each(trials: list[Trial]) -> list[Trial]:
-    """A config's first trial, unless the search took it again in case that was luck."""
-    kept: dict[Config, Trial] = {}
-    for trial in trials:
-        if kept.setdefault(trial.config, trial).step is trial.step is Step.SEARCH:
-            kept[trial.config] = trial
-    return list(kept.values())
-
-
 def leader(run: Run) -> Trial | None:
     """The fastest contender. Ties go to the baseline, and then to the simpler config."""
     trials = contenders(run)
     trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
+    usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
+    trials = [trial for trial in trials if seconds_of(trial) <= usual]  # whatever is predicted
     seconds = {trial.number: expected_seconds(run, trial) for trial in trials}
     fastest = min(seconds.values(), default=math.inf)
     return min(

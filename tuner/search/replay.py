@@ -9,6 +9,7 @@ from tuner.core.config import Drafter
 from tuner.core.trace import Transcript
 
 _MOD_SHORTEST_DRAFT = 48  # llama.cpp's default
+_LOST_TOKENS = 4  # a reply's text may come back as fewer tokens than were generated
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Replay:
         self._first = len(transcript.prompt)
         self._limit = self._first + transcript.max_tokens
         self._whole_limit = self._first + max(max_tokens, transcript.max_tokens)
-        is_cut = len(transcript.reply) >= transcript.max_tokens
+        is_cut = len(transcript.reply) + _LOST_TOKENS >= transcript.max_tokens
         self._unseen = max(min(natural_tokens, max_tokens) - len(transcript.reply), 0) * is_cut
         self._matches, self._runners_up = _matches(self._text, self._first)
         self._latest: dict[int, list[int]] = {}

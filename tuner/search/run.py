@@ -27,6 +27,7 @@ from tuner.search.headroom import Headroom
 from tuner.search.scoring import Reference, drafting_mattered, speed_of
 
 IDLE = "drafted too little to matter"
+RETAKEN = "a second launch stands in its place"
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,10 @@ class Run:
                 measurement.config, Pace.of(measurement, self.cutter.seconds_over(samples))
             )
         self.on_event(TrialFinished(trial))
+        for first in self.trials[:-1] if trial.outcome is Outcome.OK else ():
+            is_the_same = first.config == trial.config and first.step is step is Step.SEARCH
+            if is_the_same and first.outcome is Outcome.OK and not first.excluded:
+                self.amend(replace(first, excluded=RETAKEN))
         return trial
 
     def why_excluded(self, measurement: Measurement) -> str | None:

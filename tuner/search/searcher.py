@@ -120,16 +120,21 @@ class Searcher:
             return None, None
         before, to_beat = self.best, self._best_seconds()
         trial = self._placer.measure(config)
-        if self.forecast:
-            self.forecast.learn()
-        score_challengers(run)
+        self._learn()
         if trial and trial.number > launches and self._may_be_lucky(config, before, to_beat):
-            trial = launch_trial(run, Step.SEARCH, trial.config, search_deadline(run), races=False)
+            again = launch_trial(run, Step.SEARCH, trial.config, search_deadline(run), races=False)
+            trial = self._placer.take_in(again, self._placer.rung_of(trial.config))
+            self._learn()
         trial = trial and run.trials[trial.number - 1]
         value = self._log_time(trial) if trial else None
         if len(run.trials) > launches:
             self._failures = self._failures + 1 if value is None else 0
         return trial, value
+
+    def _learn(self) -> None:
+        if self.forecast:
+            self.forecast.learn()
+        score_challengers(self._run)
 
     def _may_be_lucky(self, config: Config, before: Config, to_beat: float) -> bool:
         """Whether it took the lead narrowly, by a change that no prediction speaks for.

@@ -105,9 +105,8 @@ def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     ideas = _predict(run, space, searcher, home)
     searcher.try_drafters(ideas.openings(), home)
     searcher.try_drafters(ideas.predicted_wins(), home)
-    moved = space.on_quant(searcher.best, fastest.model)
-    if home != fastest and moved.drafters and placer.fits_whole(moved):
-        searcher.try_config(moved)
+    if home != fastest and (drafters := ideas.best_ngram()):  # which needs no room
+        searcher.try_config(replace(fastest, drafters=drafters))
     _try_quants(
         run, space, searcher, itertools.islice(likely_quants(run, placer, space), _QUANTS_AT_A_TIME)
     )
