@@ -77,4 +77,14 @@ HELD_OUT = {
     "fast card, MTP, edits": World(61.4, 2500, 8, 0.7, 0.05, _head(0.8, token_cost=0.06), seed=2),
     "draft model, Swift": World(33.9, 1100, 10, 0.15, 0.04, _draft(0.72), seed=3),
     "laptop CPU, some edits": World(9, 60, 8, 0.4, 0.4, reply_tokens=(150, 400), seed=4),
+    "a smaller card, MTP, mixed": World(
+        44.8,
+        1200,
+        8,
+        0.5,
+        0.1,
+        _head(0.75, token_cost=0.1, mebibytes=450),
+        card=Card(9600, _QUANTS),
+        seed=5,
+    ),
 }

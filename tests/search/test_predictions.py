@@ -102,8 +102,15 @@ def test_the_first_ngram_launch_is_already_near_the_best_and_its_prompts_stay_ou
 
 
 def test_the_first_ngram_launch_is_not_held_to_the_grid():
-    grid = {drafter for kind in space_of(EDITS).kinds if kind.is_ngram for drafter in kind.grid()}
+    kinds = [kind for kind in space_of(EDITS).kinds if kind.is_ngram]
+    grid = {drafter for kind in kinds for drafter in (*kind.grid(), *kind.starting_points(None))}
     assert any(searched(tune_in(EDITS, seed))[0].config.drafters[0] not in grid for seed in (0, 1))
+
+
+def test_the_best_prediction_comes_before_a_lone_ngram_drafter_that_cannot_win():
+    run = tune_in(OPEN["AMD card, MTP, mixed"], 20)
+    head, stack, *_ = (trial.config.drafters for trial in searched(run))
+    assert [[d.is_ngram for d in each] for each in (head, stack)] == [[False], [True, False]]
 
 
 def test_a_kind_that_is_replayed_as_far_behind_a_head_is_not_launched():

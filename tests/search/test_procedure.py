@@ -294,8 +294,12 @@ def test_a_runtime_setting_must_win_twice(gains, threads):
     assert (first.excluded, second.excluded) == (RETAKEN, None)
 
 
-def test_no_correction_lets_a_config_lead_that_measured_slower_than_the_baseline():
-    run = complete(new_run(SimulatedBench(gain=lambda config, _: 0.93 if config.drafters else 1)))
+@pytest.mark.parametrize(
+    ("gain", "leading"), [(0.93, "baseline"), (1.01, "baseline"), (1.1, "search")]
+)
+def test_no_correction_lets_a_config_lead_that_did_not_beat_the_baseline(gain, leading):
+    bench = SimulatedBench(gain=lambda config, _: gain if config.drafters else 1, launch_noise=0)
+    run = complete(new_run(bench))
     assert len(contenders(run)) > 1
     run.corrections[()] = 1.3
-    assert leader(run).step is Step.BASELINE
+    assert leader(run).step == leading

@@ -17,7 +17,7 @@ from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
 from tuner.search.resuming import Finished
-from tuner.search.run import Run
+from tuner.search.run import RETAKEN, Run
 from tuner.search.space import make_space
 from tuner.search.space_file import load_space
 from tuner.search.verdict import decide
@@ -160,6 +160,7 @@ def test_without_a_baseline_the_first_working_config_is_measured_again():
     assert set(searched(first)) & set(searched(second)) == {searched(first)[0]}
     assert any("scaled by 2.00" in note for note in run.notes)
     assert (decide(run).verdict, kind_of(decide(run).config)) == ("fixed", "ngram-simple")
+    assert RETAKEN not in [trial.excluded for trial in run.trials]
 
 
 def test_a_baseline_that_worked_then_does_not_vouch_for_one_that_fails_now():

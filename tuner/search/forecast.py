@@ -11,7 +11,6 @@ from tuner.core.measurement import Sample
 from tuner.core.profile import Step, Trial
 from tuner.core.trace import Trace
 from tuner.search.curves import Curve, fit_curve
-from tuner.search.ranking import contenders, seconds_of
 from tuner.search.replay import Replay, Steps, can_replay, forgets, remembers, together
 from tuner.search.run import RETAKEN, Run
 from tuner.search.scoring import TIE, comparable_seconds, relative_time, seconds_per_token
@@ -118,15 +117,11 @@ class Forecast:
         self._fit_curves(trials)
         self._shares.clear()
         self._run.corrections.clear()
-        own = [trial for trial in contenders(self._run) if trial.step is Step.BASELINE]
-        usual = seconds_of(own[0]) if own else math.inf
         for trial in trials:
             drafting, measured = trial.config.drafting, self.measured_share(trial)
             like = tuple(d if can_replay(d) or not d.is_ngram else _STAND_IN for d in drafting)
             everywhere, timed = (self.hoped_share(like, timed_only=t) for t in (False, True))
-            # No prediction may lift a config over a baseline that it did not beat when measured.
-            may_lead = trial.step is Step.BASELINE or seconds_of(trial) * TIE < usual
-            if measured and everywhere and timed and may_lead:
+            if measured and everywhere and timed:
                 halfway = (timed / measured) ** 0.5 if self.share(drafting) else 1
                 smoothing = min(max(halfway, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING)
                 least = 1 if like != drafting or any(map(forgets, drafting)) else 0

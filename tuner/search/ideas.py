@@ -32,14 +32,19 @@ class Ideas:
         self._grids = {kind.type: kind.grid() for kind in space.kinds if kind.is_ngram}
 
     def openings(self) -> Iterator[Drafters]:
-        """Every kind that needs a launch to be predicted, and the best that does not."""
+        """Every kind that needs a launch to be predicted, and the best that does not.
+
+        The best prediction comes between them, since a short budget may end there.
+        """
         replayed = [kind for kind in self._space.kinds if self._is_replayed(kind)]
         for kind in self._space.kinds:
-            if replayed[:1] == [kind]:
-                yield (min(map(self._best_of, replayed), key=lambda d: self._share((d,))),)
-            elif kind not in replayed and not (replayed and kind.is_ngram):
+            if not (replayed and kind.is_ngram):
                 files = kind.files[:1] if kind.type == DRAFT_MODEL else kind.files
                 yield from ((kind.starting_points(file)[0],) for file in files)
+        if replayed:
+            yield from itertools.islice(self.predicted_wins(), 1)
+        if replayed and not any(self._was_run(self._best_of(kind)) for kind in replayed):
+            yield (min(map(self._best_of, replayed), key=lambda d: self._share((d,))),)
 
     def predicted_wins(self) -> Iterator[Drafters]:
         """The best prediction, for as long as it is 2% better than anything that was tried."""

@@ -46,7 +46,8 @@ def leader(run: Run) -> Trial | None:
     trials = contenders(run)
     trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
     usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
-    trials = [trial for trial in trials if seconds_of(trial) <= usual]  # whatever is predicted
+    # No prediction may lift a config over a baseline that it did not beat when measured.
+    trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) * TIE < usual]
     seconds = {trial.number: expected_seconds(run, trial) for trial in trials}
     fastest = min(seconds.values(), default=math.inf)
     return min(

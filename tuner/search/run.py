@@ -134,10 +134,8 @@ class Run:
                 measurement.config, Pace.of(measurement, self.cutter.seconds_over(samples))
             )
         self.on_event(TrialFinished(trial))
-        for first in self.trials[:-1] if trial.outcome is Outcome.OK else ():
-            is_the_same = first.config == trial.config and first.step is step is Step.SEARCH
-            if is_the_same and first.outcome is Outcome.OK and not first.excluded:
-                self.amend(replace(first, excluded=RETAKEN))
+        if len(self.trials) > 1 and _is_retaken(first := self.trials[-2], trial):
+            self.amend(replace(first, excluded=RETAKEN))
         return trial
 
     def why_excluded(self, measurement: Measurement) -> str | None:
@@ -204,3 +202,10 @@ class Run:
         fresh_waves = (len(self.held_out) // self.concurrency - 1) // MAX_PAIRS
         waves = 1 + min(max(fresh_waves, 2), self.budget.most_fresh_waves_per_pair)
         return MAX_PAIRS * pair.seconds(waves * self.concurrency)
+
+
+def _is_retaken(first: Trial, following: Trial) -> bool:
+    return not first.excluded and all(
+        (trial.config, trial.step, trial.outcome) == (first.config, Step.SEARCH, Outcome.OK)
+        for trial in (first, following)
+    )

@@ -7,6 +7,7 @@ from dataclasses import replace
 import optuna
 
 from tuner.core.config import Config
+from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.search.forecast import Drafters, Forecast, bare
 from tuner.search.launching import has_time, launch_trial, search_deadline
@@ -123,8 +124,9 @@ class Searcher:
         self._learn()
         if trial and trial.number > launches and self._may_be_lucky(config, before, to_beat):
             again = launch_trial(run, Step.SEARCH, trial.config, search_deadline(run), races=False)
-            trial = self._placer.take_in(again, self._placer.rung_of(trial.config))
-            self._learn()
+            if again.outcome is not Outcome.RACED_OUT:
+                trial = self._placer.take_in(again, self._placer.rung_of(trial.config))
+                self._learn()
         trial = trial and run.trials[trial.number - 1]
         value = self._log_time(trial) if trial else None
         if len(run.trials) > launches:
