@@ -47,6 +47,30 @@ def test_k4v_drafts_nothing_where_earlier_matches_disagree():
     assert [replay.steps(Drafter(kind, lookup=2, n_max=3)).drafted for kind in kinds] == [3, 0]
 
 
+@pytest.mark.parametrize(
+    ("kind", "lookup", "drafts"),
+    [("ngram-mod", 4, {39: 1}), ("ngram-mod", 6, {}), ("ngram-simple", 4, {})],
+)
+def test_ngram_mod_with_a_short_lookup_drafts_the_reply_before(kind, lookup, drafts):
+    turn, opening = [1, 2, 3, 4], 5
+    before = Transcript("", [10, 11, *turn], [opening, *range(100, 139)], 100)
+    transcript = Transcript("", [*range(20, 90), *turn], [opening, *range(200, 239)], 100)
+    steps = Replay(transcript, before=before).steps(Drafter(kind, lookup=lookup, n_max=64, n_min=8))
+    assert (steps.drafts, steps.accepted) == (drafts, 0)
+
+
+@pytest.mark.parametrize("kind", ["ngram-simple", "ngram-map-k", "ngram-map-k4v"])
+def test_the_reply_before_means_nothing_to_the_other_kinds(kind):
+    text = make_text(random.Random(0), 120, copies=True)
+    transcript, drafter = (
+        Transcript("", text.prompt, text.reply, 120),
+        Drafter(kind, lookup=6, n_max=32),
+    )
+    alone = Replay(transcript).steps(drafter)
+    assert alone.accepted
+    assert Replay(transcript, before=transcript).steps(drafter) == alone
+
+
 def test_a_cut_reply_does_not_hide_what_a_long_draft_costs_or_gains():
     code = list(range(100, 400))
     transcript = Transcript("", [1, 2, *code, 3], [*code[:20], 7, *code[21:40]], max_tokens=40)

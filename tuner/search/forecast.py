@@ -39,8 +39,8 @@ class Forecast:
         self._decoding_share = 1 - min(_outside_decoding(plain.samples) / sum(seconds.values()), 1)
         limits = {request.id: request.max_tokens for request in run.requests}
         self._replays = [
-            Replay(each, limits[each.request], run.cutter.natural_tokens)
-            for each in trace.transcripts
+            Replay(each, limits[each.request], run.cutter.natural_tokens, before)
+            for before, each in zip([None, *trace.transcripts], trace.transcripts, strict=False)
             if len(each.reply) > 1
         ]
         self._batches = sorted(trace.batch_seconds.items())

@@ -43,8 +43,10 @@ class Ideas:
                 yield from ((kind.starting_points(file)[0],) for file in files)
         if replayed:
             yield from itertools.islice(self.predicted_wins(), 1)
-        if replayed and not any(self._was_run(self._best_of(kind)) for kind in replayed):
-            yield (min(map(self._best_of, replayed), key=lambda d: self._share((d,))),)
+        bests = list(map(self._best_of, replayed))
+        checks = [each for each in bests if not remembers(each)] or bests  # it may outdo its replay
+        if checks and not any(map(self._was_run, checks)):
+            yield (min(checks, key=lambda drafter: self._share((drafter,))),)
 
     def predicted_wins(self) -> Iterator[Drafters]:
         """The best prediction, for as long as it is 2% better than anything that was tried."""

@@ -10,6 +10,7 @@ from tuner.core.trace import Transcript
 
 _MOD_SHORTEST_DRAFT = 48  # llama.cpp's default
 _LOST_TOKENS = 4  # a reply's text may come back as fewer tokens than were generated
+_LONGEST_LOOKUP, _NO_TOKEN = 64, -1
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def can_replay(drafter: Drafter) -> bool:
 
 
 def remembers(drafter: Drafter) -> bool:
-    """Whether it also drafts from earlier requests, which a replay leaves out."""
+    """Whether it also drafts from earlier requests, of which a replay has only the last reply."""
     return drafter.type == "ngram-mod"
 
 
@@ -81,20 +82,28 @@ def forgets(drafter: Drafter) -> bool:
 
 
 class Replay:
-    """Of a reply that was cut, `max_tokens` and `natural_tokens` say how it would have gone on."""
+    """Of a reply that was cut, `max_tokens` and `natural_tokens` say how it would have gone on.
+
+    Prompts end alike, so with a short lookup a drafter that remembers drafts the reply `before`.
+    """
 
     def __init__(
-        self, transcript: Transcript, max_tokens: int = 0, natural_tokens: int = 0
+        self,
+        transcript: Transcript,
+        max_tokens: int = 0,
+        natural_tokens: int = 0,
+        before: Transcript | None = None,
     ) -> None:
         self.request = transcript.request
         self.tokens = max(len(transcript.reply) - 1, 0)  # the first comes with the prefill
-        self._text = [*transcript.prompt, *transcript.reply]
-        self._first = len(transcript.prompt)
+        earlier = [*before.prompt[-_LONGEST_LOOKUP:], *before.reply, _NO_TOKEN] if before else []
+        self._text = [*earlier, *transcript.prompt, *transcript.reply]
+        self._start, self._first = len(earlier), len(earlier) + len(transcript.prompt)
         self._limit = self._first + transcript.max_tokens
         self._whole_limit = self._first + max(max_tokens, transcript.max_tokens)
         is_cut = len(transcript.reply) + _LOST_TOKENS >= transcript.max_tokens
         self._unseen = max(min(natural_tokens, max_tokens) - len(transcript.reply), 0) * is_cut
-        self._matches, self._runners_up = _matches(self._text, self._first)
+        self._matches, self._runners_up = _matches(self._text, self._start, self._first)
         self._latest: dict[int, list[int]] = {}
         self._runs: dict[tuple[int, int], int] = {}
 
@@ -106,11 +115,15 @@ class Replay:
         drafts: Counter[int] = Counter()
         position, undrafted, accepted, misses = self._first, 0, 0, 0
         limit, is_cautious = self._whole_limit if whole else self._limit, drafter.type == _CAUTIOUS
+        start, oldest = self._start, 0 if remembers(drafter) else self._start
         while position < len(self._text) - 1:
             end = latest[position - self._first]
-            if is_cautious and self._runners_up[position - self._first] >= rule.lookup:
+            if end < oldest or (
+                is_cautious and self._runners_up[position - self._first] >= rule.lookup
+            ):
                 end = 0
-            length = end and length_of(rule, position, position - end - 1)
+            available = (start - 1 if end < start else position) - end - 1
+            length = end and length_of(rule, position - start, available)
             if length and (length := min(length, limit - position - 2)) > 0:
                 kept = min(length, self._run(end, position))
                 drafts[length] += 1
@@ -148,10 +161,12 @@ def _likely_run(accepted: int, misses: int, tokens: int) -> int:
     return round(chance * (1 - chance**tokens) / (1 - chance))
 
 
-def _matches(text: list[int], first: int) -> tuple[list[list[tuple[int, int]]], list[int]]:
+def _matches(
+    text: list[int], start: int, first: int
+) -> tuple[list[list[tuple[int, int]]], list[int]]:
     """For each position from `first`: the ends and lengths of ever older, ever longer matches.
 
-    Also, for each, the length of its second longest match.
+    Also, for each, the length of its second longest match since `start`.
     """
     places = defaultdict(list)
     for position in range(first):
@@ -168,7 +183,8 @@ def _matches(text: list[int], first: int) -> tuple[list[list[tuple[int, int]]], 
             if length > longest and end < position - 1:
                 longer.append((end, longest := length))
         found.append(longer)
-        runners_up.append(heapq.nlargest(2, [0, 0, *lengths.values()])[1])
+        own = (length for end, length in lengths.items() if end >= start)
+        runners_up.append(heapq.nlargest(2, [0, 0, *own])[1])
         places[text[position]].append(position)
     return found, runners_up
 
