@@ -18,8 +18,9 @@ _ENDING = "\n\nA short history of the lighthouse. The first lighthouses were"
 _REPLY_TOKENS = 16
 _SPARE_TOKENS = 8
 _FIRST_STEP, _LEAST_STEP, _MOST_STEP = 64, 32, 8192
-# Prefill slows with depth, so the next step is taken to be this much slower than the last.
-_SLOWING = 1.3
+# Prefill slows with depth, and a step can double the depth.
+_SLOWING = 2
+_REPLY_AS_PREFILL_TOKENS = 16 * _REPLY_TOKENS
 
 
 class Filling:
@@ -57,21 +58,19 @@ class Filling:
             started = time.perf_counter()
             with suppress(Unparsed):
                 client.complete(_ask(filler[: done + step], 1))
-            done, seconds = done + step, time.perf_counter() - started
-            affordable = min(deadline - time.monotonic(), step_seconds) / (
-                _SLOWING * seconds / step
-            )
-            step = int(min(2 * step, _MOST_STEP, affordable))
+            done, rate = done + step, step / (time.perf_counter() - started)
+            left = (deadline - time.monotonic()) * rate - _REPLY_AS_PREFILL_TOKENS
+            step = int(min(2 * step, _MOST_STEP, min(left, step_seconds * rate) / _SLOWING))
 
         self.depth = Depth(done, failed=True)
-        generated, rate = _REPLY_TOKENS, None
+        generated, speed = _REPLY_TOKENS, None
         with suppress(Unparsed):
             last = client.complete(_ask(filler[:done] + ending, _REPLY_TOKENS)).sample
             generated = last.generated_tokens
             if generated > 1 and last.decode_seconds > 0:
-                rate = (generated - 1) / last.decode_seconds
+                speed = (generated - 1) / last.decode_seconds
         tokens = done + len(ending) + generated
-        self.depth = Depth(tokens, is_full=done == target, tokens_per_second=rate)
+        self.depth = Depth(tokens, is_full=done == target, tokens_per_second=speed)
 
 
 def _ask(tokens: list[int], reply_tokens: int) -> Request:
