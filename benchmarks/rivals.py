@@ -45,14 +45,14 @@ class Setting:
 
 
 def _setting(workload: str, device: str) -> Setting:
+    timed_on = 24 if workload == "code" else 8  # edits differ widely in how much they copy
     if device == "gpu":  # the advice is every layer; --fit with a small margin stands in for a peer
         drafters, tokens = (["", *NARROW_GRID[-2:]], 128) if workload == "code" else ([""], 48)
         grid = [f"-ngl {layers} {each}" for layers in range(20, 25) for each in drafters]
-        timed_on = 24 if workload == "code" else 8  # edits differ widely in how much they copy
         return Setting(512, "-ub 64 -t 2", tokens, grid, 3, timed_on, "-ngl 99", "-fitt 8")
     if workload == "code":
-        return Setting(4096, "", 128, WIDE_GRID, 16, 24)
-    return Setting(4096, "", 128, NARROW_GRID, 3, 8)
+        return Setting(4096, "", 128, WIDE_GRID, 16, timed_on)
+    return Setting(4096, "", 128, NARROW_GRID, 3, timed_on)
 
 
 def _bodies(path: Path, setting: Setting) -> list[dict[str, Any]]:
