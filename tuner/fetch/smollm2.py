@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from tuner.fetch.cache import Say, cached
 from tuner.fetch.conversion import convert_checkpoint
@@ -35,6 +35,13 @@ def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:
 
 def convert_model(size: str, destination: Path) -> Path:
     """Download the checkpoint, and write it to `destination` as an F16 GGUF."""
-    checkpoint = snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=_FILES)
-    convert_checkpoint(Path(checkpoint), size, destination)
+    convert_checkpoint(_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct"), size, destination)
     return destination
+
+
+def _download(repository: str) -> Path:
+    """The folder with one commit's files. Each is fetched by name: some mirrors list none."""
+    folder = Path(hf_hub_download(repository, _FILES[0])).parent
+    for name in _FILES[1:]:
+        hf_hub_download(repository, name, revision=folder.name)
+    return folder
