@@ -5,13 +5,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import constants
 
 from tests.rigs.files import write_headed
-from tests.rigs.hub import cache_file
+from tests.rigs.hub import COMMIT, cache_file
 from tuner.core.errors import FetchError, InputError
+from tuner.fetch import smollm2
 from tuner.fetch.hub import is_hub_name, resolve_model
+from tuner.fetch.remote import Remote
 from tuner.fetch.repository import join_shards, sort_entries
 from tuner.fetch.suggestions import find_origin
+from tuner.models.layouts import hub_cache_folder
 
 REPO = "example/Tiny-GGUF"
 NAMES = [
@@ -177,3 +181,44 @@ def test_a_head_that_was_downloaded_first_does_not_stand_in_for_the_model(hub):
 def test_the_hub_library_is_not_imported_until_a_download():
     code = "import sys, tuner.fetch.hub; sys.exit('huggingface_hub' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_the_token_of_a_login_goes_to_no_other_host(hub):
+    Path(constants.HF_TOKEN_PATH).parent.mkdir(exist_ok=True)
+    Path(constants.HF_TOKEN_PATH).write_text("saved")
+    mirror = {"MODEL_ENDPOINT": os.environ["HF_ENDPOINT"]}
+    for quant, env in (("F16", mirror), ("BF16", os.environ)):
+        resolve(f"{REPO}:{quant}", env=env)
+    assert hub.tokens == {None}
+    resolve(f"{REPO}:Q4_K_M", env=mirror | {"HF_TOKEN": "given"})
+    assert hub.tokens == {None, "Bearer given"}
+    assert Remote(REPO, {"HF_ENDPOINT": "https://huggingface.co/"}, print)._access["token"] is None
+
+
+def test_every_shard_comes_from_the_commit_that_was_listed(hub):
+    first = resolve(f"{REPO}:Q8_0").path
+    assert {path.split("/")[4] for path in hub.requests if "/resolve/" in path} == {COMMIT}
+    assert (hub_cache_folder(first) / "refs" / "main").read_text() == COMMIT
+
+
+def test_a_file_of_the_right_size_and_the_wrong_digest_is_not_kept(hub):
+    hub.damaged.add("tiny-F16.gguf")
+    with pytest.raises(FetchError, match="SHA-256"):
+        resolve(f"{REPO}:F16")
+    assert not [*hub.cache.glob("models*/blobs/*"), *hub.cache.glob("models*/snapshots/*/*")]
+    hub.damaged.clear()
+    assert resolve(f"{REPO}:F16").path.read_text() == "tiny-F16.gguf"
+
+
+def test_the_demos_checkpoint_comes_from_a_mirror_that_lists_no_files(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
+    names = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    hub.repositories["HuggingFaceTB/SmolLM2-135M-Instruct"] = {
+        name: name.encode() for name in names
+    }
+    given = []
+    monkeypatch.setattr(
+        smollm2, "convert_checkpoint", lambda folder, *_: given.extend(os.listdir(folder))
+    )
+    smollm2.convert_model("135M", Path("m.gguf"))
+    assert sorted(given) == names

@@ -32,7 +32,9 @@ class Hub(ThreadingHTTPServer):
         self.repositories = {}  # name -> file -> its bytes, or only a size to list
         self.gated = set()
         self.broken = set()  # files whose transfer is refused
+        self.damaged = set()  # files that arrive with other bytes
         self.requests = []
+        self.tokens = set()
         self.sent = []  # the files that were asked for whole
 
 
@@ -40,10 +42,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append(path)
+        hub.tokens.add(self.headers["Authorization"])
         parts = path.removeprefix("/api/models").split("/", 5)
         repository = "/".join(parts[1:3])
         if (files := hub.repositories.get(repository)) is None:
             return self._reply(401, headers={"X-Error-Code": "RepoNotFound"})
+        if "/tree/" in path:  # as on some mirrors
+            return self._reply(404)
         if path.startswith("/api/"):
             listed = [
                 {"rfilename": name, "size": data if isinstance(data, int) else len(data)}
@@ -60,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and "Range" not in self.headers:
             hub.sent.append(parts[5])
         tag = hashlib.sha256(data).hexdigest()
+        data = data[::-1] if parts[5] in hub.damaged else data
         return self._reply(200, data, {"ETag": f'"{tag}"', "X-Repo-Commit": COMMIT})
 
     do_HEAD = do_GET

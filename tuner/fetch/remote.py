@@ -1,11 +1,14 @@
 """All talk with Hugging Face."""
 
+import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,9 +28,10 @@ from tuner.fetch.cache import Say
 from tuner.fetch.repository import Contents, Entry, join_shards, sort_entries
 from tuner.fetch.stores import Environment
 from tuner.models.header import MAX_HEADER_BYTES, Header, UnreadableModel, parse_header
-from tuner.models.layouts import shard_names
+from tuner.models.layouts import hub_cache_folder, shard_names
 
 _TIMEOUT_SECONDS = 30
+_HUGGING_FACE = "https://huggingface.co"
 _PROGRESS_STEPS = 10
 _QUIET_BYTES = 200 * MIB  # a smaller file needs no progress lines
 
@@ -39,11 +43,7 @@ class Remote:
     say: Say
 
     def contents(self) -> Contents:
-        with self._explained(f"list {self.repository}"):
-            info = hub.HfApi(**self._access).model_info(
-                self.repository, files_metadata=True, timeout=_TIMEOUT_SECONDS
-            )
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        sizes = {file.rfilename: file.size or 0 for file in self._listing.siblings or ()}
         if not (contents := sort_entries(join_shards(sizes))).entries:
             raise InputError(
                 f"The repository {self.repository} holds no GGUF file. Name one that does, as "
@@ -53,14 +53,13 @@ class Remote:
 
     def header(self, entry: Entry) -> Header | None:
         """Only the start of the file is transferred. None if that cannot be done."""
-        url = hub.hf_hub_url(self.repository, entry.name, endpoint=self._access["endpoint"])
         headers = build_hf_headers(token=self._access["token"])
         headers["Range"] = f"bytes=0-{MAX_HEADER_BYTES - 1}"
         try:
             with (
                 self._explained(f"read {entry.name}"),
                 hub.get_session().stream(
-                    "GET", url, headers=headers, timeout=_TIMEOUT_SECONDS
+                    "GET", self._url(entry.name), headers=headers, timeout=_TIMEOUT_SECONDS
                 ) as reply,
             ):
                 hub.hf_raise_for_status(reply)
@@ -70,7 +69,12 @@ class Remote:
 
     def into_cache(self, entry: Entry, cache: Path) -> Path:
         with self._downloading(entry, cache):
-            return self._get(entry, cache_dir=cache)[0]
+            first = self._get(entry, cache_dir=cache)[0]
+            # The library says which commit is current only where it was asked for a branch.
+            if folder := hub_cache_folder(first):
+                (folder / "refs").mkdir(exist_ok=True)
+                (folder / "refs" / "main").write_text(self._listing.sha or "")
+            return first
 
     def into_folder(self, entry: Entry, folder: Path) -> Path:
         """Without the repository's subfolders, and only once every shard has arrived."""
@@ -88,21 +92,46 @@ class Remote:
                 path.rename(place)
         return places[0]
 
+    @cached_property
+    def _listing(self) -> hub.ModelInfo:
+        """Every file comes from its commit, so that a new one cannot split a model's shards."""
+        with self._explained(f"list {self.repository}"):
+            return hub.HfApi(**self._access).model_info(
+                self.repository, files_metadata=True, timeout=_TIMEOUT_SECONDS
+            )
+
     @property
     def _access(self) -> dict[str, Any]:
-        endpoint = self.env.get("MODEL_ENDPOINT") or self.env.get("HF_ENDPOINT") or ""
-        return {"endpoint": endpoint.rstrip("/") or None, "token": self.env.get("HF_TOKEN") or None}
+        """The token of `hf auth login`, which None stands for, is for Hugging Face alone."""
+        named = self.env.get("MODEL_ENDPOINT") or self.env.get("HF_ENDPOINT")
+        endpoint = (named or hub.constants.ENDPOINT).rstrip("/")
+        saved = None if endpoint == _HUGGING_FACE else False
+        return {"endpoint": endpoint, "token": self.env.get("HF_TOKEN") or saved}
+
+    def _url(self, name: str) -> str:
+        endpoint, commit = self._access["endpoint"], self._listing.sha
+        return hub.hf_hub_url(self.repository, name, revision=commit, endpoint=endpoint)
 
     def _get(self, entry: Entry, **where: Any) -> list[Path]:
-        options = {**where, **self._access}
-        return [
-            Path(
-                hub.hf_hub_download(
-                    self.repository, name, tqdm_class=_progress(name, self.say), **options
-                )
+        paths, options = [], {**where, **self._access, "revision": self._listing.sha}
+        for name in shard_names(entry.name):
+            expected, progress = self._digest_of(name), _progress(name, self.say)
+            paths.append(
+                Path(hub.hf_hub_download(self.repository, name, tqdm_class=progress, **options))
             )
-            for name in shard_names(entry.name)
+            if expected:
+                _verify(paths[-1], expected)
+        return paths
+
+    def _digest_of(self, name: str) -> str | None:
+        """The file's SHA-256, which some mirrors give only as its ETag."""
+        listed = [
+            f.lfs.sha256 for f in self._listing.siblings or () if f.rfilename == name and f.lfs
         ]
+        tag = (
+            listed[0] if listed else hub.get_hf_file_metadata(self._url(name), **self._access).etag
+        )
+        return tag if tag and re.fullmatch("[0-9a-f]{64}", tag) else None
 
     @contextmanager
     def _downloading(self, entry: Entry, folder: Path) -> Iterator[None]:
@@ -143,6 +172,21 @@ class Remote:
                 f"Cannot {action}: {cause.rstrip('.') or type(error).__name__}. "
                 "Check the network and the disk, then try again."
             ) from error
+
+
+def _verify(path: Path, expected: str) -> None:
+    """The file has another name meanwhile, so that a run that is killed leaves none unchecked."""
+    unchecked = path.replace(f"{path}.unchecked")
+    with unchecked.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if digest != expected:
+        unchecked.resolve().unlink()  # in the cache, it is a link to the bytes
+        unchecked.unlink(missing_ok=True)
+        raise FetchError(
+            f"{path.name} arrived damaged: its SHA-256 is not the repository's. It is deleted. "
+            "Try again, and if it happens again, check your mirror or proxy."
+        )
+    unchecked.replace(path)
 
 
 def _progress(name: str, say: Say) -> type[tqdm]:

@@ -41,7 +41,7 @@ def convert_model(size: str, destination: Path) -> Path:
 
 def _download(repository: str) -> Path:
     """The folder with one commit's files. Each is fetched by name: some mirrors list none."""
-    folder = Path(hf_hub_download(repository, _FILES[0])).parent
+    folder = Path(hf_hub_download(repository, _FILES[0], token=False)).parent
     for name in _FILES[1:]:
-        hf_hub_download(repository, name, revision=folder.name)
+        hf_hub_download(repository, name, revision=folder.name, token=False)
     return folder
