@@ -79,6 +79,10 @@ def win_rate(results: Sequence[Confirmation | None]) -> float:
     return sum(bool(result and result.is_win) for result in results) / len(results)
 
 
+def doubt_rate(results: Sequence[Confirmation | None]) -> float:
+    return sum(bool(each and each.is_likely and not each.is_win) for each in results) / len(results)
+
+
 def coverage(results: Sequence[Confirmation | None], truth: float) -> float:
     intervals = [result.speedup for result in results if result]
     return sum(each.low <= truth <= each.high for each in intervals) / len(intervals)
@@ -86,7 +90,8 @@ def coverage(results: Sequence[Confirmation | None], truth: float) -> float:
 
 def main() -> None:
     print("Simulated: 2,000 confirmations a cell, 3% launch noise. Share called faster:")
-    print(f"{'':34}{'equal':>8}{'1.5x':>8}{'1.0x':>8}{'0.9x':>8}{'interval holds 1.5':>20}")
+    print(f"{'':34}{'equal':>16}{'1.5x':>16}{'1.0x':>16}{'0.9x':>16}{'interval holds 1.5':>20}")
+    print("In brackets: the share that are unconfirmed, with a gain called likely.")
     for label, conditions in {
         "5m budget": Conditions(),
         "10m budget": Conditions(budget_seconds=600),
@@ -95,7 +100,7 @@ def main() -> None:
     }.items():
         truths = [equal_gains(), *map(varied_gains, (1.5, 1.0, 0.9))]
         results = [confirmations(gains, 2000, conditions) for gains in truths]
-        rates = "".join(f"{win_rate(each):8.1%}" for each in results)
+        rates = "".join(f"{win_rate(each):8.1%} ({doubt_rate(each):5.1%})" for each in results)
         print(f"{label:34}{rates}{coverage(results[1], 1.5):20.1%}")
 
 

@@ -246,7 +246,7 @@ def test_a_winner_that_is_slower_with_a_full_context_gets_a_warning():
     bench.gain_at_depth = lambda config: 0.3 if config.drafters else 1
     run = cards.tune(bench=bench, offers=NGRAM)
     assert kind_of(answer(run)) == "ngram-simple"
-    assert any("is slower than the baseline" in note for note in run.notes)
+    assert "tokens in the context, it is slower than the baseline" in decide(run).reason
 
 
 @pytest.mark.parametrize("budget", [120, 300, 900])

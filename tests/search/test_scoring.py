@@ -53,3 +53,20 @@ def test_tool_calls_are_broken_when_most_stop_parsing(usual, ours, is_broken):
         return [Sample(str(n), 1, 9, 0.1, 9, 0.9, tool_calls=n < calls) for n in range(8)]
 
     assert bool(what_broke(launch(ours), {}, by_request(launch(usual)))) == is_broken
+
+
+def test_a_loop_earns_no_gain_unless_the_baseline_loops_too():
+    looping = sample(per_token=0.001, flaw=Flaw.LOOPS)
+    assert comparable_seconds([looping], REFERENCE) == {"a": pytest.approx(1.5)}
+    alike = by_request([sample(flaw=Flaw.LOOPS)])
+    assert comparable_seconds([looping], alike) == {"a": pytest.approx(0.6)}
+
+
+@pytest.mark.parametrize(
+    ("usual", "ours", "is_broken"), [(0, 8, True), (2, 7, True), (0, 2, False), (8, 8, False)]
+)
+def test_replies_are_broken_when_most_start_to_loop(usual, ours, is_broken):
+    def launch(loops):
+        return [sample(str(n), flaw=Flaw.LOOPS if n < loops else None) for n in range(8)]
+
+    assert bool(what_broke(launch(ours), {}, by_request(launch(usual)))) == is_broken

@@ -103,6 +103,7 @@ class Confirmation:
     baseline_speed: Speed
     finalist_speed: Speed
     categories: list[CategoryGain] = field(default_factory=list)
+    is_likely: bool = False  # a gain is about 85% likely or more, whether or not it is shown
 
 
 @dataclass(frozen=True)
@@ -226,3 +227,6 @@ class Profile:
     findings: list[Finding] = field(default_factory=list)
     trade_offs: list[TradeOff] = field(default_factory=list)
     provenance: Provenance | None = None
+    # Those of `notes` that say how it was measured. They quote nothing that the user wrote.
+    measuring_notes: list[str] = field(default_factory=list)
+    is_slower_at_depth: bool = False  # than the baseline, with a long text in the context

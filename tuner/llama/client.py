@@ -13,8 +13,9 @@ from tuner.core.measurement import Flaw, Sample
 from tuner.core.request import Request
 
 _HEALTH_SECONDS = 1
-_LOOP_CHARACTERS = 200
-_LOOP_REPEATS = 4
+# A reply loops if it ends in this many repeats of one piece, which fill this many characters.
+_LOOP_REPEATS, _LOOP_CHARACTERS = 4, 200
+_LONGEST_PIECE = 500
 _UNPARSED = "Failed to parse input"
 _INFILL_PROBE = Request("infill", {"input_prefix": "a", "input_suffix": "", "max_tokens": 1})
 
@@ -176,18 +177,31 @@ def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
         decode_seconds=timings["predicted_ms"] / 1000,
         drafted_tokens=int(timings.get("draft_n", 0)),
         accepted_tokens=int(timings.get("draft_n_accepted", 0)),
-        tool_calls=len(calls),
-        flaw=None if calls else find_flaw(content, thinking),
+        tool_calls=sum(map(_can_be_run, calls)),
+        flaw=find_flaw(content + "".join(map(_text_of, calls)), thinking),
         cached_tokens=int(timings.get("cache_n", 0)),
     )
     return Reply(sample, thinking + content + (json.dumps(calls) if calls else ""))
 
 
+def _can_be_run(call: Mapping[str, Any]) -> bool:
+    """The server passes on whatever the model wrote as arguments."""
+    arguments = call.get("arguments")
+    with suppress(ValueError, RecursionError):
+        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    return isinstance(arguments, dict)
+
+
+def _text_of(call: Mapping[str, Any]) -> str:
+    return f"{call.get('name')}{call.get('arguments')}"
+
+
 def find_flaw(content: str, thinking: str) -> Flaw | None:
-    tail = (thinking + content)[-_LOOP_CHARACTERS:]
-    periods = range(1, _LOOP_CHARACTERS // _LOOP_REPEATS + 1)
-    if len(tail) == _LOOP_CHARACTERS and any(tail[p:] == tail[:-p] for p in periods):
-        return Flaw.LOOPS
+    text = thinking + content
+    for piece in range(1, _LONGEST_PIECE + 1):
+        length = max(_LOOP_CHARACTERS, _LOOP_REPEATS * piece)
+        if length <= len(text) and text[piece - length :] == text[-length:-piece]:
+            return Flaw.LOOPS
     if content.strip():
         return None
     return Flaw.ENDS_IN_THINKING if thinking.strip() else Flaw.EMPTY

@@ -136,6 +136,7 @@ def summarise(run: Run) -> Confirmation | None:
         finalist=run.pairs[0].finalist.config,
         speedup=comparison.speedup,
         is_win=comparison.is_win,
+        is_likely=comparison.is_likely,
         pairs=len(run.pairs),
         requests=len(reference),
         launch_noise=comparison.launch_noise,

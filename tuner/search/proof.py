@@ -48,7 +48,6 @@ def prove(run: Run, placer: Placer) -> None:
     best = leader(run)
     if has_failed and best and not depth_of(run, best.config):
         _exclude_unproved(run, at_least_bytes=0)
-    _tell(run)
 
 
 def _goal(run: Run, best: Trial) -> DepthGoal | None:
@@ -102,17 +101,16 @@ def _revive_a_runner_up(run: Run, placer: Placer, broken: Trial) -> None:
         placer.take_in(trial, placer.rung_of(config))
 
 
-def _tell(run: Run) -> None:
-    best = leader(run)
-    if best is None or best.config == run.baseline:
-        return
-    ours, theirs = depth_of(run, best.config), depth_of(run, run.baseline)
+def loss_at_depth(run: Run, config: Config) -> str | None:
+    """Says so if `config` generates clearly more slowly than the baseline in a filled context."""
+    ours, theirs = depth_of(run, config), depth_of(run, run.baseline)
     if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
-        return
+        return None
     is_comparable = theirs.tokens >= COMPARABLE_DEPTH * ours.tokens
-    if is_comparable and theirs.tokens_per_second > _SLOWER_AT * ours.tokens_per_second:
-        run.note(
-            f"With {ours.tokens} tokens in the context, {best.config.label} is slower than the "
-            f"baseline: {ours.tokens_per_second:.1f} tokens/s against "
-            f"{theirs.tokens_per_second:.1f}. If yours run that full, tune on longer prompts."
-        )
+    if not is_comparable or theirs.tokens_per_second <= _SLOWER_AT * ours.tokens_per_second:
+        return None
+    return (
+        f"with {ours.tokens} tokens in the context, it is slower than the baseline: "
+        f"{ours.tokens_per_second:.1f} tokens/s against {theirs.tokens_per_second:.1f}. "
+        "If yours run that full, tune on longer prompts."
+    )

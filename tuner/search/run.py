@@ -52,6 +52,7 @@ class Run:
     judge: Judge | None = None
     max_kld: float = DEFAULT_MAX_KLD
     notes: list[str] = field(default_factory=list)
+    measuring_notes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     cliffs: list[Cliff] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
@@ -68,6 +69,7 @@ class Run:
     corrections: dict[tuple[Drafter, ...], float] = field(default_factory=dict)
     asked: set[tuple[Drafter, ...]] = field(default_factory=set)  # launched or not
     passed_over: dict[str, str] = field(default_factory=dict)  # why a drafter or quant never ran
+    untried: list[Config] = field(default_factory=list)  # promising, and there was no time
     paces: dict[Config, Pace] = field(default_factory=dict)
     anchors: Sequence[Request] = ()
     pairs: list[Pair] = field(default_factory=list)
@@ -165,7 +167,7 @@ class Run:
     def skip(self, what: str, why: str) -> None:
         """Each reason is told once, and everything that it rules out is listed."""
         if why not in (skipped.why for skipped in self.skipped):
-            self.note(f"Skipping {what}: {why}.")
+            self.note(f"Skipping {what}: {why}.", is_private=True)
         if what not in (skipped.what for skipped in self.skipped):
             self.skipped.append(Skipped(what, why))
 
@@ -174,8 +176,11 @@ class Run:
         for request, error in refusals.items():
             self.skip(f"workload {request}", f"the server refused it ({error})")
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, *, is_private: bool = False) -> None:
+        """A private one names the user's files or database, and stays out of what is shared."""
         self.notes.append(text)
+        if not is_private:
+            self.measuring_notes.append(text)
         self.on_event(Noted(text))
 
     @property

@@ -34,6 +34,10 @@ def comparable_seconds(samples: Sequence[Sample], reference: Reference) -> dict[
         outside_decoding = max(sample.seconds - sample.decode_seconds, 0)
         adjusted = sample.seconds + rate * (theirs.reply_tokens - sample.generated_tokens)
         seconds[sample.request] = max(adjusted, outside_decoding) or sample.seconds
+        if sample.flaw is Flaw.LOOPS and theirs.flaw is not Flaw.LOOPS:
+            # A loop is easy to draft, and no answer, so it earns no gain.
+            usual = comparable_seconds([theirs], reference)[theirs.request]
+            seconds[sample.request] = max(seconds[sample.request], usual)
     return seconds
 
 
@@ -86,6 +90,9 @@ def what_broke(
         return (
             f"no tool call parsed in {usual - ours} of the {usual} replies where the baseline's did"
         )
+    ours, usual = (sum(pair[side].flaw is not Flaw.LOOPS for pair in pairs) for side in (0, 1))
+    if ours < usual / 2 and usual - ours > 1:
+        return f"its replies loop in {usual - ours} of the {usual} where the baseline's do not"
     had = sum(theirs.cached_tokens for _, theirs in pairs)
     if had >= _MUCH_CACHED_TOKENS and sum(s.cached_tokens for s, _ in pairs) < had / 4:
         return f"it breaks {Ability.PROMPT_CACHE}"

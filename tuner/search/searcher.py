@@ -33,6 +33,7 @@ class Searcher:
         self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
         self.start = run.baseline
         self.forecast: Forecast | None = None
+        self.is_opening = True  # what is asked for now is a likely win, and not a refinement
         self._failures = self._measured = 0
 
     @property
@@ -47,10 +48,11 @@ class Searcher:
         return sum(trial.step is Step.SEARCH for trial in self._run.trials)
 
     def may_go_on(self) -> bool:
+        return self.launches < self._run.budget.search_launches and self._has_time()
+
+    def _has_time(self) -> bool:
         """Time is kept for the best that other machines have found."""
         run = self._run
-        if self.launches >= run.budget.search_launches:
-            return False
         owed = len(self._ledger.best_elsewhere()) if run.paces else 0
         kept = owed and owed * run.reference_pace.seconds(run.searched)
         return has_time(run, search_deadline(run) - kept)
@@ -58,17 +60,20 @@ class Searcher:
     def try_drafters(self, ideas: Iterable[Drafters], base: Config | None = None) -> None:
         """Each on `base`, or else on the leader's quant and runtime."""
         for drafters in ideas:
+            config = self._with_a_head(replace(base or bare(self.best), drafters=drafters))
+            is_new = drafters not in self._run.asked and self._space.holds(drafters)
             if not self._may_draft():
+                if is_new:
+                    self._leave(config)
                 return
-            if drafters not in self._run.asked and self._space.holds(drafters):
+            if is_new:
                 self._run.asked.add(drafters)
-                self.try_config(
-                    self._with_a_head(replace(base or bare(self.best), drafters=drafters))
-                )
+                self.try_config(config)
 
     def try_config(self, config: Config) -> None:
         """Drafters that the space does not hold, such as the user's own, stay as they are."""
         if not self.may_go_on():
+            self._leave(config)
             return
         if self._space.holds(config.drafters) or not self._space.choices:
             measured = self._measured
@@ -107,6 +112,10 @@ class Searcher:
                 repeats += 1
             else:
                 repeats, fruitless = 0, 0 if self._best_seconds() * TIE < before else fruitless + 1
+
+    def _leave(self, config: Config) -> None:
+        if self.is_opening and not self._has_time() and self._space.can_launch(config):
+            self._run.untried.append(config)
 
     def _may_draft(self) -> bool:
         return self._failures < _MOST_FAILURES and self.may_go_on()

@@ -1,8 +1,8 @@
 """Decides whether a gain is real, keeping launch noise apart from the spread between prompts.
 
-Every launch repeats the anchor requests. Their spread within each side is launch noise, and the
-gain must pass a one-sided t-test against it. The interval adds the spread between prompts.
-docs/measuring.md has the reasons.
+Every launch repeats the anchor requests. Their spread within each side is launch noise. The
+interval holds that and the spread between prompts, and a gain is shown only if all of the interval
+is above 1. docs/measuring.md has the reasons.
 """
 
 import math
@@ -16,7 +16,8 @@ from scipy.special import stdtrit
 from tuner.core.profile import Speedup
 from tuner.search.scoring import TIE
 
-_FALSE_WIN_RATE = 0.05
+# One-sided, so the first gives the 90% interval.
+_SHOWN_AT, _LIKELY_AT = 0.95, 0.85
 
 Launches = Sequence[Mapping[str, float]]  # for each launch, seconds by request
 
@@ -25,6 +26,7 @@ Launches = Sequence[Mapping[str, float]]  # for each launch, seconds by request
 class Comparison:
     speedup: Speedup
     is_win: bool
+    is_likely: bool  # a gain is probable, whether or not it is shown
     launch_noise: float
 
 
@@ -35,18 +37,22 @@ def compare(baseline: Launches, finalist: Launches, anchors: Collection[str]) ->
 
     noise = math.sqrt((before.anchor_variance + after.anchor_variance) / 2)
     launch_error = noise * math.hypot(*before.launch_shares, *after.launch_shares)
-    noise_margin = _t(2 * (len(baseline) - 1)) * launch_error
 
-    prompts = len(before.request_shares)
-    prompt_margin = 0.0
-    if prompts > 1:
-        # The standard error of a ratio of sums, from each prompt's pull on it.
-        pulls = [share - after.request_shares[r] for r, share in before.request_shares.items()]
-        prompt_margin = _t(prompts - 1) * math.hypot(*pulls) * math.sqrt(prompts / (prompts - 1))
+    # The standard error of a ratio of sums, from each prompt's pull on it.
+    pulls = [share - after.request_shares[r] for r, share in before.request_shares.items()]
+    freedom = max(len(pulls) - 1, 1)
+    prompt_error = math.hypot(*pulls) * math.sqrt(len(pulls) / freedom)
 
-    margin = math.hypot(noise_margin, prompt_margin)
-    speedup = Speedup(math.exp(gain), math.exp(gain - margin), math.exp(gain + margin))
-    return Comparison(speedup, gain > max(noise_margin, math.log(TIE)), noise)
+    def margin(confidence: float) -> float:
+        return math.hypot(
+            stdtrit(2 * (len(baseline) - 1), confidence) * launch_error,
+            stdtrit(freedom, confidence) * prompt_error,
+        )
+
+    shown, likely = margin(_SHOWN_AT), margin(_LIKELY_AT)
+    speedup = Speedup(math.exp(gain), math.exp(gain - shown), math.exp(gain + shown))
+    is_win, is_likely = (gain > max(each, math.log(TIE)) for each in (shown, likely))
+    return Comparison(speedup, is_win, is_likely, noise)
 
 
 class _Side:
@@ -64,7 +70,3 @@ class _Side:
         self.anchor_variance = variance(
             [math.log(sum(launch[anchor] for anchor in anchors)) for launch in launches]
         )
-
-
-def _t(degrees_of_freedom: int) -> float:
-    return float(stdtrit(degrees_of_freedom, 1 - _FALSE_WIN_RATE))

@@ -40,6 +40,7 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
         searcher.start = exploring.try_other_micro_batch(run, placer, run.baseline)
 
     ideas = _revisit(run, space, searcher, prior) if prior else _open(run, placer, space, searcher)
+    searcher.is_opening = False
     if is_edge_owed:
         placer.find_edge(run.baseline)
     if not run.reference:
@@ -155,6 +156,7 @@ def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
     searcher.try_drafters(ideas.replayed_where_possible(new_drafters))
     _try_quants(run, space, searcher, new_quants)
     searcher.try_drafters(ideas.predicted_wins())
+    searcher.is_opening = False
     searcher.try_drafters(ideas.neighbours(searcher.best.drafters))
     return ideas
 

@@ -1,7 +1,7 @@
 """Says what a run's measurements justify recommending."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
@@ -9,8 +9,9 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
 from tuner.core.units import count
 from tuner.search.baseline import fault_of
-from tuner.search.budget import total_for
+from tuner.search.budget import MAX_PAIRS, total_for
 from tuner.search.confirmation import summarise
+from tuner.search.proof import depth_of, loss_at_depth
 from tuner.search.quality import why_refused
 from tuner.search.ranking import leader
 from tuner.search.run import IDLE, Run
@@ -30,6 +31,30 @@ class Decision:
 
 
 def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
+    decision = _from_trials(run, has_alternatives=has_alternatives)
+    if decision.config != run.baseline:
+        return _with_warnings(run, decision)
+    launched = {(t.config.model, t.config.drafting) for t in run.trials if not _was_cut(t)}
+    untried = [config for config in run.untried if (config.model, config.drafting) not in launched]
+    if decision.verdict is not Verdict.KEEP or not untried:
+        return decision
+    reason = (
+        f"{decision.reason} There was no time to try {untried[0].label}, which may be faster. "
+        f"Try --budget {_longer_budget(run)}."
+    )
+    return Decision(Verdict.UNCONFIRMED, run.baseline, reason, None, decision.confirmation)
+
+
+def _with_warnings(run: Run, decision: Decision) -> Decision:
+    reason, depth = decision.reason, depth_of(run, decision.config)
+    if loss := loss_at_depth(run, decision.config):
+        reason += f" Warning: {loss}"
+    if run.context_tokens and not (depth and depth.is_full):
+        reason += " Warning: it is unproved, since it has not run with a full context."
+    return replace(decision, reason=reason)
+
+
+def _from_trials(run: Run, *, has_alternatives: bool) -> Decision:
     best = leader(run)
     if best is None:
         if run.interrupted:
@@ -48,7 +73,10 @@ def decide(run: Run, *, has_alternatives: bool = True) -> Decision:
         reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
         return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED)
     if run.interrupted:
-        reason = "The run was interrupted; this is the best config measured so far."
+        reason = (
+            "The run was interrupted; this is the best config measured so far. "
+            "Run the same command again to go on with it."
+        )
         return Decision(Verdict.UNCONFIRMED, _best_so_far(run, best), reason)
     if confirmation := summarise(run):
         return _from_confirmation(run, confirmation)
@@ -84,8 +112,6 @@ def _from_confirmation(run: Run, confirmation: Confirmation) -> Decision:
     )
     if confirmation.is_win:
         reason = f"{figures}."
-        if speedup.low < 1:
-            reason += " The gain depends on the prompt: on others like these it may vanish."
         losing = 1 / max(TIE, 1 + confirmation.launch_noise)
         for gain in confirmation.categories:
             if gain.speedup < losing:
@@ -94,16 +120,42 @@ def _from_confirmation(run: Run, confirmation: Confirmation) -> Decision:
                     f"baseline's speed, on {count(gain.requests, 'request')})."
                 )
         return Decision(Verdict.FASTER, confirmation.finalist, reason, speedup, confirmation)
+    if confirmation.is_likely:
+        reason = (
+            f"The finalist ({confirmation.finalist.label}) was {figures}, so a gain is likely but "
+            f"not shown. {_what_would_settle(run, confirmation)}"
+        )
+        return Decision(Verdict.UNCONFIRMED, confirmation.finalist, reason, None, confirmation)
     reason = (
         f"The finalist ({confirmation.finalist.label}) looked better in the search, but on fresh "
         f"requests it was {figures}, which does not show a gain."
     )
     if confirmation.launch_noise > _NOISY:
-        reason += (
-            f" The machine is too noisy to decide on: like launches varied by "
-            f"{confirmation.launch_noise:.0%}. Close other programs, and tune again."
-        )
+        reason += f" {_too_noisy(confirmation)}"
     return Decision(Verdict.KEEP, run.baseline, reason, _UNCHANGED, confirmation)
+
+
+def _what_would_settle(run: Run, confirmation: Confirmation) -> str:
+    if confirmation.launch_noise > _NOISY:
+        return _too_noisy(confirmation)
+    raced = f"It was raced on {count(confirmation.requests, 'request')}"
+    if confirmation.requests >= len(run.held_out):
+        return f"{raced}, and the workload has no more to spare. Add prompts, and tune again."
+    most = run.concurrency * (1 + MAX_PAIRS * run.budget.most_fresh_waves_per_pair)
+    if confirmation.requests >= most and run.budget.is_stated:
+        return f"{raced}, whose gains differ widely. Tune each kind of prompt by itself."
+    return f"{raced}. To race more of them, try --budget {_longer_budget(run)}."
+
+
+def _too_noisy(confirmation: Confirmation) -> str:
+    return (
+        "The machine is too noisy to decide on: like launches varied by "
+        f"{confirmation.launch_noise:.0%}. Close other programs, and tune again."
+    )
+
+
+def _longer_budget(run: Run, least_seconds: float = 0) -> str:
+    return f"{math.ceil(max(least_seconds, 2 * run.budget.expected_seconds) / 60)}m"
 
 
 def _finalist_failure(run: Run) -> Trial | None:
@@ -133,8 +185,7 @@ def _why_unconfirmed(run: Run, best: Trial) -> str:
         if trial.step is Step.CONFIRM and trial.outcome.is_failure:
             return f"The baseline failed during the confirmation ({trial.reason})."
     needed = run.least_confirmation_seconds(run.paces[run.baseline] + run.paces[best.config])
-    minutes = math.ceil(max(total_for(needed) * 1.2, run.budget.total_seconds * 1.5) / 60)
     return (
         "There was no time to confirm it, so this is only the best config measured so far. "
-        f"Try --budget {minutes}m."
+        f"Try --budget {_longer_budget(run, total_for(needed) * 1.2)}."
     )
