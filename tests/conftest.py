@@ -15,6 +15,7 @@ from tests.rigs.files import echo_records, write_model, write_workload
 from tuner.cli.app import run_command
 from tuner.fetch.server import fetch_server
 from tuner.fetch.smollm2 import fetch_model
+from tuner.llama.environment import is_carried
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
@@ -23,15 +24,16 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch):
+def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own folder and state, and none of the developer's settings."""
     for name in list(os.environ):
-        if name.startswith(("LLAMA_", "GGML_", "CUDA_", "HIP_", "ROCR_", "HSA_", "FORCE_COLOR")):
+        if is_carried(name) or name.startswith(("LLAMA_", "FORCE_COLOR")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SPECTUNE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # where devices are claimed
     monkeypatch.setenv("SPECTUNE_NO_RETAKES", "1")  # other tests are a load on the machine
-    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")  # threads that spin starve the tests beside them
+    if request.node.get_closest_marker("live"):  # threads that spin starve the tests beside them
+        monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
     monkeypatch.chdir(tmp_path)
 
 

@@ -110,4 +110,6 @@ def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
     close, far = scores
     assert 10 * close.kl_divergence < far.kl_divergence
     assert (close.top_token_agreement > far.top_token_agreement, close.tokens) == (True, 254)
+    judge.release()
+    assert judge.score(Config("Q8_0.gguf"), {}, 1024, time.monotonic() + 300).tokens == 510
     assert "failed" in judge.score(Config(__file__), {}, 512, time.monotonic() + 300)

@@ -32,7 +32,7 @@ def surveyed(fake):
 def test_a_request_that_no_context_can_hold_is_named_and_does_not_size_the_context(surveyed):
     plan = surveyed(65536, prompt_tokens={"line 1": 70000, "line 2": 9})
     assert [request.id for request in plan.workload.requests] == ["line 2"]
-    assert plan.scenario.context_tokens == 4096
+    assert plan.scenario.context_tokens == 32768
     assert any("1 request" in note and "line 1: its 70000 tokens" in note for note in plan.notes)
 
 

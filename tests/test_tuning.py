@@ -79,9 +79,9 @@ def test_a_context_left_to_the_server_is_written_out_as_it_reports(tune):
 
 
 def test_an_estimated_context_grows_to_fit_and_a_stated_one_does_not(tune):
-    long = {"prompt": "x" * 5000, "max_tokens": 200}  # the fake counts a token a byte
+    long = {"prompt": "x" * 40000, "max_tokens": 200}  # the fake counts a token a byte
     workload = write_workload(Path("long.jsonl"), [long, *echo_records(3)])
-    assert flags(tune(workload=workload).baseline.argv) == "-m big.gguf -c 5376 -np 1"
+    assert flags(tune(workload=workload).baseline.argv) == "-m big.gguf -c 40448 -np 1"
     stated = tune(workload=workload, ctx=2048, concurrency=2)
     assert flags(stated.baseline.argv) == "-m big.gguf -c 4096 -np 2"
     assert [skipped.what for skipped in stated.skipped] == ["workload line 1"]
@@ -159,7 +159,7 @@ def test_a_dry_run_describes_the_plan_and_launches_nothing(fake, spectune):
     ).json
     assert (plan["workload"]["records"], plan["workload"]["requests"]) == (12, 12)
     assert plan["baseline"]["argv"][0] == str(fake.server)
-    assert flags(plan["baseline"]["argv"]) == "-m big.gguf -c 4096 -np 1 -t 2"
+    assert flags(plan["baseline"]["argv"]) == "-m big.gguf -c 32768 -np 1 -t 2"
     assert [quant["path"] for quant in plan["quants"]] == [str(fake.model)]
     assert plan["drafters"][-1] == {"type": "draft-simple", "path": str(small)}
     assert "built-in mix" in spectune("big.gguf", "--dry-run").out

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome, Quality
 from tuner.core.profile import ParetoPoint, Profile, Skipped, TradeOff
+from tuner.export.privacy import without_quotes
 from tuner.planning import Plan
 from tuner.search.findings import findings
 from tuner.search.pareto import front_through, picks
-from tuner.search.proof import depth_of
+from tuner.search.proof import depth_of, loss_at_depth
 from tuner.search.quality import why_refused
 from tuner.search.ranking import contenders, seconds_of
 from tuner.search.run import Run
@@ -40,7 +41,7 @@ def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
     ]
     trade_offs = _trade_offs(plan, run)
     refused = [Skipped(each.config.model, each.why) for each in trade_offs if each.config.quant]
-    return Profile(
+    profile = Profile(
         name=plan.name,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         verdict=decision.verdict,
@@ -62,12 +63,15 @@ def answer(plan: Plan, run: Run, study_name: str | None) -> Profile:
         drafters=overview.drafters,
         skipped=overview.skipped + run.skipped + refused,
         notes=overview.notes + run.notes,
+        measuring_notes=run.measuring_notes,
         study=study_name,
         budget_seconds=run.budget.expected_seconds,
         elapsed_seconds=run.bench.now() - run.budget.started,
         findings=findings(run, plan.space, decision.config),
         trade_offs=trade_offs,
+        is_slower_at_depth=bool(loss_at_depth(run, decision.config)),
     )
+    return without_quotes(profile)
 
 
 def _trade_offs(plan: Plan, run: Run) -> list[TradeOff]:

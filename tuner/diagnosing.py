@@ -190,8 +190,8 @@ def _check_variables(build: Build | None) -> Iterator[Check]:
         elif build and not flag:
             text = f"{name} is not a setting of this server."
         else:
-            text = f"{name} is set, but trials do not see it."
-            fix = f"To tune with it, put it in your --from command. Otherwise, `unset {name}`."
+            text = f"{name} is set, and becomes a flag of the baseline and of the answer."
+            fix = f"If you do not want that, run `unset {name}` before you tune."
         yield _warning("Variables", text, fix)
     if not names:
         yield Check("Variables", "No LLAMA_ARG_* variable is set.")

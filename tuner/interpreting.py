@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.core.errors import InputError
@@ -52,6 +52,8 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
     if model is not None and not is_hub_name(model):
         open_model(Path(os.path.expanduser(model)))  # the likeliest mistake, so it is told first
     command = _typed_command(text, model)
+    if wishes.saved:
+        command = replace(command, route=wishes.saved.route, is_saved=True)
     server = find_server(path_text(wishes.server), command.program)
     env = probing_environment(command.variables, command.unset)
     build = probe_build(server, env)

@@ -14,7 +14,7 @@ from tuner.core.wishes import StrPath, path_text
 from tuner.planning import Plan
 from tuner.store.copies import drop_copies, save_copies, workload_text
 from tuner.store.exports import exports_of
-from tuner.store.profiles import save_profile
+from tuner.store.profiles import load_history, save_profile
 
 
 def with_fingerprint(profile: Profile, fingerprint: Fingerprint) -> Profile:
@@ -38,6 +38,7 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
         models_dirs=list(filter(None, map(_absolute, wishes.models_dirs))),
         max_kld=wishes.max_kld,
         keep_quant=wishes.keep_quant,
+        has_default_context=plan.context_is_ours,
     )
     provenance = profile.provenance or Provenance("unknown", "unknown")
     profile = replace(profile, provenance=replace(provenance, settings=settings, retune=retune))
@@ -50,6 +51,11 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
         save_copies(profile.name, [workload, *filter(None, [space])])
     except OSError as error:
         on_event(Noted(f"No copy of the workload is kept ({error}): a retune will need its file."))
+    if profile.interrupted and any(not each.interrupted for each in load_history(profile.name)):
+        text = f"Other commands go on using the last finished answer of {profile.name}."
+        on_event(Noted(f"{text} To use this one instead, give them {path}."))
+        on_event(Saved(path))
+        return profile
     drop_copies(profile.name, but=[settings.workload_copy, settings.space_copy])
     if retune is None:  # a retune goes on to refresh them
         for exported, recipe in exports_of(profile.name):

@@ -1,29 +1,33 @@
 """Step 1: reads the user's input, probes the build, and finds what can be tried."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from tuner.core.config import CONTEXT_STEP, DrafterOffer, Prior, Scenario
+from tuner.context import least_context, usual_context
+from tuner.core.command import is_same_command
+from tuner.core.config import DrafterOffer, Prior, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
-from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
+from tuner.core.profile import FoundDrafter, Overview, Profile, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
 from tuner.core.wishes import Wishes, path_text
 from tuner.interpreting import read_command
 from tuner.llama.devices import list_gpus
+from tuner.llama.options import having, last_value
 from tuner.llama.reading import stated_scenario
+from tuner.llama.settings import slow_kv_cache
 from tuner.llama.template import Template
 from tuner.models.discovery import find_neighbours
 from tuner.models.model import Model, open_model
 from tuner.offering import make_offer, read_space
 from tuner.search.space import Space
-from tuner.store.profiles import check_name, name_from
+from tuner.store.profiles import check_name, first_command, free_name, name_from
 from tuner.workload.abilities import Abilities, has_infill_tokens
 from tuner.workload.loading import Workload, load_workload
 
-_MIN_CONTEXT_TOKENS = 4096
 # Enough for the longest search (16 waves) and confirmation (the anchor and 24 more).
 _MOST_WAVES = 48
 _MAX_SEED = 2**31 - 1
@@ -36,7 +40,7 @@ class Plan:
     budget_seconds: float | None
     template: Template
     scenario: Scenario
-    context_is_ours: bool  # sized from the workload, so it may grow to fit
+    usual_context_tokens: int  # what to aim for where the user stated no context, and else 0
     training_context_tokens: int | None
     gpus: tuple[Gpu, ...]
     reserve_bytes: int | None  # None where the user stated none
@@ -49,6 +53,10 @@ class Plan:
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
     prior: Prior | None = None  # makes the search a short one, around an earlier winner
+
+    @property
+    def context_is_ours(self) -> bool:
+        return bool(self.usual_context_tokens)
 
     @property
     def overview(self) -> Overview:
@@ -91,12 +99,25 @@ def make_plan(
             or stated_scenario(template, None).context_tokens
             or model.training_context_tokens,
         ),
+        route=replace(template.route, names=_own_names(template, wishes)),
+        may_mix_models=wishes.saved is not None,  # as its tune did
     )
+    names = list(dict.fromkeys([*template.route.names, *workload.models]))
+    template = replace(template, route=replace(template.route, names=names))
+    if template.route.filters:
+        notes.append(
+            "llama-swap's filters are applied to the requests, as they are when it serves."
+        )
 
     named = [Path(drafter.model) for drafter in template.baseline.drafters if drafter.model]
     for path in named:
         open_model(path, "draft model")
-    neighbours = find_neighbours(model, named[0] if named else None, wishes.models_dirs)
+    neighbours = find_neighbours(
+        model,
+        named[0] if named else None,
+        wishes.models_dirs,
+        has_own_template=template.sets_chat_template,
+    )
     gpus = list_gpus(template, reserve_bytes)
     offer = make_offer(wishes, space_file, template, neighbours, workload, len(gpus))
     skipped = [*workload.skipped, *neighbours.skipped, *offer.skipped]
@@ -104,8 +125,9 @@ def make_plan(
         skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
     if not gpus and max_vram_bytes is not None:
         notes.append("This llama-server uses no GPU, so --max-vram has no effect.")
+    notes += filter(None, [slow_kv_cache(template, gpus)])
 
-    scenario, context_is_ours = _scenario(wishes, template, model, workload)
+    scenario, usual_tokens = _scenario(wishes, template, model, workload, has_gpu=bool(gpus))
     _check_concurrency(scenario, workload, notes)
     if template.has_projector and not any(request.media for request in workload.requests):
         notes.append(
@@ -113,13 +135,13 @@ def make_plan(
             "One small image checks that the answer can still read them."
         )
     name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
-    return Plan(
+    plan = Plan(
         wishes=wishes,
         name=name if wishes.name is None else check_name(wishes.name),
         budget_seconds=budget_seconds,
         template=template,
         scenario=scenario,
-        context_is_ours=context_is_ours,
+        usual_context_tokens=usual_tokens,
         training_context_tokens=model.training_context_tokens,
         gpus=gpus,
         reserve_bytes=reserve_bytes,
@@ -132,11 +154,29 @@ def make_plan(
         skipped=tuple(skipped),
         notes=(*notes, *workload.notes, *offer.notes),
     )
+    if wishes.name is None:  # it must not take over the profile of another command
+        return replace(plan, name=free_name(name, partial(_is_tuned_before, plan)))
+    return plan
 
 
-def fitting_context(needed_tokens: int, training_context_tokens: int | None) -> int:
-    tokens = max(-(-needed_tokens // CONTEXT_STEP) * CONTEXT_STEP, _MIN_CONTEXT_TOKENS)
-    return min(tokens, training_context_tokens or tokens)
+def _own_names(template: Template, wishes: Wishes) -> list[str]:
+    """All by which a client may ask for the model."""
+    aliases = ",".join(option.values[0] for option in having(template.given, ["-a"]))
+    path = Path(template.baseline.model)
+    given = path_text(wishes.model), last_value(template.typed, ["-hf"])
+    names = [*template.route.names, *aliases.split(","), str(path), path.name, path.stem, *given]
+    return [name.strip() for name in names if name]
+
+
+def _is_tuned_before(plan: Plan, revisions: Sequence[Profile]) -> bool:
+    """Whether they descend from the plan's command. What is still to be settled may differ."""
+    ours, theirs = plan.scenario, revisions[0].scenario
+    settings = [each.provenance.settings for each in revisions if each.provenance]
+    is_default = plan.context_is_ours and any(s and s.has_default_context for s in settings)
+    tokens = theirs.context_tokens if is_default else ours.context_tokens or theirs.context_tokens
+    scenario = replace(ours, context_tokens=tokens, slots=ours.slots or theirs.slots)
+    command = plan.template.command(plan.template.baseline, scenario)
+    return is_same_command(command, first_command(revisions[0]))
 
 
 def _check_arguments(wishes: Wishes) -> None:
@@ -182,15 +222,16 @@ def _open_target(template: Template, notes: list[str]) -> Model:
 
 
 def _scenario(
-    wishes: Wishes, template: Template, model: Model, workload: Workload
-) -> tuple[Scenario, bool]:
-    """The scenario, and whether its context was sized here. `--from` leaves gaps to the server."""
+    wishes: Wishes, template: Template, model: Model, workload: Workload, *, has_gpu: bool
+) -> tuple[Scenario, int]:
+    """The scenario, and any context that was chosen here. `--from` leaves gaps to the server."""
     is_default = wishes.from_command is None
     scenario = stated_scenario(template, default_slots=wishes.concurrency if is_default else None)
     scenario = replace(scenario, concurrency=wishes.concurrency, seed=wishes.seed)
     if wishes.ctx is not None:
-        return replace(scenario, context_tokens=wishes.ctx), False
+        return replace(scenario, context_tokens=wishes.ctx), 0
     if not is_default or template.sets_context:
-        return scenario, False
-    tokens = fitting_context(workload.estimated_context_tokens, model.training_context_tokens)
-    return replace(scenario, context_tokens=tokens), True
+        return scenario, 0
+    usual = usual_context(model, scenario.contexts, has_gpu=has_gpu)
+    least = least_context(workload.estimated_context_tokens, model.training_context_tokens)
+    return replace(scenario, context_tokens=max(usual, least)), usual

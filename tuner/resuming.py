@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import optuna
 
+from tuner.core.command import LIBRARY_PATHS
 from tuner.core.errors import MeasurementError
 from tuner.core.events import Noted
 from tuner.core.measurement import Outcome
@@ -74,7 +76,8 @@ def shared_name(plan: Plan, fingerprint: Fingerprint) -> str:
 def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterator[StoredStudy]:
     def tell_of(fault: Exception) -> None:
         run.note(
-            f"The study's database fails ({database.cause(fault)}). The run goes on without it."
+            f"The study's database fails ({database.cause(fault)}). The run goes on without it.",
+            is_private=True,
         )
 
     stored = StoredStudy(
@@ -95,7 +98,7 @@ def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterato
 
 def _open_journal(plan: Plan, fingerprint: Fingerprint, run: Run) -> Journal:
     key = f"{plan.name}-{digest_of([*_command(plan), plan.prior is None])[:12]}"
-    journal = Journal(key, fingerprint.digest, run.note)
+    journal = Journal(key, fingerprint.digest, partial(run.note, is_private=True))
     run.on_measured = lambda step, measurement: journal.add(Finished.of(run, step, measurement))
     if finished := len(journal.launches):
         run.note(
@@ -110,8 +113,11 @@ def _command(plan: Plan) -> tuple[list[str], dict[str, str], object]:
     """What the fingerprint leaves out, and a trial depends on. The budget is no part of it."""
     template, scenario, wishes = plan.template, plan.scenario, plan.wishes
     limits = [plan.reserve_bytes, plan.max_vram_bytes, wishes.max_kld, wishes.keep_quant]
+    # The fingerprint has the libraries that an inherited search path leads to.
+    env = dict(template.environment.assigned)
+    env = {n: v for n, v in env.items() if n not in LIBRARY_PATHS or n not in os.environ}
     return (
         list(template.trial_argv(template.baseline, scenario))[1:],
-        dict(plan.overview.baseline.env),
+        env,
         [asdict(scenario) | {"pinned": None}, limits],  # those flags are among the words
     )

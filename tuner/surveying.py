@@ -5,14 +5,18 @@ request's length in tokens. It also takes the cold read of the model out of the 
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from tuner.bench.live import LiveBench, Survey
+from tuner.context import least_context
 from tuner.core.config import Config, Placement
 from tuner.core.errors import InputError
 from tuner.core.measurement import Limits
 from tuner.core.profile import Skipped
 from tuner.core.units import count
-from tuner.planning import Plan, fitting_context
+from tuner.llama.options import Option, last_value, make_option
+from tuner.models.model import read_model
+from tuner.planning import Plan
 
 _ANSWER_SECONDS = 30
 _NAMED = 3
@@ -23,12 +27,49 @@ _CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]:
     """The plan with its scenario settled, and without requests that cannot be served."""
     limits = Limits(deadline, _ANSWER_SECONDS)
-    for config in dict.fromkeys([plan.template.baseline, _plainest(plan)]):
-        if found := bench.survey(config, plan.workload.requests, limits):
-            plan = _settle_scenario(_drop_unservable(plan, found), found)
-            bench.servers.scenario = plan.scenario
-            return plan, found
-    return plan, Survey()
+    found = _ask_what_fits(plan, bench, limits) or _launch(plan, bench, limits)
+    if not found:
+        return plan, Survey()
+    plan = _settle_scenario(_drop_unservable(plan, found), found)
+    bench.servers.scenario = plan.scenario
+    if plan.gpus and found.context_tokens not in (None, plan.scenario.context_tokens):
+        found = _launch(plan, bench, limits) or found  # for the memory that this context takes
+    return plan, found
+
+
+def _launch(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | None:
+    configs = dict.fromkeys([plan.template.baseline, _plainest(plan)])
+    surveys = (bench.survey(config, plan.workload.requests, limits) for config in configs)
+    return next(filter(None, surveys), None)
+
+
+def _ask_what_fits(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | None:
+    """A launch with no `-c`, in which `--fit` shortens the context until the model fits the GPUs.
+
+    It starts from the training context, whose cache may be far too large for RAM. So at first the
+    model is made to say that it was trained on just the context that is wanted.
+    """
+    template, wanted = plan.template, plan.scenario.context_tokens or 0
+    can_fit = template.build.accepts("--fit") and last_value(template.given, ["--fit"]) != "off"
+    if not (plan.context_is_ours and plan.gpus and can_fit):
+        return None
+
+    def ask(*flags: Option) -> Survey | None:
+        servers = bench.servers
+        servers.template = replace(template, pinned=(*template.pinned, *flags))
+        servers.scenario = replace(plan.scenario, context_tokens=None)
+        try:
+            return bench.survey(template.baseline, plan.workload.requests, limits)
+        finally:
+            servers.template, servers.scenario = template, plan.scenario
+
+    key = f"{read_model(Path(template.baseline.model)).architecture}.context_length"
+    total = wanted * plan.scenario.contexts
+    if template.build.accepts("--override-kv") and total < (plan.training_context_tokens or 0):
+        found = ask(make_option(template.build, "--override-kv", f"{key}=int:{total}"))
+        if not found or found.context_tokens == wanted:
+            return found
+    return ask()
 
 
 def _plainest(plan: Plan) -> Config:
@@ -49,11 +90,14 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
         needed = max(
             found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in plan.workload.requests
         )
-        fitting = fitting_context(needed, plan.training_context_tokens)
-        was_sized_for_one_left_out = len(plan.workload.requests) < len(found.prompt_tokens)
-        if fitting > (context or 0) or (was_sized_for_one_left_out and fitting != context):
-            context = fitting
-            notes.append(f"The longest request needs {needed} tokens; the context is {context}.")
+        least = least_context(needed, plan.training_context_tokens)
+        fits = min(context or plan.usual_context_tokens, plan.usual_context_tokens)
+        context, why = max(fits, least), ""
+        if least > fits:
+            why = f", since the longest request needs {needed}"
+        elif fits < plan.usual_context_tokens:
+            why = ", which is what llama.cpp itself chooses for this GPU"
+        notes.append(f"The context is {context} tokens{why}. Give --ctx for another.")
     elif scenario.context_tokens and context and context < scenario.context_tokens:
         notes.append(
             f"The server gives a request {context} tokens of context, not the "

@@ -7,6 +7,7 @@ from tuner.answering import answer
 from tuner.bench.hooks import hooks
 from tuner.claiming import claim_devices
 from tuner.core.events import Noted, OnEvent, Planned
+from tuner.core.interrupts import interrupting_once, uninterrupted
 from tuner.core.profile import Profile
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
 from tuner.fingerprint import take_fingerprint
@@ -53,7 +54,8 @@ def tune(
     Raises InputError for bad input, and MeasurementError if no launch works.
     """
     wishes = Wishes(**{name: value for name, value in locals().items() if name != "on_event"})
-    return fulfil(wishes, on_event or (lambda event: None), time.monotonic())
+    with interrupting_once():
+        return fulfil(wishes, on_event or (lambda event: None), time.monotonic())
 
 
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
@@ -68,7 +70,10 @@ def carry_out(
     started: float,
     finish: Callable[[Profile], Profile] = lambda profile: profile,
 ) -> Profile:
-    """Steps 2 to 5. `finish` saves the profile; until it has, the run can be resumed."""
+    """Steps 2 to 5. `finish` saves the profile; until it has, the run can be resumed.
+
+    It is called before `--after`, which may start a server from the files that it writes.
+    """
     on_event(Planned(plan.overview, plan.budget_seconds))
     wishes, budget = plan.wishes, Budget(plan.budget_seconds, started)
 
@@ -86,7 +91,8 @@ def carry_out(
         with open_records(plan, fingerprint, run, database) as records:
             measure_all(run, plan.space, records.ledger, records.journal.earlier)
             profile = answer(plan, run, records.study)
-    profile = finish(with_fingerprint(profile, fingerprint))
-    if not profile.interrupted:
-        records.journal.discard()
+        with uninterrupted():
+            profile = finish(with_fingerprint(profile, fingerprint))
+            if not profile.interrupted:
+                records.journal.discard()
     return profile

@@ -1,5 +1,6 @@
 # Written by spectune from the profile coder.
-# Start it with `llama-swap --config FILE`, or copy the model into yours.
+# Copy the model into your own file, or start this one with:
+#   llama-swap --config FILE --listen 127.0.0.1:8081
 models:
   "coder":
     cmd: |

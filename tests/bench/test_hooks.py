@@ -51,3 +51,41 @@ def test_after_runs_when_spectune_is_killed():
     while not Path("restarted").exists() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert Path("restarted").exists()
+
+
+@pytest.mark.parametrize("stop", ["INT", "KILL"])
+def test_after_comes_last_when_spectune_is_stopped_during_before(stop):
+    script = (
+        "import os, signal; from tuner.bench.hooks import hooks\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"before = f'sleep 0.3; kill -{stop} {{os.getpid()}}; sleep 3; echo stopped >> order'\n"
+        "with hooks(before, 'echo started >> order', print): open('order', 'a').write('ran')"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+    assert order_once_it_has(2) == ["stopped", "started"]
+
+
+def test_a_before_that_hangs_is_stopped_and_cannot_act_later(monkeypatch):
+    monkeypatch.setattr("tuner.bench.hooks._BEFORE_SECONDS", 0.3)
+    with (
+        pytest.raises(InputError, match="was stopped"),
+        hooks("(sleep 1; echo stopped >> order); true", "echo started >> order", pytest.fail),
+    ):
+        pytest.fail("the run went on")
+    time.sleep(1.5)
+    assert order_once_it_has(1) == ["started"]
+
+
+def test_what_before_leaves_running_does_not_hold_up_after():
+    with hooks("sleep 60 & echo $! > pid", "echo started >> order", pytest.fail):
+        pass
+    psutil.Process(int(Path("pid").read_text())).kill()
+    assert order_once_it_has(1) == ["started"]
+
+
+def order_once_it_has(lines):
+    order, deadline = Path("order"), time.monotonic() + 30
+    order.touch()
+    while len(order.read_text().split()) < lines and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return order.read_text().split()

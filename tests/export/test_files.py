@@ -7,11 +7,13 @@ import pytest
 
 from tests.rigs.exported import MEASURED, export, profile_with
 from tuner import InputError
+from tuner.core.profile import Verdict
 from tuner.core.provenance import Provenance, Retune
 from tuner.export import refreshing
 from tuner.export.files import write_output
 from tuner.export.picks import with_pick
 from tuner.store.exports import Recipe, exports_of
+from tuner.store.profiles import first_command
 
 OLD, NEW = profile_with("/s -m /old"), profile_with("/s -m /new")
 
@@ -19,12 +21,17 @@ OLD, NEW = profile_with("/s -m /old"), profile_with("/s -m /new")
 def write(path, profile=OLD, target="sh", *, force=False, **options):
     text = export(profile, target, **options).text
     command = with_pick(profile, options.get("pick"))[0].recommended
-    recipe = Recipe(profile.name, target, command=command, **options)
+    recipe = Recipe(
+        profile.name, target, command=command, first_command=first_command(profile), **options
+    )
     return write_output(Path(path), text, force=force, recipe=recipe)
 
 
 def refresh_exports(new, old=OLD):
-    return refreshing.refresh_exports(old, new, lambda c: replace(c, argv=[*c.argv, "--renamed"]))
+    def translate(profile, command):
+        return replace(command, argv=[*command.argv, "--renamed"])
+
+    return refreshing.refresh_exports([old], new, translate)
 
 
 @pytest.mark.parametrize("is_ours", [False, True])
@@ -35,9 +42,45 @@ def test_someones_work_is_replaced_only_by_force(is_ours):
     with pytest.raises(InputError, match="edited since" if is_ours else "not written by spectune"):
         write("a", NEW)
     assert Path("a").read_text() == "mine"
-    write("a", NEW, force=True)
+    assert "a.bak" in write("a", NEW, force=True)[0]
     write("a", OLD)
     assert "/old" in Path("a").read_text()
+    Path("a").write_text("mine again")
+    write("a", NEW, force=True)
+    backups = {path.name: path.read_text() for path in Path().glob("a.*")}
+    assert backups == {"a.bak": "mine", "a.bak2": "mine again"}
+
+
+@pytest.mark.parametrize("target", ["llama-swap", "preset"])
+def test_force_is_not_advised_for_a_file_that_lists_other_models(target):
+    Path("a").write_text("models: {other: {cmd: x}}")
+    with pytest.raises(InputError, match="would remove its other models") as refusal:
+        write("a", target=target)
+    assert "--force" not in str(refusal.value)
+
+
+def test_one_kind_of_output_does_not_replace_another_unasked():
+    write("script")
+    write_output(Path("page"), "<p>", force=False)
+    with pytest.raises(InputError, match="holds an export to sh, and this is a report"):
+        write_output(Path("script"), "<p>", force=False)
+    with pytest.raises(InputError, match="holds an export to sh, and this is an export to systemd"):
+        write("script", target="systemd")
+    with pytest.raises(InputError, match="holds a report"):
+        write("page")
+    assert (Path("script").read_text(), Path("page").read_text()) == (export(OLD, "sh").text, "<p>")
+    assert write_output(Path("page"), "<p>new", force=False) == []
+
+
+def test_an_export_of_another_first_command_is_backed_up():
+    write("a")
+    write("a", replace(NEW, baseline=NEW.recommended))
+    assert ("/new" in Path("a").read_text(), "/old" in Path("a.bak").read_text()) == (True, True)
+
+
+def test_a_new_file_whose_command_may_hold_a_secret_is_for_its_owner_alone():
+    write("a", profile_with("/s -m /m", env={"PGPASSWORD": "hunter2"}))
+    assert Path("a").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_script_can_be_run_and_a_rewrite_keeps_the_link_and_the_permissions():
@@ -110,17 +153,26 @@ def test_a_smaller_point_is_carried_through_retunes_whose_fronts_lack_it():
     )
     for retunes, old in enumerate([MEASURED, new], 1):
         notes = refresh_exports(new, old)
-        assert sum("did not measure it" in note for note in notes) == 2
+        assert sum("did not measure them" in note for note in notes) == 2
         assert all("-m /new" in Path(pick).read_text() for pick in ("1", "fastest"))
         for pick in ("smallest", "3"):
             argv = with_pick(MEASURED, pick)[0].recommended.argv + ["--renamed"] * retunes
             assert " ".join(argv) in Path(pick).read_text().replace(" \\\n ", "")
 
 
-def test_a_file_that_asks_for_a_key_is_not_refreshed_from_a_command_without_one():
-    write("a", profile_with("/s -m /old", requires=["LLAMA_API_KEY"]))
-    assert "API key" in refresh_exports(NEW)[0]
-    assert "LLAMA_API_KEY" in Path("a").read_text()
+def test_a_file_takes_no_answer_that_descends_from_another_first_command():
+    keyed = profile_with("/s -m /old", requires=["LLAMA_API_KEY"])
+    write("a", replace(keyed, baseline=keyed.recommended))
+    before = Path("a").read_text()
+    assert "stays as it is" in refresh_exports(NEW)[0]
+    assert Path("a").read_text() == before
+
+
+@pytest.mark.parametrize(("verdict", "model"), [("faster", "/new"), ("keep", "/old")])
+def test_a_later_tune_gets_a_file_only_with_a_confirmed_gain(verdict, model):
+    write("a")
+    refresh_exports(NEW, replace(profile_with("/s -m /later"), verdict=Verdict(verdict)))
+    assert f"-m {model}" in Path("a").read_text()
 
 
 def test_a_damaged_record_hides_no_other():

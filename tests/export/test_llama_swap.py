@@ -7,6 +7,7 @@ import yaml
 
 from tests.rigs.exported import AWKWARD_WORDS, export, profile_with, report_of, write_reporter
 from tuner import InputError
+from tuner.core.command import Route
 
 
 def model_of(profile):
@@ -29,7 +30,37 @@ def test_any_word_stays_text_and_the_port_is_llama_swaps():
     arguments, env = launch(model_of(profile), STALE="1")
     assert (arguments, "STALE" in env) == (["--port", "5800", *words], False)
     assert model_of(profile)["env"] == ['A=x: "y" #']
-    assert "--host 192.0.2.1 --port 8123" in export(profile, "llama-swap").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [
+        ("", "127.0.0.1:8080"),
+        ("--host 127.0.0.1 --port 8123", "127.0.0.1:8123"),
+        ("--host ::1", "'[::1]:8080'"),
+        ("--host /run/llama.sock", "127.0.0.1:8080"),
+        (
+            "--host 192.0.2.1 --ssl-key-file /k --ssl-cert-file /c",
+            "192.0.2.1:8080 --tls-cert-file /c --tls-key-file /k",
+        ),
+    ],
+)
+def test_llama_swap_is_to_listen_where_the_server_did(flags, start):
+    document = export(profile_with(f"/s -m /m {flags}"), "llama-swap")
+    assert f"#   llama-swap --config FILE --listen {start}\n" in document.text
+    assert f"--listen {start}`" in document.notes[0]
+
+
+def test_beyond_loopback_llama_swaps_own_pages_ask_for_the_key():
+    profile = profile_with("/s --host 0.0.0.0", requires=["LLAMA_API_KEY"])
+    assert yaml.safe_load(export(profile, "llama-swap").text)["apiKeys"] == ["${env.LLAMA_API_KEY}"]
+
+
+def test_the_names_and_filters_that_were_measured_return():
+    route = Route(["desk"], {"stripParams": "top_k", "setParams": {"stop": ["no", ": #"]}})
+    profile = profile_with("/s", route=route)
+    assert (model_of(profile)["aliases"], model_of(profile)["filters"]) == (["desk"], route.filters)
+    assert "filters" in export(profile, "sh").notes[0]
 
 
 def test_the_model_will_not_start_with_a_missing_or_empty_key():

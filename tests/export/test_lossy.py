@@ -26,23 +26,23 @@ def settings(flags, model="/m.gguf", **options):
 
 @pytest.mark.parametrize("target", ["ollama", "lmstudio"])
 def test_a_lossy_target_lists_all_that_it_drops_and_disowns_the_speed(target):
-    argv = "taskset 3 /s -m /m -c 512 -ctk q8_0 --spec-type ngram-mod --future a b --port 81"
+    argv = "taskset 3 /s -m /m -c 512 --mlock --spec-type ngram-mod --port 81"
     profile = profile_with(argv, drafters=[Drafter("ngram-mod")], env={"A": "1"}, server_index=2)
     document = export(profile, target)
     assert dropped(document) == [
-        *("-ctk q8_0", "--spec-type ngram-mod", "--future a b", "--port 81", "A=1", "taskset 3")
+        *("--mlock", "--spec-type ngram-mod", "--port 81", "A=1", "taskset 3")
     ]
     assert "speed does not carry over" in document.notes[-1]
 
 
 def test_a_modelfile_keeps_what_ollama_has_a_parameter_for():
-    assert modelfile("-c 512 -np 1 -ngl 0 -ub 64 -t 2 --top_k 3 --temp .5 --min-p x") == (
+    assert modelfile("-c 512 -np 1 -ngl 0 -ub 64 -t 2 --top_k 3 --temp .5 -fa on") == (
         [
             *("FROM /m.gguf", "PARAMETER num_ctx 512", "PARAMETER num_gpu 0"),
             *("PARAMETER num_batch 64", "PARAMETER num_thread 2", "PARAMETER top_k 3"),
             "PARAMETER temperature 0.5",
         ],
-        ["--min-p x"],
+        ["-fa on"],
     )
 
 
@@ -100,3 +100,56 @@ def test_lm_studio_names_a_draft_model_by_its_key():
     kept, lost = settings(f"-md {path} --draft-max 8 --draft-p-min 0.5", drafters=[drafter])
     assert (kept["draftSimple"], kept["draftModel"], lost) == (True, "a/b/d.gguf", [])
     assert (kept["draftMaxTokens"], kept["draftMinContinueProbability"]) == (8, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("target", "flags"),
+    [
+        ("ollama", "-ctk q8_0 -ctv q8_0"),
+        ("ollama", "-nkvo"),
+        ("ollama", "--lora /a.gguf,/b.gguf"),
+        ("ollama", "--chat-template-file /t.jinja"),
+        ("lmstudio", "-ctk bf16"),
+        ("lmstudio", "--mmproj /elsewhere/eye.gguf"),
+        ("lmstudio", "--rope-scale 4"),
+        ("lmstudio", "--future a b"),
+    ],
+)
+def test_a_target_that_would_need_other_memory_or_give_other_replies_is_refused(target, flags):
+    with pytest.raises(InputError, match=f"no place for `{flags}`"):
+        export(profile_with(f"/s -m /m.gguf -ngl 99 {flags}"), target)
+
+
+def test_lm_studio_keeps_the_cache_type_that_made_it_fit_and_the_sampling():
+    flags = "-ngl 999 -ctk q8_0 -ctv q4_0 --mmproj /eye.gguf --temp 0.6 --top-p 0.9"
+    kept, lost = settings(flags)
+    assert (kept["offloadRatio"], kept["flashAttention"], lost) == ("max", True, [])
+    assert [kept[f"{side}CacheQuantizationType"] for side in "kv"] == [
+        {"checked": True, "value": kind} for kind in ("q8_0", "q4_0")
+    ]
+    document = json.loads(export(profile_with(f"/s -m /m.gguf {flags}"), "lmstudio").text)
+    assert document["operation"]["fields"] == [
+        {"key": "llm.prediction.temperature", "value": 0.6},
+        {"key": "llm.prediction.topPSampling", "value": {"checked": True, "value": 0.9}},
+    ]
+
+
+def test_a_modelfile_has_the_projector_and_the_adapter():
+    lines, lost = modelfile("--mmproj /eye.gguf --lora /a.gguf -ctk f16")
+    assert (lines[:3], lost) == (["FROM /m.gguf", "FROM /eye.gguf", "ADAPTER /a.gguf"], [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "main"),
+    [("-mg 0 -sm layer", []), ("-mg 1", []), ("-sm none", [0]), ("-sm none -mg 1", [1])],
+)
+def test_ollama_gets_a_main_gpu_only_where_one_card_was_measured(flags, main):
+    lines, _ = modelfile(f"-ngl 99 {flags}")
+    assert [int(line.split()[-1]) for line in lines if "main_gpu" in line] == main
+    assert "PARAMETER num_gpu 99" in lines
+
+
+@pytest.mark.parametrize("flags", ["-ts 3,1", "-dev CUDA1", "-ngld 0"])
+def test_a_target_places_the_layers_itself_where_it_cannot_be_told_the_rest(flags):
+    assert "num_gpu" not in str(modelfile(f"-ngl 99 {flags}")[0])
+    assert "offloadRatio" not in settings(f"-ngl all {flags}")[0]

@@ -128,13 +128,14 @@ def test_switch_variables_keep_their_sense_and_flags_outrank_variables(variable,
     assert flags(read(f"{variable} llama-server -m /m.gguf")[0]) == expected
 
 
-def test_ambient_settings_are_unset_but_serving_and_device_variables_are_not(monkeypatch):
+def test_ambient_settings_become_flags_and_device_variables_are_kept(monkeypatch):
     ambient = {"LLAMA_ARG_DRAFT_MAX": "9", "LLAMA_ARG_PORT": "1", "LLAMA_API_KEY": "secret"}
     for name, value in (ambient | {"GGML_VK_X": "1"}).items():
         monkeypatch.setenv(name, value)
     template, notes = read("CUDA_VISIBLE_DEVICES=1,0 llama-server -m /m.gguf")
     command = template.command(template.baseline, UNSETTLED)
-    assert command.unset == ["LLAMA_ARG_DRAFT_MAX"]
+    assert command.unset == ["LLAMA_ARG_DRAFT_MAX", "LLAMA_ARG_PORT"]
+    assert flags(template) == "--port 1 -m /m.gguf"
     assert command.env == {"GGML_VK_X": "1", "CUDA_VISIBLE_DEVICES": "1,0"}
     assert "LLAMA_ARG_DRAFT_MAX" in notes[0]
     trials = template.environment.for_trials()

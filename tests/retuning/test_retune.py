@@ -251,6 +251,30 @@ def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):
     assert plans[0].wishes.keep_quant
 
 
+def test_an_unattended_retune_leaves_a_new_quant_for_a_watched_one(
+    tuned, fake, spectune, monkeypatch
+):
+    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: None)
+    tuned()
+    small = write_model(Path("big-small.gguf").absolute(), half=True)
+    assert spectune("retune", "--unattended").status == 0
+    assert len(load_history("mine")) == 1
+    fake.set(dialect="typed")
+    assert spectune("retune", "--unattended").status == 0
+    assert len(load_history("mine")) == 2
+    assert not any(str(small) in launch["argv"] for launch in fake.journal("argv"))
+    assert what_changed(tuner.load_profile()) == [f"The model file {small} is new."]
+    tuner.retune()
+    assert any(str(small) in launch["argv"] for launch in fake.journal("argv"))
+
+
+def test_an_unattended_retune_does_not_go_back_to_the_first_commands_weights(tuned, spectune):
+    small = write_model(Path("big-small.gguf").absolute(), half=True)
+    tuned(winner={"model": str(small), "drafters": (Drafter("draft-simple", "/gone.gguf"),)})
+    with pytest.raises(tuner.InputError, match="other weights"):
+        renewing.renew(tuner.load_profile(), [], Wishes(is_unattended=True), print, 0, force=True)
+
+
 def test_a_pin_that_the_build_renamed_is_translated_and_stays_pinned(tuned, fake, unmeasured):
     draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
     pinned = ["-md", str(draft), "--draft-max", "8", "--top-k", "-1"]

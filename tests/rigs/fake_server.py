@@ -6,11 +6,13 @@ FAKE_FAULTS    JSON: a word of the command line -> the fault of any launch that 
 FAKE_GAINS     JSON: drafter type, or the model file's name -> its speed-up; the two multiply
 FAKE_SECONDS   what a request takes without a drafter
 FAKE_DEVICES   what --list-devices prints
+FAKE_FITS      the context that --fit chooses at most, where there is no -c
 FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
 
 Faults while loading: no-load, out-of-memory, silent-exit, stuck-loading, slow-disk.
 While serving: crash, deep-crash, hang, chatty, no-drafter, idle, no-cache, no-tools, no-images.
-In replies: empty, one-token, no-timings, half-character (in the short replies of probes).
+In replies: empty, one-token, no-timings, half-character (in the short replies of probes), loops,
+bad-arguments.
 """
 
 import json
@@ -57,6 +59,17 @@ COMMON = [
     ("--api-key", "KEY", "LLAMA_API_KEY"),
     ("--log-file", "FNAME", "LLAMA_LOG_FILE"),
     ("-md, --model-draft", "FNAME", ""),
+    ("--models-dir", "PATH", ""),
+    ("--models-preset", "PATH", ""),
+    ("--slots, --no-slots", "", "LLAMA_ARG_ENDPOINT_SLOTS"),
+    ("--tools", "TOOL1,TOOL2,...", "LLAMA_ARG_TOOLS"),
+    ("-ag, --agent", "", ""),
+    ("--mcp-servers-json", "JSON", ""),
+    ("--webui-config", "JSON", ""),
+    ("--connect-code", "CODE", ""),
+    ("--chat-template-file", "FILE", ""),
+    ("-fit, --fit", "[on|off]", ""),
+    ("--override-kv", "KEY=TYPE:VALUE,...", ""),
 ]
 OLD_LENGTHS = [("--draft, --draft-max", "N", "LLAMA_ARG_DRAFT_MAX"), ("--draft-min", "N", "")]
 DIALECTS = {
@@ -171,7 +184,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         given = self.server.given
         slots = int(given.get("-np", 4))
-        context = int(given.get("-c", 0)) or TRAINED_CONTEXT
+        trained = int(given.get("--override-kv", "").rpartition(":")[2] or TRAINED_CONTEXT)
+        context = int(given.get("-c", 0)) or min(trained, int(os.environ.get("FAKE_FITS", trained)))
         context //= 1 if "-np" not in given or "-kvu" in given else slots
         props = {"total_slots": slots, "default_generation_settings": {"n_ctx": context}}
         speculative = [{"speculative": bool(self.server.drafter)}]
@@ -221,10 +235,11 @@ class Handler(BaseHTTPRequestHandler):
         timings |= {"predicted_n": tokens, "predicted_ms": decode_ms}
         if drafter and fault != "idle":
             timings |= {"draft_n": tokens, "draft_n_accepted": tokens // 2}
-        content = "" if fault == "empty" else "a reply"
+        content = {"empty": "", "loops": "and again " * 40}.get(fault, "a reply")
         choice = {"text": content, "message": {"content": content}}
         if body.get("tools") and fault not in ("no-tools", "empty"):
-            function = {"name": body["tools"][0]["function"]["name"], "arguments": "{}"}
+            arguments = '{"path": "a" "b' if fault == "bad-arguments" else "{}"
+            function = {"name": body["tools"][0]["function"]["name"], "arguments": arguments}
             call = {"id": "call-1", "type": "function", "function": function}
             choice["message"] = {"content": None, "tool_calls": [call]}
         self.send({"choices": [choice]} | ({} if fault == "no-timings" else {"timings": timings}))

@@ -52,7 +52,6 @@ def _at_home(version, monkeypatch):
         monkeypatch.chdir(home)
         monkeypatch.setattr("tuner.fingerprint.describe_host", lambda: "Linux, 8 cores, 32 GiB RAM")
         monkeypatch.setattr("platform.node", lambda: "desk")
-        monkeypatch.delenv("OMP_THREAD_LIMIT", raising=False)
         for name, value in {
             "HOME": home,
             "SPECTUNE_HOME": home / "state",

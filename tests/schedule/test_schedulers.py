@@ -92,6 +92,7 @@ def test_an_entry_is_printed_installed_once_shown_and_removed(spectune, home, pr
     assert "every day at 04:05" in spectune("schedule", "--at", "4:05").err
     assert spectune("schedule", "--show").out == printed.out
     assert "--unattended" in printed.out
+    assert all(path.stat().st_mode & 0o777 == 0o600 for path in files_in(home) - before)
     assert "Removed" in spectune("schedule", "tiny-work", "--remove").err
     assert (files_in(home), spectune("schedule", "--show").out) == (before, "")
     assert "There is no" in spectune("schedule", "--remove").err

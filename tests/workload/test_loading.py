@@ -40,9 +40,10 @@ def test_a_system_text_goes_first():
     }
 
 
-def test_a_logged_final_answer_is_dropped():
+def test_a_lone_chat_asks_for_each_of_its_logged_answers_again():
     turns = [{"role": role, "content": "x"} for role in ("user", "assistant", "user", "assistant")]
-    assert body_of({"messages": turns})["messages"] == turns[:3]
+    requests = load(write_workload(Path("w.jsonl"), [{"messages": turns}])).requests
+    assert [request.body["messages"] for request in requests] == [turns[:1], turns[:3]]
 
 
 @pytest.mark.parametrize("key", ["max_tokens", "max_completion_tokens", "n_predict"])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.rigs.workloads import (
@@ -8,6 +10,7 @@ from tests.rigs.workloads import (
     PIXEL,
     SHAPES,
     WEB_UI,
+    load,
     load_records,
     say,
     text,
@@ -21,9 +24,9 @@ WITH_IMAGE = {"messages": [say("user", [text("What is this?"), IMAGE])]}
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_each_shape_becomes_the_request_that_it_describes(shape):
+def test_each_shape_ends_with_the_request_that_it_describes(shape):
     record, body = SHAPES[shape]
-    (request,) = load_records([record]).requests
+    request = max(load_records([record]).requests, key=lambda each: len(str(each.body)))
     assert request.body == {"max_tokens": DEFAULT_MAX_TOKENS, **body}
 
 
@@ -77,10 +80,64 @@ def test_the_text_options_of_a_responses_body_are_not_a_second_prompt():
     assert request.text == "a"
 
 
-def test_text_beside_a_prompt_that_the_model_never_sees_is_mentioned():
-    record = {"prompt": "Sum up.", "instruction": "Sum up.", "input": "A tale.", "max_tokens": 9}
+def test_text_beside_a_prompt_is_joined_to_it_once():
+    record = {"prompt": "Sum up.", "instruction": "Sum up.", "input": "A tale.", "context": "Long."}
+    (request,) = load_records([record]).requests
+    assert request.text == "Long.\n\nSum up.\n\nA tale."
+
+
+def test_a_table_of_prompts_and_contexts_sends_both():
+    Path("w.csv").write_text(f"prompt,context\nSum this up.,{'A tale. ' * 900}\n")
+    (request,) = load("w.csv").requests
+    assert (len(request.text) > 7000, request.text.endswith("\n\nSum this up.")) == (True, True)
+
+
+def test_text_beside_a_chat_that_the_model_never_sees_is_mentioned():
+    record = {"messages": [say("user", "Sum up.")], "input": "A tale.", "max_tokens": 9}
     (note,) = load_records([record]).notes
     assert "does not see the text under `input`" in note
+
+
+def session(steps):
+    messages = [say("system", "You sort mail."), say("user", "Sort it.")]
+    for n in range(steps):
+        call = {"id": f"c{n}", "function": {"name": "read", "arguments": f'{{"n":{n}}}'}}
+        messages += [say("assistant", "") | {"tool_calls": [call]}, say("tool", f"Letter {n}.")]
+    return [*messages, say("assistant", "Done."), say("user", "Thanks."), say("assistant", "Sure.")]
+
+
+@pytest.mark.parametrize("others", [[], [{"prompt": "Hello."}]])
+def test_an_agents_session_gives_a_request_for_each_answer(others):
+    workload = load_records([{"messages": session(3)}, *others])
+    turns = [each for each in workload.requests if "turn" in each.id]
+    assert [len(each.body["messages"]) for each in turns] == [2, 4, 6, 8, 10]
+    assert turns[1].body["messages"][2]["tool_calls"][0]["id"] == "c0"
+    assert (len({each.group for each in turns}), workload.records) == (1, 1 + len(others))
+
+
+def test_a_long_session_is_sampled_from_start_to_end():
+    lengths = [
+        len(each.body["messages"]) for each in load_records([session(1000)], limit=99).requests
+    ]
+    assert (len(lengths), min(lengths), max(lengths) > 1900) == (50, 2, True)
+
+
+def test_a_request_that_was_sent_and_a_plain_chat_among_others_stay_one_request():
+    sent = {"url": "/v1/chat/completions", "body": {"messages": session(3)}}
+    plain = {"messages": [say(role, role) for role in ("user", "assistant") * 3]}
+    assert len(load_records([sent, plain, {"messages": session(2)[:6]}]).requests) == 3
+
+
+def test_anthropics_tools_beside_openais_turns_lose_nothing():
+    turns = session(1)[1:4]
+    turns[-1]["tool_call_id"] = "c0"
+    tools = [{"name": "read", "input_schema": {"type": "object"}}]
+    (request,) = load_records(
+        [{"system_prompt": "Sort.", "tools": tools, "messages": turns}]
+    ).requests
+    system, _, asked, answered = request.body["messages"]
+    assert (system["content"], answered["tool_call_id"]) == ("Sort.", "c0")
+    assert asked["tool_calls"][0]["function"] == {"name": "read", "arguments": '{"n":0}'}
 
 
 def test_a_category_is_the_same_however_it_is_typed():

@@ -1,44 +1,84 @@
-"""Runs the user's `--before` and `--after` commands around a run."""
+"""Runs the user's `--before` and `--after` commands around a run. `--after` always comes last."""
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
+
+import psutil
 
 from tuner.core.errors import InputError
 
 _BEFORE_SECONDS = 120
 _AFTER_SECONDS = 10
-# `--after` is started first and waits on a pipe, so that it runs however spectune ends. If the
-# pipe closes unannounced, spectune was killed, and the last trial needs a moment to go too.
-_WAIT_THEN_RUN = 'read line || sleep 2; exec /bin/sh -c "$0" </dev/null'
+# `--after` is started first and waits for a pipe to close, so that it runs however spectune ends.
+# If nothing came through, spectune was killed, and the last trial needs a moment to go too.
+_WAIT_THEN_RUN = 'read line || sleep 2; read line; exec /bin/sh -c "$0" </dev/null'
+# This shell holds that pipe open until `--before` has ended. What `--before` starts does not.
+_RUN_HOLDING_STDOUT = '/bin/sh -c "$0" >&2; exit $?'
 
 
 @contextmanager
 def hooks(before: str | None, after: str | None, note: Callable[[str], None]) -> Iterator[None]:
     with ExitStack() as stack:
-        if after:
-            stack.enter_context(_afterwards(after, note))
+        pipe = stack.enter_context(_afterwards(after, note)) if after else None
         if before:
-            log = stack.enter_context(_open_log())
-            if problem := _wait(_start(before, log), log, _BEFORE_SECONDS):
-                raise InputError(f"The --before command {problem}. Correct it, and run again.")
+            _run_first(before, pipe, note)
         yield
 
 
+def _run_first(command: str, pipe: IO[bytes] | None, note: Callable[[str], None]) -> None:
+    """It has ended when this returns or raises, unless the user insists on leaving."""
+    words = ["/bin/sh", "-c", _RUN_HOLDING_STDOUT, command] if pipe else command
+    with _open_log() as log:
+        process, deadline = _start(words, log, pipe), time.monotonic() + _BEFORE_SECONDS
+        try:
+            problem = _end_by(deadline, process, log)
+        except KeyboardInterrupt:
+            note("Waiting for the --before command to end.")
+            _end_by(deadline, process, log)
+            raise
+    if problem:
+        raise InputError(f"The --before command {problem}. Correct it, and run again.")
+
+
+def _end_by(deadline: float, process: subprocess.Popen[bytes], log: IO[bytes]) -> str | None:
+    """Left running, it could stop the user's server after `--after` has started it."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(max(deadline - time.monotonic(), 0))
+        return _failure(process, log)
+    with suppress(psutil.Error):
+        root = psutil.Process(process.pid)
+        for member in [root, *root.children(recursive=True)]:
+            with suppress(psutil.Error):
+                member.kill()
+    process.wait()
+    return f"had not ended after {_BEFORE_SECONDS} s, and was stopped"
+
+
 @contextmanager
-def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[None]:
+def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[IO[bytes] | None]:
     with _open_log() as log:
         waiting = None
         if sys.platform != "win32":
-            waiting = _start(["/bin/sh", "-c", _WAIT_THEN_RUN, command], log)
+            waiting = _start(["/bin/sh", "-c", _WAIT_THEN_RUN, command], log, stdin=subprocess.PIPE)
         try:
-            yield
+            yield waiting.stdin if waiting else None
         finally:
-            if problem := _wait(waiting or _start(command, log), log, _AFTER_SECONDS):
+            process = waiting or _start(command, log)
+            try:
+                process.communicate(b"\n" if waiting else None, timeout=_AFTER_SECONDS)
+                problem = _failure(process, log)
+            except subprocess.TimeoutExpired:
+                problem = (
+                    f"has not ended after {_AFTER_SECONDS} s, and is left running as process "
+                    f"{process.pid}"
+                )
+            if problem:
                 note(f"The --after command {problem}.")
 
 
@@ -50,23 +90,24 @@ def _open_log() -> IO[bytes]:
         return open(os.devnull, "r+b")
 
 
-def _start(command: str | list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
+def _start(
+    command: str | list[str],
+    log: IO[bytes],
+    stdout: IO[bytes] | None = None,
+    stdin: int = subprocess.DEVNULL,
+) -> subprocess.Popen[bytes]:
     """In a session of its own, so that a server which it starts outlives spectune's terminal."""
     return subprocess.Popen(
         command,
         shell=isinstance(command, str),
-        stdin=subprocess.PIPE,
-        stdout=log,
+        stdin=stdin,
+        stdout=stdout or log,
         stderr=log,
         start_new_session=True,
     )
 
 
-def _wait(process: subprocess.Popen[bytes], log: IO[bytes], seconds: float) -> str | None:
-    try:
-        process.communicate(b"\n", timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return f"has not ended after {seconds} s, and is left running as process {process.pid}"
+def _failure(process: subprocess.Popen[bytes], log: IO[bytes]) -> str | None:
     if not process.returncode:
         return None
     log.seek(0)

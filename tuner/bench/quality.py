@@ -54,7 +54,7 @@ class LiveJudge:
         self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
     ) -> Quality | str:
         try:
-            kept = self._folder / f"{self._key(config)}.json"
+            kept = self._folder / f"{self._key(config, tokens)}.json"
             with suppress(OSError, ValidationError):
                 return _QUALITY.validate_json(kept.read_bytes())
             self._reference = self._reference or self._predict(replies, tokens, deadline)
@@ -78,21 +78,22 @@ class LiveJudge:
             for path in scores[:-_MOST_SCORES]:
                 path.unlink()
 
-    def _key(self, config: Config) -> str:
-        """Both files, the flags and the requests; the replies vary with the budget."""
+    def _key(self, config: Config, tokens: int) -> str:
+        """Both files, the flags, the requests and the depth; the replies vary with the budget."""
         both = (self._template.baseline, config)
         files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
         flags = [
             perplexity.scoring_flags(self._template, replace(c, model=""), "", 0) for c in both
         ]
-        return str(digest(repr((files, flags, sorted(request.text for request in self._requests)))))
+        depth = [(window, tokens // window) for window in _windows(tokens)][:1]
+        return str(digest(repr((files, flags, sorted(r.text for r in self._requests), depth))))
 
     def _predict(self, replies: Mapping[str, str], tokens: int, deadline: float) -> _Reference:
         self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         text, logits = self._scratch / "text", self._scratch / "logits"
         parts = (f"{r.text[-_PROMPT_CHARACTERS:]}\n{replies.get(r.id, '')}" for r in self._requests)
         text.write_text("\n\n".join(parts), encoding="utf-8", errors="replace")
-        for window in (each for each in _WINDOWS if each * _LEAST_WINDOWS <= tokens):
+        for window in _windows(tokens):
             flags = perplexity.scoring_flags(
                 self._template, self._template.baseline, str(logits), window
             )
@@ -135,3 +136,8 @@ class LiveJudge:
             if has_answer(child.output):
                 return child.output
         raise Unscored(perplexity.why_it_failed(child.output))
+
+
+def _windows(tokens: int) -> list[int]:
+    """The sizes to try, largest first."""
+    return [window for window in _WINDOWS if window * _LEAST_WINDOWS <= tokens]

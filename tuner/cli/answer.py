@@ -68,6 +68,8 @@ def _show_command(console: Console, profile: Profile) -> None:
 
 def _show_edges(console: Console, profile: Profile) -> None:
     console.print()
+    if tokens := profile.scenario.context_tokens:
+        say(console, f"Context: {tokens} tokens for a request and its reply.")
     say(
         console,
         describe_proof(profile),

@@ -16,13 +16,14 @@ from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
 from tuner.retuning import what_changed
 from tuner.retuning.crowding import insist_on_quiet
+from tuner.schedule.schedulers import make_private
 from tuner.store.encoding import to_json
 from tuner.store.log import RetuneLog
-from tuner.store.profiles import load_profile
+from tuner.store.profiles import load_for_retuning, load_history
 
 
 def check(name: str | None, server: str | None, *, as_json: bool) -> int:
-    profile = load_profile(name)
+    profile = load_for_retuning(name)
     changes = what_changed(profile, server)
     if as_json:
         report = {"name": profile.name, "stale": bool(changes), "changes": changes}
@@ -34,24 +35,24 @@ def check(name: str | None, server: str | None, *, as_json: bool) -> int:
     return STALE if changes else 0
 
 
-def run(
-    name: str | None, given: Wishes, *, force: bool, as_json: bool = False, is_watched: bool = True
-) -> int:
+def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) -> int:
     started = time.monotonic()
     parse_budget(given.budget)
-    old = load_profile(name)
-    changes = what_changed(old, given.server)
+    old = load_for_retuning(name)
+    if given.is_unattended:
+        make_private(old.name)
+    changes = what_changed(old, given.server, is_unattended=given.is_unattended)
     if not changes and not force:
         say(open_console(stderr=as_json), _up_to_date(old))
         if as_json:
             write_result(to_json(old) + "\n")
         return 0
-    if not is_watched:
+    if given.is_unattended:
         insist_on_quiet(old, given)
 
     from tuner.retuning.renewing import describe_drift, renew  # a check need not wait for Optuna
 
-    results = []
+    results, revisions = [], len(load_history(old.name))
 
     def work(tell: OnEvent) -> Profile:
         results.append(renew(old, changes, given, tell, started, force=force))
@@ -60,9 +61,8 @@ def run(
     try:
         status = run_and_show(work, started, as_json=as_json)
     except KeyboardInterrupt:
-        if results:
-            raise
-        say(open_console(stderr=True), f"Interrupted. {old.name} and its exports are unchanged.")
+        state = "are unchanged" if len(load_history(old.name)) == revisions else "were updated"
+        say(open_console(stderr=True), f"Interrupted. {old.name} and its exports {state}.")
         return INTERRUPTED
     record = results[0].provenance and results[0].provenance.retune
     if changes and not as_json:
@@ -80,7 +80,7 @@ def run_unattended(name: str | None, given: Wishes, *, force: bool) -> int:
         console = open_console()
         say(console, f"== {time.strftime('%Y-%m-%d %H:%M:%S %z')} retune {name or ''}".rstrip())
         try:
-            return run(name, given, force=force, is_watched=False)
+            return run(name, given, force=force)
         except DeviceBusy as error:
             say(console, f"Put off until the next time. {error}")
             return 0

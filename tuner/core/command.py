@@ -1,12 +1,23 @@
 """A launch command, and how one differs from another."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tuner.core.config import Config
 
 POSIX, CMD, POWERSHELL = "posix", "cmd", "powershell"
 PLATFORM_SHELL = POWERSHELL if sys.platform == "win32" else POSIX
+# Lists of folders or files in which the loader looks for the server's libraries.
+LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Route:
+    """How requests reach the server where llama-swap or a router stands before it."""
+
+    names: list[str] = field(default_factory=list)  # by which clients ask for the model
+    filters: dict[str, Any] = field(default_factory=dict)  # llama-swap's, under its own keys
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,19 @@ class Command:
     config: Config
     server_index: int = 0  # words before it are a wrapper, such as numactl
     shell: str = POSIX  # the quoting that the user wrote in
+    route: Route = field(default_factory=Route)
+    left_out: int = 0  # how many flags and variables were removed so that it could be shared
+
+
+def is_same_command(first: Command, second: Command) -> bool:
+    """Whether they ask for the same server, wherever llama.cpp is installed."""
+
+    def meaning(command: Command) -> object:
+        wrapper, flags = command.argv[: command.server_index], command.argv[command.server_index :]
+        env = {name: value for name, value in command.env.items() if name not in LIBRARY_PATHS}
+        return wrapper, flags[1:], env, command.requires, command.route.filters
+
+    return meaning(first) == meaning(second)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class Settings:
     models_dirs: list[str]
     max_kld: float
     keep_quant: bool
+    has_default_context: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tuner.core.command import Command
+
 StrPath = str | os.PathLike[str]
 DEFAULT_MAX_KLD = 0.08
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """The arguments of `tuner.tune`, which documents them."""
+    """The arguments of `tuner.tune`, which documents them, and then two that only a retune has."""
 
     model: StrPath | None = None
     workload: StrPath | None = None
@@ -31,6 +33,8 @@ class Wishes:
     models_dirs: Sequence[StrPath] = ()
     max_kld: float = DEFAULT_MAX_KLD
     keep_quant: bool = False
+    saved: Command | None = None  # the profile's command that `from_command` spells
+    is_unattended: bool = False
 
 
 def path_text(path: StrPath | None) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.core.units import count
 from tuner.core.wording import printable
 
 _COMMENT_WIDTH = 98
@@ -22,10 +23,27 @@ def heading(profile: Profile, *paragraphs: str) -> list[str]:
     origin = f"Written by spectune from the profile {profile.name}."
     wrapped = [
         line
-        for paragraph in (origin, *paragraphs)
+        for paragraph in (origin, *caveats(profile), *paragraphs)
         for line in textwrap.wrap(paragraph, _COMMENT_WIDTH, break_on_hyphens=False)
     ]
     return [comment(line) for line in wrapped]
+
+
+def caveats(profile: Profile) -> list[str]:
+    """What whoever starts the recommended command must know."""
+    command, sentences = profile.recommended, []
+    if not (profile.proof and profile.proof.is_full):
+        sentences.append(
+            "This command is unproved: it has not run with a full context, and may fail there."
+        )
+    if profile.is_slower_at_depth:
+        sentences.append("With a long text in the context, it is slower than the baseline was.")
+    if command.left_out:
+        sentences.append(
+            f"It is from a shared profile, and lacks {count(command.left_out, 'setting')} of the "
+            "command that was measured."
+        )
+    return sentences
 
 
 def comment(text: str) -> str:

@@ -1,10 +1,14 @@
-"""Writes `--output` files, and never over someone's work."""
+"""Writes `--output` files, and never loses what was in them."""
 
+import itertools
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from tuner.core.command import is_same_command
 from tuner.core.errors import InputError
+from tuner.export.harmless import holds_private_text
 from tuner.export.targets import TARGETS
 from tuner.store.atomic import replace_file
 from tuner.store.exports import Recipe, Written, digest_of, recall, remember
@@ -13,15 +17,18 @@ from tuner.store.exports import Recipe, Written, digest_of, recall, remember
 def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = None) -> list[str]:
     """Write a file atomically, and return notes. With a recipe, each retune refreshes it."""
     real = Path(os.path.realpath(os.path.expanduser(path)))  # a link stays a link
-    data = text.encode(errors="backslashreplace")
-    is_executable = recipe is not None and TARGETS[recipe.target].is_executable
+    data, notes = text.encode(errors="backslashreplace"), []
+    is_private = bool(recipe and recipe.command and holds_private_text(recipe.command))
     try:
         if real.exists() and not real.is_file():
             raise InputError(f"{path} is not a plain file. Give --output the name of one.")
-        if not force and (objection := objection_to(real, data)):
-            raise InputError(f"{path} {objection}. Add --force to replace it.")
-        replace_file(real, data)
-        if is_executable:
+        objection = objection_to(real, data, recipe)
+        if objection and not force:
+            raise InputError(f"{path} {objection}. {advice_on_replacing(recipe)}")
+        if objection or _holds_another_command(real, data, recipe):
+            notes.append(f"What {path} held is kept in {_back_up(real)}.")
+        replace_file(real, data, 0o600 if is_private else 0o666)
+        if recipe and TARGETS[recipe.target].is_executable:
             _let_readers_run(real)
     except OSError as error:
         advice = "Give --output another place" if real.parent.is_dir() else "Make its folder first"
@@ -29,24 +36,62 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
     try:
         remember(Written(str(real), digest_of(data), recipe))
     except OSError as error:
-        return [
+        notes.append(
             f"The state folder cannot be written ({error.strerror}), so spectune will not know "
             f"{path} as its own, or refresh it. Set SPECTUNE_HOME elsewhere."
-        ]
-    return []
+        )
+    return notes
 
 
-def objection_to(path: Path, data: bytes) -> str | None:
+def objection_to(path: Path, data: bytes, recipe: Recipe | None) -> str | None:
     """Why replacing the file with `data` could lose someone's work."""
-    if not path.exists():
+    if not path.exists() or _holds(path, data):
         return None
-    written = recall(str(path))
-    # Comparing sizes first spares reading a model that was named in error.
-    if written is None and path.stat().st_size != len(data):
+    if (written := recall(str(path))) is None:
         return "was not written by spectune"
-    if digest_of(path.read_bytes()) in (digest_of(data), written and written.digest):
-        return None
-    return "has been edited since spectune wrote it" if written else "was not written by spectune"
+    if digest_of(path.read_bytes()) != written.digest:
+        return "has been edited since spectune wrote it"
+    if _kind(written.recipe) != _kind(recipe):
+        return f"holds {_kind(written.recipe)}, and this is {_kind(recipe)}"
+    return None
+
+
+def advice_on_replacing(recipe: Recipe | None) -> str:
+    if recipe and TARGETS[recipe.target].lists_models:
+        return (
+            "Replacing it would remove its other models and settings. Export to another file, and "
+            "copy the model from there."
+        )
+    return "Give --output another file, or add --force to replace this one and keep a backup."
+
+
+def _kind(recipe: Recipe | None) -> str:
+    return f"an export to {recipe.target}" if recipe else "a report"
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    """Comparing sizes first spares reading a model that was named in error."""
+    return path.stat().st_size == len(data) and path.read_bytes() == data
+
+
+def _holds_another_command(path: Path, data: bytes, recipe: Recipe | None) -> bool:
+    """Whether it is an export that descends from another first command."""
+    written = recall(str(path)) if path.exists() and not _holds(path, data) else None
+    if not (recipe and written and (old := written.recipe)):
+        return False
+    if old.first_command and recipe.first_command:
+        return not is_same_command(old.first_command, recipe.first_command)
+    return old.profile != recipe.profile
+
+
+def _back_up(path: Path) -> Path:
+    names = (f"{path}.bak{number if number > 1 else ''}" for number in itertools.count(1))
+    backup = Path(next(name for name in names if not os.path.lexists(name)))
+    try:
+        os.link(path, backup)
+    except OSError:  # some file systems have no hard links
+        shutil.copy2(path, backup)
+    return backup
 
 
 def _let_readers_run(path: Path) -> None:

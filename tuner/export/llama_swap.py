@@ -1,18 +1,24 @@
 """A llama-swap configuration with one model. llama-swap splits `cmd` itself, with no shell."""
 
+import itertools
 import json
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tuner.core.command import Command
 from tuner.core.profile import Profile
-from tuner.export.document import Document, cannot_hold, heading, text_of
+from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.shell import shell_words
-from tuner.llama.grouping import ADDRESS, split_argv, words_of
+from tuner.llama.environment import API_KEY
+from tuner.llama.grouping import ADDRESS, Group, split_argv, words_of
 
 _WHAT = "A llama-swap file"
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_TLS = {"--ssl-cert-file": "--tls-cert-file", "--ssl-key-file": "--tls-key-file"}
+# llama-swap's own pages show logs and requests, and can unload models.
+_KEYS = ["apiKeys:", f'  - "${{env.{API_KEY}}}"']
 _MACRO = re.compile(r"\$\{[\w.-]+\}")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
@@ -22,34 +28,57 @@ def render(profile: Profile) -> Document:
     program, groups = split_argv(command)
     is_windows = bool(_WINDOWS_PATH.match(command.argv[command.server_index]))
     join = _windows_words if is_windows else _posix_words
-    notes = []
-    if address := [group for group in groups if group.name in ADDRESS]:
-        left_out = shell_words(words_of(address))
-        notes.append(f"Clients reach llama-swap, not the server, so this is left out: {left_out}.")
+    address = {group.name: group for group in groups if group.name in ADDRESS}
+    host, start = _host(address), shell_words(_start(address))
+    notes = [f"Start it with `{start}`. Without --listen, llama-swap listens on every interface."]
+    if lost := [address[name] for name in ("--api-prefix", "--reuse-port") if name in address]:
+        notes.append(f"llama-swap has nothing in place of {shell_words(words_of(lost))}.")
     if is_windows and command.unset:
         notes.append(f"Start llama-swap without {', '.join(command.unset)} in its environment.")
     rows = [join(_guard(command))] if not is_windows and (command.unset or command.requires) else []
     rows += [join(program), "--port ${PORT}"]
-    rows += [join(group.words) for group in groups if group not in address]
+    rows += [join(group.words) for group in groups if group.name not in address]
 
     env = [_string(f"{name}={value}") for name, value in command.env.items()]
     env += [f'"{name}=${{env.{name}}}"' for name in command.requires]
-    names = ",".join(value for group in groups if group.name == "--alias" for value in group.values)
+    given = [value for group in groups if group.name == "--alias" for value in group.values]
+    names = ",".join([*given, *command.route.names])
     aliases = [
         a for a in dict.fromkeys(map(str.strip, names.split(","))) if a not in ("", profile.name)
     ]
     lines = [
-        *heading(
-            profile, "Start it with `llama-swap --config FILE`, or copy the model into yours."
-        ),
+        *heading(profile, "Copy the model into your own file, or start this one with:"),
+        comment(f"  {start}"),
+        *(_KEYS if API_KEY in command.requires and host not in _LOOPBACK else []),
         "models:",
         f"  {_string(profile.name)}:",
         "    cmd: |",
         *(f"      {row}" for row in rows),
         *_list("env", env),
         *_list("aliases", [_string(alias) for alias in aliases]),
+        *_filters(command),
     ]
     return Document(text_of(lines), notes)
+
+
+def _host(address: Mapping[str, Group]) -> str:
+    """A Unix socket is for this machine alone, and so is llama-server's default."""
+    host = "".join(address["--host"].values) if "--host" in address else ""
+    return host if host and not host.endswith(".sock") else "127.0.0.1"
+
+
+def _start(address: Mapping[str, Group]) -> list[str]:
+    """Clients reach llama-swap where they reached the server."""
+    host, port = _host(address), address["--port"].values[-1] if "--port" in address else "8080"
+    listen = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    tls = [[flag, *address[name].values] for name, flag in _TLS.items() if name in address]
+    return ["llama-swap", "--config", "FILE", "--listen", listen, *itertools.chain(*tls)]
+
+
+def _filters(command: Command) -> list[str]:
+    """JSON is YAML too."""
+    text = json.dumps(command.route.filters, ensure_ascii=False)
+    return [f"    filters: {_without_macros(_printable(text))}"] if command.route.filters else []
 
 
 def _guard(command: Command) -> list[str]:

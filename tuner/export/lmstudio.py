@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from tuner.core.config import DRAFT_MODEL, MTP
@@ -10,31 +11,79 @@ from tuner.core.profile import Profile
 from tuner.export.document import Document
 from tuner.export.lossy import ALL_LAYERS, Remainder
 
+_KV_TYPES = ("f32", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+_SAMPLING = {
+    "topPSampling": "--top-p",
+    "minPSampling": "--min-p",
+    "repeatPenalty": "--repeat-penalty",
+    "llama.presencePenalty": "--presence-penalty",
+    "llama.frequencyPenalty": "--frequency-penalty",
+}
 _IN_ITS_FOLDER = re.compile(r".*[\\/](?:\.lmstudio|lm-studio)[\\/]models[\\/](.+)")
 
 
 def render(profile: Profile) -> Document:
     config = profile.recommended.config
-    rest = Remainder(profile.recommended)
+    rest = Remainder(profile)
     rest.take("--model")
+    if (projector := rest.peek("--mmproj")) and Path(projector).parent == Path(config.model).parent:
+        rest.take("--mmproj")  # LM Studio loads the one beside the model
+    cache = _kv_cache(rest)
     settings = {
         "contextLength": rest.take_whole("--ctx-size") or profile.scenario.context_tokens,
         "numParallelSessions": rest.take_whole("--parallel") or profile.scenario.slots,
         **_placement(rest, config.model),
-        "llama.flashAttention": _flash_attention(rest),
+        # A smaller V cache needs it, and LM Studio would not turn it on by itself.
+        "llama.flashAttention": _flash_attention(rest, default=True if cache else None),
+        **cache,
         "llama.evalBatchSize": rest.take_whole("--batch-size"),
         "llama.physicalBatchSize": rest.take_whole("--ubatch-size"),
         **{f"llama.speculativeDecoding.{key}": value for key, value in _drafting(rest).items()},
     }
-    fields = [{"key": f"llm.load.{k}", "value": v} for k, v in settings.items() if v is not None]
-    document = {"preset": "", "operation": {"fields": []}, "load": {"fields": fields}}
+    document = {
+        "preset": "",
+        "operation": _fields("llm.prediction", _sampling(rest)),
+        "load": _fields("llm.load", settings),
+    }
     usage = f"Enter these in LM Studio's load settings for {config.model}."
     return Document(json.dumps(document, indent=2) + "\n", [usage, *rest.notes("LM Studio")])
 
 
+def _fields(scope: str, settings: Mapping[str, object]) -> dict[str, object]:
+    given = {f"{scope}.{key}": value for key, value in settings.items() if value is not None}
+    return {"fields": [{"key": key, "value": value} for key, value in given.items()]}
+
+
+def _checked(value: object) -> dict[str, object] | None:
+    """LM Studio's form for a setting that has a box to turn it on."""
+    return None if value is None else {"checked": True, "value": value}
+
+
+def _kv_cache(rest: Remainder) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for side in "kv":
+        if (kind := rest.peek(f"--cache-type-{side}")) in _KV_TYPES:
+            rest.take(f"--cache-type-{side}")
+            settings[f"llama.{side}CacheQuantizationType"] = _checked(kind)
+    if rest.has("--no-kv-offload"):
+        rest.take("--no-kv-offload")
+        settings["offloadKVCacheToGpu"] = False
+    return settings
+
+
+def _sampling(rest: Remainder) -> dict[str, object]:
+    return {
+        "temperature": rest.take_decimal("--temp"),
+        "topKSampling": rest.take_whole("--top-k"),
+        "seed": _checked(rest.take_whole("--seed")),
+        "maxPredictedTokens": _checked(max(rest.take_whole("--n-predict") or 0, 0) or None),
+        **{key: _checked(rest.take_decimal(flag)) for key, flag in _SAMPLING.items()},
+    }
+
+
 def _placement(rest: Remainder, model: str) -> dict[str, object]:
     """LM Studio takes shares of the model's blocks, not counts. It is kept whole or not at all."""
-    layers, blocks = rest.peek_layers(), _blocks(model)
+    blocks = _blocks(model)
     if rest.has("--override-tensor"):
         return {}
     settings: dict[str, object] = {}
@@ -45,7 +94,7 @@ def _placement(rest: Remainder, model: str) -> dict[str, object]:
         if not blocks or (in_ram := rest.take_whole("--n-cpu-moe")) is None:
             return {}
         settings["numCpuExpertLayersRatio"] = min(in_ram / blocks, 1)
-    if layers is not None and (ratio := _offload_ratio(layers, blocks)):
+    if (layers := rest.peek_layers()) is not None and (ratio := _offload_ratio(layers, blocks)):
         rest.take("--n-gpu-layers")
         settings |= {"llama.acceleration.offloadRatio": ratio, "llama.autoFit": False}
     return settings
@@ -68,11 +117,11 @@ def _blocks(model: str) -> int | None:
         return None
 
 
-def _flash_attention(rest: Remainder) -> bool | None:
+def _flash_attention(rest: Remainder, default: bool | None) -> bool | None:
     is_on = {"on": True, "off": False}.get(rest.peek("--flash-attn") or "")
     if is_on is not None:
         rest.take("--flash-attn")
-    return is_on
+    return default if is_on is None else is_on
 
 
 def _drafting(rest: Remainder) -> dict[str, object]:

@@ -3,30 +3,57 @@
 import re
 from collections.abc import Collection
 
-from tuner.core.command import Command
 from tuner.core.config import Drafter
+from tuner.core.errors import InputError
+from tuner.core.profile import Profile
 from tuner.export.shell import shell_words
-from tuner.llama.grouping import Group, split_argv
+from tuner.llama.grouping import Group, split_argv, words_of
+from tuner.llama.options import SERVING
 
 ALL_LAYERS = 999
+# These say where weights go. Without one of them, a count of GPU layers may no longer fit.
+_PLACING = (
+    *("--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
+    *("--tensor-split", "--device", "--split-mode", "--main-gpu", "--no-mmproj-offload"),
+    *("--n-gpu-layers-draft", "-devd", "--device-draft", "--spec-draft-device"),
+)
+# What a target may go without: how the server is reached, and what changes only its speed. Any
+# other flag may change the replies or the memory that is needed.
+_DISPENSABLE = re.compile(
+    "|".join([*SERVING, *_PLACING, r"--(spec|draft|threads|cpu|prio|poll|fit|log)(-.*)?"])
+    + r"|--(model|ctx-size|cache-type-[kv]|(n-)?cpu-moe|override-tensor)-draft"
+    r"|-(td|tbd|ctkd|ctvd|cmoed|ncmoed|otd|cd|tb|C|Cr|fitt|fitc|lcs|lcd|cb|nocb|cram|ctxcp)"
+    r"|-(to|sps|lm|dio|nr|no-kvu|bs)|--(alias|tags|parallel|u?batch-size|flash-attn|numa|mlock)"
+    r"|--(load-mode|cache-(ram|reuse)|(ctx|swa)-checkpoints|slot-prompt-similarity|lookup-cache-.*)"
+    r"|--(timeout|metrics|offline|verbose|verbosity|jinja|sleep-idle-seconds|backend-sampling)"
+    r"|--(no-)?(mmap|direct-io|warmup|perf|slots|webui|ui|kv-unified|cont-batching|cache-prompt)"
+    r"|--(no-)?(repack|op-offload|host)|--no-(mmproj|context-shift)"
+)
 _WHOLE = re.compile(r"-?\d{1,10}", re.ASCII)
 _DECIMAL = re.compile(r"-?(\d{1,10}\.?\d*|\.\d+)", re.ASCII)
 
 
 class Remainder:
-    """The part of a command that no setting has taken yet. What is never taken is dropped."""
+    """The part of a command that no setting has taken yet. The rest is dropped, or refused."""
 
-    def __init__(self, command: Command) -> None:
-        self._command = command
-        self._groups = split_argv(command)[1]
+    def __init__(self, profile: Profile) -> None:
+        self._command, self._has_gpus = profile.recommended, bool(profile.gpus)
+        self._groups = split_argv(self._command)[1]
+        self.take_default("--cache-type-k", "f16")
+        self.take_default("--cache-type-v", "f16")
+        self.take_default("--n-gpu-layers-draft", "all", "99", "999")
+        if self.peek("--split-mode") in (None, "layer"):  # which has no main GPU
+            self.take("--split-mode", "--main-gpu")
 
     def has(self, *names: str) -> bool:
         return any(group.name in names for group in self._groups)
 
+    def values(self, name: str) -> list[str]:
+        return [value for group in self._groups if group.name == name for value in group.values]
+
     def peek(self, name: str) -> str | None:
         """The value in force: of repeated flags, llama-server takes the last."""
-        values = [value for group in self._groups if group.name == name for value in group.values]
-        return values[-1] if values else None
+        return next(reversed(self.values(name)), None)
 
     def take(self, *names: str) -> None:
         self._groups = [group for group in self._groups if group.name not in names]
@@ -39,8 +66,19 @@ class Remainder:
         text = self._take_matching(name, _DECIMAL)
         return None if text is None else float(text)
 
+    def take_default(self, name: str, *defaults: str) -> None:
+        """Take a flag if it only says what the target does anyway."""
+        if self.peek(name) in defaults:
+            self.take(name)
+
     def peek_layers(self) -> int | None:
-        """The GPU layers that the command asks for; None leaves them to the program."""
+        """The GPU layers that the command asks for; None leaves them to the program.
+
+        So does any flag or variable that is still left, and says which weights go where.
+        """
+        has_devices = any(name.endswith("_VISIBLE_DEVICES") for name in self._command.env)
+        if self.has(*_PLACING[1:]) or (has_devices and self._has_gpus):
+            return None
         text = self.peek("--n-gpu-layers") or ""
         return ALL_LAYERS if text == "all" else int(text) if text.isdecimal() else None
 
@@ -55,7 +93,15 @@ class Remainder:
         return drafter
 
     def notes(self, program: str) -> list[str]:
+        """What is dropped. Raises InputError if `program` would then not behave as measured."""
         command = self._command
+        if needed := [group for group in self._groups if not _DISPENSABLE.fullmatch(group.name)]:
+            raise InputError(
+                f"{program}'s settings for a model have no place for "
+                f"`{shell_words(words_of(needed))}`. Without that, it would need other memory or "
+                "give other replies than were measured. Export to sh, systemd or llama-swap, or "
+                "tune a command that does without it."
+            )
         dropped = [shell_words(group.words) for group in self._groups]
         dropped += [shell_words([f"{name}={value}"]) for name, value in command.env.items()]
         dropped += command.requires

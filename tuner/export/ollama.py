@@ -10,7 +10,6 @@ from tuner.export.lossy import Remainder
 
 _WHOLE = {
     "num_thread": "--threads",
-    "main_gpu": "--main-gpu",
     "num_predict": "--n-predict",
     "seed": "--seed",
     "top_k": "--top-k",
@@ -30,7 +29,7 @@ _FIRST_SHARD = re.compile(r"-00001-of-(?!00001)\d{5}\.gguf$")
 
 
 def render(profile: Profile) -> Document:
-    rest = Remainder(profile.recommended)
+    rest = Remainder(profile)
     model = rest.peek("--model") or profile.recommended.config.model
     if _FIRST_SHARD.search(model):
         raise InputError(
@@ -40,9 +39,12 @@ def render(profile: Profile) -> Document:
     rest.take("--model", "--ctx-size")
     if profile.scenario.slots == 1:  # as Ollama has, unless OLLAMA_NUM_PARALLEL says otherwise
         rest.take("--parallel", "--kv-unified")
+    projector, adapter = rest.peek("--mmproj"), _adapter(rest)
+    rest.take("--mmproj")
     drafter = rest.take_drafter((MTP, DFLASH))
     parameters = {
         "num_ctx": profile.scenario.context_tokens,
+        "main_gpu": _only_gpu(rest),
         "num_gpu": _layers(rest),
         "num_batch": rest.take_whole("--ubatch-size"),
         "draft_num_predict": drafter
@@ -55,19 +57,35 @@ def render(profile: Profile) -> Document:
         *heading(profile, "Load it with `ollama create NAME -f FILE`."),
         *map(comment, notes),
         f"FROM {_path(model)}",
+        *([f"FROM {_path(projector)}"] if projector else []),
+        *([f"ADAPTER {_path(adapter)}"] if adapter else []),
         *([f"DRAFT {_path(drafter.model)}"] if drafter and drafter.model else []),
         *(f"PARAMETER {name} {value}" for name, value in parameters.items() if value is not None),
     ]
     return Document(text_of(lines), notes)
 
 
-def _layers(rest: Remainder) -> int | None:
-    """A count that fitted with some tensors in RAM would not fit without that, so both go."""
-    layers = rest.peek_layers()
-    if layers is None or rest.has("--cpu-moe", "--n-cpu-moe", "--override-tensor"):
+def _only_gpu(rest: Remainder) -> int | None:
+    """To Ollama, a main GPU is the only one."""
+    if rest.peek("--split-mode") != "none":
         return None
-    rest.take("--n-gpu-layers")
+    rest.take("--split-mode")
+    return rest.take_whole("--main-gpu") or 0
+
+
+def _layers(rest: Remainder) -> int | None:
+    if (layers := rest.peek_layers()) is not None:
+        rest.take("--n-gpu-layers")
     return layers
+
+
+def _adapter(rest: Remainder) -> str | None:
+    """A Modelfile has room for one."""
+    paths = [path for value in rest.values("--lora") for path in value.split(",")]
+    if len(paths) != 1:
+        return None
+    rest.take("--lora")
+    return paths[0]
 
 
 def _path(path: str) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from tuner.core.command import Changes, Command
 from tuner.core.errors import InputError
 from tuner.core.profile import ParetoPoint, Profile, Verdict
+from tuner.export.document import caveats
 from tuner.llama.grouping import split_argv
 
 _NOT_RECOMMENDED = "This is not the recommended point: its speed is from one launch."
-_UNPROVED = "This point is unproved: it was not proved with a full context, and may fail there."
 
 
 def pick_point(profile: Profile, pick: str) -> ParetoPoint:
@@ -29,16 +29,16 @@ def command_of(profile: Profile, point: ParetoPoint) -> Command:
 
 def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
     """The profile as if it recommended that point, and warnings about its command."""
-    if pick is None:
-        is_unconfirmed = profile.verdict is Verdict.UNCONFIRMED
-        return profile, [f"This command is unconfirmed. {profile.reason}"] * is_unconfirmed
-    point = pick_point(profile, pick)
-    warnings = [] if point.proved else [_UNPROVED]
-    if point.config == profile.recommended.config:
-        return profile, with_pick(profile, None)[1] + warnings
-    picked = with_command(profile, command_of(profile, point), _NOT_RECOMMENDED)
-    depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
-    return replace(picked, proof=depths[-1] if depths else None), [_NOT_RECOMMENDED, *warnings]
+    point = None if pick is None else pick_point(profile, pick)
+    if point and point.config != profile.recommended.config:
+        depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
+        picked = with_command(profile, command_of(profile, point), _NOT_RECOMMENDED)
+        picked = replace(picked, proof=depths[-1] if depths else None)
+        return picked, [_NOT_RECOMMENDED, *caveats(picked)]
+    is_new = profile.recommended.config != profile.baseline.config
+    is_unconfirmed = is_new and profile.verdict is Verdict.UNCONFIRMED
+    doubts = [f"This command is unconfirmed. {profile.reason}"] if is_unconfirmed else []
+    return profile, doubts + caveats(profile)
 
 
 def with_command(profile: Profile, command: Command, reason: str) -> Profile:
@@ -52,6 +52,7 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
         changes=_changes(profile.baseline, command),
         confirmation=None,
         proof=None,
+        is_slower_at_depth=False,
     )
 
 

@@ -7,9 +7,11 @@ from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.shell import shell_command
 from tuner.llama.grouping import ADDRESS, Group, split_argv, words_of
+from tuner.llama.options import TOOLS
 
 _WHAT = "A preset"
-_OF_THE_ROUTER = (*ADDRESS, "--api-key-file")
+# A model's own server has a port of its own, where a key that only the router has guards nothing.
+_OF_THE_ROUTER = (*ADDRESS, "--api-key-file", *TOOLS)
 # Given twice, most flags take the last value. These add to a list, which commas can spell too.
 _LISTS = re.compile(
     r"--(override-(kv|tensor.*)|spec-draft-override-tensor|lora(-scaled)?|control-vector(-scaled)?"

@@ -16,12 +16,14 @@ _OUR_VERDICTS = (Outcome.RACED_OUT, Outcome.SPILLED, Outcome.TIMED_OUT)
 _PREAMBLE = re.compile(r"(?:past \d+ tokens of context: )?\.*")
 _SAFE = re.compile(
     r"the server (?:exited with|was ended by|ran, but)|the connection failed|cannot run "
-    r"|what answers on port |no tool call parsed|its replies are empty|it breaks "
+    r"|what answers on port |no tool call parsed|its replies (?:are empty|loop)|it breaks "
     r"|(?:llama_(?:model|init|kv|context)\w*|ggml_\w+|gguf_\w+|alloc_tensor_range|graph_reserve"
     r"|common_(?:init|speculative)\w*|(?:srv +)?load_model): "
     r"|\w+: (?:allocating [\d.]+ MiB|failed to allocate) "
-    r"|(?:CUDA|ROCm) error: |error while handling argument|\S+:\d+: GGML_ASSERT\("
+    r"|(?:CUDA|ROCm) error: |\S+:\d+: GGML_ASSERT\("
 )
+# A request is named by its place. In a folder, that has its file's name, often a chat's title.
+PLAIN_PLACE = re.compile(r"(?:(?:code|chat|prose) )?line \d+(?:, (?:record|turn) \d+)*")
 _REFUSAL = re.compile(r"(HTTP \d{3}): .*", re.DOTALL)
 
 
@@ -48,7 +50,9 @@ def without_quotes(profile: Profile) -> Profile:
             )
             for trial in profile.trials
         ],
-        notes=[clean(note) for note in profile.notes],
+        notes=list(map(clean, profile.notes)),
+        measuring_notes=list(map(clean, profile.measuring_notes)),
+        cliffs=[replace(each, description=clean(each.description)) for each in profile.cliffs],
         skipped=[replace(each, why=clean(each.why)) for each in profile.skipped],
         findings=[replace(each, why=clean(each.why)) for each in profile.findings],
         trade_offs=[replace(each, why=clean(each.why)) for each in profile.trade_offs],
@@ -62,9 +66,11 @@ def _safe_reason(trial: Trial) -> str:
     if trial.outcome in _OUR_VERDICTS or _SAFE.match(reason, start):
         return _cut_refusal(reason)
     # A refusal follows its request's id, such as "line 7"; a line of the log could follow anything.
-    refusal = re.match(r"(?:[^:]{1,80}: )?HTTP \d{3}\b", reason[start:])
-    is_refusal = refusal and (trial.outcome is Outcome.BAD_OUTPUT or ":" not in refusal[0])
-    return reason[:start] + (f"{refusal[0]}; " if refusal and is_refusal else "") + _LEFT_OUT
+    refusal = re.match(r"(?:([^:]{1,300}): )?(HTTP \d{3})\b", reason[start:])
+    if not refusal or (refusal[1] and trial.outcome is not Outcome.BAD_OUTPUT):
+        return reason[:start] + _LEFT_OUT
+    kept = refusal[0] if PLAIN_PLACE.fullmatch(refusal[1] or "") else refusal[2]
+    return f"{reason[:start]}{kept}; {_LEFT_OUT}"
 
 
 def _cut_refusal(text: str) -> str:

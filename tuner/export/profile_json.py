@@ -1,17 +1,22 @@
-"""The whole profile, which `show`, `export` and `retune` read on any machine."""
+"""The profile without what is private, which `show`, `export` and `retune` read on any machine."""
+
+import json
+from dataclasses import asdict
 
 from tuner.core.errors import InputError
+from tuner.core.places import HOME_MARK
 from tuner.core.profile import Profile
 from tuner.export.document import Document
-from tuner.export.privacy import without_quotes
-from tuner.store.encoding import to_json
+from tuner.export.sharing import describe_left_out, for_sharing
 
 
 def render(profile: Profile) -> Document:
+    shared = for_sharing(profile)
     try:
-        return Document(to_json(without_quotes(profile)) + "\n")
+        text = json.dumps(asdict(shared) | {HOME_MARK: True}, indent=2, allow_nan=False)
     except ValueError as error:
         raise InputError(
             f"The profile {profile.name} holds a figure that is not a finite number, which JSON "
             "cannot hold. Correct the file, or tune again."
         ) from error
+    return Document(f"{text}\n", list(filter(None, [describe_left_out(shared.recommended)])))

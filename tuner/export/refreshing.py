@@ -1,28 +1,36 @@
-"""Keeps exported files in step with their profile."""
+"""Keeps exported files in step with their profile.
 
-from collections.abc import Callable
+A file takes a retune's answer only if it holds the answer that was retuned, or an earlier one for
+the same first command. Any other keeps its own settings, respelled for the build that it runs.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.core.command import Command
+from tuner.core.command import Command, is_same_command
 from tuner.core.errors import SpectuneError
-from tuner.core.profile import Profile
-from tuner.export.files import objection_to, write_output
-from tuner.export.picks import with_command, with_pick
+from tuner.core.profile import Profile, Verdict
+from tuner.export.files import advice_on_replacing, objection_to, write_output
+from tuner.export.picks import with_command
 from tuner.export.targets import render
-from tuner.llama.grouping import has_api_key
 from tuner.store.exports import Recipe, Written, digest_of, exports_of, forget, remember
+from tuner.store.profiles import first_command
 
-Translate = Callable[[Command], Command]  # into the flags of the build that is there now
+# One of a profile's commands, in the flags of the build that the profile's server is now.
+Translate = Callable[[Profile, Command], Command]
 
 _CARRIED_OVER = (
-    "It is the same point as before, in this build's flags, and the retune did not measure it. "
-    "For a new front, tune and export again."
+    "It keeps its own settings, in this build's flags, and the retune did not measure them. "
+    "To replace them, export again."
 )
 
 
-def refresh_exports(old: Profile, new: Profile, translate: Translate) -> list[str]:
-    """Write again each file exported from this profile's name. A failure costs only a note."""
+def refresh_exports(earlier: Sequence[Profile], new: Profile, translate: Translate) -> list[str]:
+    """Write again each file exported from this profile's name. A failure costs only a note.
+
+    `earlier` is the name's revisions, and ends with the one that `new` is a retune of.
+    """
     notes = []
     for path, recipe in exports_of(new.name):
         if not path.exists():
@@ -31,39 +39,56 @@ def refresh_exports(old: Profile, new: Profile, translate: Translate) -> list[st
             notes.append(f"{path} is gone, so it is not refreshed.")
             continue
         try:
-            notes += _refresh(path, recipe, *_follow(recipe, old, new, translate))
+            notes += _bring_up_to_date(path, recipe, earlier, new, translate)
         except (SpectuneError, OSError) as error:
             notes.append(f"{path} is not refreshed, and keeps its old command. {error}")
     return notes
 
 
-def _follow(
-    recipe: Recipe, old: Profile, new: Profile, translate: Translate
-) -> tuple[Profile, str | None]:
-    """The profile and the pick to write.
+def _bring_up_to_date(
+    path: Path, recipe: Recipe, earlier: Sequence[Profile], new: Profile, translate: Translate
+) -> list[str]:
+    held = recipe.command or earlier[-1].recommended
+    first = recipe.first_command or _first_command_of(held, earlier)
+    recipe = replace(recipe, first_command=first)
+    line = [each for each in (*earlier, new) if is_same_command(first_command(each), first)]
+    if line[-1:] == [new] and _takes_the_answer(recipe, held, line[:-1]):
+        return _refresh(path, recipe, new)
+    if line and (command := translate(line[-1], held)).argv != held.argv:
+        carried = with_command(line[-1], command, "It was measured on an earlier build.")
+        notes = _refresh(path, recipe, carried)
+        return [*notes, f"{path.name}: {_CARRIED_OVER}"]
+    return [f"{path} holds another command than the one that was retuned, and stays as it is."]
 
-    A retune's front has only the answer and its neighbours. Its smallest point may need far more
-    memory than the one that was exported, and its numbers stand for other configs.
+
+def _first_command_of(held: Command, earlier: Sequence[Profile]) -> Command:
+    """For a record that does not name it: that of the last revision which has `held`."""
+    sources = (
+        each
+        for each in reversed(earlier)
+        if held.argv in (each.recommended.argv, *(point.argv for point in each.pareto))
+    )
+    return first_command(next(sources, earlier[-1]))
+
+
+def _takes_the_answer(recipe: Recipe, held: Command, line: Sequence[Profile]) -> bool:
+    """A later tune that showed no gain must not cost a file its confirmed answer.
+
+    Nor is a point of the front picked again: a retune's front has only the answer's neighbours.
     """
-    if recipe.pick in (None, "fastest"):
-        return new, recipe.pick
-    is_retuned = old.provenance and old.provenance.retune
-    held = (is_retuned and recipe.command) or with_pick(old, recipe.pick)[0].recommended
-    if held.argv != old.recommended.argv:
-        return with_command(new, translate(held), _CARRIED_OVER), None
-    is_named = any(recipe.pick in point.picks for point in new.pareto)
-    return new, recipe.pick if is_named else None
+    line = [*(each for each in line[:-1] if not each.interrupted), line[-1]]
+    tunes = [n for n, each in enumerate(line) if not (each.provenance and each.provenance.retune)]
+    since = line[max(tunes, default=0) :]
+    if any(held.argv == each.recommended.argv for each in since):
+        return True
+    return recipe.pick is None and since[0].verdict in (Verdict.FASTER, Verdict.FIXED)
 
 
-def _refresh(path: Path, recipe: Recipe, profile: Profile, pick: str | None) -> list[str]:
-    document = render(profile, replace(recipe, pick=pick))
-    command, data = with_pick(profile, pick)[0].recommended, document.text.encode()
-    objection = objection_to(path, data)
-    if recipe.command and has_api_key(recipe.command) and not has_api_key(command):
-        objection = "was written for a command with an API key, and the new one has none"
-    if objection:
-        return [f"{path} {objection}, so it is left alone. Export with --force to replace it."]
-    recipe = replace(recipe, command=command)
+def _refresh(path: Path, recipe: Recipe, profile: Profile) -> list[str]:
+    document = render(profile, replace(recipe, pick=None))
+    recipe, data = replace(recipe, command=profile.recommended), document.text.encode()
+    if objection := objection_to(path, data, recipe):
+        return [f"{path} {objection}, so it is left alone. {advice_on_replacing(recipe)}"]
     if path.read_bytes() == data:
         remember(Written(str(path), digest_of(data), recipe))
         return [f"{path} needs no change."]

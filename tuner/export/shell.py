@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tuner.core.command import CMD, POSIX, POWERSHELL, Command
 from tuner.llama.shell.dialects import detect_shell
@@ -45,15 +45,17 @@ def shell_command(command: Command) -> str:
     return _posix_command(command)
 
 
-def _posix_command(command: Command) -> str:
-    words = [f'{name}="${{{name}:?set it first}}"' for name in command.requires]
-    words += [f"{name}={_posix_word(value)}" for name, value in command.env.items()]
-    argv = list(command.argv)
-    if command.unset:
-        if "=" in argv[0]:  # env would take it for an assignment
-            argv[:0] = ["sh", "-c", 'exec "$0" "$@"']
-        argv[:0] = ["env", *(word for name in command.unset for word in ("-u", name))]
-    return " ".join([*words, shell_words(argv)])
+def shared_command(command: Command) -> str:
+    """For a command with `~` for the home folder, which is left outside the quotes of sh."""
+    if command.shell != POSIX:
+        return shell_command(command)
+
+    def spell(word: str) -> str:
+        """In a variable, sh also expands a `~` that follows a colon."""
+        parts = enumerate(re.split(r"((?:^|:)~/)", word))
+        return "".join(part if n % 2 else _posix_word(part) for n, part in parts if part) or "''"
+
+    return _posix_command(command, spell)
 
 
 def _posix_word(word: str) -> str:
@@ -62,6 +64,17 @@ def _posix_word(word: str) -> str:
         return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
     quoted = shlex.quote(word)
     return f"'{word}'" if quoted == word and "%" in word else quoted  # bare, it looks like cmd's
+
+
+def _posix_command(command: Command, spell: Callable[[str], str] = _posix_word) -> str:
+    words = [f'{name}="${{{name}:?set it first}}"' for name in command.requires]
+    words += [f"{name}={spell(value)}" for name, value in command.env.items()]
+    argv = list(command.argv)
+    if command.unset:
+        if "=" in argv[0]:  # env would take it for an assignment
+            argv[:0] = ["sh", "-c", 'exec "$0" "$@"']
+        argv[:0] = ["env", *(word for name in command.unset for word in ("-u", name))]
+    return " ".join([*words, *map(spell, argv)])
 
 
 def _powershell_command(command: Command) -> str:

@@ -26,6 +26,7 @@ from tuner.store.exports import Recipe
 class Target:
     render: Callable[[Profile], Document]
     is_executable: bool = False
+    lists_models: bool = False  # users keep other models in such a file
     why_no_key: str | None = None  # why it cannot insist on an API key
 
 
@@ -33,8 +34,10 @@ TARGETS = {
     "sh": Target(script.render, is_executable=True),
     "ps1": Target(powershell.render),
     "json": Target(profile_json.render),
-    "llama-swap": Target(llama_swap.render),
-    "preset": Target(preset.render, why_no_key="a preset cannot make the router ask for one"),
+    "llama-swap": Target(llama_swap.render, lists_models=True),
+    "preset": Target(
+        preset.render, lists_models=True, why_no_key="a preset cannot make the router ask for one"
+    ),
     "systemd": Target(systemd.render),
     "ollama": Target(ollama.render, why_no_key="Ollama serves without one"),
     "lmstudio": Target(lmstudio.render, why_no_key="LM Studio's load settings cannot ask for one"),
@@ -55,5 +58,9 @@ def render(profile: Profile, recipe: Recipe) -> Document:
                 "LLAMA_API_KEY, or add --without-key and guard the server yourself."
             )
         warnings.append(f"{danger} Guard the server yourself.")
+    if picked.recommended.route.filters and recipe.target not in ("llama-swap", "json"):
+        warnings.append(
+            "It was measured with llama-swap's filters on each request. Keep them in front of it."
+        )
     document = target.render(picked)
     return Document(document.text, [*warnings, *document.notes])

@@ -9,12 +9,14 @@ from tuner.core.command import Command
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
 # Each flag that an export looks for, by the name that it goes by here, with its other names.
 _ALIASES = {
+    "--agent": "-ag",
     "--alias": "-a",
     "--batch-size": "-b",
     "--cache-type-k": "-ctk",
     "--cache-type-v": "-ctv",
     "--cpu-moe": "-cmoe",
     "--ctx-size": "-c",
+    "--device": "-dev",
     "--flash-attn": "-fa",
     "--fit": "-fit",
     "--kv-unified": "-kvu",
@@ -27,6 +29,8 @@ _ALIASES = {
     "--n-gpu-layers": "-ngl --gpu-layers",
     "--n-gpu-layers-draft": "-ngld --gpu-layers-draft --spec-draft-ngl",
     "--n-predict": "-n --predict",
+    "--no-agent": "-no-ag",
+    "--no-kv-offload": "-nkvo",
     "--override-tensor": "-ot",
     "--parallel": "-np",
     "--seed": "-s",

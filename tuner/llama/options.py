@@ -16,12 +16,21 @@ CONTEXT = ("-c",)
 SLOTS = ("-np",)
 SHARED_CONTEXT = ("-kvu",)
 FLASH_ATTENTION = ("-fa",)
-# These say how a server is reached and what it logs. Trials leave them out; the answer has them.
+# With these, whoever reaches the server can run commands, or read files and secrets. A trial has
+# no key, so any program on the machine, and any web page in its browser, could reach it.
+TOOLS = (
+    *("--tools", "--tools-runtime", "--allow-unauthenticated-tools", "--agent", "--no-agent"),
+    *("--mcp-servers-config", "--mcp-servers-json", "--ui-mcp-proxy-allow-private-urls"),
+    *("--webui-mcp-proxy", "--ui-mcp-proxy", "--no-webui-mcp-proxy", "--no-ui-mcp-proxy"),
+    *("--webui-config", "--ui-config", "--webui-config-file", "--ui-config-file", "--path"),
+)
+# Trials leave out these, and how a server is reached and what it logs. The answer has them.
 SERVING = (
     *("--host", "--port", "--reuse-port", "--api-prefix", "--api-key-file"),
     *("--ssl-key-file", "--ssl-cert-file", "--connect", "--connect-code"),
     *("--log-disable", "--log-file", "--log-colors", "--log-prefix", "--log-timestamps"),
     *("--log-jsonl", "--log-prompts-dir", "-v", "-lv"),
+    *("--props", "--slot-save-path", "--media-path", "--media-allow-private-urls", *TOOLS),
 )
 # Names of one flag, where some builds know only some of them.
 _SYNONYMS = {

@@ -27,16 +27,25 @@ def is_preset(text: str) -> bool:
 
 
 def preset_words(
-    text: str, name: str, build: Build, model: str | None, locate: Callable[[str], str]
+    text: str,
+    name: str,
+    build: Build,
+    model: str | None,
+    locate: Callable[[str], str],
+    *,
+    is_listed: bool,
 ) -> tuple[str, list[str]]:
-    """The section that serves `model`, and the flags that it and `[*]` stand for."""
+    """The section that serves `model`, and the flags that it and `[*]` stand for.
+
+    A model that `is_listed` in `--models-dir` is served with no section too.
+    """
     sections = _read_sections(text, name)
     shared = sections.pop(_SHARED, {})
-    if not sections:
-        return _SHARED, _words(shared, build)
     matching = [
         title for title, settings in sections.items() if _serves(title, settings, model, locate)
     ]
+    if not sections or (is_listed and not matching):
+        return _SHARED, _words(shared, build)
     if model is None and len(sections) == 1:
         matching = list(sections)
     title = choose_model(list(sections), matching, model, name)

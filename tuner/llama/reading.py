@@ -7,7 +7,7 @@ from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect
-from tuner.llama.environment import API_KEY, SECRET_FLAGS, read_environment
+from tuner.llama.environment import API_KEY, SECRET_FLAGS, has_secret, read_environment
 from tuner.llama.options import (
     CONTEXT,
     MODEL,
@@ -20,8 +20,9 @@ from tuner.llama.options import (
     parse_options,
     without,
 )
+from tuner.llama.router import without_router
 from tuner.llama.shell import TypedCommand
-from tuner.llama.sources import Hub, with_local_drafts, with_local_files, without_router
+from tuner.llama.sources import Hub, with_local_drafts, with_local_files
 from tuner.llama.template import Template
 from tuner.llama.translating import TRANSLATABLE, translate
 
@@ -48,10 +49,8 @@ def read_template(
         command.words, build, "in --from", TRANSLATABLE, locate=locate, is_fork=is_fork
     )
     pinned = parse_options(pinned_words, build, "after `--`", is_fork=is_fork)
-    environment, from_variables = read_environment(
-        build, command.variables, command.unset, locate, notes
-    )
-    typed = without_router(build, command, [*from_variables, *flags], model, notes)
+    environment, from_variables = read_environment(build, command, notes)
+    typed, names = without_router(build, command, from_variables, flags, model, notes)
     if one_off := having([*typed, *pinned], _ONE_OFF):
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
     if is_fork and (unlisted := [o.spelling for o in flags + pinned if not o.flag.description]):
@@ -66,13 +65,14 @@ def read_template(
     options = translate(build, _without_overridden(options, pinned), pinned, notes)
     template = Template(
         build,
-        tuple(typed),
+        tuple(typed) if command.is_given else (),
         tuple(options),
         tuple(pinned),
         environment,
         requires,
         command.wrapper,
         command.shell,
+        replace(command.route, names=[*command.route.names, *names]),
     )
     return template, notes
 
@@ -100,7 +100,7 @@ def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str
     return tuple(
         name
         for flag, name in SECRET_FLAGS.items()
-        if (having(options, [flag]) or name in command.variables) and (name == API_KEY or needs_hub)
+        if (having(options, [flag]) or has_secret(command, name)) and (name == API_KEY or needs_hub)
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tuner.core.machine import Gpu
 from tuner.core.profile import Skipped
 from tuner.llama.options import having, last_value
 from tuner.llama.template import Template
@@ -16,6 +17,7 @@ _FLAGS = {
     "split_mode": ("-sm", "layer"),
     "kv_type": ("-ctk", "f16"),
 }
+_FAST_KV_TYPES = ("f16", "bf16", "q8_0", "q4_0", "f8_e4m3")  # and only for K and V alike
 _SPELLED = {"True": "on", "False": "off", "auto": "on", "1": "on", "0": "off"}
 # A request's key, its flag, and the value at which it does nothing.
 _PENALTIES = (
@@ -60,6 +62,20 @@ def penalty_at_work(template: Template, bodies: Sequence[Mapping[str, Any]]) -> 
             if str(value).replace(".", "", 1).isdecimal() and float(value) > neutral:
                 return f"{key} {value}"
     return None
+
+
+def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
+    """Says so if the command's KV types have no fast kernel in a default CUDA build."""
+    keys, values = (last_value(template.given, [flag]) or "f16" for flag in ("-ctk", "-ctv"))
+    has_cuda = any(gpu.name.startswith("CUDA") for gpu in gpus)
+    is_off = last_value(template.given, ["-fa"]) in ("off", "0")
+    if not has_cuda or is_off or (keys == values and keys in _FAST_KV_TYPES):
+        return None
+    return (
+        f"A default CUDA build has no fast flash-attention kernel for -ctk {keys} with -ctv "
+        f"{values}, which can make it several times slower. Tune with `-ctk q8_0 -ctv q8_0` too, "
+        "and compare."
+    )
 
 
 def _why_not(template: Template, setting: str, gpus: int) -> str | None:

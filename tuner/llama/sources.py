@@ -1,14 +1,12 @@
-"""Settles which files a command loads: MODEL, `-m`, a router's preset, or a name on the hub."""
+"""Settles which files a command loads: MODEL, `-m`, or a name on the hub."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from tuner.core.errors import InputError, SpectuneError
-from tuner.core.files import read_text
 from tuner.llama.build import Build
 from tuner.llama.options import (
     MODEL,
@@ -17,18 +15,10 @@ from tuner.llama.options import (
     having,
     last_value,
     make_option,
-    parse_options,
     without,
 )
-from tuner.llama.presets import preset_words
-from tuner.llama.shell import TypedCommand
-from tuner.llama.translating import TRANSLATABLE
+from tuner.llama.router import HUB_MODEL, ROUTER
 
-_ROUTER = (
-    *("--models-preset", "--models-dir", "--models-max", "--models-autoload"),
-    "--models-memory-margin",
-)
-_HUB_MODEL = ("-hf", "--hf-file")
 _PROJECTOR = ("-mm", "--mmproj-url")
 _ELSEWHERE = ("--model-url", "--docker-repo")
 
@@ -42,24 +32,6 @@ class Hub(Protocol):
         """The model's path and its projector's. Raises if they cannot be had."""
 
 
-def without_router(
-    build: Build, command: TypedCommand, typed: list[Option], model: str | None, notes: list[str]
-) -> list[Option]:
-    """The flags that a router would start `model` with. Its own outrank the preset's."""
-    text, name, own = command.preset, "the preset", without(typed, _ROUTER)
-    if path := last_value(typed, ["--models-preset"]):
-        text, name = read_text(Path(path), "preset"), path
-    if having(typed, MODEL) or having(typed, _HUB_MODEL):
-        return own  # with a model, llama-server is no router
-    if text is None:
-        return own
-    title, words = preset_words(text, name, build, model, command.locate)
-    where = f"in [{title}] of {name}"
-    preset = parse_options(words, build, where, TRANSLATABLE, locate=command.locate)
-    notes.append(f"Tuning [{title}] of {name} by itself, without the router.")
-    return without(preset, {*_ROUTER, *(name for o in own for name in o.flag.names)}) + own
-
-
 def with_local_files(
     build: Build,
     typed: list[Option],
@@ -69,9 +41,9 @@ def with_local_files(
     notes: list[str],
 ) -> list[Option]:
     """The options with one local file for the model, and for a draft model from the hub."""
-    if having(pinned, [*MODEL, *_HUB_MODEL, *_ROUTER, *_ELSEWHERE]):
+    if having(pinned, [*MODEL, *HUB_MODEL, *ROUTER, *_ELSEWHERE]):
         raise InputError("The model cannot be pinned after `--`. Give it first: spectune MODEL.")
-    given, options = [*typed, *pinned], without(typed, [*_HUB_MODEL, *_ELSEWHERE])
+    given, options = [*typed, *pinned], without(typed, [*HUB_MODEL, *_ELSEWHERE])
     own, name = last_value(typed, MODEL), last_value(typed, ["-hf"])
     is_local = own is not None and (os.path.exists(own) or not name)
     if (remote := having(typed, _ELSEWHERE)) and not model and not (own and os.path.exists(own)):

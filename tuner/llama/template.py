@@ -1,9 +1,9 @@
 """Turns a Config into argv. Trials and the answer both come from here, so they cannot differ."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tuner.core.command import PLATFORM_SHELL, Changes, Command
+from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
 from tuner.core.config import Config, Placement, Runtime, Scenario
 from tuner.llama.build import Build
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
@@ -40,6 +40,7 @@ class Template:
     requires: tuple[str, ...]
     wrapper: tuple[str, ...] = ()
     shell: str = PLATFORM_SHELL
+    route: Route = field(default_factory=Route)
 
     @property
     def given(self) -> tuple[Option, ...]:
@@ -84,6 +85,7 @@ class Template:
             config=config,
             server_index=len(self.wrapper),
             shell=self.shell,
+            route=self.route,
         )
 
     def changes(self, config: Config, scenario: Scenario) -> Changes:

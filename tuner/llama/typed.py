@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
-from tuner.core.command import PLATFORM_SHELL, POSIX
+from tuner.core.command import PLATFORM_SHELL, POSIX, Route
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,13 @@ class TypedCommand:
     folders: tuple[str, ...] = (".",)  # where a relative path may start, likeliest first
     preset: str | None = None  # the text of a router preset given in place of a command
     notes: tuple[str, ...] = ()
+    route: Route = field(default_factory=Route)
+    is_saved: bool = False  # in a profile, which holds all that the environment once added to it
+
+    @property
+    def is_given(self) -> bool:
+        """False where there is no `--from`."""
+        return bool(self.program or self.words or self.preset)
 
     def locate(self, path: str) -> str:
         return locate(path, self.folders, self.shell)

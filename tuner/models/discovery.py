@@ -37,7 +37,11 @@ class Neighbours:
 
 
 def find_neighbours(
-    target: Model, named_draft: Path | None = None, folders: Sequence[StrPath] = ()
+    target: Model,
+    named_draft: Path | None = None,
+    folders: Sequence[StrPath] = (),
+    *,
+    has_own_template: bool = False,
 ) -> Neighbours:
     """`named_draft` comes from the user's command: it may lie elsewhere, and be of any size."""
     listing = list_files(Path(os.path.abspath(target.path)), folders)
@@ -48,8 +52,9 @@ def find_neighbours(
         is_named = model.path == named_draft
         why_not = _why_unusable(model)
         is_alike = not why_not and not model.head_type and has_same_shape(target, model)
-        if is_alike and not (why_not := why_not_a_quant(target, model)):
-            siblings.append(model)
+        if is_alike:
+            why_not = why_not_a_quant(target, model, has_own_template=has_own_template)
+            siblings += [] if why_not else [model]
         if is_named or not is_alike:
             why_not = _why_it_cannot_draft(target, model, is_named)
             drafters += [] if why_not else [model]

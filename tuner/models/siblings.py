@@ -16,8 +16,8 @@ def has_same_shape(target: Model, other: Model) -> bool:
     return target.architecture == other.architecture and _trunk(target) == _trunk(other)
 
 
-def why_not_a_quant(target: Model, other: Model) -> str | None:
-    """For a model of the target's shape."""
+def why_not_a_quant(target: Model, other: Model, *, has_own_template: bool = False) -> str | None:
+    """For a model of the target's shape. A chat template in the command outranks the files'."""
     ours, theirs = target.header, other.header
     if _name_words(target) != _name_words(other):
         return (
@@ -28,11 +28,21 @@ def why_not_a_quant(target: Model, other: Model) -> str | None:
         return "it is a different fine-tune: weights that quantising leaves alone differ"
     if ours.tokens != theirs.tokens:
         return "it has the model's shape, but another vocabulary"
-    if target.has_chat_template and not other.has_chat_template:
-        return "it is a quant of the model, but lacks its chat template"
+    if not has_own_template and _chat_templates(target) != _chat_templates(other):
+        problem = "has another" if other.has_chat_template else "lacks its"
+        return (
+            f"it is a quant of the model, but {problem} chat template; --chat-template-file "
+            "would give both the same"
+        )
     if (tokens := other.number("context_length")) < target.number("context_length"):
         return f"it is a quant of the model, but for a shorter context ({tokens} tokens)"
     return None
+
+
+def _chat_templates(model: Model) -> dict[str, object]:
+    """There may be another for requests with tools."""
+    metadata = model.header.metadata
+    return {key: metadata[key] for key in metadata if key.startswith("tokenizer.chat_template")}
 
 
 def _trunk(model: Model) -> dict[str, tuple[int, ...]]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from tuner.core.command import CMD, POWERSHELL
 from tuner.core.profile import Profile
 from tuner.core.wording import describe_proof, mebibytes, memory_name, printable, speed_cells
-from tuner.export.privacy import without_quotes
-from tuner.export.shell import shell_command
+from tuner.export.sharing import describe_left_out, for_sharing
+from tuner.export.shell import shared_command
 from tuner.report import summary
 
 # An underscore inside a word, as in Q4_K_M, is plain text.
@@ -19,8 +19,8 @@ _SPEED_HEADINGS = ("Overall tok/s", "Prefill tok/s", "Generate tok/s", "Drafts k
 
 
 def markdown_report(profile: Profile) -> str:
-    profile = without_quotes(profile)
-    command = shell_command(profile.recommended)
+    profile = for_sharing(profile)
+    command = shared_command(profile.recommended)
     fence = _backticks(command, at_least=3)
     blocks = [
         f"**spectune: {summary.headline(profile)}** (verdict `{profile.verdict}`)",
@@ -28,6 +28,7 @@ def markdown_report(profile: Profile) -> str:
         _speeds(profile),
         " ".join([summary.evidence(profile), *_gains(profile), describe_proof(profile)]),
         f"{fence}{_LANGUAGES.get(profile.recommended.shell, 'sh')}\n{command}\n{fence}",
+        describe_left_out(profile.recommended),
         "\n".join(
             [
                 *(f"- {label}: {_text(value)}" for label, value in summary.setting(profile)),
@@ -35,7 +36,7 @@ def markdown_report(profile: Profile) -> str:
             ]
         ),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _speeds(profile: Profile) -> str:

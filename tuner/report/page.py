@@ -14,8 +14,8 @@ from tuner.core import units, wording
 from tuner.core.command import Command
 from tuner.core.profile import Profile, Step, Trial
 from tuner.export.picks import command_of
-from tuner.export.privacy import without_quotes
-from tuner.export.shell import shell_command, words_for
+from tuner.export.sharing import describe_left_out, for_sharing
+from tuner.export.shell import shared_command, words_for
 from tuner.report import charts, summary
 from tuner.report.history import history_plot, revisions
 
@@ -25,10 +25,10 @@ _FEWEST_TRIALS = 20
 
 def html_report(profile: Profile, history: Sequence[Profile] = ()) -> str:
     """`history` is the saved revisions of the profile's name, oldest first."""
-    profile = without_quotes(profile)
+    runs = [replace(run, profile=for_sharing(run.profile)) for run in revisions(profile, history)]
+    profile = for_sharing(profile)
     template = _environment().get_template("report.html")
     script = files(__package__).joinpath("templates/report.js").read_text("ascii")
-    runs = revisions(profile, history)
     parts = {
         "profile": profile,
         "script": Markup(script),
@@ -67,7 +67,7 @@ def _most_telling(profile: Profile, number: int) -> list[Trial]:
 
 def _pieces(command: Command) -> list[str]:
     """The command, cut before each flag so that a line never breaks inside one."""
-    return re.split(r" (?=--?[A-Za-z])", shell_command(command))
+    return re.split(r" (?=--?[A-Za-z])", shared_command(command))
 
 
 def _as_text(value: object) -> object:
@@ -89,6 +89,7 @@ def _environment() -> jinja2.Environment:
         units=units,
         wording=wording,
         command_of=command_of,
+        describe_left_out=describe_left_out,
         pieces=_pieces,
         words_for=words_for,
     )

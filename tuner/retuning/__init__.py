@@ -3,11 +3,12 @@
 import time
 
 from tuner.core.events import Noted, OnEvent
+from tuner.core.interrupts import interrupting_once
 from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import StrPath, Wishes
 from tuner.retuning.checking import what_changed
-from tuner.store.profiles import load_profile
+from tuner.store.profiles import load_for_retuning
 
 __all__ = ["retune", "what_changed"]
 
@@ -24,15 +25,17 @@ def retune(
 ) -> Profile:
     """Bring a profile up to date, save it as a new revision, and refresh its exported files.
 
-    `profile` is a Profile, a name or a file; left out, it is the latest. If nothing changed, it
-    is returned as it is, unless `force` is set. Otherwise the result's `provenance.retune` says
-    what changed. The other arguments are those of `tune`.
+    `profile` is a Profile, a name or a file; left out, it is the latest, or that of its model
+    which has exported files. If nothing changed, it is returned as it is, unless `force` is set.
+    Otherwise the result's `provenance.retune` says what changed. The other arguments are those of
+    `tune`.
 
-    Raises as `tune` does, and KeyboardInterrupt after Ctrl-C. Nothing is then saved or refreshed.
+    Raises as `tune` does, and KeyboardInterrupt after Ctrl-C. Unless the new revision was
+    already being saved, nothing is then saved or refreshed.
     """
     started, tell = time.monotonic(), on_event or (lambda event: None)
     parse_budget(budget)
-    old = profile if isinstance(profile, Profile) else load_profile(profile)
+    old = profile if isinstance(profile, Profile) else load_for_retuning(profile)
     changes = what_changed(old, server)
     if not changes and not force:
         tell(Noted(f"Nothing has changed since {old.name} was tuned."))
@@ -41,4 +44,5 @@ def retune(
     from tuner.retuning.renewing import renew  # a check should not wait for Optuna
 
     given = Wishes(server=server, budget=budget, before=before, after=after)
-    return renew(old, changes, given, tell, started, force=force)
+    with interrupting_once():
+        return renew(old, changes, given, tell, started, force=force)

@@ -8,7 +8,9 @@ from tuner.llama.locating import find_server
 from tuner.retuning.replanning import replan, server_of
 
 
-def what_changed(profile: Profile, server: StrPath | None = None) -> list[str]:
+def what_changed(
+    profile: Profile, server: StrPath | None = None, *, is_unattended: bool = False
+) -> list[str]:
     """Empty for a fresh profile. Launches no model, and raises only if `server` is not there."""
     changes, was = [], server_of(profile.recommended)
     if server is not None and (chosen := find_server(path_text(server), None)) != was:
@@ -17,7 +19,8 @@ def what_changed(profile: Profile, server: StrPath | None = None) -> list[str]:
         return [*changes, "The profile does not record what it was tuned on."]
     try:
         # From the baseline, as the recorded one was: another model has other files beside it.
-        current = take_fingerprint(replan(profile, profile.baseline, Wishes(server=server)))
+        given = Wishes(server=server, is_unattended=is_unattended)
+        current = take_fingerprint(replan(profile, profile.baseline, given))
     except InputError as error:
         return [*changes, f"The run cannot be repeated as it was. {error}"]
     return changes + differences(recorded, current)

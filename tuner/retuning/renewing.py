@@ -18,9 +18,10 @@ from tuner.fingerprint import take_fingerprint
 from tuner.keeping import keep
 from tuner.planning import Plan
 from tuner.retuning.crowding import why_crowded
-from tuner.retuning.replanning import replan
+from tuner.retuning.replanning import replan, server_of
 from tuner.search.drift import measure_drift
-from tuner.store.profiles import first_command, is_namesake
+from tuner.store.exports import exports_of
+from tuner.store.profiles import first_command, is_namesake, list_profiles, load_history
 from tuner.tuning import carry_out
 
 
@@ -52,7 +53,7 @@ def renew(
         if new.interrupted or why_not_to_trust(new):
             return new
         drift = measure_drift(old, new) if has_old_answer else None
-        new = _against_the_old_answer(new, plan, drift) if has_old_answer else new
+        new = _against_the_old_answer(old, new, plan, drift) if has_old_answer else new
         build = old.provenance.build if old.provenance else None
         record = Retune(changes, build, drift, first_command(old))
         return _publish(old, new, plan, record, on_event)
@@ -76,6 +77,11 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
     try:
         return replan(old, old.recommended, replace(given, keep_quant=has_other_quant)), True
     except InputError as error:
+        if has_other_quant and given.is_unattended:
+            raise InputError(
+                "The previous answer cannot run, and your first command has other weights, which "
+                f"no timer may change to. Run `spectune retune {old.name}` yourself. {error}"
+            ) from error
         try:
             plan = replan(old, original, given)
         except InputError:
@@ -118,7 +124,7 @@ def _grounds(fingerprint: Fingerprint) -> object:
     return fingerprint.host, fingerprint.gpus, fingerprint.workload, fingerprint.space
 
 
-def _against_the_old_answer(new: Profile, plan: Plan, drift: Drift | None) -> Profile:
+def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift | None) -> Profile:
     if new.verdict is Verdict.UNCONFIRMED and new.recommended != new.baseline:
         config = new.baseline.config
         depths = [t.depth for t in new.trials if t.step is Step.BASELINE and t.config == config]
@@ -131,9 +137,13 @@ def _against_the_old_answer(new: Profile, plan: Plan, drift: Drift | None) -> Pr
             proof=depths[-1] if depths else None,
             findings=[finding for finding in new.findings if not finding.won],
         )
+    if new.recommended == new.baseline:
+        new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
     notes = [describe_drift(drift)] if drift and drift.is_slowdown else []
     reason = f"The baseline is the previous answer. {new.reason}"
-    return replace(new, reason=reason, notes=[*new.notes, *notes])
+    return replace(
+        new, reason=reason, notes=new.notes + notes, measuring_notes=new.measuring_notes + notes
+    )
 
 
 def describe_drift(drift: Drift) -> str:
@@ -150,13 +160,29 @@ def describe_drift(drift: Drift) -> str:
 def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
     """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
 
-    def translate(command: Command) -> Command:
-        return replan(new, command, Wishes(keep_quant=True)).overview.baseline
+    def translate(profile: Profile, command: Command) -> Command:
+        return replan(profile, command, Wishes(keep_quant=True)).overview.baseline
 
     events: list[Event] = []
+    earlier = [each for each in load_history(old.name) if each != old]
     new = keep(new, plan, events.append, record)
     if any(isinstance(event, Saved) for event in events):
-        events += map(Noted, refresh_exports(old, new, translate))
+        events += map(Noted, refresh_exports([*earlier, old], new, translate))
+        events += map(Noted, _left_behind(old, new))
     for event in events:
         on_event(event)
     return new
+
+
+def _left_behind(old: Profile, new: Profile) -> list[str]:
+    """Other profiles whose files still spell their commands for the build that was replaced."""
+
+    def build(profile: Profile) -> tuple[str, str | None]:
+        provenance = profile.provenance
+        return server_of(profile.recommended), provenance.build if provenance else None
+
+    return [
+        f"{each.name} has exported files too, for the earlier build: `spectune retune {each.name}`."
+        for each in list_profiles()
+        if build(each) == build(old) != build(new) and exports_of(each.name)
+    ]

@@ -3,15 +3,16 @@
 import os
 from dataclasses import replace
 
-from tuner.core.command import POSIX, Command
+from tuner.core.command import LIBRARY_PATHS, POSIX, Command
 from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.provenance import Settings
-from tuner.core.wishes import DEFAULT_MAX_KLD, Wishes
+from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
 from tuner.export.shell import shell_command
 from tuner.export.vetting import vet
 from tuner.llama.drafters import read_settings, settings_of
+from tuner.llama.locating import find_server
 from tuner.llama.options import Option, having
 from tuner.llama.template import Template
 from tuner.planning import Plan, make_plan
@@ -25,9 +26,12 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
     vet(replace(profile, recommended=command))
     settings, scenario = _settings_of(profile), profile.scenario
     notes: list[str] = []
+    server = given.server or server_of(profile.recommended)
+    command = _with_libraries_of(server, command)
     wishes = replace(
         given,
-        server=given.server or server_of(profile.recommended),
+        saved=command,
+        server=server,
         workload=settings.workload,
         space=_space(profile.name, settings, notes),
         name=profile.name,
@@ -40,6 +44,7 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
         keep_quant=settings.keep_quant or given.keep_quant,
     )
     plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
+    plan = _with_the_same_weights(plan, profile) if given.is_unattended else plan
     # A timer's environment lacks the stale variables of the shell in which the answer will run.
     environment = plan.template.environment
     environment = replace(environment, unset=environment.unset | set(command.unset))
@@ -49,6 +54,37 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
 
 def server_of(command: Command) -> str:
     return command.argv[command.server_index]
+
+
+def _with_the_same_weights(plan: Plan, profile: Profile) -> Plan:
+    """Nobody is there to accept a loss of quality. A new quant stays new, for the next retune."""
+    known = {quant.path for quant in profile.quants} | {plan.template.baseline.model}
+    runtime = {name: values for name, values in plan.space.runtime.items() if name != "kv_type"}
+    return replace(
+        plan,
+        space=replace(plan.space, quants=(), runtime=runtime),
+        quants=tuple(quant for quant in plan.quants if quant.path in known),
+    )
+
+
+def _with_libraries_of(server: StrPath, command: Command) -> Command:
+    """A search path that led to the old build's libraries would make the new one load them."""
+    if not command.env.keys() & LIBRARY_PATHS:
+        return command
+    old, new = map(os.path.dirname, (server_of(command), find_server(os.fspath(server), None)))
+
+    def moved(folder: str) -> list[str]:
+        """The old folder stays behind the new one, since it may hold other libraries too."""
+        step = os.path.relpath(folder or ".", old)
+        is_the_builds = step in (".", "../lib", "../lib64")
+        return [os.path.normpath(os.path.join(new, step)), folder] if is_the_builds else [folder]
+
+    paths = {
+        name: ":".join(dict.fromkeys(each for folder in value.split(":") for each in moved(folder)))
+        for name, value in command.env.items()
+        if name in LIBRARY_PATHS and old != new
+    }
+    return replace(command, env=command.env | paths)
 
 
 def _settings_of(profile: Profile) -> Settings:

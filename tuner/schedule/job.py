@@ -10,6 +10,7 @@ from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.llama.environment import is_carried
 from tuner.store.home import state_folder
 from tuner.store.profiles import check_name, load_history
 
@@ -18,8 +19,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 # What finds the server, its devices and the models. A list of what may pass keeps secrets out.
 _CARRIED = re.compile(
     r"HOME|TMPDIR|LANG|LC_ALL|LC_CTYPE|XDG_(\w+_HOME|RUNTIME_DIR)|LLAMA_(SERVER|CACHE)"
-    r"|HF_(HOME|HUB_CACHE)|HUGGINGFACE_HUB_CACHE|OLLAMA_MODELS|GGML_\w+|\w+_VISIBLE_DEVICES"
-    r"|CUDA_DEVICE_ORDER|HSA_OVERRIDE\w+|ONEAPI_DEVICE_SELECTOR|VK_(ICD_FILENAMES|DRIVER_FILES)",
+    r"|HF_(HOME|HUB_CACHE)|HUGGINGFACE_HUB_CACHE|OLLAMA_MODELS",
     re.ASCII,
 )
 
@@ -92,7 +92,7 @@ def make_job(profile: Profile, period: Period, before: str | None, after: str | 
 
 def _environment() -> dict[str, str]:
     env = {"SPECTUNE_HOME": str(state_folder())}
-    env |= {k: v for k, v in sorted(os.environ.items()) if _CARRIED.fullmatch(k)}
+    env |= {k: v for k, v in sorted(os.environ.items()) if _CARRIED.fullmatch(k) or is_carried(k)}
     folders = {name: os.environ.get(name, "").split(os.pathsep) for name in _SEARCH_PATHS}
     source = Path(__file__).parents[2]
     if source.name not in ("site-packages", "dist-packages"):  # a checkout

@@ -1,12 +1,15 @@
 """The table of schedulers. A profile has at most one entry, in one of them."""
 
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Protocol
 
 from tuner.core.errors import InputError, SpectuneError
 from tuner.schedule import cron, launchd, systemd, windows
 from tuner.schedule.job import Job
+from tuner.schedule.system import keep_private
 
 
 class Scheduler(Protocol):
@@ -60,6 +63,12 @@ def installed(names: Iterable[str], using: str | None) -> dict[str, str]:
                 for place, text in scheduler.installed(name).items():
                     entries[place] = entries.get(place, "") + text
     return entries
+
+
+def make_private(name: str) -> None:
+    """Close the files of a profile's entry to other users, however they were written."""
+    with suppress(SpectuneError):
+        keep_private(Path(place) for place in installed([name], None) if os.path.isabs(place))
 
 
 def remove(name: str, using: str | None) -> bool:

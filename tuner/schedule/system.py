@@ -12,6 +12,7 @@ from tuner.core.errors import SpectuneError
 from tuner.store.atomic import replace_file
 
 _SECONDS = 60
+_OWNER_ONLY = 0o600
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,24 @@ def read_files(paths: Iterable[Path], encoding: str = "utf-8") -> dict[str, str]
     return {str(path): path.read_text(encoding, "replace") for path in paths if path.is_file()}
 
 
+def keep_private(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.chmod(_OWNER_ONLY)
+
+
 @contextmanager
 def writing(files: Mapping[Path, bytes]) -> Iterator[None]:
-    """Write the files, and put back what was there if the scheduler then refuses them."""
+    """Write the files, and put back what was there if the scheduler then refuses them.
+
+    Only their owner can read them, since `--before` and `--after` may hold a token.
+    """
     earlier = {path: path.read_bytes() if path.exists() else None for path in files}
     try:
         for path, data in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, data, 0o644)
+            keep_private([path])
+            replace_file(path, data, _OWNER_ONLY)
         yield
     except BaseException:
         for path, old in earlier.items():

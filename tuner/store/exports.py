@@ -21,6 +21,7 @@ class Recipe:
     pick: str | None = None
     without_key: bool = False
     command: Command | None = None  # the one that the file holds
+    first_command: Command | None = None  # the user's own, from which that one was tuned
 
 
 @dataclass(frozen=True)

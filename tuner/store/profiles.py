@@ -1,25 +1,31 @@
 """Saves and loads profiles. Each run adds a numbered revision, so none is ever overwritten."""
 
+import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
-from tuner.core.command import Command
+from tuner.core.command import Command, is_same_command
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
+from tuner.core.places import HOME_MARK, with_home
 from tuner.core.profile import FORMAT, Profile
 from tuner.store.encoding import to_json
+from tuner.store.exports import exports_of
 from tuner.store.home import private_folder, state_folder, write_privately
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _LOCK_SECONDS = 30
 _PROFILE = TypeAdapter(Profile)
 
+_Source = TypeVar("_Source")
 OnUnreadable = Callable[[str], None]
 
 
@@ -47,19 +53,58 @@ def save_profile(profile: Profile) -> Path:
 
 
 def load_profile(profile: str | os.PathLike[str] | None = None) -> Profile:
-    """A saved profile, by name or by file; the latest one if none is given."""
-    return _read(_locate(profile))
+    """A saved profile, by name or by file; the latest one if none is given.
+
+    An interrupted run displaces no finished answer of its name or, as the latest, of its model.
+    """
+    if profile is None:
+        return _latest()
+    name = os.fspath(profile)
+    # The name comes first, so that a script exported under it does not hide the profile.
+    if _NAME.fullmatch(name) and _revisions(name):
+        return _current(name)
+    if os.path.isfile(name):
+        return _read(Path(name))
+    known = ", ".join(sorted(_names())) or "none"
+    raise InputError(f"No profile or file is named {name}. Saved profiles: {known}.")
+
+
+def load_for_retuning(profile: str | os.PathLike[str] | None = None) -> Profile:
+    """As `load_profile`, but a later experiment with a model does not hide the profile in use."""
+    if profile is not None:
+        return load_profile(profile)
+    latest = _latest()
+    in_use = (
+        each
+        for each in [latest, *_of_the_same_model(latest)]
+        if any(path.exists() for path, _ in exports_of(each.name))
+    )
+    return next(in_use, latest)
+
+
+def free_name(name: str, is_ours: Callable[[Sequence[Profile]], bool]) -> str:
+    """`name`, or `name-2` and so on: the first that is unused, or whose revisions are ours.
+
+    `is_ours` gets those that descend from the same command as the name's current answer.
+    """
+    for candidate in itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2))):
+        if not _revisions(candidate):
+            break
+        with suppress(InputError):
+            first, history = first_command(_current(candidate)), load_history(candidate)
+            if is_ours([each for each in history if is_same_command(first_command(each), first)]):
+                break
+    return candidate
 
 
 def list_profiles(on_unreadable: OnUnreadable = lambda why: None) -> list[Profile]:
-    """The latest revision of each, by name. One that cannot be read hides no other."""
-    latest = {path.parent.name: path for path in _revisions("*")}
-    return _read_all(latest.values(), on_unreadable)
+    """The current answer of each, by name. One that cannot be read hides no other."""
+    return _read_all(_current, sorted(_names()), on_unreadable)
 
 
 def load_history(name: str, on_unreadable: OnUnreadable = lambda why: None) -> list[Profile]:
     """Every revision that can be read, oldest first."""
-    return _read_all(_revisions(check_name(name)), on_unreadable)
+    return _read_all(_read, _revisions(check_name(name)), on_unreadable)
 
 
 def first_command(profile: Profile) -> Command:
@@ -74,11 +119,35 @@ def is_namesake(profile: Profile) -> bool:
     return bool(saved) and first_command(profile).argv not in saved
 
 
-def _read_all(paths: Iterable[Path], on_unreadable: OnUnreadable) -> list[Profile]:
+def _current(name: str) -> Profile:
+    """The last finished answer, or else the last run."""
+    newest_first = _revisions(name)[::-1]
+    finished = (each for each in map(_read, newest_first) if not each.interrupted)
+    return next(finished, None) or _read(newest_first[0])
+
+
+def _latest() -> Profile:
+    if not (names := _names()):
+        raise InputError(f"There is no profile in {state_folder()} yet. Tune a model first.")
+    latest = _current(names[0])
+    others = _of_the_same_model(latest) if latest.interrupted else []
+    return next((each for each in others if not each.interrupted), latest)
+
+
+def _of_the_same_model(profile: Profile) -> list[Profile]:
+    """The latest first."""
+    model = first_command(profile).config.model
+    saved = _read_all(_current, _names(), lambda why: None)
+    return [each for each in saved if first_command(each).config.model == model]
+
+
+def _read_all(
+    read: Callable[[_Source], Profile], sources: Iterable[_Source], on_unreadable: OnUnreadable
+) -> list[Profile]:
     profiles = []
-    for path in paths:
+    for source in sources:
         try:
-            profiles.append(_read(path))
+            profiles.append(read(source))
         except InputError as error:
             on_unreadable(str(error))
     return profiles
@@ -94,7 +163,8 @@ def _read(path: Path) -> Profile:
                 f"The profile {path} has format {version}, and this spectune reads up to "
                 f"{FORMAT}. Upgrade spectune."
             )
-        profile = _PROFILE.validate_python(document)
+        is_shared = isinstance(document, dict) and document.get(HOME_MARK)
+        profile = _PROFILE.validate_python(with_home(document) if is_shared else document)
         if not _NAME.fullmatch(profile.name):  # it becomes part of paths
             raise ValueError(f"{profile.name!r} cannot name one")
         for command in (profile.recommended, profile.baseline):
@@ -108,20 +178,10 @@ def _read(path: Path) -> Profile:
     return profile
 
 
-def _locate(profile: str | os.PathLike[str] | None) -> Path:
-    if profile is None:
-        newest = {path.parent: path for path in _revisions("*")}.values()
-        if latest := max(newest, key=lambda path: path.stat().st_mtime_ns, default=None):
-            return latest
-        raise InputError(f"There is no profile in {state_folder()} yet. Tune a model first.")
-    name = os.fspath(profile)
-    # The name comes first, so that a script exported under it does not hide the profile.
-    if _NAME.fullmatch(name) and (revisions := _revisions(name)):
-        return revisions[-1]
-    if os.path.isfile(name):
-        return Path(name)
-    known = ", ".join(sorted({path.parent.name for path in _revisions("*")})) or "none"
-    raise InputError(f"No profile or file is named {name}. Saved profiles: {known}.")
+def _names() -> list[str]:
+    """The latest to be saved first."""
+    newest = {path.parent.name: path for path in _revisions("*")}
+    return sorted(newest, key=lambda name: newest[name].stat().st_mtime_ns, reverse=True)
 
 
 def _revisions(name: str) -> list[Path]:

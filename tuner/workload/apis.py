@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from tuner.workload.chats import Json, call, image, role_of, say
 from tuner.workload.fields import Fields, Unusable
 
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs", "category")
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs")
+_KEPT = (*_SAMPLING, "category", "model")
 _ANTHROPIC_KEYS = ("stop_sequences", "anthropic_version")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "thinking", "redacted_thinking")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
@@ -33,12 +34,14 @@ def is_anthropic(body: Fields) -> bool:
 
 
 def anthropic(body: Fields) -> Json:
-    chat = body.only("max_tokens", "tools", *_SAMPLING)
+    chat = body.only("max_tokens", "tools", *_KEPT)
     chat["system"] = _text_of(body.parts("system"))
     chat["messages"] = [new for old in body.children("messages") for new in _anthropic_turn(old)]
     if "stop_sequences" in body:
         chat["stop"] = body["stop_sequences"]
-    if choice := _TOOL_CHOICES.get(body.child("tool_choice").word("type")):
+    if isinstance(body.get("tool_choice"), str):
+        chat["tool_choice"] = body["tool_choice"]
+    elif choice := _TOOL_CHOICES.get(body.child("tool_choice").word("type")):
         chat["tool_choice"] = choice
     if "budget_tokens" in (thinking := body.child("thinking")):
         chat["thinking_budget_tokens"] = thinking["budget_tokens"]
@@ -47,10 +50,11 @@ def anthropic(body: Fields) -> Json:
 
 def _anthropic_turn(message: Fields) -> Iterator[Json]:
     content: list[Json] = []
-    calls, results, thinking = [], [], ""
+    calls: list[Json] = [*message.children("tool_calls")]
+    results, thinking = [], message.text("reasoning_content")
     for block in message.parts("content"):
         match block.word("type"):
-            case "text":
+            case "text" | "image_url" | "input_audio":
                 content.append(block)
             case "image":
                 content.append(_anthropic_image(block.child("source")))
@@ -63,7 +67,7 @@ def _anthropic_turn(message: Fields) -> Iterator[Json]:
                 results.append(result | {"tool_call_id": block.text("tool_use_id")})
     if content or calls or thinking:
         more = {"tool_calls": calls, "reasoning_content": thinking or None}
-        yield say(role_of(message), content) | more
+        yield say(role_of(message), content) | message.only("name", "tool_call_id") | more
     yield from results
 
 
@@ -82,7 +86,7 @@ def is_responses(body: Fields) -> bool:
 def responses(body: Fields) -> Json:
     if body.get("previous_response_id"):
         raise Unusable("its earlier turns are not in it, but named by `previous_response_id`")
-    chat = body.only("parallel_tool_calls", *_SAMPLING)
+    chat = body.only("parallel_tool_calls", *_KEPT)
     chat["system"] = body.text("instructions")
     chat["max_tokens"] = body.get("max_output_tokens")
     chat["tools"] = [tool for tool in body.children("tools") if tool.word("type") == "function"]

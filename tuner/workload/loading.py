@@ -1,23 +1,21 @@
 """Chooses the requests of a run from the user's workload, or from the built-in ones."""
 
-import hashlib
 import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tuner.core.command import Route
 from tuner.core.errors import InputError
 from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.workload.abilities import Abilities
-from tuner.workload.entries import Entry, refusal
-from tuner.workload.fields import Unusable
-from tuner.workload.records import DEFAULT_MAX_TOKENS, Record, read_record
-from tuner.workload.sampling import Candidate, Pool
-from tuner.workload.shapes import NoPrompt
+from tuner.workload.entries import Entry
+from tuner.workload.reader import Reader, Scan
+from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
+from tuner.workload.sampling import Pool
 from tuner.workload.sources import Entries, open_entries
 
 _MIX = ("code", "chat", "prose")
@@ -26,8 +24,7 @@ _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 _BYTES_PER_TOKEN = 3
 _TEMPLATE_TOKENS = 64
 _MEDIA_TOKENS = 1024
-_NAMED_PLACES = 5
-_MOST_REASONS = 20
+_NAMED_MODELS = 5
 _ANY_MODEL = Abilities()
 
 
@@ -41,6 +38,7 @@ class Workload:
     requests: tuple[Request, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    models: tuple[str, ...] = ()  # the names that its requests were chosen by, if they were
 
     @property
     def summary(self) -> WorkloadSummary:
@@ -52,33 +50,6 @@ class Workload:
         return max(_estimated_tokens(request) + request.max_tokens for request in self.requests)
 
 
-class _LeftOut:
-    """Counts records by the reason they are left out for, and names the first few."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._places: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, place: str, why: str) -> None:
-        if why not in self._counts and len(self._counts) >= _MOST_REASONS:
-            why = "llama-server cannot take it"
-        self._counts[why] += 1
-        if self._counts[why] <= _NAMED_PLACES:
-            self._places[why].append(place)
-
-    def __str__(self) -> str:
-        return " ".join(f"{each.what}: {each.why}." for each in self.skipped)
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        return [Skipped(self._name(why), why) for why in self._counts]
-
-    def _name(self, why: str) -> str:
-        more = self._counts[why] - len(self._places[why])
-        places = "; ".join(self._places[why]) + (f"; and {more} more" if more else "")
-        return f"{count(self._counts[why], 'record')} ({places})"
-
-
 def load_workload(
     source: str | Path | None,
     *,
@@ -86,31 +57,30 @@ def load_workload(
     limit: int,
     has_chat_template: bool = True,
     abilities: Abilities = _ANY_MODEL,
+    route: Route | None = None,
+    may_mix_models: bool = False,
 ) -> Workload:
-    """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix."""
-    digest, pool, left_out, records = hashlib.sha256(), Pool(seed, limit), _LeftOut(), 0
+    """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix.
+
+    Where they ask for several models, only those for one of `route`'s names are used.
+    """
     with ExitStack() as stack:
         name, entries = _open(source, stack)
-        for records, entry in enumerate(entries(), 1):
-            try:
-                record = _read(entry, name)
-                prompt, rest = record.encode()
-                digest.update(prompt + rest + b"\n")
-                request = record.request(entry.place, has_chat_template)
-                if why := abilities.why_not(request):
-                    raise Unusable(why)
-                pool.offer(records, request, prompt)
-            except Unusable as reason:
-                left_out.add(entry.place, str(reason).encode(errors="replace").decode())
-        chosen = _fetch(pool.draw(), entries, name)
+        reader = Reader(name, entries, route or Route(), has_chat_template, abilities)
+        found = reader.scan(Pool(seed, limit))
+        models = _own_models(name, found, reader.route, may_mix=may_mix_models)
+        if models or found.records == 1:
+            reader = replace(reader, models=models, is_alone=found.records == 1)
+            found = reader.scan(Pool(seed, limit))
+        chosen = reader.fetch(found.pool.draw())
 
-    skipped = left_out.skipped
+    skipped = found.left_out.skipped
     if not chosen:
         raise InputError(
-            f"The workload {name} has no request that can be used. {left_out} "
+            f"The workload {name} has no request that can be used. {found.left_out} "
             "Give other requests, or a model and command that can serve these."
         )
-    if repeats := pool.count_repeats():
+    if repeats := found.pool.count_repeats():
         why = "drafters and caches remember a prompt, so its repeat would be timed too fast"
         skipped.append(Skipped(count(repeats, "repeated prompt"), why))
     requests = tuple(
@@ -122,7 +92,24 @@ def load_workload(
         for candidate, place, record in chosen
     )
     notes = _notes([record for _, _, record in chosen], is_mix=source is None)
-    return Workload(name, records, digest.hexdigest(), requests, tuple(skipped), tuple(notes))
+    return Workload(
+        name, found.records, found.digest, requests, tuple(skipped), tuple(notes), tuple(models)
+    )
+
+
+def _own_models(name: str, found: Scan, route: Route, *, may_mix: bool) -> list[str]:
+    """The names that the requests give the model being tuned. Empty if all of them are for it."""
+    if len(found.models) < 2:
+        return []
+    known = {each.casefold() for each in route.names}
+    ours = [model for model in found.models if model.casefold() in known]
+    if found.is_recording and not ours and not may_mix:
+        listed = ", ".join(f"{m[:80]} ({n})" for m, n in found.models.most_common(_NAMED_MODELS))
+        raise InputError(
+            f"The recording {name} has requests for several models: {listed}. Say which this model "
+            "answers by adding `-- --alias NAME`, or `-- --alias NAME,NAME` for more than one."
+        )
+    return ours
 
 
 def _open(source: str | Path | None, stack: ExitStack) -> tuple[str, Entries]:
@@ -148,27 +135,6 @@ def _built_in(name: str) -> Iterator[Entry]:
     common = json.loads(beside.read_bytes()) if beside.exists() else {}
     with open_entries(_BUILT_IN_FOLDER / f"{name}.jsonl") as entries:
         yield from (Entry(place, common | value) for place, value in entries())
-
-
-def _read(entry: Entry, name: str) -> Record:
-    try:
-        return read_record(entry.value)
-    except NoPrompt as error:
-        raise InputError(
-            f"{name} {entry.place} has no prompt. Add `prompt` or `messages`, with some text."
-        ) from error
-    except ValueError as error:
-        raise refusal(f"{name} {entry.place}", error) from error
-
-
-def _fetch(
-    drawn: Sequence[Candidate], entries: Entries, name: str
-) -> list[tuple[Candidate, str, Record]]:
-    wanted = {candidate.ordinal for candidate in drawn}
-    found = {n: entry for n, entry in enumerate(entries(), 1) if n in wanted}
-    if len(found) < len(wanted):
-        raise InputError(f"The workload {name} shrank while it was read. Try again.")
-    return [(c, found[c.ordinal].place, _read(found[c.ordinal], name)) for c in drawn]
 
 
 def _notes(records: Sequence[Record], *, is_mix: bool) -> list[str]:

@@ -3,29 +3,32 @@
 import json
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from tuner.core.command import Route
 from tuner.core.files import first_problem
 from tuner.core.request import Request
 from tuner.workload import chats
 from tuner.workload.fields import Fields, Malformed, Unusable
-from tuner.workload.shapes import LENGTH_KEYS, to_own_form
+from tuner.workload.filters import apply_filters
+from tuner.workload.shapes import AFTER_PROMPT, BEFORE_PROMPT, LENGTH_KEYS, to_own_form
 
 DEFAULT_MAX_TOKENS = 256
 # These label a record, pick a transport or trim the reply, so they are no part of the request.
 _UNSENT_KEYS = (
     *("id", "model", "user", "metadata", "api_key", "id_slot"),
-    *("stream", "stream_options", "response_fields", "has_later_turns"),
+    *("stream", "stream_options", "response_fields", "has_later_turns", "is_recorded"),
 )
 # Forced text loops and flatters drafters; several choices would be several requests; a time
 # limit gives a faster config more to do. Each is here with its harmless value.
 _DISTORTING_KEYS = {"ignore_eos": False, "n": 1, "n_cmpl": 1, "t_max_predict_ms": 0}
 _INFILL_KEYS = ("input_prefix", "input_suffix", "prompt")
 _PROMPT_KEYS = ("messages", "tools", "system", "input_extra", *_INFILL_KEYS)
-_LIKE_A_PROMPT = ("instruction", "question", "input", "context")
+_LIKE_A_PROMPT = (*BEFORE_PROMPT, *AFTER_PROMPT)
+MOST_TURNS = 50  # of one session; each holds all those before it
 _GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
@@ -66,6 +69,28 @@ class Record:
     left_out: tuple[str, ...]  # keys that would distort timings
     unread: tuple[str, ...]  # keys whose text looks like a part of the prompt, but is not in it
     has_later_turns: bool
+    model: str | None  # the one that it asks for
+    is_recorded: bool  # on its way to a server
+    is_transcript: bool  # a whole chat with its answers, and not one request
+
+    def turns(self, *, is_alone: bool) -> "list[Record]":
+        """The requests that it stands for: as a rule itself, which is a chat's last turn.
+
+        An agent's session ends with a turn unlike the rest, and a workload of one chat would have
+        one request. Those give a request for each answer.
+        """
+        messages = self.prompt.get("messages", [])
+        if not self.is_transcript or not (is_alone or any("tool_calls" in m for m in messages)):
+            return [self]
+        roles = [message["role"] for message in messages]
+        ends = [
+            end
+            for end, role in enumerate(roles)
+            if end and role == "assistant" and roles[end - 1] in ("user", "tool")
+        ] + [len(roles)]
+        step = max(len(ends) / MOST_TURNS, 1)
+        chosen = (ends[int(n * step)] for n in range(min(len(ends), MOST_TURNS)))
+        return [replace(self, prompt=self.prompt | {"messages": messages[:end]}) for end in chosen]
 
     def encode(self) -> tuple[bytes, bytes]:
         """The prompt, and all the rest, in a form that does not depend on the file's."""
@@ -87,11 +112,13 @@ def canonical(value: Any) -> bytes:
         raise Unusable("its text holds half of a character, which llama-server refuses") from error
 
 
-def read_record(value: Any) -> Record:
+def read_record(value: Any, route: Route | None = None) -> Record:
     """Raises Unusable for a record to leave out, and ValueError or NoPrompt for a faulty one."""
     if isinstance(value, Unusable):
         raise value
     fields = Fields(to_own_form(value))
+    if route and route.filters:
+        fields = Fields(apply_filters(fields, route))
     rest = fields.without(*_UNSENT_KEYS, *_PROMPT_KEYS)
     left_out = [key for key, usual in _DISTORTING_KEYS.items() if rest.pop(key, usual) != usual]
     # Older builds obey these, which would override the drafter on trial.
@@ -113,6 +140,9 @@ def read_record(value: Any) -> Record:
         left_out=tuple(left_out),
         unread=tuple(k for k, each in beside if isinstance(each, str) and each.strip() not in text),
         has_later_turns=fields.get("has_later_turns") is True,
+        model=model if isinstance(model := fields.get("model"), str) else None,
+        is_recorded=fields.get("is_recorded") is True,
+        is_transcript=isinstance(value, list) or _ends_with_an_answer(fields),
     )
 
 
@@ -137,6 +167,12 @@ def _prompt(fields: Fields, *, is_raw: bool) -> dict[str, Any]:
         messages.insert(0, chats.say("system", system))
     tools = [chats.tool(each) for each in fields.children("tools")]
     return {"messages": messages} | ({"tools": tools} if tools else {})
+
+
+def _ends_with_an_answer(fields: Fields) -> bool:
+    """In a request that was really sent, that is the start of the reply."""
+    last = fields.array("messages")[-1:] if "is_recorded" not in fields else []
+    return any(chats.role_of(Fields(message)) == "assistant" for message in last)
 
 
 def _is_one_question(prompt: dict[str, Any]) -> bool:

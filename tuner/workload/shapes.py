@@ -14,6 +14,8 @@ LENGTH_KEYS = (
     *("output_tokens", "output_tokens_count"),
 )
 _TEXT_KEYS = ("context", "question", "input", "content", "conversation", "turn", "text")
+# Texts that belong to the prompt when they stand beside one.
+BEFORE_PROMPT, AFTER_PROMPT = ("instruction", "context"), ("input", "question")
 _SYSTEM_KEYS = ("system", "system_prompt", "prefix")
 # What is read from a data set or a table. Their other keys are labels and answers.
 _SETTINGS = (*LENGTH_KEYS, "temperature", "top_p", "top_k", "min_p", "seed", "category", "raw")
@@ -57,7 +59,8 @@ def _envelope(record: Fields) -> Json:
         return to_own_form(dict(body)) | record.only("category")
     if not (read := reader_of(record.text("url"))):
         raise Unusable("its endpoint generates no text")
-    return read(body) | record.only("category")
+    origin = body.only("model") | {"is_recorded": "custom_id" not in record}
+    return read(body) | record.only("category") | origin
 
 
 def _llama_swap(capture: Fields) -> Json:
@@ -81,6 +84,12 @@ def _chat(body: Fields) -> Json:
     tools = body.array("tools") or body.array("functions")
     rest = body.without("prompt", "functions", "function_call", *_SYSTEM_KEYS)
     return rest | _system(body) | {"tools": tools}
+
+
+def _anthropic(body: Fields) -> Json:
+    """Agents' logs mix its tools with the system prompt and the turns of OpenAI's form."""
+    chat = apis.anthropic(body)
+    return chat | _system(Fields(body | {"system": chat["system"]}))
 
 
 def _completion(body: Fields) -> Json:
@@ -145,7 +154,7 @@ def _humaneval(record: Fields) -> Json:
 
 def _alpaca(record: Fields) -> Json:
     texts = (record.text(key) for key in ("instruction", "input", "context"))
-    prompt = "\n".join(text for text in texts if text.strip())
+    prompt = _joined(record, "\n".join(text for text in texts if text.strip()))
     settings = record.only(*_SETTINGS) | _system(record)
     if not (history := record.array("history")):
         return settings | {"prompt": prompt}
@@ -161,7 +170,19 @@ def _prompt(record: Fields) -> Json:
         return _chat(Fields(rest | {"messages": record["prompt"]}))
     if not (prompt := record.text("prompt")).strip():
         raise NoPrompt
-    return ({"raw": True} if is_templated(prompt) else {}) | rest | {"prompt": prompt}
+    if is_templated(prompt):
+        return {"raw": True} | rest | {"prompt": prompt}
+    return rest | {"prompt": _joined(record, prompt)}
+
+
+def _joined(record: Fields, main: str) -> str:
+    """`main` with the texts beside it that are part of the question, and that it does not hold."""
+
+    def missing(keys: tuple[str, ...]) -> list[str]:
+        texts = (text for text in record.only(*keys).values() if isinstance(text, str))
+        return [text for text in texts if text.strip() not in main]
+
+    return "\n\n".join([*missing(BEFORE_PROMPT), main, *missing(AFTER_PROMPT)])
 
 
 def _text_column(record: Fields) -> Json:
@@ -205,7 +226,7 @@ _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
     (apps.is_open_webui, apps.open_webui),
     (apps.is_lm_studio, apps.lm_studio),
     (_is_infill, _infill),
-    (apis.is_anthropic, apis.anthropic),
+    (apis.is_anthropic, _anthropic),
     (_has("messages"), _chat),
     (_is_sharegpt, _sharegpt),
     (_is_mt_bench, _mt_bench),
@@ -221,6 +242,6 @@ _ENDPOINTS: dict[str, Callable[[Fields], Json]] = {
     "/completions": _completion,
     "/completion": _completion,
     "/infill": _infill,
-    "/messages": apis.anthropic,
+    "/messages": _anthropic,
     "/responses": apis.responses,
 }

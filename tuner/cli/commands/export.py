@@ -30,7 +30,7 @@ def command(
     output
         The file to write, which each retune then refreshes. Default: stdout.
     force
-        Replace a file that spectune did not write, or one edited since.
+        Replace a file that holds something else, and keep a backup of it.
     without_key
         Export to a target that cannot insist on your API key.
     """
@@ -41,11 +41,12 @@ def command(
     from tuner.export.picks import with_pick
     from tuner.export.targets import render
     from tuner.store.exports import Recipe
-    from tuner.store.profiles import is_namesake, load_profile
+    from tuner.store.profiles import first_command, is_namesake, load_profile
 
     loaded = load_profile(profile)
     follows = None if is_namesake(loaded) else loaded.name
-    recipe = Recipe(follows, to, pick, without_key, with_pick(loaded, pick)[0].recommended)
+    picked = with_pick(loaded, pick)[0].recommended
+    recipe = Recipe(follows, to, pick, without_key, picked, first_command(loaded))
     document = render(loaded, recipe)
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

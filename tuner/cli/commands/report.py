@@ -27,7 +27,7 @@ def command(
     output
         The file to write. Default: stdout, or NAME.html where a page would go to the terminal.
     force
-        Replace a file that spectune did not write, or that has been edited since.
+        Replace a file that holds something else, and keep a backup of it.
     """
     from tuner.cli.console import open_console, say
     from tuner.cli.notes import warn

@@ -23,7 +23,7 @@ def command(
     Parameters
     ----------
     profile
-        A profile's name or file. Default: the latest.
+        A profile's name or file. Default: the latest, or the one of its model that has exports.
     server
         Another llama-server to move the profile to. Default: the one in its command.
     budget
@@ -52,7 +52,9 @@ def command(
 
     from tuner.cli import retuning
 
-    given = Wishes(server=server, budget=budget, before=before, after=after)
+    given = Wishes(
+        server=server, budget=budget, before=before, after=after, is_unattended=unattended
+    )
     if check:
         return retuning.check(profile, server, as_json=as_json)
     if unattended:

@@ -27,7 +27,7 @@ def command(
     Parameters
     ----------
     profile
-        A saved profile's name. Default: the latest, and with --show every one.
+        A saved profile's name. Default: as for retune, and with --show every one.
     every
         How often to check for a change: hour, day, or week (on Sundays).
     at
@@ -51,7 +51,7 @@ def command(
     from tuner.schedule import schedulers
     from tuner.schedule.job import make_job, parse_period
     from tuner.store.home import retune_log
-    from tuner.store.profiles import check_name, list_profiles, load_profile
+    from tuner.store.profiles import check_name, list_profiles, load_for_retuning
 
     if only_print + show + remove > 1:
         raise InputError("--print, --show and --remove are separate jobs. Give one of them.")
@@ -63,11 +63,11 @@ def command(
         if not entries:
             say(err, f"No retune is scheduled{f' for {profile}' if profile else ''}.")
     elif remove:  # by name, so that it works once the profile itself is gone
-        name = check_name(profile) if profile else load_profile().name
+        name = check_name(profile) if profile else load_for_retuning().name
         was_there = schedulers.remove(name, using)
         say(err, f"{'Removed the' if was_there else 'There is no'} scheduled retune of {name}.")
     else:
-        job = make_job(load_profile(profile), parse_period(every, at), before, after)
+        job = make_job(load_for_retuning(profile), parse_period(every, at), before, after)
         if only_print:
             _print(schedulers.entry(job, using))
             return 0

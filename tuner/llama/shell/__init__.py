@@ -5,6 +5,6 @@
 """
 
 from tuner.llama.shell.pasted import read_command_file, split_command
-from tuner.llama.shell.typed import TypedCommand
+from tuner.llama.typed import TypedCommand
 
 __all__ = ["TypedCommand", "read_command_file", "split_command"]

@@ -6,7 +6,7 @@ import shlex
 from itertools import pairwise
 
 from tuner.core.errors import InputError
-from tuner.llama.shell.typed import program_name
+from tuner.llama.typed import program_name
 
 _ENGINES = {"docker", "podman", "nerdctl", "docker-compose", "apptainer", "singularity"}
 _SWITCH = re.compile(r"-[ditP]+|--(rm|init|detach|interactive|tty|privileged|read-only)|-.*=.*")

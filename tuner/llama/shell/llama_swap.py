@@ -2,11 +2,15 @@
 
 import re
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from tuner.core.command import Route
 from tuner.core.errors import InputError
 from tuner.llama.shell.scope import Scope
+from tuner.llama.shell.yaml_values import as_json, load, mapping
 
 _CMD_KEY = re.compile(r"^ *cmd:(?:\s|$)", re.MULTILINE)
 _MACRO = re.compile(r"\$\{([\w-]+)}")
@@ -18,6 +22,7 @@ _MACRO_DEPTH = 16
 class Entry:
     cmd: str
     env: dict[str, str]
+    read_route: Callable[[], Route]
 
 
 def is_llama_swap(text: str) -> bool:
@@ -26,23 +31,16 @@ def is_llama_swap(text: str) -> bool:
 
 def read_entries(text: str) -> dict[str, Entry]:
     """By model name, with the macros that the text defines written out."""
-    import yaml
-
-    try:
-        top = _mapping(yaml.load(textwrap.dedent(text), yaml.BaseLoader))
-    except yaml.YAMLError as error:
-        raise InputError(
-            "--from looks like a llama-swap configuration, but is not YAML: "
-            f"{' '.join(str(error).split())[:200]}. Correct it, or give the `cmd` alone."
-        ) from error
-    models = {"": top} if "cmd" in top else _mapping(top.get("models", top))
+    top = mapping(load(textwrap.dedent(text)))
+    models = {"": top} if "cmd" in top else mapping(top.get("models", top))
     entries, room = {}, _MOST_CHARACTERS
-    for name, model in models.items():
-        if isinstance(cmd := _mapping(model).get("cmd"), str):
-            macros = _mapping(top.get("macros")) | _mapping(model.get("macros"))
+    for name, model in ((name, mapping(each)) for name, each in models.items()):
+        if isinstance(cmd := model.get("cmd"), str):
+            macros = mapping(top.get("macros")) | mapping(model.get("macros"))
             macros |= {"MODEL_ID": name} if name else {}
-            entries[name] = Entry(_expand(cmd, macros, room), _variables(model.get("env"), macros))
-            room -= len(entries[name].cmd)
+            cmd, env = _expand(cmd, macros, room), _variables(model.get("env"), macros)
+            entries[name] = Entry(cmd, env, partial(_route, name, model, macros))
+            room -= len(cmd)
     if not entries:
         raise InputError("--from has no model with a `cmd`. Give the llama-server command.")
     return entries
@@ -57,8 +55,24 @@ def expand_macros(text: str, scope: Scope) -> str:
     )
 
 
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+def _route(name: str, model: dict[str, Any], macros: dict[str, Any]) -> Route:
+    def expand(text: str) -> str:
+        """A value that is one macro has that macro's type."""
+        whole = _MACRO.fullmatch(text)
+        text = macros[whole[1]] if whole and isinstance(macros.get(whole[1]), str) else text
+        return _expand(text, macros, 10_000) if _MACRO.search(text) else text
+
+    given = as_json(mapping(model.get("filters")), expand)
+    by_name = {str(k): v for k, v in mapping(given.get("setParamsByID")).items() if mapping(v)}
+    filters = {
+        "stripParams": str(given.get("stripParams") or given.get("strip_params") or ""),
+        "setParams": mapping(given.get("setParams")),
+        "setParamsByID": by_name,
+    }
+    listed = model.get("aliases")
+    aliases = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+    names = dict.fromkeys(map(str, [name, *aliases, *by_name]))
+    return Route(list(filter(None, names)), {key: value for key, value in filters.items() if value})
 
 
 def _variables(lines: object, macros: dict[str, Any]) -> dict[str, str]:
@@ -76,4 +90,4 @@ def _expand(text: str, macros: dict[str, Any], room: int) -> str:
         if not used:
             break
         text = _MACRO.sub(lambda macro: values.get(macro[1], macro[0]), text)
-    return text
+    return str(text)

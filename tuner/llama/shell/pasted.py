@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.command import CMD, POSIX, POWERSHELL
@@ -15,7 +16,7 @@ from tuner.llama.shell.dialects import declared_shell, detect_shell
 from tuner.llama.shell.llama_swap import Entry, expand_macros, is_llama_swap, read_entries
 from tuner.llama.shell.scope import Scope, refuse_binary
 from tuner.llama.shell.script import follow
-from tuner.llama.shell.typed import TypedCommand
+from tuner.llama.typed import TypedCommand
 
 MOST_CHARACTERS = 200_000
 _READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
@@ -81,10 +82,9 @@ def _llama_swap_command(
             )
         return False
 
-    if len(entries) == 1:
-        return read(*entries.values())
-    matching = [name for name, entry in entries.items() if serves_model(entry)]
-    return read(entries[choose_model(list(entries), matching, model, "the llama-swap file")])
+    matching = [name for name, entry in entries.items() if len(entries) == 1 or serves_model(entry)]
+    chosen = entries[choose_model(list(entries), matching, model, "the llama-swap file")]
+    return replace(read(chosen), route=chosen.read_route())
 
 
 def _too_long(what: str) -> InputError:

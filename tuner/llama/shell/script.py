@@ -11,8 +11,8 @@ from tuner.core.errors import InputError
 from tuner.llama.environment import SECRET_FLAGS
 from tuner.llama.shell.containers import refuse_container
 from tuner.llama.shell.scope import Scope, Statement, as_text, quoted, refuse_binary
-from tuner.llama.shell.typed import TypedCommand, locate, program_name
 from tuner.llama.shell.wrappers import unwrap
+from tuner.llama.typed import TypedCommand, locate, program_name
 
 _TESTS = {"[", "[[", "test"}
 _HARMLESS = {

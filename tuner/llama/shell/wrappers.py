@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError
 from tuner.llama.shell.scope import Scope, as_text, quoted
-from tuner.llama.shell.typed import TypedCommand, program_name
+from tuner.llama.typed import TypedCommand, program_name
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,131 @@
+"""The flags and variables that are known to hold nothing private, whatever their user set."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tuner.core.command import Command, Route
+from tuner.llama.environment import is_carried
+from tuner.llama.grouping import Group, split_argv, words_of
+
+# llama-server reads the values of these as numbers, or as words of its own.
+_SETTINGS = """
+    --threads -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio
+    --poll --numa --ctx-size --kv-unified-per-slot --n-predict --batch-size --ubatch-size --keep
+    --parallel --kv-unified -no-kvu -cb -nocb --cont-batching --context-shift --swa-full -ctxcp
+    --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -cram --cache-ram --cache-reuse
+    --cache-prompt --cache-idle-slots -sps --slot-prompt-similarity --flash-attn --cache-type-k
+    --cache-type-v -kvo --kv-offload --repack -nr --no-host --op-offload --mmap --mlock -lm
+    --load-mode -lzm --lazy-mode -dio --direct-io --warmup --perf --device --cpu-moe --n-cpu-moe
+    -ncffn --n-cpu-ffn --moe-cache-mib --moe-cache-cpu-share --n-gpu-layers --split-mode
+    --tensor-split --main-gpu --fit -fitt --fit-target -fitc --fit-ctx --mmproj-offload --no-mmproj
+    --image-min-tokens --image-max-tokens --rope-scaling --rope-scale --rope-freq-base
+    --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow
+    --yarn-beta-fast --control-vector-layer-range --spm-infill --samplers --sampling-seq --seed
+    --temp --top-k --top-p --min-p --top-nsigma --top-n-sigma --typical --xtc-probability
+    --xtc-threshold --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty
+    --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n --dynatemp-range
+    --dynatemp-exp --mirostat --mirostat-lr --mirostat-ent --ignore-eos -bs --backend-sampling
+    --jinja --reasoning-format -rea --reasoning --reasoning-effort --reasoning-budget
+    --reasoning-preserve --prefill-assistant --port --reuse-port -to --timeout --sleep-idle-seconds
+    --metrics --props --slots --webui --ui --offline -v --verbose -lv --verbosity --log-verbosity
+    --log-disable --log-colors --log-prefix --log-timestamps --n-gpu-layers-draft -devd
+    --device-draft -td --threads-draft -tbd --threads-batch-draft -cd --ctx-size-draft -ctkd
+    --cache-type-k-draft -ctvd --cache-type-v-draft -cmoed --cpu-moe-draft -ncmoed --n-cpu-moe-draft
+    -mla --mla-use -amb -fmoe -rtr
+"""
+_DRAFTING = r"--spec-(type|default|(draft|ngram)-[a-z0-9-]+)"
+_FILES = """
+    --model --model-draft --mmproj --lora --lora-scaled --control-vector --control-vector-scaled
+    --chat-template-file --grammar-file -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
+    --api-key-file --ssl-key-file --ssl-cert-file
+"""
+_TENSOR_RULES = ("--override-tensor", "-otd", "--override-tensor-draft")
+_PLAIN = re.compile(r"[\w.,:;=+-]*", re.ASCII)
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_SHAREABLE_VALUE = re.compile(r"(?!.*://)[^@]*", re.DOTALL)  # no address, and no account
+
+
+def _matches(pattern: str) -> Callable[[str], bool]:
+    return lambda value: bool(re.fullmatch(pattern, value, re.ASCII))
+
+
+def _is_json_of_switches(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return _has_no_text(json.loads(text))
+    return False
+
+
+_RULES: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(_SETTINGS.split(), _PLAIN.fullmatch),
+    # An alias is made to be shown: the server tells it to every client.
+    **dict.fromkeys([*_FILES.split(), *_TENSOR_RULES, "--alias"], lambda value: True),
+    "--spec-draft-override-tensor": lambda value: True,
+    "--host": _matches(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1?"),
+    "--chat-template": _matches(r"[\w.-]+"),  # the name of one that is built in
+    "--chat-template-kwargs": _is_json_of_switches,
+    "--override-kv": _matches(r"([\w.]+=(int|float|bool):[\w.+-]+,?)+"),
+}
+
+
+def harmless_command(command: Command) -> Command:
+    """With only what may be shared, and a count of the rest."""
+    argv, env = harmless_argv(command, command.argv), _harmless_env(command)
+    filters = command.route.filters
+    shown = {key: filters[key] for key in filters if _is_harmless_filter(key, filters[key])}
+    left_out = (
+        sum(not _is_harmless(group) for group in split_argv(command)[1])
+        + (len(command.env) - len(env))
+        + (len(filters) - len(shown))
+    )
+    return replace(
+        command,
+        argv=argv,
+        env=env,
+        unset=[name for name in command.unset if is_carried(name) or name.startswith("LLAMA_")],
+        route=Route(filters=shown),
+        left_out=command.left_out + left_out,
+    )
+
+
+def harmless_argv(like: Command, argv: list[str]) -> list[str]:
+    """`argv` starts the server as `like` does. A wrapper is one of a few, such as numactl."""
+    program, groups = split_argv(replace(like, argv=argv))
+    return [*program, *words_of(list(filter(_is_harmless, groups)))]
+
+
+def harmless_flags(flags: list[list[str]]) -> list[list[str]]:
+    return [words for words in flags if words and _is_harmless(Group(tuple(words)))]
+
+
+def holds_private_text(command: Command) -> bool:
+    return harmless_command(command).left_out > command.left_out
+
+
+def _is_harmless(group: Group) -> bool:
+    rule = _RULES.get(group.name) or _RULES.get(group.name.replace("--no-", "--", 1))
+    rule = rule or (_PLAIN.fullmatch if re.fullmatch(_DRAFTING, group.name) else None)
+    return rule is not None and all(map(rule, group.values))
+
+
+def _harmless_env(command: Command) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in command.env.items()
+        if is_carried(name) and _SHAREABLE_VALUE.fullmatch(value)
+    }
+
+
+def _is_harmless_filter(key: str, value: Any) -> bool:
+    if key == "stripParams":
+        return bool(_PLAIN.fullmatch(str(value).replace(" ", "")))
+    return key == "setParams" and _has_no_text(value)
+
+
+def _has_no_text(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(key.isidentifier() and _has_no_text(each) for key, each in value.items())
+    return value is None or isinstance(value, int | float) or value in _EFFORTS

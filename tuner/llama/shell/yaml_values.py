@@ -1,0 +1,76 @@
+"""Reads YAML as llama-swap's parser does: with merge keys, and with `no` and `off` as text."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tuner.core.errors import InputError
+
+_MOST_VALUES = 10_000  # anchors let a few lines stand for millions
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+
+
+class _Unquoted(str):
+    """Text that may stand for a number, a boolean or nothing."""
+
+
+def load(text: str) -> Any:
+    """Every scalar stays text, so that `1.10` in a macro keeps its digits."""
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        def construct_scalar(self, node: Any) -> Any:
+            value = super().construct_scalar(node)
+            return value if node.style else _Unquoted(value)
+
+    try:
+        return yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        raise InputError(
+            "--from looks like a llama-swap configuration, but is not YAML: "
+            f"{' '.join(str(error).split())[:200]}. Correct it, or give the `cmd` alone."
+        ) from error
+
+
+def mapping(value: object) -> dict[str, Any]:
+    """With what `<<` brings in. Its own keys win, and then those of the first that it names."""
+    merged: dict[str, Any] = {}
+    waiting, seen = [value], set()
+    while waiting:
+        if isinstance(each := waiting.pop(), dict) and id(each) not in seen:
+            seen.add(id(each))
+            merged |= {str(key): each[key] for key in each if key != "<<" and key not in merged}
+            sources = each.get("<<")
+            waiting += reversed(sources) if isinstance(sources, list) else [sources]
+    return merged
+
+
+def as_json(value: object, expand: Callable[[str], str]) -> Any:
+    """With numbers and booleans as such. `expand` writes out the macros of each scalar."""
+    room = _MOST_VALUES
+
+    def convert(each: object) -> Any:
+        nonlocal room
+        if (room := room - 1) < 0:
+            raise InputError(
+                f"The filters in --from hold over {_MOST_VALUES:,} values. Give the `cmd` alone."
+            )
+        if isinstance(each, dict):
+            return {str(expand(key)): convert(inner) for key, inner in mapping(each).items()}
+        if isinstance(each, list):
+            return [convert(inner) for inner in each]
+        return _typed(expand(each)) if isinstance(each, str) else each
+
+    return convert(value)
+
+
+def _typed(text: str) -> Any:
+    if isinstance(text, _Unquoted):
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+        for number in (int, float):
+            with suppress(ValueError, OverflowError):
+                if math.isfinite(value := number(text)):
+                    return value
+    return str(text)
