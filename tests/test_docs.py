@@ -12,7 +12,7 @@ from tuner.cli.parsing import parse
 from tuner.core.errors import InputError
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 COMMAND = re.compile(r"(?:^(?:\$ )?|&& |\$\()(?:\S*bin/)?spectune ([^\n]+)", re.MULTILINE)
