@@ -1,4 +1,4 @@
-"""Goes through a workload's records: once to offer each request for sampling, and again for the text."""
+"""Reads a workload's records twice: to sample its requests, and then for the chosen ones' text."""
 
 import hashlib
 from collections import Counter, defaultdict
