@@ -89,9 +89,9 @@ def coverage(results: Sequence[Confirmation | None], truth: float) -> float:
 
 
 def main() -> None:
-    print("Simulated: 2,000 confirmations a cell, 3% launch noise. Share called faster:")
+    print("Simulated: 2,000 confirmations a cell, 3% launch noise.")
+    print("Share called faster, and in brackets the share left unconfirmed with a likely gain:")
     print(f"{'':34}{'equal':>16}{'1.5x':>16}{'1.0x':>16}{'0.9x':>16}{'interval holds 1.5':>20}")
-    print("In brackets: the share that are unconfirmed, with a gain called likely.")
     for label, conditions in {
         "5m budget": Conditions(),
         "10m budget": Conditions(budget_seconds=600),

@@ -52,10 +52,11 @@ def test_a_retune_takes_no_setting_or_key_from_the_shell_that_it_runs_in(fake, m
     profile = saved_profile(fake.model, workload=fake.workload)
     monkeypatch.setenv("LLAMA_ARG_N_GPU_LAYERS", "7")
     monkeypatch.setenv("LLAMA_API_KEY", "hunter2")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     plan = replan(profile, profile.recommended, Wishes())
-    command = plan.overview.baseline
-    assert (command.argv, command.requires) == (profile.recommended.argv, [])
-    assert "LLAMA_ARG_N_GPU_LAYERS" not in plan.template.environment.for_trials()
+    command, trials = plan.overview.baseline, plan.template.environment.for_trials()
+    assert (command.argv, command.requires, command.env) == (profile.recommended.argv, [], {})
+    assert not {"LLAMA_ARG_N_GPU_LAYERS", "OMP_NUM_THREADS"} & trials.keys()
 
 
 def test_the_answer_has_the_variables_that_chose_the_libraries_and_devices(fake, monkeypatch):

@@ -91,3 +91,37 @@ def test_an_interrupt_cannot_come_between_a_retunes_profile_and_its_exports(
         signal.signal(signal.SIGINT, was)
     assert any(isinstance(event, Saved) for event in events)
     assert "--draft-max" not in Path("serve.sh").read_text()
+
+
+def test_a_tune_that_ends_unconfirmed_leaves_the_confirmed_answer_in_use(tune, monkeypatch):
+    confirmed = tune(from_command=SERVICE)
+    monkeypatch.setattr("tuner.search.searcher.has_time", lambda run, deadline: False)
+    hurried = tune(from_command=SERVICE)
+    assert (hurried.verdict, hurried.name) == ("unconfirmed", confirmed.name)
+    assert tuner.load_profile() == confirmed
+    other = tune(from_command=f"{SERVICE}4", name=confirmed.name)
+    assert tuner.load_profile() == other
+
+
+def test_a_retune_names_other_profiles_whose_files_are_for_the_old_build(fake, tune, spectune):
+    for name in ("first", "second"):
+        tune(from_command=SERVICE, name=name)
+        spectune("export", "--to", "sh", "--output", name)
+    fake.set(dialect="typed")
+    assert "`spectune retune first`" in " ".join(spectune("retune").err.split())
+
+
+def test_a_loss_at_depth_is_saved_and_outlasts_a_retune(tune, spectune, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tuner.search.proof._SLOWER_AT", 0)  # any speed counts as a loss
+        profile = tune(from_command=SERVICE)
+    assert "it is slower than the baseline" in profile.reason
+    tuner.retune(force=True)
+    assert "it is slower" in spectune("export", "--to", "sh").out
+
+
+def test_a_verdict_without_the_servers_words_names_its_log(fake, tune, spectune):
+    fake.set(faults={"ngram-mod": "crash"})
+    profile = tune(from_command=f"{SERVICE} --spec-type ngram-mod")
+    assert profile.trials[0].log in spectune("show").out
+    assert "GGML_ASSERT" in Path(profile.trials[0].log).read_text()

@@ -53,7 +53,7 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
         open_model(Path(os.path.expanduser(model)))  # the likeliest mistake, so it is told first
     command = _typed_command(text, model)
     if wishes.saved:
-        command = replace(command, route=wishes.saved.route, is_saved=True)
+        command = replace(command, route=wishes.saved.route, saved=wishes.saved)
     server = find_server(path_text(wishes.server), command.program)
     env = probing_environment(command.variables, command.unset)
     build = probe_build(server, env)

@@ -14,7 +14,7 @@ from tuner.core.wishes import StrPath, path_text
 from tuner.planning import Plan
 from tuner.store.copies import drop_copies, save_copies, workload_text
 from tuner.store.exports import exports_of
-from tuner.store.profiles import load_history, save_profile
+from tuner.store.profiles import load_profile, save_profile
 
 
 def with_fingerprint(profile: Profile, fingerprint: Fingerprint) -> Profile:
@@ -51,8 +51,8 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
         save_copies(profile.name, [workload, *filter(None, [space])])
     except OSError as error:
         on_event(Noted(f"No copy of the workload is kept ({error}): a retune will need its file."))
-    if profile.interrupted and any(not each.interrupted for each in load_history(profile.name)):
-        text = f"Other commands go on using the last finished answer of {profile.name}."
+    if load_profile(profile.name) != load_profile(path):
+        text = f"Other commands go on using the earlier answer of {profile.name}."
         on_event(Noted(f"{text} To use this one instead, give them {path}."))
         on_event(Saved(path))
         return profile

@@ -1,17 +1,15 @@
 """Step 1: reads the user's input, probes the build, and finds what can be tried."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from tuner.context import least_context, usual_context
-from tuner.core.command import is_same_command
 from tuner.core.config import DrafterOffer, Prior, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
-from tuner.core.profile import FoundDrafter, Overview, Profile, Quant, Skipped
+from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
 from tuner.core.wishes import Wishes, path_text
 from tuner.interpreting import read_command
@@ -22,9 +20,10 @@ from tuner.llama.settings import slow_kv_cache
 from tuner.llama.template import Template
 from tuner.models.discovery import find_neighbours
 from tuner.models.model import Model, open_model
+from tuner.naming import default_name
 from tuner.offering import make_offer, read_space
 from tuner.search.space import Space
-from tuner.store.profiles import check_name, first_command, free_name, name_from
+from tuner.store.profiles import check_name
 from tuner.workload.abilities import Abilities, has_infill_tokens
 from tuner.workload.loading import Workload, load_workload
 
@@ -134,10 +133,12 @@ def make_plan(
             "The projector's memory counts, but the workload has no image, so none is timed. "
             "One small image checks that the answer can still read them."
         )
-    name = name_from(model.path.stem, Path(workload.source).stem.removeprefix("built-in "))
-    plan = Plan(
+    name = wishes.name
+    if name is None:
+        name = default_name(template, scenario, workload, notes, context_is_ours=bool(usual_tokens))
+    return Plan(
         wishes=wishes,
-        name=name if wishes.name is None else check_name(wishes.name),
+        name=check_name(name),
         budget_seconds=budget_seconds,
         template=template,
         scenario=scenario,
@@ -154,9 +155,6 @@ def make_plan(
         skipped=tuple(skipped),
         notes=(*notes, *workload.notes, *offer.notes),
     )
-    if wishes.name is None:  # it must not take over the profile of another command
-        return replace(plan, name=free_name(name, partial(_is_tuned_before, plan)))
-    return plan
 
 
 def _own_names(template: Template, wishes: Wishes) -> list[str]:
@@ -166,17 +164,6 @@ def _own_names(template: Template, wishes: Wishes) -> list[str]:
     given = path_text(wishes.model), last_value(template.typed, ["-hf"])
     names = [*template.route.names, *aliases.split(","), str(path), path.name, path.stem, *given]
     return [name.strip() for name in names if name]
-
-
-def _is_tuned_before(plan: Plan, revisions: Sequence[Profile]) -> bool:
-    """Whether they descend from the plan's command. What is still to be settled may differ."""
-    ours, theirs = plan.scenario, revisions[0].scenario
-    settings = [each.provenance.settings for each in revisions if each.provenance]
-    is_default = plan.context_is_ours and any(s and s.has_default_context for s in settings)
-    tokens = theirs.context_tokens if is_default else ours.context_tokens or theirs.context_tokens
-    scenario = replace(ours, context_tokens=tokens, slots=ours.slots or theirs.slots)
-    command = plan.template.command(plan.template.baseline, scenario)
-    return is_same_command(command, first_command(revisions[0]))
 
 
 def _check_arguments(wishes: Wishes) -> None:

@@ -29,7 +29,8 @@ def prepare(draft: Plan, budget: Budget, on_event: OnEvent) -> tuple[Plan, Run]:
         _refuse_a_stripped_head(plan)
     # Only a launch tells the PCI ids, which match identical cards to their sensors.
     plan = attach_sensors(replace(plan, gpus=draft.gpus), live.servers, found.memory.pci_ids)
-    plan = replace(plan, notes=(*plan.notes, *notes_on_company(plan)))
+    company = notes_on_company(plan)
+    plan = replace(plan, notes=(*plan.notes, *company))
     for text in plan.notes[len(draft.notes) :]:
         on_event(Noted(text))
     if not budget.is_stated:
@@ -47,6 +48,7 @@ def prepare(draft: Plan, budget: Budget, on_event: OnEvent) -> tuple[Plan, Run]:
         judge=LiveJudge(plan.template, plan.workload.requests, state_folder() / "quality"),
         max_kld=plan.wishes.max_kld,
         prior=plan.prior,
+        measuring_notes=company,
     )
     return plan, run
 

@@ -1,6 +1,7 @@
 """Joins a run to its journal, for resuming, and to its study, for sharing."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import optuna
 
-from tuner.core.command import LIBRARY_PATHS
 from tuner.core.errors import MeasurementError
 from tuner.core.events import Noted
 from tuner.core.measurement import Outcome
@@ -25,6 +25,12 @@ from tuner.store.database import Database
 from tuner.store.journal import Journal
 from tuner.store.profiles import name_from
 from tuner.store.studies import remember_url
+
+# Of inherited variables, only these are in the names of journals and shared studies. The libraries
+# and devices that the others choose are in the fingerprint.
+_TELLS_RUNS_APART = re.compile(
+    r"GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE\w+"
+)
 
 
 @dataclass(frozen=True)
@@ -113,9 +119,8 @@ def _command(plan: Plan) -> tuple[list[str], dict[str, str], object]:
     """What the fingerprint leaves out, and a trial depends on. The budget is no part of it."""
     template, scenario, wishes = plan.template, plan.scenario, plan.wishes
     limits = [plan.reserve_bytes, plan.max_vram_bytes, wishes.max_kld, wishes.keep_quant]
-    # The fingerprint has the libraries that an inherited search path leads to.
     env = dict(template.environment.assigned)
-    env = {n: v for n, v in env.items() if n not in LIBRARY_PATHS or n not in os.environ}
+    env = {n: v for n, v in env.items() if n not in os.environ or _TELLS_RUNS_APART.fullmatch(n)}
     return (
         list(template.trial_argv(template.baseline, scenario))[1:],
         env,

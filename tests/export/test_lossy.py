@@ -153,3 +153,14 @@ def test_ollama_gets_a_main_gpu_only_where_one_card_was_measured(flags, main):
 def test_a_target_places_the_layers_itself_where_it_cannot_be_told_the_rest(flags):
     assert "num_gpu" not in str(modelfile(f"-ngl 99 {flags}")[0])
     assert "offloadRatio" not in settings(f"-ngl all {flags}")[0]
+
+
+@pytest.mark.parametrize("flags", ["-ngl 0 -ts 1,1", "-ngl 99 -dev none"])
+def test_an_answer_for_the_cpu_stays_off_the_gpu(flags):
+    assert "PARAMETER num_gpu 0" in modelfile(flags)[0]
+    assert settings(flags)[0]["offloadRatio"] == "off"
+
+
+def test_a_default_or_a_cache_setting_is_no_reason_to_refuse():
+    _, lost = modelfile("--reasoning-format auto --no-cache-idle-slots -cms 256")
+    assert lost == ["--no-cache-idle-slots", "-cms 256"]

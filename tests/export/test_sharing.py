@@ -51,7 +51,7 @@ def test_nothing_private_is_shared_and_the_json_still_runs(
     script = spectune("export", "shared.json", "--to", "sh")
     assert f"-m {fake.model}" in script.out
     assert "lacks 5 settings" in script.err
-    assert spectune("retune", "shared.json", "--check").status == 0
+    assert "shared copy" in spectune("retune", "shared.json", "--force").err
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,12 @@ def test_nothing_private_is_shared_and_the_json_still_runs(
 def test_only_flags_that_are_known_to_be_harmless_are_shown(flags, is_shown):
     shared = harmless_command(profile_with(f"/s {flags}").recommended)
     assert shared.argv == ["/s", *shlex.split(flags) * is_shown]
+
+
+def test_a_variable_is_shown_only_with_numbers_paths_or_a_drivers_own_words():
+    shown = {"ONEAPI_DEVICE_SELECTOR": "level_zero:0", "LD_LIBRARY_PATH": "/a:/b", "OMP_X": "8"}
+    env = shown | {"GGML_RPC_AUTH": "hush", "GGML_URL": "https://me:hush@host", "OTHER": "1"}
+    assert harmless_command(profile_with("/s", env=env).recommended).env == shown
 
 
 def test_of_llama_swaps_filters_only_figures_and_switches_are_shown():

@@ -46,3 +46,9 @@ def test_the_service_will_not_start_without_its_key():
         for key in ("", "k")
     ]
     assert statuses == [1, 0]
+
+
+def test_a_service_may_lock_as_much_memory_as_its_command_asks():
+    for flags, is_raised in (("--mlock", True), ("--load-mode mmap+mlock", True), ("", False)):
+        text = export(profile_with(f"/s -m /m {flags}"), "systemd").text
+        assert ("LimitMEMLOCK=infinity" in text) == is_raised

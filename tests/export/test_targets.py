@@ -11,9 +11,9 @@ from tuner.export.targets import TARGETS
 KEYLESS = ["preset", "ollama", "lmstudio"]
 
 
-def test_the_json_export_opens_as_the_same_profile_without_notes_that_may_be_private():
+def test_the_json_export_opens_as_the_same_profile():
     Path("p.json").write_text(export(MEASURED, "json").text)
-    assert load_profile("p.json") == replace(MEASURED, notes=[])
+    assert load_profile("p.json") == MEASURED
 
 
 def test_another_point_is_exported_without_the_winners_claims():

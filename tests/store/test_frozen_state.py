@@ -62,7 +62,8 @@ def test_everything_opens_whole(spectune):
         ("plain", ["big.gguf", "--ctx", "4096"]),
     ],
 )
-def test_an_unfinished_run_resumes_in_its_study(spectune, name, words):
+def test_an_unfinished_run_resumes_in_its_study(spectune, monkeypatch, name, words):
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")  # which that release did not record
     stopped = tuner.load_profile(max(Path("state/profiles", name).glob("*.json")))
     result = spectune(*words, *INPUTS, "--name", name, "--json")
     assert stopped.interrupted
@@ -73,7 +74,10 @@ def test_an_unfinished_run_resumes_in_its_study(spectune, name, words):
     assert not list(Path("state/unfinished").glob(f"{name}-*"))
 
 
-def test_the_timers_retune_starts_from_the_finished_answer_and_refreshes_its_files(spectune):
+def test_the_timers_retune_starts_from_the_finished_answer_and_refreshes_its_files(
+    spectune, monkeypatch
+):
+    monkeypatch.setattr("tuner.retuning.crowding.why_busy", lambda has_gpu: None)
     upgrade()
     Path("work.jsonl").unlink()
     timer = Path("state/schedule/coder.sh")
@@ -100,3 +104,26 @@ def test_a_script_keeps_its_command_though_a_plain_tune_took_its_profiles_name(s
     result = spectune("retune", "big-work", "--json")
     assert (result.status, result.json["scenario"]["context_tokens"]) == (0, 4096)
     assert Path("serve.sh").read_text() == before
+
+
+def test_the_same_plain_command_keeps_its_name_and_so_its_timer(spectune, monkeypatch):
+    monkeypatch.setenv("LLAMA_API_KEY", "example")
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    plan = spectune("big.gguf", *INPUTS, "--dry-run", "--json").json
+    assert (plan["name"], plan["scenario"]["context_tokens"]) == ("big-work", 32768)
+
+
+def test_a_retune_records_the_library_path_that_the_profile_left_to_the_shell(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/cuda")
+    new = tuner.retune("coder", force=True)
+    assert new.recommended.env == {"LD_LIBRARY_PATH": "/cuda"}
+    assert any("LD_LIBRARY_PATH" in note for note in new.notes)
+
+
+def test_a_loss_at_depth_that_was_only_a_note_reaches_exports_and_reports(spectune):
+    document = json.loads(Path("state/profiles/coder/1.json").read_text())
+    loss = "With 9 tokens in the context, it is slower than the baseline: 1.0 tokens/s against 2.0."
+    Path("noted.json").write_text(json.dumps(document | {"notes": [loss, "Left out: `hush`."]}))
+    assert "it is slower" in spectune("export", "noted.json", "--to", "sh").out
+    page = spectune("report", "noted.json").out
+    assert (loss in page, "hush" in page) == (True, False)

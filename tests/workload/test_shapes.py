@@ -86,8 +86,15 @@ def test_text_beside_a_prompt_is_joined_to_it_once():
     assert request.text == "Long.\n\nSum up.\n\nA tale."
 
 
-def test_a_table_of_prompts_and_contexts_sends_both():
-    Path("w.csv").write_text(f"prompt,context\nSum this up.,{'A tale. ' * 900}\n")
+@pytest.mark.parametrize("key", ["prompt", "question"])
+def test_a_list_of_contexts_is_sent(key):
+    (request,) = load_records([{key: "Why?", "context": ["One.", "Two."]}]).requests
+    assert request.text == "One.\n\nTwo.\n\nWhy?"
+
+
+@pytest.mark.parametrize("heading", ["prompt,context", "prompt,document", "question,passage"])
+def test_a_table_of_prompts_and_contexts_sends_both(heading):
+    Path("w.csv").write_text(f"{heading}\nSum this up.,{'A tale. ' * 900}\n")
     (request,) = load("w.csv").requests
     assert (len(request.text) > 7000, request.text.endswith("\n\nSum this up.")) == (True, True)
 

@@ -24,6 +24,10 @@ def show_answer(console: Console, profile: Profile) -> None:
     console.print()
     verdict = Text(f"Verdict: {profile.verdict}.", f"bold {_COLOURS[profile.verdict]}")
     console.print(verdict, literal(profile.reason), soft_wrap=not console.is_terminal)
+    for trial in profile.trials:
+        if trial.log and trial.reason and trial.reason in profile.reason:
+            say(console, f"The server's own words are in {trial.log}")
+            break
     if profile.confirmation:
         _show_confirmation(console, profile.confirmation)
     _show_command(console, profile)

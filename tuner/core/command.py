@@ -32,6 +32,7 @@ class Command:
     server_index: int = 0  # words before it are a wrapper, such as numactl
     shell: str = POSIX  # the quoting that the user wrote in
     route: Route = field(default_factory=Route)
+    has_inherited: bool = False  # `env` has what its trials inherited; the first profiles lack that
     left_out: int = 0  # how many flags and variables were removed so that it could be shared
 
 

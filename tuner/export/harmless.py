@@ -46,7 +46,12 @@ _FILES = """
 _TENSOR_RULES = ("--override-tensor", "-otd", "--override-tensor-draft")
 _PLAIN = re.compile(r"[\w.,:;=+-]*", re.ASCII)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_SHAREABLE_VALUE = re.compile(r"(?!.*://)[^@]*", re.DOTALL)  # no address, and no account
+# One item of a variable's value: a number, a path, or a word that drivers and runtimes define.
+_ITEM = re.compile(
+    r"|[\d.*{}-]+|[/~\\][^@]*|[A-Z]|on|off|true|false|all|none|void|active|passive|cores|threads"
+    r"|close|spread|lazy|eager|pci_bus_id|fastest_first|level_zero|opencl|cpu|gpu|radv|amdvlk",
+    re.IGNORECASE,
+)
 
 
 def _matches(pattern: str) -> Callable[[str], bool]:
@@ -115,7 +120,7 @@ def _harmless_env(command: Command) -> dict[str, str]:
     return {
         name: value
         for name, value in command.env.items()
-        if is_carried(name) and _SHAREABLE_VALUE.fullmatch(value)
+        if is_carried(name) and all(map(_ITEM.fullmatch, re.split("[,:;]", value)))
     }
 
 

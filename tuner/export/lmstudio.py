@@ -28,14 +28,12 @@ def render(profile: Profile) -> Document:
     rest.take("--model")
     if (projector := rest.peek("--mmproj")) and Path(projector).parent == Path(config.model).parent:
         rest.take("--mmproj")  # LM Studio loads the one beside the model
-    cache = _kv_cache(rest)
     settings = {
         "contextLength": rest.take_whole("--ctx-size") or profile.scenario.context_tokens,
         "numParallelSessions": rest.take_whole("--parallel") or profile.scenario.slots,
         **_placement(rest, config.model),
-        # A smaller V cache needs it, and LM Studio would not turn it on by itself.
-        "llama.flashAttention": _flash_attention(rest, default=True if cache else None),
-        **cache,
+        "llama.flashAttention": _flash_attention(rest),
+        **_kv_cache(rest),
         "llama.evalBatchSize": rest.take_whole("--batch-size"),
         "llama.physicalBatchSize": rest.take_whole("--ubatch-size"),
         **{f"llama.speculativeDecoding.{key}": value for key, value in _drafting(rest).items()},
@@ -117,11 +115,11 @@ def _blocks(model: str) -> int | None:
         return None
 
 
-def _flash_attention(rest: Remainder, default: bool | None) -> bool | None:
-    is_on = {"on": True, "off": False}.get(rest.peek("--flash-attn") or "")
-    if is_on is not None:
-        rest.take("--flash-attn")
-    return default if is_on is None else is_on
+def _flash_attention(rest: Remainder) -> bool:
+    """llama.cpp turns it on by itself, and LM Studio may not. Without it, more memory is needed."""
+    is_off = rest.peek("--flash-attn") in ("off", "0")
+    rest.take("--flash-attn")
+    return not is_off
 
 
 def _drafting(rest: Remainder) -> dict[str, object]:

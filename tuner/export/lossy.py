@@ -16,19 +16,39 @@ _PLACING = (
     *("--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
     *("--tensor-split", "--device", "--split-mode", "--main-gpu", "--no-mmproj-offload"),
     *("--n-gpu-layers-draft", "-devd", "--device-draft", "--spec-draft-device"),
+    *(
+        "-cmoed",
+        "--cpu-moe-draft",
+        "-ncmoed",
+        "--n-cpu-moe-draft",
+        "-otd",
+        "--override-tensor-draft",
+    ),
 )
 # What a target may go without: how the server is reached, and what changes only its speed. Any
 # other flag may change the replies or the memory that is needed.
-_DISPENSABLE = re.compile(
-    "|".join([*SERVING, *_PLACING, r"--(spec|draft|threads|cpu|prio|poll|fit|log)(-.*)?"])
-    + r"|--(model|ctx-size|cache-type-[kv]|(n-)?cpu-moe|override-tensor)-draft"
-    r"|-(td|tbd|ctkd|ctvd|cmoed|ncmoed|otd|cd|tb|C|Cr|fitt|fitc|lcs|lcd|cb|nocb|cram|ctxcp)"
-    r"|-(to|sps|lm|dio|nr|no-kvu|bs)|--(alias|tags|parallel|u?batch-size|flash-attn|numa|mlock)"
-    r"|--(load-mode|cache-(ram|reuse)|(ctx|swa)-checkpoints|slot-prompt-similarity|lookup-cache-.*)"
-    r"|--(timeout|metrics|offline|verbose|verbosity|jinja|sleep-idle-seconds|backend-sampling)"
-    r"|--(no-)?(mmap|direct-io|warmup|perf|slots|webui|ui|kv-unified|cont-batching|cache-prompt)"
-    r"|--(no-)?(repack|op-offload|host)|--no-(mmproj|context-shift)"
-)
+_SPEED_AND_SERVING = """
+    --alias --tags --parallel --kv-unified -no-kvu --batch-size --ubatch-size --flash-attn --jinja
+    --threads -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio
+    --poll --numa --mlock --mmap -lm --load-mode -dio --direct-io --repack -nr --op-offload --warmup
+    --fit -fitt --fit-target -fitc --fit-ctx -cb -nocb --cont-batching -bs --backend-sampling
+    --cache-prompt -cram --cache-ram --cache-reuse --cache-idle-slots -ctxcp --ctx-checkpoints
+    --swa-checkpoints -cms --checkpoint-min-step -sps --slot-prompt-similarity --no-context-shift
+    --no-mmproj --perf --metrics --slots --webui --ui --offline -to --timeout --sleep-idle-seconds
+    --verbose --verbosity --log-verbosity -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
+    --model-draft -cd --ctx-size-draft -td --threads-draft -tbd --threads-batch-draft -ctkd
+    --cache-type-k-draft -ctvd --cache-type-v-draft
+"""
+_DISPENSABLE = {*SERVING, *_PLACING, *_SPEED_AND_SERVING.split()}
+# Flags that only repeat what llama.cpp does anyway, with these values.
+_DEFAULTS = {
+    "--cache-type-k": ("f16",),
+    "--cache-type-v": ("f16",),
+    "--n-gpu-layers-draft": ("all", "99", "999"),
+    "--reasoning-format": ("auto", "deepseek"),
+    "--reasoning": ("auto",),
+    "--reasoning-budget": ("-1",),
+}
 _WHOLE = re.compile(r"-?\d{1,10}", re.ASCII)
 _DECIMAL = re.compile(r"-?(\d{1,10}\.?\d*|\.\d+)", re.ASCII)
 
@@ -39,9 +59,7 @@ class Remainder:
     def __init__(self, profile: Profile) -> None:
         self._command, self._has_gpus = profile.recommended, bool(profile.gpus)
         self._groups = split_argv(self._command)[1]
-        self.take_default("--cache-type-k", "f16")
-        self.take_default("--cache-type-v", "f16")
-        self.take_default("--n-gpu-layers-draft", "all", "99", "999")
+        self.take(*(name for name, values in _DEFAULTS.items() if self.peek(name) in values))
         if self.peek("--split-mode") in (None, "layer"):  # which has no main GPU
             self.take("--split-mode", "--main-gpu")
 
@@ -66,16 +84,13 @@ class Remainder:
         text = self._take_matching(name, _DECIMAL)
         return None if text is None else float(text)
 
-    def take_default(self, name: str, *defaults: str) -> None:
-        """Take a flag if it only says what the target does anyway."""
-        if self.peek(name) in defaults:
-            self.take(name)
-
     def peek_layers(self) -> int | None:
         """The GPU layers that the command asks for; None leaves them to the program.
 
         So does any flag or variable that is still left, and says which weights go where.
         """
+        if self.peek("--n-gpu-layers") == "0" or self.peek("--device") == "none":
+            return 0
         has_devices = any(name.endswith("_VISIBLE_DEVICES") for name in self._command.env)
         if self.has(*_PLACING[1:]) or (has_devices and self._has_gpus):
             return None
@@ -95,7 +110,7 @@ class Remainder:
     def notes(self, program: str) -> list[str]:
         """What is dropped. Raises InputError if `program` would then not behave as measured."""
         command = self._command
-        if needed := [group for group in self._groups if not _DISPENSABLE.fullmatch(group.name)]:
+        if needed := [group for group in self._groups if not _is_dispensable(group.name)]:
             raise InputError(
                 f"{program}'s settings for a model have no place for "
                 f"`{shell_words(words_of(needed))}`. Without that, it would need other memory or "
@@ -120,3 +135,7 @@ class Remainder:
             return None
         self.take(name)
         return text
+
+
+def _is_dispensable(name: str) -> bool:
+    return name.startswith("--spec-") or bool({name, name.replace("--no-", "--")} & _DISPENSABLE)

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 
 from tuner.core.errors import InputError
-from tuner.core.places import HOME_MARK
 from tuner.core.profile import Profile
+from tuner.core.tilde import HOME_MARK
 from tuner.export.document import Document
 from tuner.export.sharing import describe_left_out, for_sharing
 

@@ -10,9 +10,9 @@ from dataclasses import asdict, replace
 from pydantic import TypeAdapter
 
 from tuner.core.command import Command
-from tuner.core.places import without_home
 from tuner.core.profile import Profile, Trial
 from tuner.core.provenance import Provenance, digest_of
+from tuner.core.tilde import without_home
 from tuner.core.units import count
 from tuner.export.harmless import harmless_argv, harmless_command, harmless_flags
 from tuner.export.privacy import PLAIN_PLACE, without_quotes

@@ -31,7 +31,7 @@ def render(profile: Profile) -> Document:
         service.append(f"ExecStartPre={exec_words(['/bin/sh', '-c', check])}")
     service += [f"Environment={_assignment(*item)}" for item in command.env.items()]
     service += [f"UnsetEnvironment={name}" for name in command.unset]
-    if any(group.name == "--mlock" or "mlock" in group.values for group in groups):
+    if any(word in ("--mlock", "mlock", "mmap+mlock") for word in command.argv):
         service.append("LimitMEMLOCK=infinity")  # a service's own limit is 8 MiB
     rows = [exec_words(program), *(exec_words(group.words) for group in groups)]
     unit = [

@@ -71,9 +71,9 @@ class Remote:
         with self._downloading(entry, cache):
             first = self._get(entry, cache_dir=cache)[0]
             # The library says which commit is current only where it was asked for a branch.
-            if folder := hub_cache_folder(first):
+            if (commit := self._listing.sha) and (folder := hub_cache_folder(first)):
                 (folder / "refs").mkdir(exist_ok=True)
-                (folder / "refs" / "main").write_text(self._listing.sha or "")
+                (folder / "refs" / "main").write_text(commit)
             return first
 
     def into_folder(self, entry: Entry, folder: Path) -> Path:

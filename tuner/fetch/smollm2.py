@@ -1,5 +1,6 @@
 """Downloads a SmolLM2 checkpoint from Hugging Face and caches it as a Q8_0 GGUF."""
 
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -41,7 +42,8 @@ def convert_model(size: str, destination: Path) -> Path:
 
 def _download(repository: str) -> Path:
     """The folder with one commit's files. Each is fetched by name: some mirrors list none."""
-    folder = Path(hf_hub_download(repository, _FILES[0], token=False)).parent
+    token = os.environ.get("HF_TOKEN") or False  # a saved login's is not for a mirror
+    folder = Path(hf_hub_download(repository, _FILES[0], token=token)).parent
     for name in _FILES[1:]:
-        hf_hub_download(repository, name, revision=folder.name, token=False)
+        hf_hub_download(repository, name, revision=folder.name, token=token)
     return folder

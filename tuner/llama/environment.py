@@ -31,7 +31,7 @@ _ON = {"1", "on", "true", "enabled"}
 class Environment:
     assigned: Mapping[str, str]  # set for trials and for the answer
     unset: frozenset[str]  # removed for both
-    withheld: frozenset[str]  # removed for trials alone: they concern serving
+    withheld: frozenset[str]  # removed for trials alone, as those that concern serving are
 
     def for_trials(self) -> dict[str, str]:
         removed = self.unset | self.withheld
@@ -62,11 +62,16 @@ def read_environment(
         for name in {*inherited, *typed} - secrets
         if name in known or name.startswith(_SETTING_PREFIX)
     }
-    adopted = {} if command.is_saved else {n: inherited[n] for n in sorted(settings - set(typed))}
+    adopted = {} if command.saved else {n: inherited[n] for n in sorted(settings - set(typed))}
     adopted = {name: value for name, value in adopted.items() if value}
     if adopted:
         notes.append(f"From the environment, these are read as flags: {', '.join(adopted)}.")
-    assigned = {name: _anchored(name, inherited[name]) for name in inherited if is_carried(name)}
+    carried = set(filter(is_carried, inherited.keys() - typed.keys()))
+    # What a retune's shell happens to have must reach neither its trials nor the user's service.
+    foreign = carried if command.saved and command.saved.has_inherited else set()
+    assigned = {name: _anchored(name, inherited[name]) for name in sorted(carried - foreign)}
+    if assigned:
+        notes.append(f"From the environment, the answer sets these: {', '.join(assigned)}.")
     options = []
     for name, value in (adopted | typed).items():
         affirmative = name.replace("_ARG_NO_", "_ARG_")
@@ -83,7 +88,9 @@ def read_environment(
         else:
             notes.append(f"{name} means nothing to this llama-server, so it is left out.")
     unset = (settings - serving) | (settings & {*adopted, *typed}) | command.unset
-    return Environment(assigned, frozenset(unset), frozenset(serving | {API_KEY})), options
+    return Environment(
+        assigned, frozenset(unset), frozenset({*serving, *foreign, API_KEY})
+    ), options
 
 
 def is_carried(name: str) -> bool:
@@ -93,7 +100,7 @@ def is_carried(name: str) -> bool:
 def has_secret(command: TypedCommand, name: str) -> bool:
     """Whether the command sets this variable, or inherits it."""
     is_inherited = bool(os.environ.get(name)) and name not in command.unset
-    return name in command.variables or (is_inherited and not command.is_saved)
+    return name in command.variables or (is_inherited and not command.saved)
 
 
 def _anchored(name: str, value: str) -> str:

@@ -86,6 +86,7 @@ class Template:
             server_index=len(self.wrapper),
             shell=self.shell,
             route=self.route,
+            has_inherited=True,
         )
 
     def changes(self, config: Config, scenario: Scenario) -> Changes:

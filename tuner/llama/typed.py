@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
-from tuner.core.command import PLATFORM_SHELL, POSIX, Route
+from tuner.core.command import PLATFORM_SHELL, POSIX, Command, Route
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class TypedCommand:
     preset: str | None = None  # the text of a router preset given in place of a command
     notes: tuple[str, ...] = ()
     route: Route = field(default_factory=Route)
-    is_saved: bool = False  # in a profile, which holds all that the environment once added to it
+    saved: Command | None = None  # the profile's command that it spells, in a retune
 
     @property
     def is_given(self) -> bool:

@@ -12,6 +12,7 @@ from tuner.core.events import Event, Noted, OnEvent, Saved
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
+from tuner.core.units import count
 from tuner.core.wishes import Wishes
 from tuner.export.refreshing import refresh_exports
 from tuner.fingerprint import take_fingerprint
@@ -35,6 +36,11 @@ def renew(
     force: bool,
 ) -> Profile:
     """The new revision. If this raises, no profile or export was touched."""
+    if left_out := old.recommended.left_out:
+        raise InputError(
+            f"This is a shared copy of {old.name}, without {count(left_out, 'private setting')} of "
+            "its command. Retune the profile that it was exported from, or tune your own command."
+        )
     if is_namesake(old):
         raise InputError(
             f"Another profile is saved as {old.name}, and this retune would take over its name "

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,13 +16,17 @@ from pydantic import TypeAdapter, ValidationError
 from tuner.core.command import Command, is_same_command
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
-from tuner.core.places import HOME_MARK, with_home
-from tuner.core.profile import FORMAT, Profile
+from tuner.core.profile import FORMAT, Profile, Verdict
+from tuner.core.tilde import HOME_MARK, with_home
 from tuner.store.encoding import to_json
 from tuner.store.exports import exports_of
 from tuner.store.home import private_folder, state_folder, write_privately
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
+_ON_MEASURING = re.compile(
+    r"Another llama-server is running|Other programs |To fit the budget|The confirmation |Slowdown:"
+    r"|With \d+ tokens in the context|\d+ of \d+ replies |The baseline is past the edge"
+)
 _LOCK_SECONDS = 30
 _PROFILE = TypeAdapter(Profile)
 
@@ -115,15 +120,31 @@ def first_command(profile: Profile) -> Command:
 
 def is_namesake(profile: Profile) -> bool:
     """Whether it is from elsewhere, and only shares its name with a saved profile."""
-    saved = [first_command(each).argv for each in load_history(profile.name)]
-    return bool(saved) and first_command(profile).argv not in saved
+    saved = [first_command(each) for each in load_history(profile.name)]
+    return bool(saved) and not any(is_same_command(first_command(profile), each) for each in saved)
 
 
 def _current(name: str) -> Profile:
-    """The last finished answer, or else the last run."""
-    newest_first = _revisions(name)[::-1]
-    finished = (each for each in map(_read, newest_first) if not each.interrupted)
-    return next(finished, None) or _read(newest_first[0])
+    """The last finished run, or else the last.
+
+    A tune that ends `unconfirmed` gives way to an earlier gain for the same command and workload.
+    """
+    newest = _read(_revisions(name)[-1])
+    if not (newest.interrupted or _is_unconfirmed_tune(newest)):
+        return newest
+    finished = [each for each in reversed(load_history(name)) if not each.interrupted]
+    last = next(iter(finished), newest)
+    settled = next((each for each in finished if not _is_unconfirmed_tune(each)), last)
+    first = first_command(settled)
+    is_alike = settled.workload.digest == last.workload.digest and is_same_command(
+        first, first_command(last)
+    )
+    return settled if is_alike and settled.recommended.config != first.config else last
+
+
+def _is_unconfirmed_tune(profile: Profile) -> bool:
+    is_retune = profile.provenance and profile.provenance.retune
+    return profile.verdict is Verdict.UNCONFIRMED and not is_retune
 
 
 def _latest() -> Profile:
@@ -165,6 +186,8 @@ def _read(path: Path) -> Profile:
             )
         is_shared = isinstance(document, dict) and document.get(HOME_MARK)
         profile = _PROFILE.validate_python(with_home(document) if is_shared else document)
+        if "measuring_notes" not in document:
+            profile = _with_sorted_notes(profile)
         if not _NAME.fullmatch(profile.name):  # it becomes part of paths
             raise ValueError(f"{profile.name!r} cannot name one")
         for command in (profile.recommended, profile.baseline):
@@ -176,6 +199,15 @@ def _read(path: Path) -> Profile:
             f"{path} is not a spectune profile ({problem}). Give another, or tune again."
         ) from error
     return profile
+
+
+def _with_sorted_notes(profile: Profile) -> Profile:
+    """The first profiles have only `notes`, in which spectune's fixed sentences can be told."""
+    return replace(
+        profile,
+        measuring_notes=list(filter(_ON_MEASURING.match, profile.notes)),
+        is_slower_at_depth=any(" is slower than the baseline: " in note for note in profile.notes),
+    )
 
 
 def _names() -> list[str]:

@@ -27,7 +27,7 @@ _UNSENT_KEYS = (
 _DISTORTING_KEYS = {"ignore_eos": False, "n": 1, "n_cmpl": 1, "t_max_predict_ms": 0}
 _INFILL_KEYS = ("input_prefix", "input_suffix", "prompt")
 _PROMPT_KEYS = ("messages", "tools", "system", "input_extra", *_INFILL_KEYS)
-_LIKE_A_PROMPT = (*BEFORE_PROMPT, *AFTER_PROMPT)
+_LIKE_A_PROMPT = (*BEFORE_PROMPT, *AFTER_PROMPT, "text", "content")  # the last two may be a reply
 MOST_TURNS = 50  # of one session; each holds all those before it
 _GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 

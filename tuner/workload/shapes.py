@@ -15,12 +15,22 @@ LENGTH_KEYS = (
 )
 _TEXT_KEYS = ("context", "question", "input", "content", "conversation", "turn", "text")
 # Texts that belong to the prompt when they stand beside one.
-BEFORE_PROMPT, AFTER_PROMPT = ("instruction", "context"), ("input", "question")
+BEFORE_PROMPT = (
+    "instruction",
+    "context",
+    "document",
+    "documents",
+    "passage",
+    "passages",
+    "article",
+)
+AFTER_PROMPT = ("input", "question")
 _SYSTEM_KEYS = ("system", "system_prompt", "prefix")
 # What is read from a data set or a table. Their other keys are labels and answers.
 _SETTINGS = (*LENGTH_KEYS, "temperature", "top_p", "top_k", "min_p", "seed", "category", "raw")
 PROMPT_COLUMNS = ("prompt", "instruction", "messages", "input_prefix", *_TEXT_KEYS)
-COLUMNS = (*PROMPT_COLUMNS, *_SYSTEM_KEYS, *_SETTINGS, "tools", "input_suffix", "suffix")
+_READ_COLUMNS = (*PROMPT_COLUMNS, *_SYSTEM_KEYS, *_SETTINGS, "tools", "input_suffix", "suffix")
+COLUMNS = tuple(dict.fromkeys([*_READ_COLUMNS, *BEFORE_PROMPT]))
 
 _PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED"
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^\s<>]+[|\uff5c]>|<start_of_turn>|(<s>)? ?\[INST\]")
@@ -179,7 +189,8 @@ def _joined(record: Fields, main: str) -> str:
     """`main` with the texts beside it that are part of the question, and that it does not hold."""
 
     def missing(keys: tuple[str, ...]) -> list[str]:
-        texts = (text for text in record.only(*keys).values() if isinstance(text, str))
+        lists = (each if isinstance(each, list) else [each] for each in record.only(*keys).values())
+        texts = (text for each in lists for text in each if isinstance(text, str))
         return [text for text in texts if text.strip() not in main]
 
     return "\n\n".join([*missing(BEFORE_PROMPT), main, *missing(AFTER_PROMPT)])
@@ -191,7 +202,7 @@ def _text_column(record: Fields) -> Json:
     keys = list(record.only(*_TEXT_KEYS))
     if len([key for key in keys if key != "context"]) > 1:
         raise Malformed(f"`{keys[-2]}` or `{keys[-1]}` could be its prompt; name one `prompt`")
-    prompt = "\n\n".join(filter(None, map(record.text, keys)))
+    prompt = _joined(record, record.text(keys[-1]))
     return record.only(*_SETTINGS) | _system(record) | {"prompt": prompt}
 
 
