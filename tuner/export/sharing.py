@@ -52,7 +52,7 @@ def describe_left_out(command: Command) -> str:
         return ""
     return (
         f"The command has {count(command.left_out, 'more setting')}, left out here as possibly "
-        "private. `spectune show` prints all of it."
+        "private. Its owner can see all of it with spectune show."
     )
 
 
