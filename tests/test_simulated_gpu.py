@@ -87,7 +87,7 @@ def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune, spectune):
     assert profile.cliffs[0].first_bad.gpu_layers == 10
 
     smallest = spectune("show", "--pick", "smallest")
-    assert smallest.out.strip() == shlex.join(profile.pareto[-1].argv)
+    assert smallest.out.strip() == f"OMP_THREAD_LIMIT=1 {shlex.join(profile.pareto[-1].argv)}"
     assert "not proved" in smallest.err
 
 
