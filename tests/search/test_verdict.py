@@ -43,3 +43,11 @@ def test_a_run_that_had_no_time_for_a_kind_of_drafter_does_not_say_keep():
     assert (short.verdict, long.verdict) == (Verdict.UNCONFIRMED, Verdict.KEEP)
     assert re.search(r"found no gain.*no time to try .*Try --budget \d+m", short.reason)
     assert not short.config.drafters
+
+
+@pytest.mark.parametrize(("context_tokens", "is_proved"), [(512, True), (1_000_000, False)])
+def test_the_verdict_says_if_its_command_was_not_proved_full(context_tokens, is_proved):
+    bench = SimulatedBench(0, gain=gains_by_kind(ngram_simple=2), context_tokens=context_tokens)
+    decision = decide(complete(new_run(bench, context_tokens=context_tokens)))
+    assert decision.verdict is Verdict.FASTER
+    assert ("not proved with a full context" not in decision.reason) == is_proved

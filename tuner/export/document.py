@@ -34,7 +34,7 @@ def caveats(profile: Profile) -> list[str]:
     command, sentences = profile.recommended, []
     if not (profile.proof and profile.proof.is_full):
         sentences.append(
-            "This command is unproved: it has not run with a full context, and may fail there."
+            "This command is unproved: it was not proved with a full context, and may fail there."
         )
     if profile.is_slower_at_depth:
         sentences.append("With a long text in the context, it is slower than the baseline was.")

@@ -50,7 +50,7 @@ def _with_warnings(run: Run, decision: Decision) -> Decision:
     if loss := loss_at_depth(run, decision.config):
         reason += f" Warning: {loss}"
     if run.context_tokens and not (depth and depth.is_full):
-        reason += " Warning: it is unproved, since it has not run with a full context."
+        reason += " Warning: it was not proved with a full context, and may fail there."
     return replace(decision, reason=reason)
 
 
