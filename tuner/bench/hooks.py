@@ -12,6 +12,7 @@ from typing import IO
 import psutil
 
 from tuner.core.errors import InputError
+from tuner.llama.process import family_of
 
 _BEFORE_SECONDS = 120
 _AFTER_SECONDS = 10
@@ -51,11 +52,9 @@ def _end_by(deadline: float, process: subprocess.Popen[bytes], log: IO[bytes]) -
     with suppress(subprocess.TimeoutExpired):
         process.wait(max(deadline - time.monotonic(), 0))
         return _failure(process, log)
-    with suppress(psutil.Error):
-        root = psutil.Process(process.pid)
-        for member in [root, *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                member.kill()
+    for member in family_of(process):
+        with suppress(psutil.Error):
+            member.kill()
     process.wait()
     return f"had not ended after {_BEFORE_SECONDS} s, and was stopped"
 

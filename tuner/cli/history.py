@@ -8,8 +8,7 @@ from rich.console import Console
 
 from tuner.cli.console import literal, say
 from tuner.cli.figures import figure_table
-from tuner.core.profile import Profile
-from tuner.core.provenance import Retune
+from tuner.core.profile import Profile, retune_of
 from tuner.core.wording import UNKNOWN, rate
 from tuner.export.shell import shell_words
 from tuner.export.speeds import recommended_speed
@@ -28,7 +27,7 @@ def show_history(console: Console, history: Sequence[Profile]) -> None:
     say(console, "History by build, oldest first", "bold")
     _show_table(console, "", [(str(place), old) for place, old in enumerate(history, 1)])
     for place, profile in enumerate(history, 1):
-        drift = retune.drift if (retune := _retune_of(profile)) else None
+        drift = retune.drift if (retune := retune_of(profile)) else None
         if drift and drift.is_slowdown:
             before, now = rate(drift.tokens_per_second_before), rate(drift.tokens_per_second_now)
             text = f"Slowdown at {place}: the previous answer fell from {before} to {now} tok/s."
@@ -67,18 +66,14 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         )
         table.add_row(*map(literal, cells))
     console.print(table)
-    if any(profile.speedup and _retune_of(profile) for _, profile in rows):
+    if any(profile.speedup and retune_of(profile) for _, profile in rows):
         say(console, "* Against the previous answer, measured again on that build.", "dim")
 
 
 def _speedup(profile: Profile) -> str:
     if profile.speedup is None:
         return UNKNOWN
-    return f"{profile.speedup.estimate:.2f}x" + ("*" if _retune_of(profile) else "")
-
-
-def _retune_of(profile: Profile) -> Retune | None:
-    return profile.provenance.retune if profile.provenance else None
+    return f"{profile.speedup.estimate:.2f}x" + ("*" if retune_of(profile) else "")
 
 
 def _day(created: str) -> str:

@@ -11,7 +11,7 @@ from tuner.cli.running import run_and_show
 from tuner.cli.statuses import INTERRUPTED, STALE
 from tuner.core.errors import DeviceBusy, SpectuneError
 from tuner.core.events import OnEvent
-from tuner.core.profile import Profile
+from tuner.core.profile import Profile, retune_of
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
 from tuner.retuning import what_changed
@@ -64,7 +64,7 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
         state = "are unchanged" if len(load_history(old.name)) == revisions else "were updated"
         say(open_console(stderr=True), f"Interrupted. {old.name} and its exports {state}.")
         return INTERRUPTED
-    record = results[0].provenance and results[0].provenance.retune
+    record = retune_of(results[0])
     if changes and not as_json:
         _show_changes("Retuned because:", changes)
     if drift := record and record.drift:

@@ -8,7 +8,7 @@ from tuner.core.config import Config
 
 POSIX, CMD, POWERSHELL = "posix", "cmd", "powershell"
 PLATFORM_SHELL = POWERSHELL if sys.platform == "win32" else POSIX
-# Lists of folders or files in which the loader looks for the server's libraries.
+# Lists of folders in which the loader looks for the server's libraries.
 LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
 
 

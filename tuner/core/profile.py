@@ -7,7 +7,7 @@ from tuner.core.command import Changes, Command
 from tuner.core.config import Config, Placement, Scenario
 from tuner.core.machine import Gpu, GpuUse
 from tuner.core.measurement import Depth, Outcome, Quality, Sample
-from tuner.core.provenance import Provenance
+from tuner.core.provenance import Provenance, Retune
 
 FORMAT = 1
 
@@ -230,3 +230,8 @@ class Profile:
     # Those of `notes` that say how it was measured. They quote nothing that the user wrote.
     measuring_notes: list[str] = field(default_factory=list)
     is_slower_at_depth: bool = False  # than the baseline, with a long text in the context
+
+
+def retune_of(profile: Profile) -> Retune | None:
+    """None for a tune."""
+    return profile.provenance.retune if profile.provenance else None

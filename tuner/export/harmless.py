@@ -43,7 +43,12 @@ _FILES = """
     --chat-template-file --grammar-file -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
     --api-key-file --ssl-key-file --ssl-cert-file
 """
-_TENSOR_RULES = ("--override-tensor", "-otd", "--override-tensor-draft")
+_TENSOR_RULES = (
+    "--override-tensor",
+    "-otd",
+    "--override-tensor-draft",
+    "--spec-draft-override-tensor",
+)
 _PLAIN = re.compile(r"[\w.,:;=+-]*", re.ASCII)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # One item of a variable's value: a number, a path, or a word that drivers and runtimes define.
@@ -68,7 +73,6 @@ _RULES: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_SETTINGS.split(), _PLAIN.fullmatch),
     # An alias is made to be shown: the server tells it to every client.
     **dict.fromkeys([*_FILES.split(), *_TENSOR_RULES, "--alias"], lambda value: True),
-    "--spec-draft-override-tensor": lambda value: True,
     "--host": _matches(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1?"),
     "--chat-template": _matches(r"[\w.-]+"),  # the name of one that is built in
     "--chat-template-kwargs": _is_json_of_switches,

@@ -13,17 +13,11 @@ from tuner.llama.options import SERVING
 ALL_LAYERS = 999
 # These say where weights go. Without one of them, a count of GPU layers may no longer fit.
 _PLACING = (
-    *("--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
+    *("--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
     *("--tensor-split", "--device", "--split-mode", "--main-gpu", "--no-mmproj-offload"),
     *("--n-gpu-layers-draft", "-devd", "--device-draft", "--spec-draft-device"),
-    *(
-        "-cmoed",
-        "--cpu-moe-draft",
-        "-ncmoed",
-        "--n-cpu-moe-draft",
-        "-otd",
-        "--override-tensor-draft",
-    ),
+    *("-cmoed", "--cpu-moe-draft", "-ncmoed", "--n-cpu-moe-draft"),
+    *("-otd", "--override-tensor-draft"),
 )
 # What a target may go without: how the server is reached, and what changes only its speed. Any
 # other flag may change the replies or the memory that is needed.
@@ -39,7 +33,7 @@ _SPEED_AND_SERVING = """
     --model-draft -cd --ctx-size-draft -td --threads-draft -tbd --threads-batch-draft -ctkd
     --cache-type-k-draft -ctvd --cache-type-v-draft
 """
-_DISPENSABLE = {*SERVING, *_PLACING, *_SPEED_AND_SERVING.split()}
+_DISPENSABLE = {*SERVING, "--n-gpu-layers", *_PLACING, *_SPEED_AND_SERVING.split()}
 # Flags that only repeat what llama.cpp does anyway, with these values.
 _DEFAULTS = {
     "--cache-type-k": ("f16",),
@@ -92,7 +86,7 @@ class Remainder:
         if self.peek("--n-gpu-layers") == "0" or self.peek("--device") == "none":
             return 0
         has_devices = any(name.endswith("_VISIBLE_DEVICES") for name in self._command.env)
-        if self.has(*_PLACING[1:]) or (has_devices and self._has_gpus):
+        if self.has(*_PLACING) or (has_devices and self._has_gpus):
             return None
         text = self.peek("--n-gpu-layers") or ""
         return ALL_LAYERS if text == "all" else int(text) if text.isdecimal() else None

@@ -1,19 +1,16 @@
 """The profile without what is private, which `show`, `export` and `retune` read on any machine."""
 
-import json
-from dataclasses import asdict
-
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
-from tuner.core.tilde import HOME_MARK
 from tuner.export.document import Document
 from tuner.export.sharing import describe_left_out, for_sharing
+from tuner.store.encoding import to_json
 
 
 def render(profile: Profile) -> Document:
     shared = for_sharing(profile)
     try:
-        text = json.dumps(asdict(shared) | {HOME_MARK: True}, indent=2, allow_nan=False)
+        text = to_json(shared, home_is_tilde=True)
     except ValueError as error:
         raise InputError(
             f"The profile {profile.name} holds a figure that is not a finite number, which JSON "

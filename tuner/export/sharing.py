@@ -7,8 +7,6 @@ other files, stays out unless a rule here lets it in.
 import re
 from dataclasses import asdict, replace
 
-from pydantic import TypeAdapter
-
 from tuner.core.command import Command
 from tuner.core.profile import Profile, Trial
 from tuner.core.provenance import Provenance, digest_of
@@ -17,8 +15,8 @@ from tuner.core.units import count
 from tuner.export.harmless import harmless_argv, harmless_command, harmless_flags
 from tuner.export.privacy import PLAIN_PLACE, without_quotes
 from tuner.llama.grouping import split_argv
+from tuner.store.encoding import from_document
 
-_PROFILE = TypeAdapter(Profile)
 # What was skipped is shown for a kind of drafter or a setting, and not for a file or a request.
 _KIND_OR_SETTING = re.compile(r"(?:draft|ngram)-[\w-]+|(?!workload)[A-Za-z ]+", re.ASCII)
 
@@ -44,7 +42,7 @@ def for_sharing(profile: Profile) -> Profile:
         notes=[note for note in profile.notes if note in profile.measuring_notes],
         provenance=profile.provenance and _provenance(profile.provenance),
     )
-    return _PROFILE.validate_python(without_home(asdict(shared)))
+    return from_document(without_home(asdict(shared)))
 
 
 def describe_left_out(command: Command) -> str:

@@ -65,10 +65,14 @@ def choose_model(
             f"Several models in {where} use {model}: {', '.join(matching)}. "
             "Give --from a copy that has only the one to tune."
         )
+    raise no_model_chosen(names, model, where)
+
+
+def no_model_chosen(names: Sequence[str], model: str | None, where: str) -> InputError:
     problem = (
         f"No model in {where} uses {model}" if model else f"There are several models in {where}"
     )
-    raise InputError(
+    return InputError(
         f"{problem}. It has {', '.join(names)}. Give the file of one of them first: "
         "spectune MODEL --from ..."
     )

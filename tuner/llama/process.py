@@ -29,18 +29,22 @@ class Child:
         return self._output.text
 
     def family(self) -> list[psutil.Process]:
-        """The child and its descendants, while it runs."""
-        with suppress(psutil.Error):
-            if self.process.poll() is None:
-                root = psutil.Process(self.process.pid)
-                return [root, *root.children(recursive=True)]
-        return []
+        return family_of(self.process)
 
     def describe_exit(self) -> str:
         status = self.process.returncode
         if status is not None and status < 0:
             return f"was ended by signal {-status} ({signal.strsignal(-status)})"
         return f"exited with status {status}"
+
+
+def family_of(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    """The process and its descendants, while it runs."""
+    with suppress(psutil.Error):
+        if process.poll() is None:
+            root = psutil.Process(process.pid)
+            return [root, *root.children(recursive=True)]
+    return []
 
 
 @contextmanager

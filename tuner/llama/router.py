@@ -16,7 +16,7 @@ from tuner.llama.options import (
     parse_options,
     without,
 )
-from tuner.llama.presets import choose_model, is_same_model, preset_words
+from tuner.llama.presets import is_same_model, no_model_chosen, preset_words
 from tuner.llama.shell import TypedCommand
 from tuner.llama.translating import TRANSLATABLE
 
@@ -63,7 +63,8 @@ def without_router(
         layers.append([make_option(build, flag, path) for flag, path in found.items() if path])
         names = [listed.name]
     if text or file:
-        text, where = read_text(Path(file), "preset") if file else text or "", file or "the preset"
+        text = read_text(Path(file), "preset") if file else text or ""
+        where = file or "the preset"
         title, words = preset_words(
             text, where, build, model, command.locate, is_listed=bool(listed)
         )
@@ -90,8 +91,9 @@ def _find(folder: str, model: str | None, *, is_all: bool) -> _Listed | None:
             f"Cannot read --models-dir {folder}: {error.strerror}. Check the path."
         ) from error
     if model is None and is_all and listed:
-        names = [each.name for each in listed]
-        return listed[names.index(choose_model(names, names * (len(names) == 1), None, folder))]
+        if len(listed) > 1:
+            raise no_model_chosen([each.name for each in listed], None, folder)
+        return listed[0]
     for each in listed:
         for path in each.files:
             if is_same_model(path, model, os.fspath):

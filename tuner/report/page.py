@@ -25,7 +25,7 @@ _FEWEST_TRIALS = 20
 
 def html_report(profile: Profile, history: Sequence[Profile] = ()) -> str:
     """`history` is the saved revisions of the profile's name, oldest first."""
-    runs = [replace(run, profile=for_sharing(run.profile)) for run in revisions(profile, history)]
+    runs = revisions(profile, history)
     profile = for_sharing(profile)
     template = _environment().get_template("report.html")
     script = files(__package__).joinpath("templates/report.js").read_text("ascii")

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Speed, Trial, Verdict
+from tuner.core.profile import Profile, Speed, Trial, Verdict, retune_of
 from tuner.core.units import count, duration, size
 from tuner.core.wording import describe_race, memory_of
 
@@ -33,7 +33,7 @@ def headline(profile: Profile) -> str:
 
 
 def _baseline_role(profile: Profile) -> str:
-    return "Previous answer" if profile.provenance and profile.provenance.retune else "Baseline"
+    return "Previous answer" if retune_of(profile) else "Baseline"
 
 
 def file_name(path: str) -> str:
@@ -84,7 +84,7 @@ def evidence(profile: Profile) -> str:
 
 def own_file(profile: Profile) -> str:
     """The one that quality is scored against. A retune's baseline may be another quant."""
-    retune = profile.provenance.retune if profile.provenance else None
+    retune = retune_of(profile)
     return (retune.original if retune else profile.baseline).config.model
 
 

@@ -6,29 +6,22 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from tuner.core.command import Command, is_same_command
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
-from tuner.core.profile import FORMAT, Profile, Verdict
-from tuner.core.tilde import HOME_MARK, with_home
-from tuner.store.encoding import to_json
+from tuner.core.profile import FORMAT, Profile, Verdict, retune_of
+from tuner.store.encoding import from_document, to_json
 from tuner.store.exports import exports_of
 from tuner.store.home import private_folder, state_folder, write_privately
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
-_ON_MEASURING = re.compile(
-    r"Another llama-server is running|Other programs |To fit the budget|The confirmation |Slowdown:"
-    r"|With \d+ tokens in the context|\d+ of \d+ replies |The baseline is past the edge"
-)
 _LOCK_SECONDS = 30
-_PROFILE = TypeAdapter(Profile)
 
 _Source = TypeVar("_Source")
 OnUnreadable = Callable[[str], None]
@@ -78,13 +71,9 @@ def load_for_retuning(profile: str | os.PathLike[str] | None = None) -> Profile:
     """As `load_profile`, but a later experiment with a model does not hide the profile in use."""
     if profile is not None:
         return load_profile(profile)
-    latest = _latest()
-    in_use = (
-        each
-        for each in [latest, *_of_the_same_model(latest)]
-        if any(path.exists() for path, _ in exports_of(each.name))
-    )
-    return next(in_use, latest)
+    if _is_exported(latest := _latest()):
+        return latest
+    return next(filter(_is_exported, _of_the_same_model(latest)), latest)
 
 
 def free_name(name: str, is_ours: Callable[[Sequence[Profile]], bool]) -> str:
@@ -114,7 +103,7 @@ def load_history(name: str, on_unreadable: OnUnreadable = lambda why: None) -> l
 
 def first_command(profile: Profile) -> Command:
     """The baseline of the tune from which the profile's retunes descend."""
-    retune = profile.provenance and profile.provenance.retune
+    retune = retune_of(profile)
     return retune.original if retune else profile.baseline
 
 
@@ -143,8 +132,11 @@ def _current(name: str) -> Profile:
 
 
 def _is_unconfirmed_tune(profile: Profile) -> bool:
-    is_retune = profile.provenance and profile.provenance.retune
-    return profile.verdict is Verdict.UNCONFIRMED and not is_retune
+    return profile.verdict is Verdict.UNCONFIRMED and not retune_of(profile)
+
+
+def _is_exported(profile: Profile) -> bool:
+    return any(path.exists() for path, _ in exports_of(profile.name))
 
 
 def _latest() -> Profile:
@@ -184,10 +176,7 @@ def _read(path: Path) -> Profile:
                 f"The profile {path} has format {version}, and this spectune reads up to "
                 f"{FORMAT}. Upgrade spectune."
             )
-        is_shared = isinstance(document, dict) and document.get(HOME_MARK)
-        profile = _PROFILE.validate_python(with_home(document) if is_shared else document)
-        if "measuring_notes" not in document:
-            profile = _with_sorted_notes(profile)
+        profile = from_document(document)
         if not _NAME.fullmatch(profile.name):  # it becomes part of paths
             raise ValueError(f"{profile.name!r} cannot name one")
         for command in (profile.recommended, profile.baseline):
@@ -199,15 +188,6 @@ def _read(path: Path) -> Profile:
             f"{path} is not a spectune profile ({problem}). Give another, or tune again."
         ) from error
     return profile
-
-
-def _with_sorted_notes(profile: Profile) -> Profile:
-    """The first profiles have only `notes`, in which spectune's fixed sentences can be told."""
-    return replace(
-        profile,
-        measuring_notes=list(filter(_ON_MEASURING.match, profile.notes)),
-        is_slower_at_depth=any(" is slower than the baseline: " in note for note in profile.notes),
-    )
 
 
 def _names() -> list[str]:

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from tuner.workload.chats import Json, call, image, role_of, say
 from tuner.workload.fields import Fields, Unusable
 
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs")
-_KEPT = (*_SAMPLING, "category", "model")
+_KEPT = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs"),
+    *("category", "model"),
+)
 _ANTHROPIC_KEYS = ("stop_sequences", "anthropic_version")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "thinking", "redacted_thinking")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}

@@ -29,8 +29,10 @@ _SYSTEM_KEYS = ("system", "system_prompt", "prefix")
 # What is read from a data set or a table. Their other keys are labels and answers.
 _SETTINGS = (*LENGTH_KEYS, "temperature", "top_p", "top_k", "min_p", "seed", "category", "raw")
 PROMPT_COLUMNS = ("prompt", "instruction", "messages", "input_prefix", *_TEXT_KEYS)
-_READ_COLUMNS = (*PROMPT_COLUMNS, *_SYSTEM_KEYS, *_SETTINGS, "tools", "input_suffix", "suffix")
-COLUMNS = tuple(dict.fromkeys([*_READ_COLUMNS, *BEFORE_PROMPT]))
+COLUMNS = (
+    *(*PROMPT_COLUMNS, *_SYSTEM_KEYS, *_SETTINGS),
+    *("tools", "input_suffix", "suffix", *BEFORE_PROMPT),
+)
 
 _PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED"
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^\s<>]+[|\uff5c]>|<start_of_turn>|(<s>)? ?\[INST\]")
