@@ -54,6 +54,14 @@ def test_a_layer_count_goes_with_the_overrides_that_made_it_fit():
 
 
 @pytest.mark.parametrize(
+    "flag", ["cpu-moe", "n-cpu-moe 4", "ncmoe 4", "override-tensor exps=CPU", "device CUDA1"]
+)
+def test_a_layer_count_goes_with_a_drafters_placement_in_its_newer_spelling(flag):
+    lines, lost = modelfile(f"-ngl 99 --spec-draft-{flag}")
+    assert ("num_gpu" in str(lines), lost) == (False, ["-ngl 99", f"--spec-draft-{flag}"])
+
+
+@pytest.mark.parametrize(
     ("kind", "is_kept"), [(MTP, True), (DFLASH, True), (DRAFT_MODEL, False), (EAGLE3, False)]
 )
 def test_ollama_gets_only_the_draft_files_that_it_can_run(kind, is_kept):

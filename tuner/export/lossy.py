@@ -16,8 +16,9 @@ _PLACING = (
     *("--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
     *("--tensor-split", "--device", "--split-mode", "--main-gpu", "--no-mmproj-offload"),
     *("--n-gpu-layers-draft", "-devd", "--device-draft", "--spec-draft-device"),
-    *("-cmoed", "--cpu-moe-draft", "-ncmoed", "--n-cpu-moe-draft"),
-    *("-otd", "--override-tensor-draft"),
+    *("-cmoed", "--cpu-moe-draft", "--spec-draft-cpu-moe"),
+    *("-ncmoed", "--n-cpu-moe-draft", "--spec-draft-n-cpu-moe", "--spec-draft-ncmoe"),
+    *("-otd", "--override-tensor-draft", "--spec-draft-override-tensor"),
 )
 # What a target may go without: how the server is reached, and what changes only its speed. Any
 # other flag may change the replies or the memory that is needed.
