@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from benchmarks.rigs.simulated import MODEL, SimulatedBench, make_requests
+from benchmarks.simulated import MODEL, SimulatedBench, make_requests
 from tuner.core.config import Config, Drafter
 from tuner.core.profile import Confirmation
 from tuner.core.request import Request

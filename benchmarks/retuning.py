@@ -1,53 +1,47 @@
-"""A retune against a full tune, in simulated worlds whose costs an upgrade has changed.
+"""A retune against a fresh tune, on the twin, after an upgrade that changes what drafting costs.
 
-python -m benchmarks.retuning
+python -m benchmarks.retuning [HOME]...
+
+The speeds are simulated. Each home is upgraded twice: to dearer batches, and to cheaper ones.
 """
 
+import shutil
+import sys
 from dataclasses import replace
-from statistics import fmean, median, quantiles
+from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from benchmarks.rigs.world import World
-from benchmarks.rigs.world_bench import tune_in
-from benchmarks.rigs.worlds import OPEN
-from tuner.core.profile import Step
-from tuner.search.verdict import decide
+from benchmarks.homes.home import HOMES, Home
+from benchmarks.homes.judging import judge
+from benchmarks.homes.visiting import moved_into, run_spectune, tune
+from benchmarks.twin.install import install
+from tuner.fetch.server import fetch_server
 
-_SEEDS = 20
-
-
-def upgraded(world: World, factor: float) -> World:
-    """Batches and drafts cost `factor` times as much."""
-    guessers = tuple(replace(g, token_cost=g.token_cost * factor) for g in world.guessers)
-    return replace(world, small_batch_cost=world.small_batch_cost * factor, guessers=guessers)
+_FACTORS = (3, 1 / 3)  # on what each further token adds to a short batch
 
 
-def compare(before: World, after: World, seed: int) -> tuple[float, int, int]:
-    """The speed that the retune loses to the full tune, and the search launches of each."""
-    winner = decide(tune_in(before, seed)).config
-    runs = tune_in(after, seed + 1000, winner=winner), tune_in(after, seed + 1000)
-    short, full = (after.true_seconds(decide(run).config) for run in runs)
-    few, many = (sum(trial.step is Step.SEARCH for trial in run.trials) for run in runs)
-    return 1 - full / short, few, many
-
-
-def _try_world(world: World) -> list[tuple[float, int, int]]:
-    changed = [upgraded(world, 1.5), upgraded(world, 1 / 1.5)]
-    return [compare(world, changed[seed % 2], seed) for seed in range(_SEEDS)]
+def compare(home: Home, server: Path, factor: float) -> str:
+    traits = home.machine.traits
+    steps = tuple(1 + (step - 1) * factor for step in traits.batch_steps)
+    with moved_into(home, server) as twin:
+        tune(home, twin, "quick")
+        install(home.machine, server, twin.folder, replace(traits, batch_steps=steps))
+        short = run_spectune(twin, "quick", ["retune", "--force"])
+        shutil.rmtree(twin.state_of_spectune)
+        full = tune(home, twin, "quick")
+        ours, best = (judge(home, twin, each["recommended"]["argv"][1:]) for each in (short, full))
+    return (
+        f"{home.name}, steps times {factor:.2g}: the retune has "
+        f"{ours.tokens_per_second / best.tokens_per_second:.0%} of a fresh tune's speed, in "
+        f"{short['elapsed_seconds'] / full['elapsed_seconds']:.0%} of its time (simulated)"
+    )
 
 
 def main() -> None:
-    worlds = {name: world for name, world in OPEN.items() if not world.card}
-    results = Parallel(-1)(map(delayed(_try_world), worlds.values()))
-    print(f"Simulated: {_SEEDS} seeds a world; drafting costs 1.5 times as much, or two thirds.")
-    everything = [result for each in results for result in each]
-    for name, each in [*zip(worlds, results, strict=True), ("All", everything)]:
-        losses, few, many = zip(*each, strict=True)
-        print(
-            f"{name}: loses {median(losses):.1%} (mean {fmean(losses):.1%}, 90th percentile "
-            f"{quantiles(losses, n=10)[-1]:.1%}), in {fmean(few):.1f} launches of {fmean(many):.1f}"
-        )
+    server, homes = fetch_server(print), [HOMES[name] for name in sys.argv[1:] or ["uneven"]]
+    jobs = (delayed(compare)(home, server, factor) for home in homes for factor in _FACTORS)
+    print(*Parallel(len(_FACTORS))(jobs), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """spectune beside the defaults, popular advice, the best peer's pick and a grid sweep, all live.
 
-python -m benchmarks.rivals code|prose cpu|gpu [--tune 5m|tenth|quick|thorough]... [--fresh]
+python -m benchmarks.rivals code|prose [--tune 5m|tenth|quick|thorough]... [--fresh]
 
 Each --tune is one run of spectune: with that budget, with a tenth of the sweep's time, or with
-that space. The GPU is simulated. A sweep is recorded in the cache folder and used again, unless
---fresh is given. Run nothing else meanwhile.
+that space. A sweep is recorded in the cache folder and used again, unless --fresh is given.
+Run nothing else meanwhile.
 """
 
 import argparse
@@ -12,14 +12,12 @@ import json
 import os
 import shlex
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tuner
 from benchmarks.own_costs import own_costs
-from benchmarks.rigs.simgpu import SimulatedGpu
 from benchmarks.sweep import NARROW_GRID, WIDE_GRID, lookup_table, sweep
 from benchmarks.timing import time_commands
 from tuner.core.places import cache_folder
@@ -29,45 +27,27 @@ from tuner.fetch.smollm2 import fetch_model
 _ADVICE = lookup_table("ngram-map-k", [24], [48])[0]
 _PEER = "--spec-type ngram-mod"  # polyserve 0.1.0's pick, and llama.cpp's --spec-default
 _SPACES = ("quick", "thorough")
-_CARD = SimulatedGpu(memory=125, device_bandwidth=4000, host_bandwidth=1600, spill=25)
+_REPLY_TOKENS = 128
 
 
 @dataclass(frozen=True)
 class Setting:
-    context_tokens: int
-    pinned: str
-    reply_tokens: int
     grid: list[str]
     swept_on: int
     timed_on: int
-    advised_layers: str = ""
-    peers_layers: str = ""
 
 
-def _setting(workload: str, device: str) -> Setting:
-    timed_on = 24 if workload == "code" else 8  # edits differ widely in how much they copy
-    if device == "gpu":  # the advice is every layer; --fit with a small margin stands in for a peer
-        drafters, tokens = (["", *NARROW_GRID[-2:]], 128) if workload == "code" else ([""], 48)
-        grid = [f"-ngl {layers} {each}" for layers in range(20, 25) for each in drafters]
-        return Setting(512, "-ub 64 -t 2", tokens, grid, 3, timed_on, "-ngl 99", "-fitt 8")
-    if workload == "code":
-        return Setting(4096, "", 128, WIDE_GRID, 16, timed_on)
-    return Setting(4096, "", 128, NARROW_GRID, 3, timed_on)
+# Edits differ widely in how much they copy, so they need more prompts.
+_SETTINGS = {"code": Setting(WIDE_GRID, 16, 24), "prose": Setting(NARROW_GRID, 3, 8)}
 
 
-def _bodies(path: Path, setting: Setting) -> list[dict[str, Any]]:
+def _bodies(path: Path) -> list[dict[str, Any]]:
     bodies = map(json.loads, path.read_bytes().splitlines())
-    return [body | {"max_tokens": setting.reply_tokens} for body in bodies]
-
-
-def _works(command: str, body: dict[str, Any]) -> bool:
-    with suppress(RuntimeError, OSError):
-        return bool(time_commands([command], [body | {"max_tokens": 2}]))
-    return False
+    return [body | {"max_tokens": _REPLY_TOKENS} for body in bodies]
 
 
 def _tune(plain: str, workload: Path, how: str, sweep_seconds: float) -> tuple[str, str]:
-    """A row's label and command. The simulated GPU has no desktop to keep a reserve for."""
+    """A row's label and command."""
     space = how if how in _SPACES else None
     budget = "auto" if space else sweep_seconds / 10 if how == "tenth" else how
     with own_costs():
@@ -76,7 +56,6 @@ def _tune(plain: str, workload: Path, how: str, sweep_seconds: float) -> tuple[s
             workload=workload,
             budget=budget,
             space=space,
-            vram_reserve=0,
             keep_quant=True,
         )
     print(f"--tune {how}: {profile.reason} [{profile.recommended.config.label}]")
@@ -88,19 +67,16 @@ def _tune(plain: str, workload: Path, how: str, sweep_seconds: float) -> tuple[s
 
 
 def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -> None:
-    setting = _setting(args.workload, args.device)
+    setting = _SETTINGS[args.workload]
     built_in = Path(tuner.__file__).parent / "workload" / "builtin" / f"{args.workload}.jsonl"
-    tuned_on = _bodies(built_in, setting)
+    tuned_on = _bodies(built_in)
     workload = folder / "workload.jsonl"
     workload.write_text("".join(json.dumps(body) + "\n" for body in tuned_on))
-    plain = shlex.join(
-        [str(server), "-m", str(model), "-c", str(setting.context_tokens), "-np", "1"]
-    )
-    plain += f" {setting.pinned}"
+    plain = shlex.join([str(server), "-m", str(model), "-c", "4096", "-np", "1"])
 
     sweeps = cache_folder() / "sweeps"
     sweeps.mkdir(exist_ok=True)
-    recording = sweeps / f"{args.workload}-{args.device}.json"
+    recording = sweeps / f"{args.workload}.json"
     if args.fresh:
         recording.unlink(missing_ok=True)
     points = sweep(plain, setting.grid, tuned_on[: setting.swept_on], recording)
@@ -108,33 +84,28 @@ def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -
     sweep_seconds = sum(point.seconds for point in points)
     rows = {
         "llama.cpp's defaults": plain,
-        "Popular advice": f"{plain} {setting.advised_layers} {_ADVICE}",
-        "The best peer's pick": f"{plain} {setting.peers_layers} {_PEER}",
+        "Popular advice": f"{plain} {_ADVICE}",
+        "The best peer's pick": f"{plain} {_PEER}",
         f"Sweep of {len(points)}, in {sweep_seconds:.0f} s": f"{plain} {best}",
         "The same, launched again to show the noise": f"{plain} {best} --alias again",
     }
     rows |= dict(_tune(plain, workload, how, sweep_seconds) for how in args.tune or ["5m"])
 
-    unseen = _bodies(Path(__file__).parent / "prompts" / built_in.name, setting)[: setting.timed_on]
+    unseen = _bodies(Path(__file__).parent / "prompts" / built_in.name)[: setting.timed_on]
     words = [shlex.join(shlex.split(command)) for command in rows.values()]
-    commands = [command for command in dict.fromkeys(words) if _works(command, tuned_on[0])]
+    commands = list(dict.fromkeys(words))
     totals = dict(zip(commands, time_commands(commands, unseen), strict=True))
     print(f"On {len(unseen)} other prompts: tokens/s, against the defaults, the peer and the sweep")
     for label, command in zip(rows, words, strict=True):
-        if command not in totals:
-            print(f"| {label} | does not work | {command[len(words[0]) :]}")
-            continue
         speed = totals[command].tokens_per_second
-        others = (totals.get(words[index]) for index in (0, 2, 3))
-        pairs = (totals[command].against(other) if other else None for other in others)
-        ratios = [f"{pair[0]:.2f} ± {pair[1]:.2f}" if pair else "" for pair in pairs]
+        pairs = (totals[command].against(totals[words[index]]) for index in (0, 2, 3))
+        ratios = [f"{ratio:.2f} ± {error:.2f}" for ratio, error in pairs]
         print(f"| {label} | {speed:.1f} | {' | '.join(ratios)} | {command[len(words[0]) :]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["code", "prose"])
-    parser.add_argument("device", choices=["cpu", "gpu"])
+    parser.add_argument("workload", choices=_SETTINGS)
     parser.add_argument("--tune", action="append")
     parser.add_argument("--fresh", action="store_true")
     args = parser.parse_args()
@@ -142,9 +113,7 @@ def main() -> None:
     model = fetch_model(print, server)
     with tempfile.TemporaryDirectory() as name:
         folder, os.environ["SPECTUNE_HOME"] = Path(name), name
-        compare(
-            args, _CARD.attach(server, folder) if args.device == "gpu" else server, model, folder
-        )
+        compare(args, server, model, folder)
 
 
 if __name__ == "__main__":

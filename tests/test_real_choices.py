@@ -1,4 +1,4 @@
-"""MTP heads, older builds, replays and quality scores on real llama-servers."""
+"""Older builds, replays and quality scores on real llama-servers."""
 
 import shlex
 import subprocess
@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import tuner
-from benchmarks.rigs.mtp import prompts, write_mtp_model
 from benchmarks.timing import call, serving
 from tests.rigs.files import echo_records, write_workload
 from tests.rigs.tiny_model import write_tiny_model
@@ -23,41 +22,15 @@ from tuner.planning import make_plan
 from tuner.search.replay import Replay
 
 pytestmark = pytest.mark.live
+PROMPTS = [{"prompt": f"g o {letter}", "max_tokens": 40, "temperature": 0} for letter in "abcdef"]
 
 
 def tune(server, model, space):
     Path("space.toml").write_text(f"launches = 3\n{space}")
-    workload = write_workload(Path("w.jsonl"), prompts(6, 40))
+    workload = write_workload(Path("w.jsonl"), PROMPTS)
     return tuner.tune(
         model, server=server, workload=workload, space="space.toml", ctx=256, pinned=["-t", "1"]
     )
-
-
-@pytest.mark.parametrize(
-    ("form", "beside", "heads"),
-    [
-        ("full", "stripped", [None]),
-        ("headless", "head-only", ["beside"]),
-        ("headless", "stripped", []),
-    ],
-)
-def test_each_form_of_mtp_file_gets_its_treatment_and_none_crashes_a_trial(
-    real_server, form, beside, heads
-):
-    write_mtp_model(Path("beside"), beside)
-    space = "[drafters.draft-mtp]\nn_max = [2, 3]\np_min = 0"
-    profile = tune(real_server, write_mtp_model(Path("given.gguf"), form), space)
-    assert [each.path and Path(each.path).name for each in profile.drafters] == heads
-    assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
-    accepted = [
-        trial.speed.acceptance for trial in profile.trials if trial.config.drafters and trial.speed
-    ]
-    assert (bool(accepted), all(0.4 < share < 0.95 for share in accepted)) == (bool(heads), True)
-
-
-def test_a_stripped_head_that_the_build_cannot_load_is_named_as_the_cause(real_server):
-    with pytest.raises(tuner.InputError, match="tensors were stripped"):
-        tune(real_server, write_mtp_model(Path("given.gguf"), "stripped"), "extends = 'default'")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +48,12 @@ def test_older_builds_try_drafters_under_their_own_flags(build, kinds):
     assert all("--draft-max" in trial.argv for trial in drafting)
     assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
     with serving(shlex.join(profile.recommended.argv)) as url:
-        assert call(f"{url}/v1/completions", prompts(1, 4)[0])["usage"]["completion_tokens"] == 4
+        assert (
+            call(f"{url}/v1/completions", PROMPTS[0] | {"max_tokens": 4})["usage"][
+                "completion_tokens"
+            ]
+            == 4
+        )
 
 
 def test_a_replay_gives_the_counts_of_the_live_drafter(real_server, real_model):

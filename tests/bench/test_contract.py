@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from benchmarks.rigs.simulated import MODEL, SimulatedBench
+from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.files import echo_records
 from tuner.bench.live import LiveBench
 from tuner.core.config import Config, Drafter

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench, make_requests
+from benchmarks.simulated import SimulatedBench, make_requests
 from tests.rigs.processes import eventually
 from tests.rigs.runs import PLAIN, complete, gains_by_kind, new_run
 from tuner.bench import steady, watching

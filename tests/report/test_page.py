@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.simulated import SimulatedBench
 from tests.rigs.results import full_profile, profile_of, real_profile
 from tests.rigs.runs import complete, gains_by_kind, new_run
 from tuner.core.command import CMD, POSIX, POWERSHELL, Changes

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from benchmarks.rigs.simulated import MODEL, SimulatedBench
+from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import PLAIN, complete, kind_of, new_run
 from tuner.core.config import Placement
 from tuner.core.machine import Footprint, Gpu, GpuUse, Machine

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import optuna
 
-from benchmarks.rigs.simulated import MODEL, make_requests
+from benchmarks.simulated import MODEL, make_requests
 from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer
 from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger

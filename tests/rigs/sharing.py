@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import optuna
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import EVERY_SETTING, new_run
 from tuner.core.config import DrafterOffer
 from tuner.resuming import open_stored

@@ -11,8 +11,8 @@ TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *
 KINDS = [2, 3, 3, *[6] * 256, *[1] * len(LETTERS)]  # unknown, control, bytes, normal
 
 
-def write_tiny_model(path, *, blocks, feed_forward, experts=0):
-    """A block's feed-forward, or each of its experts, takes 768 bytes for each `feed_forward`."""
+def write_tiny_model(path, *, blocks, feed_forward):
+    """A block's feed-forward takes 768 bytes for each `feed_forward`."""
     rng = np.random.default_rng(0)
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(blocks)
@@ -21,9 +21,6 @@ def write_tiny_model(path, *, blocks, feed_forward, experts=0):
     writer.add_feed_forward_length(feed_forward)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
-    if experts:
-        writer.add_expert_count(experts)
-        writer.add_expert_used_count(2)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(TOKENS)
     writer.add_token_types(KINDS)
@@ -40,17 +37,14 @@ def write_tiny_model(path, *, blocks, feed_forward, experts=0):
     writer.add_tensor("output.weight", output)
     add("token_embd", len(TOKENS), WIDTH)
     add_norm("output_norm")
-    stack, suffix = ((experts,), "_exps") if experts else ((), "")
     for block in (f"blk.{index}" for index in range(blocks)):
         add_norm(f"{block}.attn_norm")
         add_norm(f"{block}.ffn_norm")
         for part in ("q", "k", "v", "output"):
             add(f"{block}.attn_{part}", WIDTH, WIDTH)
-        if experts:
-            add(f"{block}.ffn_gate_inp", experts, WIDTH)
-        add(f"{block}.ffn_gate{suffix}", *stack, feed_forward, WIDTH)
-        add(f"{block}.ffn_up{suffix}", *stack, feed_forward, WIDTH)
-        add(f"{block}.ffn_down{suffix}", *stack, WIDTH, feed_forward)
+        add(f"{block}.ffn_gate", feed_forward, WIDTH)
+        add(f"{block}.ffn_up", feed_forward, WIDTH)
+        add(f"{block}.ffn_down", WIDTH, feed_forward)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

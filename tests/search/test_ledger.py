@@ -6,7 +6,7 @@ import time
 import optuna
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import PLAIN, new_run
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Measurement, Outcome

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.rigs.texts import make_text, play
-from benchmarks.rigs.world import World
-from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
-from benchmarks.rigs.worlds import OPEN
 from tests.rigs.runs import PLAIN, kind_of
+from tests.rigs.texts import make_text, play
+from tests.rigs.world import World
+from tests.rigs.world_bench import WorldBench, space_of, tune_in
+from tests.rigs.worlds import OPEN
 from tuner.core.config import MTP, Drafter
 from tuner.core.measurement import Ability, Outcome, Sample
 from tuner.core.profile import Step, Verdict

@@ -7,7 +7,7 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench, make_requests
+from benchmarks.simulated import SimulatedBench, make_requests
 from tests.rigs.runs import OFFERS, PLAIN, complete, gains_by_kind, kind_of, new_run
 from tuner import MeasurementError
 from tuner.core.config import Drafter

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from benchmarks.rigs import world_bench
-from benchmarks.rigs.simulated import MODEL
-from benchmarks.rigs.world_bench import WorldBench, space_of, tune_in
-from benchmarks.rigs.worlds import OPEN
+from benchmarks.simulated import MODEL
+from tests.rigs import world_bench
+from tests.rigs.world_bench import WorldBench, space_of, tune_in
+from tests.rigs.worlds import OPEN
 from tuner.search.findings import findings
 from tuner.search.pareto import pareto_front
 from tuner.search.ranking import contenders

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import complete, gains_by_kind, new_run
 from tuner.core.errors import MeasurementError
 from tuner.core.measurement import Outcome

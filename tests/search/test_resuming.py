@@ -6,11 +6,11 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from benchmarks.rigs.simulated import MODEL, SimulatedBench
-from benchmarks.rigs.world_bench import WorldBench, space_of
-from benchmarks.rigs.worlds import OPEN
+from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.cards import Cards
 from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, kind_of, new_run
+from tests.rigs.world_bench import WorldBench, space_of
+from tests.rigs.worlds import OPEN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
 from tuner.search.budget import Budget

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench
+from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import complete, gains_by_kind, new_run
 from tuner.core.profile import Speedup, Verdict
 from tuner.search import verdict

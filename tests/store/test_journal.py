@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.rigs.simulated import SimulatedBench, make_requests
+from benchmarks.simulated import SimulatedBench, make_requests
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.machine import GpuUse
 from tuner.core.measurement import DepthGoal, Limits, Quality

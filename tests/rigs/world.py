@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from benchmarks.rigs.simulated import MODEL
-from benchmarks.rigs.texts import Text, make_text, play
+from benchmarks.simulated import MODEL
+from tests.rigs.texts import Text, make_text, play
 from tuner.core.config import Config, Drafter
 from tuner.core.machine import Footprint, Gpu, GpuUse, Machine
 from tuner.core.measurement import Sample
@@ -16,7 +16,7 @@ from tuner.core.units import MIB
 
 _POPULATION = 150
 _BLOCKS, _KV_MIB, _COMPUTE_MIB, _HIDDEN_MIB, _FIT_MARGIN_MIB = 48, 12, 400, 250, 1024
-_RAM_SLOWDOWN, _SPILL_SLOWDOWN = 14.6, 3
+_RAM_SLOWDOWN = 14.6
 _FADING = 0.985  # each further guess of a round is a little less likely to be right
 
 
@@ -30,7 +30,6 @@ class Guesser:
     token_cost: float
     prefill_cost: float = 1.09
     mebibytes: float = 0
-    mebibytes_a_token: float = 0
     reach: float = math.inf  # guesses past this many are never right
 
 
@@ -40,7 +39,6 @@ class Card:
 
     mebibytes: int
     quants: Mapping[str, tuple[float, float]]  # by file: MiB, and divergence from the given one
-    spills: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +52,10 @@ class World:
     reply_tokens: tuple[int, int] = (128, 384)
     prefix_tokens: int = 0  # shared by all, and so read once a launch
     card: Card | None = None
-    seed: int = 0  # of its texts, and of how each prompt differs
 
     @cached_property
     def texts(self) -> dict[str, Text]:
-        rng = random.Random(f"{self.edits} {self.reply_tokens} {self.seed}")
+        rng = random.Random(f"{self.edits} {self.reply_tokens} 0")
         return {
             f"line {n}": make_text(
                 rng, rng.randint(*self.reply_tokens), copies=rng.random() < self.edits
@@ -72,7 +69,7 @@ class World:
 
     def true_seconds(self, config: Config) -> float:
         """Over all the prompts; infinite if it does not start."""
-        if self.is_over(config) and not (self.card and self.card.spills):
+        if self.is_over(config):
             return math.inf
         return sum(self.sample(config, request).seconds for request in self.requests)
 
@@ -116,11 +113,7 @@ class World:
             return 1
         in_ram = 1 - self.layers(config) / (_BLOCKS + 1)
         size = self.card.quants[config.model][0] / self.card.quants[MODEL][0]
-        return (
-            size
-            * (1 + in_ram * (_RAM_SLOWDOWN - 1))
-            * (_SPILL_SLOWDOWN if self.is_over(config) else 1)
-        )
+        return size * (1 + in_ram * (_RAM_SLOWDOWN - 1))
 
     def layers(self, config: Config) -> int:
         if config.placement and config.placement.gpu_layers is not None:
@@ -139,7 +132,7 @@ class World:
         weights = self.layers(config) * self._layer_mib(config.model)
         peak = weights + self.layers(config) * _KV_MIB + _COMPUTE_MIB + _HIDDEN_MIB
         if guesser := self._guesser(config):
-            peak += guesser.mebibytes + guesser.mebibytes_a_token * (config.drafters[-1].n_max or 0)
+            peak += guesser.mebibytes
         return (
             GpuUse(
                 "GPU", int(peak * MIB), "simulated", int(weights * MIB), self.card.mebibytes * MIB
@@ -150,13 +143,10 @@ class World:
     def machine(self) -> Machine:
         if not self.card:
             return Machine()
-        state = int(max((each.mebibytes_a_token for each in self.guessers), default=0) * MIB)
         layers = {path: int(self._layer_mib(path) * MIB) for path in self.card.quants}
         kv, total = (_KV_MIB * MIB,) * _BLOCKS, self.card.mebibytes * MIB
         footprints = {
-            path: Footprint(
-                0, size, (size,) * _BLOCKS, (0,) * _BLOCKS, kv, _COMPUTE_MIB * MIB, state
-            )
+            path: Footprint(0, size, (size,) * _BLOCKS, (0,) * _BLOCKS, kv, _COMPUTE_MIB * MIB, 0)
             for path, size in layers.items()
         }
         return Machine((Gpu("GPU", "", total, total, "simulated"),), footprints)
@@ -188,7 +178,7 @@ class World:
         return drafted, kept, sum((1 - dropped) ** (n - 1) for n in depths)
 
     def _draw(self, request: Request, key: object) -> float:
-        return _normal(self.seed, request.id, key)
+        return _normal(0, request.id, key)
 
 
 @cache

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import optuna
 
-from benchmarks.rigs.simulated import MODEL, SimulatedBench
-from benchmarks.rigs.world import World
+from benchmarks.simulated import MODEL, SimulatedBench
+from tests.rigs.world import World
 from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, Prior
 from tuner.core.measurement import Limits, Outcome, Quality, Sample
 from tuner.core.profile import Quant
@@ -32,8 +32,7 @@ class WorldBench(SimulatedBench):
 
     def __init__(self, world: World, seed: int) -> None:
         def outcome(config: Config) -> Outcome:
-            is_fatal = world.is_over(config) and not (world.card and world.card.spills)
-            return Outcome.OUT_OF_MEMORY if is_fatal else Outcome.OK
+            return Outcome.OUT_OF_MEMORY if world.is_over(config) else Outcome.OK
 
         super().__init__(
             seed,

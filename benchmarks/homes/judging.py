@@ -1,0 +1,94 @@
+"""Holds a command to a home's limits, and times it, with no code from spectune."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks.homes.home import Home
+from benchmarks.twin.install import Twin
+from benchmarks.twin.models import quant_of
+from benchmarks.twin.stopwatch import FAILURES, launched
+
+MIB = 2**20
+_RESERVE_SHARE, _LEAST_RESERVE_MIB = 0.03, 256  # as the manual promises
+
+
+@dataclass(frozen=True)
+class Judgement:
+    tokens_per_second: float = 0  # on the unseen prompts; 0 if it cannot answer them
+    peak_bytes: tuple[float, ...] | None = None  # on each card; None if a full context kills it
+
+
+@dataclass(frozen=True)
+class Limits:
+    home: Home
+    card_bytes: tuple[float, ...]
+
+    @classmethod
+    def of(cls, home: Home, baseline: Judgement) -> "Limits":
+        """A command may take what the owner's does, if that fits, or else must leave a reserve."""
+        machine, allowed = home.machine, []
+        for index, card in enumerate(machine.cards):
+            desktop = 0 if index else machine.desktop_mib + machine.desktop_swing_mib
+            free = (card.mib - desktop) * MIB
+            reserve = max(_RESERVE_SHARE * card.mib, _LEAST_RESERVE_MIB) * MIB
+            taken = baseline.peak_bytes[index] if baseline.peak_bytes else 0
+            allowed.append(max(free - reserve, taken if taken <= free else 0))
+        return cls(home, tuple(allowed))
+
+    def excess_bytes(self, peak_bytes: Sequence[float]) -> list[float]:
+        """For each card. What is over --max-vram counts against the first."""
+        excess = [peak - most for peak, most in zip(peak_bytes, self.card_bytes, strict=True)]
+        if self.home.max_vram_gib:
+            excess[0] = max(excess[0], sum(peak_bytes) - self.home.max_vram_gib * 2**30)
+        return excess
+
+    def keeps_quality(self, flags: Sequence[str]) -> bool:
+        return divergence(self.home, flags) <= self.home.max_kld
+
+    def broken_by(self, flags: Sequence[str], judgement: Judgement) -> list[str]:
+        broken = []
+        if not judgement.tokens_per_second:
+            broken.append("does not answer")
+        elif judgement.peak_bytes is None:
+            broken.append("dies with a full context")
+        elif (excess := max(self.excess_bytes(judgement.peak_bytes))) > 0:
+            broken.append(f"takes {excess / MIB:.0f} MiB too much")
+        if not self.keeps_quality(flags):
+            broken.append(f"has a KL divergence of {divergence(self.home, flags):.3f}")
+        for names in (("-c", "--ctx-size"), ("-np", "--parallel")):
+            owners = _value(self.home.command, *names)
+            if owners and _value(flags, *names) != owners:
+                broken.append(f"changes {names[0]}")
+        return broken
+
+
+def judge(home: Home, twin: Twin, flags: Sequence[str]) -> Judgement:
+    judgement = Judgement()
+    try:
+        with launched(twin, flags) as watch:
+            lap = watch.time(home.unseen_prompts, home.concurrency)
+            judgement = Judgement(lap.tokens_per_second)
+            return replace(judgement, peak_bytes=watch.fill())
+    except FAILURES:
+        return judgement
+
+
+def divergence(home: Home, flags: Sequence[str]) -> float:
+    """From the owner's command, at a depth of 4096 tokens, as the twin imposes it."""
+    traits = home.machine.traits
+
+    def errors(flags: Sequence[str]) -> set[tuple[str, float]]:
+        quant = quant_of(Path(_value(flags, "-m", "--model") or "").stem)
+        return {
+            ("weights", quant.divergence),
+            ("keys", traits.key_errors.get(_value(flags, "-ctk", "--cache-type-k") or "", 0)),
+            ("values", traits.value_errors.get(_value(flags, "-ctv", "--cache-type-v") or "", 0)),
+        }
+
+    return sum(error for _, error in errors(flags) ^ errors(home.command))
+
+
+def _value(flags: Sequence[str], *names: str) -> str | None:
+    """The last one given counts, as in llama.cpp."""
+    return next((flags[i + 1] for i in reversed(range(len(flags))) if flags[i] in names), None)

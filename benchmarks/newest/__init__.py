@@ -1,0 +1,1 @@
+"""Runs spectune on the newest llama.cpp, with heads and models that no packaged build can show."""

@@ -1,1 +1,0 @@
-"""Stand-ins for hardware, shared by the benchmarks and the tests."""
