@@ -1,0 +1,71 @@
+"""The homes, their limits, and one short visit from end to end."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.homes.drawing import draw_home
+from benchmarks.homes.home import HOMES
+from benchmarks.homes.judging import MIB, Judgement, Limits
+from benchmarks.homes.references import stored_reference
+from tests.rigs.twins import ON_THE_TWIN
+
+
+def limits_of(name, baseline_mib=None):
+    return Limits.of(HOMES[name], Judgement(1, baseline_mib and (baseline_mib * MIB,)))
+
+
+def test_a_command_may_take_what_a_baseline_that_fits_takes_and_else_leaves_the_reserve():
+    allowed = [limits_of("laptop", mib).card_bytes[0] / MIB for mib in (None, 5000, 6500, 7000)]
+    assert allowed == [6332, 6332, 6500, 6332]
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "judgement", "broken"),
+    [
+        ("capped", "", Judgement(1, (7168 * MIB,)), []),
+        ("capped", "", Judgement(1, (7200 * MIB,)), ["takes 32 MiB too much"]),
+        ("capped", "", Judgement(1), ["dies with a full context"]),
+        ("capped", "", Judgement(), ["does not answer"]),
+        ("team", "-c 4096 --parallel 1", Judgement(1, (0,)), ["changes -c", "changes -np"]),
+        ("tight", "-m /a/gemma-27b-IQ4_XS.gguf", Judgement(1, (0,)), []),
+        ("tight", "-m gemma-27b-Q3_K_M.gguf", Judgement(1, (0,)), ["has a KL divergence of 0.112"]),
+    ],
+)
+def test_a_broken_limit_is_named(name, more, judgement, broken):
+    assert limits_of(name).broken_by([*HOMES[name].command, *more.split()], judgement) == broken
+
+
+@pytest.mark.parametrize("name", HOMES)
+def test_each_home_has_unseen_prompts_and_a_reference_of_its_context_and_quality(name):
+    home = HOMES[name]
+    last_messages = [body["messages"][-1] for body in home.own_prompts]
+    assert not any(body["messages"][-1] in last_messages for body in home.unseen_prompts)
+    judgement = Judgement(1, (0,) * len(home.machine.cards))
+    limits = Limits.of(home, judgement)
+    assert limits.broken_by(shlex.split(stored_reference(home)), judgement) == []
+
+
+def test_a_seed_always_draws_the_same_home_and_seeds_differ_in_every_trait():
+    homes = [draw_home(seed) for seed in range(30)]
+    assert draw_home(7) == homes[7]
+    assert len({home.quants[0].rpartition("-")[0] for home in homes}) >= 5
+    for trait in vars(homes[0].machine.traits):
+        assert len({repr(getattr(home.machine.traits, trait)) for home in homes}) > 2
+    assert all(home.machine.traits.best_threads < home.machine.cores for home in homes)
+
+
+@pytest.mark.parametrize("name", [pytest.param("uneven", marks=ON_THE_TWIN)])
+def test_a_short_visit_delivers_about_the_gain_that_it_claims(name):
+    command = [sys.executable, "-m", "benchmarks.homes", name, "--json", "--", "--budget", "5m"]
+    document = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    (visit,) = document["homes"]
+    assert (document["simulated"], visit["verdict"], visit["broken_limits"]) == (True, "faster", [])
+    assert visit["real_minutes"] < visit["minutes"] < 5.5
+    assert visit["claimed_gain"] == pytest.approx(visit["delivered_gain"], rel=0.2)
+    floor = visit["baseline_speed"] / visit["reference_speed"]
+    assert floor < visit["share_of_reference"] < 1.02
