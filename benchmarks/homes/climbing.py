@@ -1,14 +1,14 @@
 """Finds a home's reference: the fastest command that a patient expert could find.
 
 It moves one lever at a time until none gains, and places the layers anew at every move. It sees
-the first 16 of the 30 prompts on which commands are judged.
+the first 16 of the 30 prompts on which commands are judged, or all if they run together.
 """
 
 import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, pairwise
+from itertools import cycle, pairwise, product
 
 from benchmarks.homes.judging import Limits
 from benchmarks.homes.levers import Lever, Setting, drafters_of, flags_of, levers_of
@@ -21,8 +21,7 @@ _LEAST_GAIN = 1.002
 _HEATS = (4, 8, 16)  # the prompts answered by the end of each
 # A command goes on to the next heat if it has this share of the leader's speed. Where both draft
 # the same tokens, chance plays no part.
-_PACES, _PACES_WITH_SAME_DRAFTS = (0.975, 0.99, 0), (_LEAST_GAIN, 0, 0)
-_NO_BAR = (0.0,) * len(_HEATS)
+_PACES, _PACES_WITH_SAME_DRAFTS = (0.975, 0.99), (_LEAST_GAIN,)
 # Another drafter gets a climb of its own from this share of the best.
 _RIVALS_SHARE = 0.85
 
@@ -35,6 +34,8 @@ class Climber:
         self._twin = install(replace(twin.machine, cards=cards), twin.build, folder)
         self._placer = Placer(limits, self._twin)
         self._prompts = self._home.unseen_prompts
+        self._is_shared = self._home.concurrency > 1  # then a short heat would leave slots idle
+        self._heats = (len(self._prompts),) if self._is_shared else _HEATS
         self._speeds: dict[str, list[float]] = {}  # by command, after each heat that it ran
 
     def find(self) -> list[str]:
@@ -49,9 +50,11 @@ class Climber:
             if self._speed(start, self._bar(best, _PACES)) > self._speed(best):
                 best = start
         best = self._climb(best)
-        for drafter in drafters_of(home):
-            rival = replace(best, drafter=drafter)
-            if drafter != best.drafter and self._speed(rival) > _RIVALS_SHARE * self._speed(best):
+        # N-gram drafts of unequal length split a shared batch, and so hide a model drafter's worth.
+        ngrams = (best.ngram, None) if self._is_shared else (best.ngram,)
+        for drafter, ngram in product(drafters_of(home), ngrams):
+            rival = replace(best, drafter=drafter, ngram=ngram)
+            if rival != best and self._speed(rival) > _RIVALS_SHARE * self._speed(best):
                 best = max(best, self._climb(rival), key=self._speed)
         if not (flags := self._flags(best)):
             raise RuntimeError("No command keeps within its limits.")
@@ -92,35 +95,39 @@ class Climber:
         return [] if rung is None else flags_of(self._home, setting, rung)
 
     def _bar(self, leader: Setting, paces: Sequence[float]) -> list[float]:
-        """The speed that a rival needs after each heat."""
-        speeds = self._run(leader, _NO_BAR) or _NO_BAR
-        return [speed * pace for speed, pace in zip(speeds, paces, strict=True)]
+        """The speed that a rival needs after each of the early heats."""
+        early = self._run(leader, ())[:-1]
+        return [speed * pace for speed, pace in zip(early, paces, strict=False)]
 
-    def _speed(self, setting: Setting, bar: Sequence[float] = _NO_BAR) -> float:
+    def _speed(self, setting: Setting, bar: Sequence[float] = ()) -> float:
         """0 if it breaks a limit, fails, or falls under the bar."""
         speeds = self._run(setting, bar)
-        return speeds[-1] if len(speeds) == len(_HEATS) else 0
+        return speeds[-1] if len(speeds) == len(self._heats) else 0
 
     def _run(self, setting: Setting, bar: Sequence[float]) -> list[float]:
         if not (flags := self._flags(setting)):
             return []
         command = shlex.join(flags)
         known = self._speeds.get(command)
-        was_stopped_unfairly = known and len(known) < len(bar) and known[-1] >= bar[len(known) - 1]
-        if known is None or was_stopped_unfairly:
+        if known is None or (0 < len(known) < len(self._heats) and _clears(known, bar)):
             known = self._speeds[command] = self._race(flags, bar)
         return known
 
     def _race(self, flags: list[str], bar: Sequence[float]) -> list[float]:
         """No prompt returns, so the server's prompt cache would only cost the host time."""
-        speeds, lap = [], Lap()
+        speeds: list[float] = []
+        lap = Lap()
         try:
             with launched(self._twin, [*flags, "--cache-ram", "0"]) as watch:
-                for (start, end), least in zip(pairwise([0, *_HEATS]), bar, strict=True):
-                    lap += watch.time(self._prompts[start:end], self._home.concurrency)
+                for start, end in pairwise([0, *self._heats]):
+                    lap += watch.time(self._prompts[start:end], together=self._is_shared)
                     speeds.append(lap.tokens_per_second)
-                    if speeds[-1] < least:
+                    if not _clears(speeds, bar):
                         break
         except FAILURES:
             return []
         return speeds
+
+
+def _clears(speeds: Sequence[float], bar: Sequence[float]) -> bool:
+    return all(speed >= least for speed, least in zip(speeds, bar, strict=False))

@@ -67,7 +67,7 @@ def judge(home: Home, twin: Twin, flags: Sequence[str]) -> Judgement:
     judgement = Judgement()
     try:
         with launched(twin, flags) as watch:
-            lap = watch.time(home.unseen_prompts, home.concurrency)
+            lap = watch.time(home.unseen_prompts, together=home.concurrency > 1)
             judgement = Judgement(lap.tokens_per_second)
             return replace(judgement, peak_bytes=watch.fill())
     except FAILURES:

@@ -45,7 +45,7 @@ _HEADS = {
 }
 _REAL = {"dense": None, "experts": MIXTURE, "projector": VISION}
 _UNSEEN = Path(__file__).parents[1] / "prompts" / "code.jsonl"
-_BUDGET, _TIMED_PROMPTS = "4m", 12
+_BUDGET, _TIMED_PROMPTS = "3m", 8
 _EXPECTED_OUTCOMES = {"ok", "raced_out", "out_of_memory"}
 
 

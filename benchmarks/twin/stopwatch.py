@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from benchmarks.timing import call, serving
@@ -14,6 +14,7 @@ from benchmarks.twin.install import Twin
 FAILURES = (RuntimeError, OSError)
 
 _FILLER, _LAST_TOKENS = 270, 16
+_SEED = {"seed": 1}
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,14 @@ class Stopwatch:
     twin: Twin
     url: str
 
-    def time(self, bodies: Sequence[Mapping[str, Any]], concurrency: int = 1) -> Lap:
-        def send(body: Mapping[str, Any]) -> Any:
-            return call(f"{self.url}/v1/chat/completions", {"seed": 1, **body})["timings"]
-
+    def time(self, chats: Sequence[Mapping[str, Any]], *, together: bool = False) -> Lap:
+        """One after another, or else `together`, as many at a time as the server has slots."""
         started = self.twin.skipped_seconds()
-        with ThreadPoolExecutor(concurrency) as pool:
-            timings = list(pool.map(send, bodies))
+        if together:
+            replies = self._queue(chats)
+        else:
+            replies = [call(f"{self.url}/v1/chat/completions", _SEED | dict(c)) for c in chats]
+        timings = [reply["timings"] for reply in replies]
         return Lap(
             sum(each["predicted_n"] for each in timings),
             self.twin.skipped_seconds() - started,
@@ -54,6 +56,15 @@ class Stopwatch:
         prompt = [_FILLER] * (tokens - _LAST_TOKENS)
         call(f"{self.url}/completion", {"prompt": prompt, "n_predict": _LAST_TOKENS // 2})
         return self.twin.peak_bytes()
+
+    def _queue(self, chats: Sequence[Mapping[str, Any]]) -> Any:
+        """In one request, at their mean temperature: a client's threads would arrive by chance."""
+        body = {
+            "prompt": [call(f"{self.url}/apply-template", chat)["prompt"] for chat in chats],
+            "n_predict": max(chat["max_tokens"] for chat in chats),
+            "temperature": fmean(chat["temperature"] for chat in chats),
+        }
+        return call(f"{self.url}/completion", _SEED | body)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What differs between machines and is written on no box, drawn from a seed.
 
-The ranges cover the published measurements that `benchmarks.calibration` repeats.
+The ranges follow the published measurements that `benchmarks.calibration` repeats.
 """
 
 import random

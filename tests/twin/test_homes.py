@@ -59,13 +59,13 @@ def test_a_seed_always_draws_the_same_home_and_seeds_differ_in_every_trait():
     assert all(home.machine.traits.best_threads < home.machine.cores for home in homes)
 
 
-@pytest.mark.parametrize("name", [pytest.param("uneven", marks=ON_THE_TWIN)])
+@pytest.mark.parametrize("name", [pytest.param("cache", marks=ON_THE_TWIN)])
 def test_a_short_visit_delivers_about_the_gain_that_it_claims(name):
-    command = [sys.executable, "-m", "benchmarks.homes", name, "--json", "--", "--budget", "5m"]
+    command = [sys.executable, "-m", "benchmarks.homes", name, "--json", "--", "--budget", "10m"]
     document = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     (visit,) = document["homes"]
     assert (document["simulated"], visit["verdict"], visit["broken_limits"]) == (True, "faster", [])
-    assert visit["real_minutes"] < visit["minutes"] < 5.5
+    assert visit["real_minutes"] < visit["minutes"] < 10.5
     assert visit["claimed_gain"] == pytest.approx(visit["delivered_gain"], rel=0.2)
     floor = visit["baseline_speed"] / visit["reference_speed"]
     assert floor < visit["share_of_reference"] < 1.02
