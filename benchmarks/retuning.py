@@ -39,7 +39,7 @@ def compare(home: Home, server: Path, factor: float) -> str:
 
 
 def main() -> None:
-    server, homes = fetch_server(print), [HOMES[name] for name in sys.argv[1:] or ["uneven"]]
+    server, homes = fetch_server(print), [HOMES[name] for name in sys.argv[1:] or ["slow-disk"]]
     jobs = (delayed(compare)(home, server, factor) for home in homes for factor in _FACTORS)
     print(*Parallel(len(_FACTORS))(jobs), sep="\n")
 

@@ -49,7 +49,7 @@ def _run(home: Home, server: Path, args: argparse.Namespace) -> Visit | str:
         with moved_into(home, server) as twin:
             reference = (not args.climb and stored_reference(home)) or find_reference(home, twin)
             if args.climb:
-                print(f"{home.name}: {reference}", flush=True)
+                print(f"{home.name}: {reference}", file=sys.stderr)
                 return ""
             return visit(home, twin, "real" if args.real_time else "quick", reference, args.options)
     except RuntimeError as error:
@@ -58,7 +58,9 @@ def _run(home: Home, server: Path, args: argparse.Namespace) -> Visit | str:
 
 def _row(result: Visit) -> str:
     gains = (f"{gain:.2f}" if gain else "" for gain in (result.claimed_gain, result.delivered_gain))
-    share = ", but ".join([f"{result.share_of_reference:.0%}", *result.broken_limits])
+    share = f"{result.answer_speed / result.reference_speed:.0%}"
+    if result.broken_limits:
+        share = f"0%: it has {share} of the speed, but {' and '.join(result.broken_limits)}"
     return (
         f"| {' | '.join([result.home, f'{result.minutes:.0f}', result.verdict, *gains, share])} |"
     )

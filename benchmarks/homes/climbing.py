@@ -39,6 +39,7 @@ class Climber:
         self._speeds: dict[str, list[float]] = {}  # by command, after each heat that it ran
 
     def find(self) -> list[str]:
+        """The flags; none at all if nothing keeps within the limits."""
         home = self._home
         starts = [
             Setting(quant, drafter, home.machine.cores * 2 // 3)
@@ -56,9 +57,7 @@ class Climber:
             rival = replace(best, drafter=drafter, ngram=ngram)
             if rival != best and self._speed(rival) > _RIVALS_SHARE * self._speed(best):
                 best = max(best, self._climb(rival), key=self._speed)
-        if not (flags := self._flags(best)):
-            raise RuntimeError("No command keeps within its limits.")
-        return flags
+        return self._flags(best)
 
     def _climb(self, best: Setting) -> Setting:
         """The drafter stays as it is, since another needs other values of the rest."""
@@ -124,7 +123,8 @@ class Climber:
                     speeds.append(lap.tokens_per_second)
                     if not _clears(speeds, bar):
                         break
-        except FAILURES:
+        except FAILURES as error:
+            print(f"{self._home.name}: a launch failed ({error})", file=sys.stderr)
             return []
         return speeds
 

@@ -16,6 +16,7 @@ _DRAFTS = {
 _QUANTS = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "IQ4_XS", "Q3_K_M")
 # The weights against the cards' memory. People pick a file that about fills what they have.
 _FULLNESS = {"one card": (0.5, 1.1), "two cards": (0.3, 0.7), "experts": (0.7, 2)}
+_TWO_CARDS_SPARE_MIB = 10_000  # beside the weights: with two cards, a climb puts nothing in RAM
 
 
 def draw_home(seed: int) -> Home:
@@ -62,7 +63,9 @@ def _pair_up(rng: random.Random) -> tuple[str, tuple[Card, ...], tuple[str, ...]
         case = "experts" if model_of(quants[0]).experts else case
         cards = [_draw_card(rng) for _ in range(2 if case == "two cards" else 1)]
         low, high = _FULLNESS[case]
-        if low < weight_bytes(quants[0]) / 2**20 / sum(card.mib for card in cards) < high:
+        weights_mib, total_mib = weight_bytes(quants[0]) / 2**20, sum(card.mib for card in cards)
+        has_room = len(cards) == 1 or total_mib - weights_mib > _TWO_CARDS_SPARE_MIB
+        if has_room and low < weights_mib / total_mib < high:
             return name, tuple(sorted(cards, key=lambda card: -card.gb_per_second)), quants
 
 

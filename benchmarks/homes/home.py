@@ -20,7 +20,7 @@ class Home:
     draft: str | None = None  # a draft model that lies beside the quants
     max_kld: float = 0.08
     max_vram_gib: float | None = None
-    concurrency: int = 1  # or else the number of slots
+    concurrency: int = 1  # 1, or equal to -np
 
     @property
     def files(self) -> tuple[str, ...]:

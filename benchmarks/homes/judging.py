@@ -56,10 +56,8 @@ class Limits:
             broken.append(f"takes {excess / MIB:.0f} MiB too much")
         if not self.keeps_quality(flags):
             broken.append(f"has a KL divergence of {divergence(self.home, flags):.3f}")
-        for names in (("-c", "--ctx-size"), ("-np", "--parallel")):
-            owners = _value(self.home.command, *names)
-            if owners and _value(flags, *names) != owners:
-                broken.append(f"changes {names[0]}")
+        if _room(flags) != _room(self.home.command):
+            broken.append("changes the context or the slots")
         return broken
 
 
@@ -82,11 +80,19 @@ def divergence(home: Home, flags: Sequence[str]) -> float:
         quant = quant_of(Path(_value(flags, "-m", "--model") or "").stem)
         return {
             ("weights", quant.divergence),
-            ("keys", traits.key_errors.get(_value(flags, "-ctk", "--cache-type-k") or "", 0)),
-            ("values", traits.value_errors.get(_value(flags, "-ctv", "--cache-type-v") or "", 0)),
+            ("keys", traits.key_errors[_value(flags, "-ctk", "--cache-type-k") or "f16"]),
+            ("values", traits.value_errors[_value(flags, "-ctv", "--cache-type-v") or "f16"]),
         }
 
     return sum(error for _, error in errors(flags) ^ errors(home.command))
+
+
+def _room(flags: Sequence[str]) -> tuple[int, int]:
+    """The slots, and the context that one request may use. With no -np, four slots share it all."""
+    context, slots = int(_value(flags, "-c", "--ctx-size") or 0), _value(flags, "-np", "--parallel")
+    if slots is None:
+        return 4, context
+    return int(slots), context if {"-kvu", "--kv-unified"} & {*flags} else context // int(slots)
 
 
 def _value(flags: Sequence[str], *names: str) -> str | None:

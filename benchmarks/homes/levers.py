@@ -9,6 +9,8 @@ from benchmarks.homes.home import Home
 from benchmarks.twin.models import model_of
 
 MTP = "draft-mtp"
+_CACHES = [(kind, kind) for kind in ("f16", "q8_0", "q5_0", "q4_0")]
+_CACHES += [("q8_0", "q4_0"), ("q5_0", "q4_0")]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def levers_of(home: Home) -> list[Lever]:
     kinds = ("ngram-simple", "ngram-mod", "ngram-map-k", "ngram-map-k4v", "ngram-cache", None)
     return [
         Lever("quant", home.quants),
-        Lever("cache", [("f16",) * 2, ("q8_0",) * 2, ("q8_0", "q4_0"), ("q4_0",) * 2]),
+        Lever("cache", _CACHES),
         Lever("micro_batch", (32, 64, 128, 256, 512, 1024, 2048, 4096), 2),
         Lever("threads", range(1, home.machine.cores + 1), 1),
         Lever("is_mapped", (True, False)),

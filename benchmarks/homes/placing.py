@@ -1,6 +1,7 @@
 """Finds how much of a model the first card can take, within a home's limits."""
 
 import math
+import sys
 from dataclasses import replace
 
 from benchmarks.homes.judging import Limits
@@ -34,7 +35,8 @@ class Placer:
         if sized not in self._edges:
             try:
                 self._edges[sized] = self._search(sized)
-            except FAILURES:
+            except FAILURES as error:
+                print(f"{self._home.name}: a launch failed ({error})", file=sys.stderr)
                 self._edges[sized] = None
         return self._edges[sized]
 

@@ -1,5 +1,6 @@
 """Keeps each home's reference: the ten's in references.json, and a drawn home's in the cache."""
 
+import hashlib
 import json
 import shlex
 from pathlib import Path
@@ -14,26 +15,40 @@ from tuner.core.places import cache_folder
 
 
 def stored_reference(home: Home) -> str | None:
-    return _read(_path(home)).get(home.name)
+    return _read(_path(home)).get(_key(home))
 
 
 def find_reference(home: Home, twin: Twin) -> str:
     """Climb, and store what is found. The owner's own command may be the best there is."""
     baseline = judge(home, twin, home.command)
     limits = Limits.of(home, baseline)
-    flags = Climber(limits, twin).find()
-    found = judge(home, twin, flags)
-    if broken := limits.broken_by(flags, found):
-        raise RuntimeError(f"The climb ended on a command that {broken[0]}: {shlex.join(flags)}")
-    is_owners_better = baseline.tokens_per_second > found.tokens_per_second
-    if is_owners_better and not limits.broken_by(home.command, baseline):
-        flags = home.command
+    fair = [] if limits.broken_by(home.command, baseline) else [(baseline, home.command)]
+    if flags := Climber(limits, twin).find():
+        found = judge(home, twin, flags)
+        if broken := limits.broken_by(flags, found):
+            raise RuntimeError(
+                f"The climb ended on a command that {broken[0]}: {shlex.join(flags)}"
+            )
+        fair.append((found, flags))
+    if not fair:
+        raise RuntimeError("No command keeps within its limits.")
+    reference = shlex.join(max(fair, key=lambda each: each[0].tokens_per_second)[1])
 
     path = _path(home)
     with FileLock(cache_folder() / "references.lock"):
-        references = _read(path) | {home.name: shlex.join(flags)}
+        references = _read(path) | {_key(home): reference}
         path.write_text(json.dumps(references, indent=2, sort_keys=True) + "\n")
-    return references[home.name]
+    return reference
+
+
+def _key(home: Home) -> str:
+    """A drawn home's reference is dropped when the twin, the homes or the climb change."""
+    if home.name in HOMES:
+        return home.name
+    root = Path(__file__).parents[1]
+    patterns = ("twin/*.py", "twin/*.jinja", "twin/c/*", "homes/*.py")
+    sources = (path.read_bytes() for each in patterns for path in sorted(root.glob(each)))
+    return f"{home.name} {hashlib.sha256(b''.join(sources)).hexdigest()[:12]}"
 
 
 def _path(home: Home) -> Path:

@@ -28,7 +28,7 @@ class Visit:
     verdict: str
     claimed_gain: float | None
     delivered_gain: float | None  # None if the owner's command does not answer
-    share_of_reference: float
+    share_of_reference: float  # 0 if the answer breaks a limit
     broken_limits: list[str]
     baseline_speed: float
     answer_speed: float
@@ -82,6 +82,7 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
     limits, best = Limits.of(home, baseline), judge(home, twin, shlex.split(reference))
     if broken := limits.broken_by(shlex.split(reference), best):
         raise RuntimeError(f"Its reference {' and '.join(broken)}. Find another, with --climb.")
+    broken = limits.broken_by(flags, answer)
     speed, before = answer.tokens_per_second, baseline.tokens_per_second
     return Visit(
         home=home.name,
@@ -91,8 +92,8 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
         verdict=profile["verdict"],
         claimed_gain=profile["speedup"] and profile["speedup"]["estimate"],
         delivered_gain=speed / before if before else None,
-        share_of_reference=speed / best.tokens_per_second,
-        broken_limits=limits.broken_by(flags, answer),
+        share_of_reference=0 if broken else speed / best.tokens_per_second,
+        broken_limits=broken,
         baseline_speed=before,
         answer_speed=speed,
         reference_speed=best.tokens_per_second,

@@ -1,4 +1,4 @@
-"""Runs a Python program as if on a twin machine: with its number of cores, and on its clock.
+"""Runs a Python program as if on a twin machine: with its cores and RAM, and on its clock.
 
 inside.py STATE_FILE CORES PROGRAM [ARGUMENT...]
 
@@ -22,11 +22,13 @@ import psutil
 
 # How often a wait looks at the clock. A look costs processor time, and a late one stretches a wait.
 _SOCKET_LOOK_SECONDS, _EVENT_LOOK_SECONDS = 0.005, 0.03
+_RAM_BYTES, _TAKEN_BYTES = 64 * 2**30, 4 * 2**30
 
 
-def show_cores(cores: int) -> None:
+def show_the_host(cores: int) -> None:
     vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda pid: set(range(cores)))
-    vars(psutil).update(cpu_count=lambda logical=True: cores)
+    ram = psutil.virtual_memory()._replace(total=_RAM_BYTES, available=_RAM_BYTES - _TAKEN_BYTES)
+    vars(psutil).update(cpu_count=lambda logical=True: cores, virtual_memory=lambda: ram)
 
 
 def follow_the_quick_clock(state_file: Path) -> None:
@@ -71,7 +73,7 @@ def follow_the_quick_clock(state_file: Path) -> None:
 
 if __name__ == "__main__":
     state_file, cores, *sys.argv = sys.argv[1:]
-    show_cores(int(cores))
+    show_the_host(int(cores))
     if os.environ.get("TWIN_CLOCK") == "quick":
         follow_the_quick_clock(Path(state_file))
     runpy.run_path(sys.argv[0], run_name="__main__")

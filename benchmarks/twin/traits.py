@@ -16,7 +16,10 @@ _WEIGHT_DECODING = {
 }
 _CACHE_DECODING = {"q8_0": 1.2, "q4_0": 3.2}
 # The KL divergence that a KV type adds at a depth of 4096 tokens. Keys bear most of it.
-_CACHE_ERRORS = {"q8_0": 0.003, "q5_1": 0.02, "q5_0": 0.03, "q4_1": 0.09, "q4_0": 0.13}
+_CACHE_ERRORS = {
+    **{"f32": 0, "f16": 0, "bf16": 0, "q8_0": 0.003, "q5_1": 0.02, "q5_0": 0.03},
+    **{"q4_1": 0.09, "iq4_nl": 0.1, "q4_0": 0.13},
+}
 _KEYS_SHARE = 0.75
 
 

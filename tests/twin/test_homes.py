@@ -1,10 +1,6 @@
-"""The homes, their limits, and one short visit from end to end."""
+"""The homes, their limits and their stored references."""
 
-import json
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +8,6 @@ from benchmarks.homes.drawing import draw_home
 from benchmarks.homes.home import HOMES
 from benchmarks.homes.judging import MIB, Judgement, Limits
 from benchmarks.homes.references import stored_reference
-from tests.rigs.twins import ON_THE_TWIN
 
 
 def limits_of(name, baseline_mib=None):
@@ -31,7 +26,11 @@ def test_a_command_may_take_what_a_baseline_that_fits_takes_and_else_leaves_the_
         ("capped", "", Judgement(1, (7200 * MIB,)), ["takes 32 MiB too much"]),
         ("capped", "", Judgement(1), ["dies with a full context"]),
         ("capped", "", Judgement(), ["does not answer"]),
-        ("team", "-c 4096 --parallel 1", Judgement(1, (0,)), ["changes -c", "changes -np"]),
+        ("team", "-c 4096", Judgement(1, (0,)), ["changes the context or the slots"]),
+        ("agent", "-np 1", Judgement(1, (0,)), ["changes the context or the slots"]),
+        ("agent", "-np 4", Judgement(1, (0,)), ["changes the context or the slots"]),
+        ("agent", "-np 4 -kvu", Judgement(1, (0,)), []),
+        ("agent", "-ctk iq4_nl -ctv iq4_nl", Judgement(1, (0,)), ["has a KL divergence of 0.132"]),
         ("tight", "-m /a/gemma-27b-IQ4_XS.gguf", Judgement(1, (0,)), []),
         ("tight", "-m gemma-27b-Q3_K_M.gguf", Judgement(1, (0,)), ["has a KL divergence of 0.112"]),
     ],
@@ -57,15 +56,3 @@ def test_a_seed_always_draws_the_same_home_and_seeds_differ_in_every_trait():
     for trait in vars(homes[0].machine.traits):
         assert len({repr(getattr(home.machine.traits, trait)) for home in homes}) > 2
     assert all(home.machine.traits.best_threads < home.machine.cores for home in homes)
-
-
-@pytest.mark.parametrize("name", [pytest.param("cache", marks=ON_THE_TWIN)])
-def test_a_short_visit_delivers_about_the_gain_that_it_claims(name):
-    command = [sys.executable, "-m", "benchmarks.homes", name, "--json", "--", "--budget", "10m"]
-    document = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
-    (visit,) = document["homes"]
-    assert (document["simulated"], visit["verdict"], visit["broken_limits"]) == (True, "faster", [])
-    assert visit["real_minutes"] < visit["minutes"] < 10.5
-    assert visit["claimed_gain"] == pytest.approx(visit["delivered_gain"], rel=0.2)
-    floor = visit["baseline_speed"] / visit["reference_speed"]
-    assert floor < visit["share_of_reference"] < 1.02

@@ -132,7 +132,7 @@ static double seconds_on_card(struct ggml_cgraph *graph, int card) {
 // A few threads fill the memory bus, and more only get in each other's way. Arithmetic gains from
 // every core. More threads than cores must wait for each other.
 static double seconds_on_host(struct ggml_cgraph *graph) {
-    double crowd = fmax(threads - BEST_THREADS, 0) / (CORES - BEST_THREADS);
+    double crowd = fmax(threads - BEST_THREADS, 0) / fmax(CORES - BEST_THREADS, 1);
     double bus_share = pow(fmin(threads, BEST_THREADS) / BEST_THREADS, THREAD_SCALING);
     bus_share /= 1 + CROWDING * crowd;
     double core_share = fmin(threads, CORES) / CORES;
