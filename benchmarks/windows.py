@@ -80,8 +80,8 @@ def _gain(pieces: Sequence[Piece], timings: Sequence[Any], price: float) -> floa
 def _settings(server: Path, model: Path, folder: Path) -> list[str]:
     """The draft model is a coarse quant of the target, which errs as a smaller model would."""
     draft = folder / "draft.gguf"
-    quantize = [server.with_name("llama-quantize"), "--allow-requantize", model, draft, "Q4_0"]
-    subprocess.run(quantize, check=True, capture_output=True)
+    quantize = [str(server.with_name("llama-quantize")), "--allow-requantize"]
+    subprocess.run([*quantize, model, draft, "Q4_0"], check=True, capture_output=True)
     drafting = f"--spec-type draft-simple -md {shlex.quote(str(draft))} --spec-draft-n-max"
     return [
         *lookup_table("ngram-simple", (3,), (8,)),
