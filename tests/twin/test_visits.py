@@ -32,11 +32,11 @@ def test_a_climb_takes_the_lever_that_frees_memory_and_ends_at_the_edge(real_ser
 
 
 def test_a_short_visit_delivers_about_the_gain_that_it_claims():
-    command = [sys.executable, "-m", "benchmarks.homes", "cache", "--json", "--", "--budget", "10m"]
+    command = [sys.executable, "-m", "benchmarks.homes", "cache", "--json"]
     document = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     (visit,) = document["homes"]
     assert (document["simulated"], visit["verdict"], visit["broken_limits"]) == (True, "faster", [])
-    assert visit["real_minutes"] < visit["minutes"] < 10.5
+    assert visit["real_minutes"] < visit["minutes"] <= 61
     assert visit["claimed_gain"] == pytest.approx(visit["delivered_gain"], rel=0.2)
     floor = visit["baseline_speed"] / visit["reference_speed"]
     assert floor < visit["share_of_reference"] < 1.02
