@@ -100,7 +100,9 @@ class SimulatedBench:
         return Measurement(
             config=config,
             outcome=outcome,
-            reason=None if outcome is Outcome.OK else f"simulated {outcome}",
+            reason=None
+            if outcome is Outcome.OK
+            else f"the server exited with a simulated {outcome}",
             samples=tuple(samples),
             elapsed_seconds=self.clock - started,
             serving_seconds=sum(sample.seconds for sample in samples),

@@ -22,7 +22,6 @@ from tuner.planning import make_plan
 from tuner.resuming import shared_name
 from tuner.search.line import Line
 from tuner.search.stored import Entry, StoredStudy
-from tuner.search.verdict import decide
 from tuner.store.database import open_database
 from tuner.store.studies import dashboard_url
 
@@ -133,14 +132,14 @@ def test_a_database_that_goes_away_does_not_cost_the_answer(postgres, url, comes
                 postgres.start()
 
     try:
-        run = run_machine(url, "only", on_event=on_event)
+        profile = run_machine(url, "only", on_event=on_event)
     finally:
         if not postgres.process:
             postgres.start()
-    assert decide(run).verdict == "faster"
-    assert sum("database fails" in note for note in run.notes) == 1
+    assert profile.verdict == "faster"
+    assert sum("database fails" in note for note in profile.notes) == 1
     assert PASSWORD not in repr(events)
-    assert results_of(trials_in(url), "only") == searched(run)[: None if comes_back else 1]
+    assert results_of(trials_in(url), "only") == searched(profile)[: None if comes_back else 1]
     assert ("The study lacks" in repr(events)) is not comes_back
 
 

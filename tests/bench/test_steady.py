@@ -9,11 +9,10 @@ import pytest
 
 from benchmarks.simulated import SimulatedBench, make_requests
 from tests.rigs.processes import eventually
-from tests.rigs.runs import PLAIN, complete, gains_by_kind, new_run
+from tests.rigs.runs import PLAIN, gains_by_kind, tune
 from tuner.bench import steady, watching
 from tuner.core.measurement import Limits, Outcome
 from tuner.hardware.load import Reading, read_load
-from tuner.search.verdict import decide
 
 REQUESTS = make_requests(4)
 SUSPEND, FREEZE = "suspend", "freeze"
@@ -133,8 +132,8 @@ def test_a_restless_machine_costs_neither_a_short_budget_nor_its_confirmation(se
     machine = Restless(seed, script=script, load_seconds=2, tokens_per_second=60)
     bench = steady.SteadyBench(machine, lambda text: None, machine.read)
     machine.clock, machine.others = 2, 1.4
-    tuned = complete(new_run(bench, budget=100, context_tokens=4096))
-    assert (decide(tuned).verdict, machine.clock <= tuned.budget.deadline) == ("faster", True)
+    tuned = tune(bench, budget=100, context_tokens=4096)
+    assert (tuned.verdict, tuned.elapsed_seconds <= 100) == ("faster", True)
 
 
 def test_what_followed_a_pause_is_never_used_even_with_no_time_to_retake():

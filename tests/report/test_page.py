@@ -5,8 +5,8 @@ from pathlib import PurePath
 import pytest
 
 from benchmarks.simulated import SimulatedBench
-from tests.rigs.results import full_profile, profile_of, real_profile
-from tests.rigs.runs import complete, gains_by_kind, new_run
+from tests.rigs.results import full_profile, real_profile
+from tests.rigs.runs import gains_by_kind, interrupt_at, tune
 from tuner.core.command import CMD, POSIX, POWERSHELL, Changes
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.measurement import Outcome
@@ -62,9 +62,8 @@ def needs_a_drafter(config):
     ],
 )
 def test_every_verdict_is_reported_without_a_gpu(verdict, bench, headline):
-    run = complete(new_run(SimulatedBench(**bench)))
-    run.interrupted = verdict == "unconfirmed"
-    profile = profile_of(run)
+    stop = interrupt_at(5 if verdict == "unconfirmed" else None)
+    profile = tune(SimulatedBench(**bench), on_event=stop)
     assert profile.verdict == verdict
     page, text = html_report(profile), markdown_report(profile)
     assert re.search(f"<h1>.*{headline}</h1>", page)

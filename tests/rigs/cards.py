@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from benchmarks.simulated import MODEL, SimulatedBench
-from tests.rigs.runs import PLAIN, complete, kind_of, new_run
+from tests.rigs.runs import kind_of, space_with, tune
 from tuner.core.config import Placement
 from tuner.core.machine import Footprint, Gpu, GpuUse, Machine
 from tuner.core.measurement import Outcome
@@ -99,13 +99,12 @@ class Cards:
         }
         return Machine(gpus, footprints, can_freeze=unified, **options)
 
-    def tune(self, *, bench=None, offers=(), baseline=PLAIN, budget=None, **machine):
+    def tune(self, *, bench=None, offers=(), budget=None, **machine):
         bench = bench or self.bench()
-        run = new_run(
+        return tune(
             bench,
             budget=budget,
-            baseline=baseline,
+            space=space_with(offers),
             context_tokens=bench.context_tokens,
             machine=self.machine(**machine),
         )
-        return complete(run, offers=offers)

@@ -1,17 +1,32 @@
-"""Whole runs on the simulated bench."""
+"""Whole tunes on a simulated bench. Tests of the search see only the profile that comes out."""
 
+import itertools
 from dataclasses import replace
 
 import optuna
 
 from benchmarks.simulated import MODEL, make_requests
-from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer
+from tests.rigs.fake_server import help_text
+from tuner.answering import answer
+from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer, Scenario
+from tuner.core.events import TrialStarted
+from tuner.core.machine import Machine
+from tuner.core.profile import Quant
+from tuner.core.wishes import Wishes
+from tuner.llama.build import parse_help
+from tuner.llama.drafters import spell_drafters
+from tuner.llama.environment import Environment
+from tuner.llama.options import make_option
+from tuner.llama.template import Template
+from tuner.planning import Plan
 from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
+from tuner.search.resuming import Finished
 from tuner.search.run import Run
 from tuner.search.space import make_space
 from tuner.search.space_file import load_space
+from tuner.workload.loading import Workload
 
 EVERY_SETTING = frozenset(DRAFTER_SETTINGS)
 OFFERS = [
@@ -20,6 +35,7 @@ OFFERS = [
     DrafterOffer("draft-simple", "small.gguf", EVERY_SETTING),
 ]
 PLAIN = Config(MODEL)
+_BUILD = parse_help("/bin/llama-server", help_text("newest"))
 
 
 def kind_of(config):
@@ -30,13 +46,83 @@ def gains_by_kind(**gains):
     return lambda config, request: gains.get(kind_of(config).replace("-", "_"), 1)
 
 
-def new_run(bench, *, budget=300, baseline=PLAIN, requests=40, **options):
-    return Run(bench, baseline, make_requests(requests), Budget(budget, bench.now()), **options)
+def winner(profile):
+    return profile.recommended.config
 
 
-def complete(run, *, space=None, offers=OFFERS, study=None, runtime=None):
+def trials_of(profile, *steps):
+    return [trial for trial in profile.trials if trial.step in steps]
+
+
+def findings_of(profile):
+    return {finding.what: finding.why for finding in profile.findings}
+
+
+def interrupt_at(launch):
+    counter = itertools.count(1)
+
+    def on_event(event):
+        if isinstance(event, TrialStarted) and next(counter) == launch:
+            raise KeyboardInterrupt
+
+    return on_event
+
+
+def space_with(offers=OFFERS, **changes):
+    return replace(make_space(load_space(None), offers, allows_no_drafter=True), **changes)
+
+
+def tune(
+    bench,
+    *,
+    budget=300,
+    baseline=PLAIN,
+    requests=None,
+    space=None,
+    context_tokens=None,
+    machine=None,
+    prior=None,
+    on_event=lambda event: None,
+    on_launch=lambda finished: None,
+    earlier=(),
+    ledger=lambda run: Ledger(optuna.create_study(), seed=0),
+):
+    """The profile of a tune. A bench that can trace or score is used for that too."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = study or optuna.create_study()
-    space = make_space(load_space(space), offers, allows_no_drafter=True)
-    measure_all(run, replace(space, runtime=runtime or {}), Ledger(study, seed=0))
-    return run
+    requests, machine = tuple(requests or make_requests(40)), machine or Machine()
+    space = space or space_with()
+    options = (make_option(_BUILD, "-m", MODEL), *spell_drafters(_BUILD, baseline.drafters))
+    plan = Plan(
+        wishes=Wishes(),
+        name="simulated",
+        budget_seconds=budget,
+        template=Template(_BUILD, (), options, (), Environment({}, frozenset(), frozenset()), ()),
+        scenario=Scenario(context_tokens),
+        usual_context_tokens=0,
+        training_context_tokens=None,
+        gpus=machine.gpus,
+        reserve_bytes=None,
+        max_vram_bytes=machine.max_vram_bytes,
+        workload=Workload("built-in simulation", len(requests), "", requests, (), ()),
+        space=space,
+        search_launches=12,
+        offers=(),
+        quants=(Quant(MODEL, space.own_size_bytes), *space.quants),
+        skipped=(),
+        notes=(),
+    )
+    run = Run(
+        bench,
+        baseline,
+        requests,
+        Budget(budget, bench.now()),
+        on_event=on_event,
+        context_tokens=context_tokens,
+        machine=machine,
+        tracer=bench if hasattr(bench, "trace") else None,
+        judge=bench if hasattr(bench, "score") else None,
+        prior=prior,
+        on_measured=lambda step, measurement: on_launch(Finished.of(run, step, measurement)),
+    )
+    measure_all(run, space, ledger(run), earlier)
+    return answer(plan, run, None)

@@ -3,19 +3,16 @@
 import json
 import math
 import sys
+from contextlib import ExitStack
 from pathlib import PurePath
 
 import optuna
 
 from benchmarks.simulated import SimulatedBench
-from tests.rigs.runs import EVERY_SETTING, new_run
+from tests.rigs.runs import EVERY_SETTING, space_with, tune
 from tuner.core.config import DrafterOffer
 from tuner.resuming import open_stored
 from tuner.search.ledger import Ledger
-from tuner.search.procedure import measure_all
-from tuner.search.space import make_space
-from tuner.search.space_file import load_space
-from tuner.search.verdict import decide
 from tuner.store.database import open_database
 
 STUDY = "shared"
@@ -29,25 +26,24 @@ def gain(config, request):
     return 1.2 if drafter.is_ngram else 2 - 0.3 * abs(math.log((drafter.n_max or 8) / 8))
 
 
-def run_machine(url, name, speed=30, on_event=lambda event: None, budget="auto"):
+def run_machine(url, name, speed=30, on_event=lambda event: None):
     """Each machine keeps the draft model in a folder of its own."""
     bench = SimulatedBench(gain=gain, tokens_per_second=speed, launch_noise=0)
-    run = new_run(bench, budget=None if budget == "auto" else budget, on_event=on_event)
     offers = [
         DrafterOffer("ngram-simple", None, EVERY_SETTING),
         DrafterOffer("draft-simple", str(PurePath("/", name, "small.gguf")), EVERY_SETTING),
     ]
-    space = make_space(load_space(None), offers, allows_no_drafter=True)
-    with (
-        open_database(url, run.note) as database,
-        open_stored(database, STUDY, name, run) as stored,
-    ):
-        measure_all(run, space, Ledger(optuna.create_study(), 0, stored))
-    return run
+    with open_database(url, print) as database, ExitStack() as stack:
+
+        def ledger(run):
+            stored = stack.enter_context(open_stored(database, STUDY, name, run))
+            return Ledger(optuna.create_study(), 0, stored)
+
+        return tune(bench, budget=None, space=space_with(offers), on_event=on_event, ledger=ledger)
 
 
-def searched(run):
-    return [trial.config.label for trial in run.trials if trial.step == "search"]
+def searched(profile):
+    return [trial.config.label for trial in profile.trials if trial.step == "search"]
 
 
 def _wait_for_the_word(event=None):
@@ -60,6 +56,5 @@ def _wait_for_the_word(event=None):
 if __name__ == "__main__":
     _wait_for_the_word()
     done = run_machine(sys.argv[1], sys.argv[2], float(sys.argv[3]), _wait_for_the_word)
-    answer = decide(done)
-    result = {"searched": searched(done), "notes": done.notes, "verdict": answer.verdict}
-    print(json.dumps(result | {"speedup": answer.speedup.estimate}))
+    result = {"searched": searched(done), "notes": done.notes, "verdict": done.verdict}
+    print(json.dumps(result | {"speedup": done.speedup.estimate}))

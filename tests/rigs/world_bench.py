@@ -8,6 +8,7 @@ from dataclasses import replace
 import optuna
 
 from benchmarks.simulated import MODEL, SimulatedBench
+from tests.rigs.runs import tune
 from tests.rigs.world import World
 from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, Prior
 from tuner.core.measurement import Limits, Outcome, Quality, Sample
@@ -15,10 +16,7 @@ from tuner.core.profile import Quant
 from tuner.core.request import Request
 from tuner.core.trace import Trace, Transcript
 from tuner.core.units import MIB
-from tuner.search.budget import Budget
 from tuner.search.ledger import Ledger
-from tuner.search.procedure import measure_all
-from tuner.search.run import Run
 from tuner.search.space import Space, make_space
 from tuner.search.space_file import load_space
 
@@ -46,6 +44,7 @@ class WorldBench(SimulatedBench):
         )
         self.world = world
         self.scored: list[str] = []
+        self.traced: list[str] = []
         self.workload = random.Random(f"prompts {seed}").sample(world.requests, _WORKLOAD_SIZE)
 
     def trace(
@@ -63,6 +62,7 @@ class WorldBench(SimulatedBench):
             if request.id not in replies and not self._spend(seconds, limits.deadline):
                 break
             trace.transcripts.append(self._transcript(request))
+            self.traced.append(request.id)
             if not trace.batch_seconds and is_promising(trace.transcripts[-1]):
                 trace.batch_seconds = {size: self._time_batch(config, size) for size in _BATCHES}
         return trace
@@ -119,23 +119,20 @@ def space_of(world: World) -> Space:
     )
 
 
-def tune_in(
-    world: World, seed: int, budget: float | None = None, winner: Config | None = None
-) -> Run:
-    """A whole run; with an earlier `winner`, a retune."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    bench, space = WorldBench(world, seed), space_of(world)
+def tune_in(bench, budget=None, earlier_winner=None, space=None, **options):
+    """The profile of a tune on a WorldBench; with an `earlier_winner`, of a retune."""
+    space = space or space_of(bench.world)
     known = frozenset((kind.type, file) for kind in space.kinds for file in kind.files)
-    run = Run(
+    quants = frozenset(quant.path for quant in space.quants)
+    return tune(
         bench,
-        winner or Config(MODEL),
-        bench.workload,
-        Budget(budget, bench.now()),
+        budget=budget,
+        baseline=earlier_winner or Config(MODEL),
+        requests=bench.workload,
+        space=space,
         context_tokens=bench.context_tokens,
-        machine=world.machine,
-        tracer=bench,
-        judge=bench,
-        prior=Prior(winner, known, frozenset(q.path for q in space.quants)) if winner else None,
+        machine=bench.world.machine,
+        prior=Prior(earlier_winner, known, quants) if earlier_winner else None,
+        ledger=lambda run: Ledger(optuna.create_study(), bench.seed),
+        **options,
     )
-    measure_all(run, space, Ledger(optuna.create_study(), seed))
-    return run

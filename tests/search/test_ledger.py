@@ -2,15 +2,15 @@
 
 import threading
 import time
+from dataclasses import replace
 
 import optuna
 import pytest
 
-from benchmarks.simulated import SimulatedBench
-from tests.rigs.runs import PLAIN, new_run
+from tests.rigs.results import real_profile
+from tests.rigs.runs import PLAIN
 from tuner.core.config import Config, Drafter
-from tuner.core.measurement import Measurement, Outcome
-from tuner.core.profile import Step
+from tuner.core.measurement import Outcome
 from tuner.search.ledger import FAILURE_VALUE, Ledger
 from tuner.search.line import Line
 from tuner.search.stored import Entry, StoredStudy
@@ -40,8 +40,8 @@ class Machine:
                 return None, None
             meanwhile()
             self.launched.append(config.drafters[0].n_max)
-            measurement = Measurement(config, Outcome.OK if value else Outcome.CRASHED)
-            return new_run(SimulatedBench()).record(Step.SEARCH, measurement, {}), value
+            outcome = Outcome.OK if value else Outcome.CRASHED
+            return replace(real_profile().trials[0], config=config, outcome=outcome), value
 
         return self.ledger.step(params, suggest, measure)
 

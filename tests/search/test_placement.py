@@ -5,15 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.rigs.cards import BLOCKS, Cards
-from tests.rigs.runs import OFFERS, PLAIN, kind_of
+from tests.rigs.runs import OFFERS, PLAIN, kind_of, trials_of, winner
 from tuner.core.config import Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Verdict
 from tuner.core.units import MIB
-from tuner.search.pareto import pareto_front, picks
-from tuner.search.proof import depth_of
-from tuner.search.ranking import contenders
-from tuner.search.verdict import decide
 
 NGRAM, DRAFT_MODEL = OFFERS[:1], OFFERS[2:]
 
@@ -26,12 +22,8 @@ def true_edge(cards, config=PLAIN):
     return max(n for n in range(BLOCKS + 2) if not cards.is_over(placed(n, config), cards.late))
 
 
-def answer(run):
-    return decide(run).config
-
-
-def launches(run):
-    return [t for t in run.trials if t.step in (Step.PLACEMENT, Step.PROBE, Step.PROOF)]
+def launches(profile):
+    return trials_of(profile, Step.PLACEMENT, Step.PROBE, Step.PROOF)
 
 
 def peak_mib(cards, config):
@@ -52,26 +44,26 @@ def peak_mib(cards, config):
 )
 def test_the_edge_is_found_exactly_in_five_launches(faults, kind, seed):
     cards = Cards(**faults)
-    run = cards.tune(bench=cards.bench(seed))
+    profile = cards.tune(bench=cards.bench(seed))
     edge = true_edge(cards)
-    assert [(cliff.kind, cliff.last_good_ngl) for cliff in run.cliffs] == [(kind, edge)]
-    assert run.cliffs[0].first_bad == Placement(edge + 1)
-    assert (decide(run).verdict, answer(run)) == (Verdict.FASTER, placed(edge))
-    assert depth_of(run, answer(run)).is_full
-    assert len(launches(run)) <= 5
+    assert [(cliff.kind, cliff.last_good_ngl) for cliff in profile.cliffs] == [(kind, edge)]
+    assert profile.cliffs[0].first_bad == Placement(edge + 1)
+    assert (profile.verdict, winner(profile)) == (Verdict.FASTER, placed(edge))
+    assert profile.proof.is_full
+    assert len(launches(profile)) <= 5
 
 
 def test_a_load_that_misses_with_nothing_to_learn_from_is_bisected():
     cards = Cards(hidden=1500, own=Placement(99))
-    run = cards.tune()
-    assert (decide(run).verdict, answer(run)) == (Verdict.FIXED, placed(true_edge(cards)))
+    profile = cards.tune()
+    assert (profile.verdict, winner(profile)) == (Verdict.FIXED, placed(true_edge(cards)))
 
 
 def test_a_crawl_at_depth_is_caught_without_a_working_baseline_to_compare():
     cards = Cards(late=400, crawls_late=True, own=Placement(41))
-    run = cards.tune()
-    assert answer(run) == placed(true_edge(cards))
-    assert ([cliff.kind for cliff in run.cliffs], len(launches(run)) <= 5) == (
+    profile = cards.tune()
+    assert winner(profile) == placed(true_edge(cards))
+    assert ([cliff.kind for cliff in profile.cliffs], len(launches(profile)) <= 5) == (
         ["full_context"],
         True,
     )
@@ -79,14 +71,14 @@ def test_a_crawl_at_depth_is_caught_without_a_working_baseline_to_compare():
 
 def test_a_baseline_that_crawls_at_depth_is_warned_of():
     cards = Cards(late=400, crawls_late=True, own=Placement(25))
-    run = cards.tune()
-    assert any("The baseline is past the edge" in note for note in run.notes)
-    assert run.cliffs[0].last_good_ngl == true_edge(cards)
+    profile = cards.tune()
+    assert any("The baseline is past the edge" in note for note in profile.notes)
+    assert profile.cliffs[0].last_good_ngl == true_edge(cards)
 
 
 def test_the_users_bad_split_does_not_cap_other_splits():
-    run = Cards((8000, 3000), late=300, own=Placement(20, None, (9, 11))).tune()
-    assert answer(run).placement.gpu_layers >= 39
+    profile = Cards((8000, 3000), late=300, own=Placement(20, None, (9, 11))).tune()
+    assert winner(profile).placement.gpu_layers >= 39
 
 
 @pytest.mark.parametrize("fault", [Outcome.CRASHED, Outcome.TIMED_OUT])
@@ -94,21 +86,21 @@ def test_a_crash_or_hang_that_only_the_edge_brings_is_a_cliff(fault):
     cards = Cards(hidden=300, own=Placement(99))
     bench = cards.bench()
     bench.outcome = lambda config: fault if cards.is_over(config) else Outcome.OK
-    run = cards.tune(bench=bench)
-    assert (answer(run), run.cliffs[0].last_good_ngl) == (placed(23), 23)
+    profile = cards.tune(bench=bench)
+    assert (winner(profile), profile.cliffs[0].last_good_ngl) == (placed(23), 23)
 
 
 def test_when_every_other_placement_crashes_the_baseline_is_kept():
     cards = Cards()
     bench = cards.bench()
     bench.outcome = lambda config: Outcome.CRASHED if config.placement else Outcome.OK
-    assert answer(cards.tune(bench=bench)) == PLAIN
+    assert winner(cards.tune(bench=bench)) == PLAIN
 
 
 def test_on_unified_memory_a_spilled_baseline_does_not_raise_the_limit():
     cards = Cards(spills=True, own=Placement(41))
-    run = cards.tune(unified=True)
-    assert not any(cards.is_over(t.config) for t in run.trials if t.config != PLAIN)
+    profile = cards.tune(unified=True)
+    assert not any(cards.is_over(t.config) for t in profile.trials if t.config != PLAIN)
 
 
 def test_a_placement_that_no_longer_fits_beside_other_programs_is_found_again():
@@ -120,80 +112,79 @@ def test_a_placement_that_no_longer_fits_beside_other_programs_is_found_again():
         return cards.uses(config)
 
     bench.gpu_uses = uses
-    assert answer(cards.tune(bench=bench)) == placed(20)
+    assert winner(cards.tune(bench=bench)) == placed(20)
 
 
 def test_spare_time_goes_into_proving_more_of_the_context():
     cards = Cards()
     bench = cards.bench()
     bench.context_tokens = 120_000
-    run = cards.tune(bench=bench, budget=900)
-    assert not launches(run)[0].depth.is_full
-    assert depth_of(run, answer(run)).is_full
+    profile = cards.tune(bench=bench, budget=900)
+    assert not launches(profile)[0].depth.is_full
+    assert profile.proof.is_full
 
 
 def test_a_baseline_that_spills_is_beaten_and_the_edge_is_still_shown():
     cards = Cards(spills=True, own=Placement(99))
-    run = cards.tune(reserve=256)
-    assert decide(run).verdict is Verdict.FASTER
-    assert peak_mib(cards, answer(run))[0] <= 6000 - 256
-    assert run.cliffs[0].first_bad == Placement(true_edge(cards) + 1)
+    profile = cards.tune(reserve=256)
+    assert profile.verdict is Verdict.FASTER
+    assert peak_mib(cards, winner(profile))[0] <= 6000 - 256
+    assert profile.cliffs[0].first_bad == Placement(true_edge(cards) + 1)
 
 
 def test_a_baseline_that_dies_with_a_full_context_is_fixed():
     cards = Cards(late=500, own=Placement(25))
-    decision = decide(cards.tune())
-    assert (decision.verdict, decision.config) == (Verdict.FIXED, placed(true_edge(cards)))
+    profile = cards.tune()
+    assert (profile.verdict, winner(profile)) == (Verdict.FIXED, placed(true_edge(cards)))
 
 
 @pytest.mark.parametrize("sizes", [(24000,), (12000, 8000)])
 def test_room_to_spare_costs_no_placement_launch_and_changes_no_placement(sizes):
-    run = Cards(sizes, own=Placement(99), gains={"ngram-simple": 1.5}).tune(offers=OFFERS)
-    assert {trial.config.placement for trial in run.trials} == {None}
-    assert (kind_of(answer(run)), run.cliffs) == ("ngram-simple", [])
-    assert [trial.step for trial in launches(run)] == [Step.PROOF]
+    profile = Cards(sizes, own=Placement(99), gains={"ngram-simple": 1.5}).tune(offers=OFFERS)
+    assert {trial.config.placement for trial in profile.trials} == {None}
+    assert (kind_of(winner(profile)), profile.cliffs) == ("ngram-simple", [])
+    assert [trial.step for trial in launches(profile)] == [Step.PROOF]
 
 
 def test_the_far_side_is_never_probed_on_unified_memory():
     cards = Cards()
-    run = cards.tune(unified=True)
-    assert not any(cards.is_over(trial.config) for trial in run.trials)
-    assert any("unified memory" in note for note in run.notes)
+    profile = cards.tune(unified=True)
+    assert not any(cards.is_over(trial.config) for trial in profile.trials)
+    assert any("unified memory" in note for note in profile.notes)
 
 
 def test_the_probe_past_a_spill_is_cut_short():
-    run = Cards(spills=True).tune()
-    edge, probe = launches(run)[:2]
+    profile = Cards(spills=True).tune()
+    edge, probe = launches(profile)[:2]
     assert (probe.step, probe.outcome) == (Step.PROBE, "spilled")
     assert probe.elapsed_seconds < edge.elapsed_seconds / 2
 
 
 def test_a_stated_reserve_is_kept_free():
     cards = Cards()
-    run = cards.tune(reserve=1000, reserve_is_stated=True, offers=NGRAM)
-    assert 5000 - 220 < peak_mib(cards, answer(run))[0] <= 5000
-    assert all(trial.vram_bytes <= 5000 * MIB for trial in contenders(run))
+    profile = cards.tune(reserve=1000, reserve_is_stated=True, offers=NGRAM)
+    assert 5000 - 220 < peak_mib(cards, winner(profile))[0] <= 5000
+    assert all(trial.vram_bytes <= 5000 * MIB for trial in profile.pareto)
 
 
 @pytest.mark.parametrize("is_stated", [False, True])
 def test_the_reserve_never_disqualifies_a_working_baseline(is_stated):
-    run = Cards(own=Placement(25)).tune(reserve=2000, reserve_is_stated=is_stated)
-    assert (decide(run).verdict, answer(run)) == (Verdict.KEEP, PLAIN)
+    profile = Cards(own=Placement(25)).tune(reserve=2000, reserve_is_stated=is_stated)
+    assert (profile.verdict, winner(profile)) == (Verdict.KEEP, PLAIN)
 
 
 def test_a_default_reserve_lets_a_drafter_run_where_the_baseline_stands():
     cards = Cards(own=Placement(25), gains={"ngram-simple": 1.3})
-    config = answer(cards.tune(reserve=2000, offers=NGRAM))
+    config = winner(cards.tune(reserve=2000, offers=NGRAM))
     assert (kind_of(config), config.placement) == ("ngram-simple", None)
 
 
 def test_max_vram_binds_every_launch_after_the_baseline_that_breaks_it():
     cards = Cards(own=Placement(25))
-    run = cards.tune(max_vram_bytes=3000 * MIB, offers=NGRAM)
-    decision = decide(run)
-    assert (decision.verdict, "--max-vram" in decision.reason) == (Verdict.FIXED, True)
-    assert 3000 - 220 < peak_mib(cards, decision.config)[0] <= 3000
-    assert max(trial.vram_bytes for trial in run.trials[1:]) <= 3000 * MIB
+    profile = cards.tune(max_vram_bytes=3000 * MIB, offers=NGRAM)
+    assert (profile.verdict, "--max-vram" in profile.reason) == (Verdict.FIXED, True)
+    assert 3000 - 220 < peak_mib(cards, winner(profile))[0] <= 3000
+    assert max(trial.vram_bytes for trial in profile.trials[1:]) <= 3000 * MIB
 
 
 def test_memory_taken_by_others_mid_run_is_reported_and_left_to_them():
@@ -205,9 +196,9 @@ def test_memory_taken_by_others_mid_run_is_reported_and_left_to_them():
         return cards.uses(config)
 
     bench.gpu_uses = uses
-    run = cards.tune(bench=bench, offers=NGRAM)
-    assert sum("700 MiB more of GPU0" in note for note in run.notes) == 1
-    assert (kind_of(answer(run)), cards.is_over(answer(run))) == ("ngram-simple", False)
+    profile = cards.tune(bench=bench, offers=NGRAM)
+    assert sum("700 MiB more of GPU0" in note for note in profile.notes) == 1
+    assert (kind_of(winner(profile)), cards.is_over(winner(profile))) == ("ngram-simple", False)
 
 
 @pytest.mark.parametrize(("on_gpu", "in_ram", "draft_layers"), [(2, 1.1, 11), (1.4, 1.4, 0)])
@@ -215,12 +206,14 @@ def test_measurement_decides_whether_a_draft_model_is_worth_its_layers(
     on_gpu, in_ram, draft_layers
 ):
     cards = Cards(gains={"draft-simple": on_gpu, "draft-simple-in-ram": in_ram})
-    run = cards.tune(offers=DRAFT_MODEL)
-    config = answer(run)
+    profile = cards.tune(offers=DRAFT_MODEL)
+    config = winner(profile)
     assert config.drafters[0].gpu_layers == draft_layers
     assert config.placement == Placement(true_edge(cards, config))
-    assert [trial.outcome for trial in run.trials].count("out_of_memory") == 1  # the probe
-    assert any("With --ctx" not in note and "takes the target from" in note for note in run.notes)
+    assert [trial.outcome for trial in profile.trials].count("out_of_memory") == 1  # the probe
+    assert any(
+        "With --ctx" not in note and "takes the target from" in note for note in profile.notes
+    )
 
 
 def test_a_shorter_context_is_advised_where_it_would_make_room():
@@ -233,20 +226,20 @@ def test_a_winner_that_fails_its_proof_steps_back():
     cards = Cards(gains={"ngram-simple": 2})
     bench = cards.bench()
     bench.gain_at_depth = lambda config: not (config.drafters and cards.is_over(config, 500))
-    run = cards.tune(bench=bench, offers=NGRAM)
-    config = answer(run)
-    assert (kind_of(config), depth_of(run, config).is_full) == ("ngram-simple", True)
+    profile = cards.tune(bench=bench, offers=NGRAM)
+    config = winner(profile)
+    assert (kind_of(config), profile.proof.is_full) == ("ngram-simple", True)
     assert config.placement == Placement(true_edge(replace(cards, late=500)))
-    assert [cliff.kind for cliff in run.cliffs] == ["out_of_memory", "full_context"]
+    assert [cliff.kind for cliff in profile.cliffs] == ["out_of_memory", "full_context"]
 
 
 def test_a_winner_that_is_slower_with_a_full_context_gets_a_warning():
     cards = Cards((24000,), own=Placement(99), gains={"ngram-simple": 2})
     bench = cards.bench()
     bench.gain_at_depth = lambda config: 0.3 if config.drafters else 1
-    run = cards.tune(bench=bench, offers=NGRAM)
-    assert kind_of(answer(run)) == "ngram-simple"
-    assert "tokens in the context, it is slower than the baseline" in decide(run).reason
+    profile = cards.tune(bench=bench, offers=NGRAM)
+    assert kind_of(winner(profile)) == "ngram-simple"
+    assert "tokens in the context, it is slower than the baseline" in profile.reason
 
 
 @pytest.mark.parametrize("budget", [120, 300, 900])
@@ -254,16 +247,15 @@ def test_a_budget_holds_and_proves_as_much_context_as_it_can_pay_for(budget):
     cards = Cards(late=500)
     bench = cards.bench()
     bench.context_tokens = 200_000
-    run = cards.tune(bench=bench, offers=OFFERS, budget=budget)
+    profile = cards.tune(bench=bench, offers=OFFERS, budget=budget)
     assert bench.clock <= budget * 1.05
-    depth = depth_of(run, answer(run))
-    assert (depth.is_full, depth.tokens > 1000) == (False, True)
+    assert (profile.proof.is_full, profile.proof.tokens > 1000) == (False, True)
 
 
 @pytest.mark.parametrize("sizes", [(5000, 2500), (2000, 6000), (7000, 300)])
 def test_unequal_gpus_are_each_filled_to_their_own_budget(sizes):
     cards = Cards(sizes, hidden=100)
-    run = cards.tune(reserve=100, reserve_is_stated=True)
+    profile = cards.tune(reserve=100, reserve_is_stated=True)
     best = max(
         first + second
         for first in range(BLOCKS)
@@ -271,9 +263,9 @@ def test_unequal_gpus_are_each_filled_to_their_own_budget(sizes):
         for split in [(first, second), (first + second, 0)]
         if not cards.is_over(replace(PLAIN, placement=Placement(first + second, None, split)), 100)
     )
-    placement = answer(run).placement
+    placement = winner(profile).placement
     assert placement.gpu_layers == sum(placement.tensor_split) == best
-    assert not cards.is_over(answer(run), 100)
+    assert not cards.is_over(winner(profile), 100)
 
 
 @pytest.mark.parametrize(("gain", "micro_batch", "in_ram"), [(1.4, 2048, 35), (1, None, 33)])
@@ -281,7 +273,7 @@ def test_experts_and_the_micro_batch_are_chosen_together(gain, micro_batch, in_r
     cards = Cards((13000,), experts=500, gains={"ub 2048": gain})
     bench = cards.bench()
     bench.launch_noise = 0
-    config = answer(cards.tune(bench=bench, other_micro_batch_tokens=2048))
+    config = winner(cards.tune(bench=bench, other_micro_batch_tokens=2048))
     assert (config.runtime.micro_batch_tokens, config.placement) == (
         micro_batch,
         Placement(41, in_ram),
@@ -289,23 +281,26 @@ def test_experts_and_the_micro_batch_are_chosen_together(gain, micro_batch, in_r
 
 
 def test_a_pinned_placement_is_left_alone():
-    run = Cards().tune(may_place=False, offers=OFFERS)
-    assert {trial.config.placement for trial in run.trials} == {None}
+    profile = Cards().tune(may_place=False, offers=OFFERS)
+    assert {trial.config.placement for trial in profile.trials} == {None}
 
 
 def test_the_front_is_spread_over_the_range_and_names_three_picks():
-    front = pareto_front(contenders(Cards().tune()))
-    sizes = [trial.vram_bytes / MIB for trial in front]
+    front = Cards().tune().pareto
+    sizes = [point.vram_bytes / MIB for point in front]
     assert (len(front), sizes[0] > 5700, sizes[-1] < 2000) == (3, True, True)
-    numbers = [trial.number for trial in front]
-    assert picks(front) == dict(zip(("fastest", "balanced", "smallest"), numbers, strict=True))
+    assert [point.picks for point in front] == [["fastest"], ["balanced"], ["smallest"]]
 
 
 def test_a_launch_that_would_swap_is_skipped_with_the_reason():
     cards = Cards(())
     bench = cards.bench()
     bench.ram_room = 9000 * MIB  # less than the baseline takes, which the user runs anyway
-    run = cards.tune(bench=bench, offers=OFFERS)
-    assert {kind_of(trial.config) for trial in run.trials} == {"none", "ngram-simple", "ngram-mod"}
-    assert run.skipped[0].what.startswith("draft small")
-    assert "swap" in run.skipped[0].why
+    profile = cards.tune(bench=bench, offers=OFFERS)
+    assert {kind_of(trial.config) for trial in profile.trials} == {
+        "none",
+        "ngram-simple",
+        "ngram-mod",
+    }
+    assert profile.skipped[0].what.startswith("draft small")
+    assert "swap" in profile.skipped[0].why

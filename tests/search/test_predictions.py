@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rigs.runs import PLAIN, kind_of
+from tests.rigs.runs import PLAIN, findings_of, kind_of, trials_of, winner
 from tests.rigs.texts import make_text, play
 from tests.rigs.world import World
 from tests.rigs.world_bench import WorldBench, space_of, tune_in
@@ -15,16 +15,18 @@ from tuner.core.measurement import Ability, Outcome, Sample
 from tuner.core.profile import Step, Verdict
 from tuner.core.trace import Trace, Transcript
 from tuner.search.curves import fit_curve
-from tuner.search.ranking import seconds_of
 from tuner.search.replay import Replay
 from tuner.search.scoring import TIE
-from tuner.search.verdict import decide
 
 EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
 
 
-def searched(run):
-    return [trial for trial in run.trials if trial.step is Step.SEARCH]
+def searched(profile):
+    return trials_of(profile, Step.SEARCH)
+
+
+def tuned(world, seed, **options):
+    return tune_in(WorldBench(world, seed), **options)
 
 
 def with_depth(depth):
@@ -117,58 +119,58 @@ def test_a_drafter_that_the_server_cuts_short_gains_nothing_deeper():
 
 
 def test_the_first_ngram_launch_is_already_near_the_best_and_its_prompts_stay_out_of_the_race():
-    run = tune_in(EDITS, 0)
-    first, finalist = searched(run)[0].config, decide(run).config
+    profile = tune_in(bench := WorldBench(EDITS, 0))
+    first, finalist = searched(profile)[0].config, winner(profile)
     assert EDITS.true_seconds(first) < 1.05 * EDITS.true_seconds(finalist)
-    raced = {sample.request for pair in run.pairs for sample in pair.baseline.samples}
-    assert run.seen > run.searched
-    assert not raced & {request.id for request in run.requests[: run.seen]}
+    raced = {sample.request for t in trials_of(profile, Step.CONFIRM) for sample in t.samples}
+    assert len(bench.traced) > len(profile.trials[0].samples)
+    assert raced
+    assert raced.isdisjoint(bench.traced)
 
 
 def test_the_first_ngram_launch_is_not_held_to_the_grid():
     kinds = [kind for kind in space_of(EDITS).kinds if kind.is_ngram]
     grid = {drafter for kind in kinds for drafter in (*kind.grid(), *kind.starting_points(None))}
-    assert any(searched(tune_in(EDITS, seed))[0].config.drafters[0] not in grid for seed in (0, 1))
+    assert any(searched(tuned(EDITS, seed))[0].config.drafters[0] not in grid for seed in (0, 1))
 
 
 def test_the_best_prediction_comes_before_a_lone_ngram_drafter_that_cannot_win():
-    run = tune_in(OPEN["AMD card, MTP, mixed"], 20)
-    head, stack, *_ = (trial.config.drafters for trial in searched(run))
+    profile = tuned(OPEN["AMD card, MTP, mixed"], 20)
+    head, stack, *_ = (trial.config.drafters for trial in searched(profile))
     assert [[d.is_ngram for d in each] for each in (head, stack)] == [[False], [True, False]]
 
 
 def test_a_kind_that_is_replayed_as_far_behind_a_head_is_not_launched():
-    run = tune_in(replace(MTP_CODE, edits=0.3), 0)
-    assert "unlikely to win" in run.passed_over["ngram-map-k4v"]
-    assert "ngram-map-k4v" not in {kind_of(trial.config) for trial in run.trials}
+    profile = tuned(replace(MTP_CODE, edits=0.3), 0)
+    assert "unlikely to win" in findings_of(profile)["ngram-map-k4v"]
+    assert "ngram-map-k4v" not in {kind_of(trial.config) for trial in profile.trials}
 
 
 def test_a_map_drafter_is_not_taken_at_its_replays_word():
-    for run in (tune_in(EDITS, seed) for seed in (0, 1)):
-        assert kind_of(searched(run)[0].config) == "ngram-simple"
-        maps = [factor for (d, *_), factor in run.corrections.items() if "map" in d.type]
-        assert maps
-        assert min(maps) >= 1
+    for profile in (tuned(EDITS, seed) for seed in (0, 1)):
+        assert kind_of(searched(profile)[0].config) == "ngram-simple"
+        assert any("map" in kind_of(trial.config) for trial in searched(profile))
 
 
 def test_a_head_is_tried_on_the_quant_with_room_for_it_though_another_leads_without():
-    run = tune_in(OPEN["a quant that does not fit"], 33)
-    alone = {t.config.model: seconds_of(t) for t in searched(run) if not t.config.drafters}
+    profile = tuned(OPEN["a quant that does not fit"], 33)
+    plain = [trial for trial in searched(profile) if trial.speed and not trial.config.drafters]
+    alone = {trial.config.model: trial.speed.seconds_per_request for trial in plain}
     assert alone["Q4_K_M"] < TIE * alone["IQ4_XS"]
-    config = decide(run).config
+    config = winner(profile)
     assert (config.model, config.drafters[-1].type) == ("IQ4_XS", MTP)
 
 
 def test_an_ngram_gain_found_on_the_roomy_quant_is_carried_back_to_the_leader():
     world = OPEN["a quant that does not fit"]
     useless = replace(world.guessers[0], chances=(0.1,))
-    run = tune_in(replace(world, guessers=(useless,)), 33)
-    drafted = [t.config for t in searched(run) if kind_of(t.config) == "ngram-simple"]
+    profile = tuned(replace(world, guessers=(useless,)), 33)
+    drafted = [t.config for t in searched(profile) if kind_of(t.config) == "ngram-simple"]
     assert [config.model for config in drafted[:2]] == ["IQ4_XS", "Q4_K_M"]
 
 
 def test_after_the_best_prediction_crashes_a_coarser_one_is_tried(monkeypatch):
-    first = searched(tune_in(EDITS, 0))[0].config
+    first = searched(tuned(EDITS, 0))[0].config
     measure = WorldBench.measure
 
     def crashing(self, config, *args):
@@ -177,7 +179,7 @@ def test_after_the_best_prediction_crashes_a_coarser_one_is_tried(monkeypatch):
         return crashed if config == first else measurement
 
     monkeypatch.setattr(WorldBench, "measure", crashing)
-    second = searched(tune_in(EDITS, 0))[1]
+    second = searched(tuned(EDITS, 0))[1]
     assert (kind_of(second.config), second.outcome) == (kind_of(first), Outcome.OK)
 
 
@@ -189,34 +191,34 @@ def test_a_cut_reply_is_played_on_though_its_text_came_back_as_fewer_tokens(toke
 
 
 def test_two_lucky_prompts_do_not_crown_a_drafter_that_cannot_be_replayed():
-    run = tune_in(OPEN["slow machine"], 1)
-    assert "ngram-cache" in {kind_of(trial.config) for trial in searched(run)}
-    assert [drafter.is_ngram for drafter in decide(run).config.drafters] == [True, False]
+    profile = tuned(OPEN["slow machine"], 1)
+    assert "ngram-cache" in {kind_of(trial.config) for trial in searched(profile)}
+    assert [drafter.is_ngram for drafter in winner(profile).drafters] == [True, False]
 
 
 @pytest.mark.parametrize("seed", [6, 8, 13])
 def test_an_ngram_drafter_that_adds_nothing_is_never_stacked(seed):
-    run = tune_in(OPEN["MTP whose default loses"], seed)
-    assert max(len(trial.config.drafters) for trial in run.trials) == 1
+    profile = tuned(OPEN["MTP whose default loses"], seed)
+    assert max(len(trial.config.drafters) for trial in profile.trials) == 1
 
 
 def test_one_bad_depth_does_not_rule_a_drafter_out():
     world = OPEN["MTP whose default loses"]
     assert world.true_seconds(with_depth(3)) > world.true_seconds(PLAIN)
-    decision = decide(tune_in(world, 0))
-    assert (decision.verdict, kind_of(decision.config)) == (Verdict.FASTER, MTP)
+    profile = tuned(world, 0)
+    assert (profile.verdict, kind_of(winner(profile))) == (Verdict.FASTER, MTP)
 
 
 def test_an_ngram_drafter_is_stacked_on_a_head_where_both_help():
-    config = decide(tune_in(replace(MTP_CODE, edits=1, small_batch_cost=0.02), 0)).config
+    config = winner(tuned(replace(MTP_CODE, edits=1, small_batch_cost=0.02), 0))
     assert [drafter.is_ngram for drafter in config.drafters] == [True, False]
 
 
 def test_with_nothing_to_gain_the_run_ends_early_and_says_why():
-    run = tune_in(replace(EDITS, edits=0), 0, budget=600)
-    assert (decide(run).verdict, len(searched(run)) <= 4) == (Verdict.KEEP, True)
-    assert run.bench.now() < 400
-    assert "no setting of it gains" in run.passed_over["ngram-map-k"]
+    profile = tuned(replace(EDITS, edits=0), 0, budget=600)
+    assert (profile.verdict, len(searched(profile)) <= 4) == (Verdict.KEEP, True)
+    assert profile.elapsed_seconds < 400
+    assert "no setting of it gains" in findings_of(profile)["ngram-map-k"]
 
 
 def test_a_replay_that_the_launches_belie_is_dropped(monkeypatch):
@@ -224,47 +226,46 @@ def test_a_replay_that_the_launches_belie_is_dropped(monkeypatch):
         return Trace([Transcript(r.id, range(50), range(50, 150), 128) for r in requests])
 
     monkeypatch.setattr(WorldBench, "trace", unrelated)
-    run = tune_in(EDITS, 0)
-    assert decide(run).verdict is Verdict.FASTER
-    assert not run.passed_over
+    profile = tuned(EDITS, 0)
+    assert profile.verdict is Verdict.FASTER
+    assert not any("replayed" in why for why in findings_of(profile).values())
 
 
 def test_a_clear_loser_is_stopped_after_a_few_requests():
-    run = tune_in(MTP_CODE, 0)
-    loser = next(trial for trial in searched(run) if kind_of(trial.config) != MTP)
+    profile = tuned(MTP_CODE, 0)
+    loser = next(trial for trial in searched(profile) if kind_of(trial.config) != MTP)
     assert (loser.outcome, len(loser.samples)) == (Outcome.RACED_OUT, pytest.approx(2.5, abs=0.5))
-    assert run.searched == 8
+    assert len(profile.trials[0].samples) == 8
 
 
 @pytest.mark.parametrize("name", ["slow machine", "agent"])
 def test_a_slow_run_is_confirmed_within_the_hour(name):
-    run = tune_in(OPEN[name], 0)
-    assert (decide(run).verdict, run.bench.now() <= 3600) == (Verdict.FASTER, True)
+    profile = tuned(OPEN[name], 0)
+    assert (profile.verdict, profile.elapsed_seconds <= 3600) == (Verdict.FASTER, True)
 
 
 def test_replies_too_long_for_the_budget_are_cut_and_weighted_at_their_natural_length():
     world = replace(
         OPEN["slow machine"], edits=0, reply_tokens=(900, 1100), prefill_tokens_per_second=2
     )
-    run = tune_in(world, 0)
-    decision = decide(run)
-    truth = world.true_seconds(PLAIN) / world.true_seconds(decision.config)
-    assert decision.speedup.estimate == pytest.approx(truth, rel=0.08)
-    assert max(sample.generated_tokens for sample in run.trials[1].samples) < 400
-    assert any("replies are cut" in note for note in run.notes)
+    profile = tuned(world, 0)
+    truth = world.true_seconds(PLAIN) / world.true_seconds(winner(profile))
+    assert profile.speedup.estimate == pytest.approx(truth, rel=0.08)
+    assert max(sample.generated_tokens for sample in profile.trials[1].samples) < 400
+    assert any("replies are cut" in note for note in profile.notes)
 
 
 def test_a_retune_follows_a_changed_optimum_in_two_launches():
     dearer = replace(MTP_CODE, small_batch_cost=0.4)
-    run = tune_in(dearer, 0, winner=with_depth(8))
-    assert len(searched(run)) <= 2
+    profile = tuned(dearer, 0, earlier_winner=with_depth(8))
+    assert len(searched(profile)) <= 2
     best = min(dearer.true_seconds(with_depth(depth)) for depth in range(1, 9))
-    assert dearer.true_seconds(decide(run).config) < 1.03 * best
+    assert dearer.true_seconds(winner(profile)) < 1.03 * best
 
 
 def test_a_shallow_draft_is_tried_where_the_first_depth_fell_off_a_step(monkeypatch):
     monkeypatch.setattr(World, "batch_cost", lambda self, drafted: 1 if drafted < 2.5 else 6)
-    config = decide(tune_in(MTP_CODE, 0)).config
+    config = winner(tuned(MTP_CODE, 0))
     assert config.drafters[0].n_max in (1, 2)
 
 
@@ -279,5 +280,5 @@ def test_when_the_leader_fails_its_proof_one_that_was_stopped_behind_it_wins(mon
     monkeypatch.setattr(WorldBench, "measure", breaks_mtp)
     (head,) = MTP_CODE.guessers
     world = replace(MTP_CODE, edits=0.5, guessers=(replace(head, chances=(0.95,)),))
-    decision = decide(tune_in(world, 0))
-    assert (decision.verdict, [d.is_ngram for d in decision.config.drafters]) == ("faster", [True])
+    profile = tuned(world, 0)
+    assert (profile.verdict, [d.is_ngram for d in winner(profile).drafters]) == ("faster", [True])

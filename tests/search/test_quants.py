@@ -3,13 +3,9 @@
 from dataclasses import replace
 
 from benchmarks.simulated import MODEL
-from tests.rigs import world_bench
+from tests.rigs.runs import findings_of, winner
 from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
-from tuner.search.findings import findings
-from tuner.search.pareto import pareto_front
-from tuner.search.ranking import contenders
-from tuner.search.verdict import decide
 
 WORLD = OPEN["a quant that does not fit"]
 
@@ -19,54 +15,51 @@ def world_with(quants):
 
 
 def test_the_fastest_quant_within_the_limit_wins_and_those_over_it_stay_off_the_front():
-    run = tune_in(WORLD, 0)
-    config = decide(run).config
+    profile = tune_in(WorldBench(WORLD, 0))
+    config = winner(profile)
     assert (config.quant, bool(config.drafters)) == ("IQ4_XS", True)
-    assert {trial.config.model for trial in pareto_front(contenders(run))} <= {
-        MODEL,
-        "Q4_K_M",
-        "IQ4_XS",
-    }
-    why = {finding.what: finding.why for finding in findings(run, space_of(WORLD), config)}
+    assert {point.config.model for point in profile.pareto} <= {MODEL, "Q4_K_M", "IQ4_XS"}
+    why = findings_of(profile)
     assert "KL divergence 0.047, top token agrees 90%" in why["IQ4_XS"]
     assert "perplexity 6.50 against 6.20). --max-kld 0.095 would admit it" in why["Q3_K_M"]
 
 
 def test_a_quant_that_could_not_win_is_not_scored():
     world = world_with({"Q8_0": (14800, 0.01)})
-    run = tune_in(replace(world, card=replace(world.card, mebibytes=24000)), 0)
-    assert "Q8_0" in {trial.config.model for trial in run.trials}
-    assert run.bench.scored == []
+    profile = tune_in(
+        bench := WorldBench(replace(world, card=replace(world.card, mebibytes=24000)), 0)
+    )
+    assert "Q8_0" in {trial.config.model for trial in profile.trials}
+    assert bench.scored == []
 
 
 def test_quants_below_one_far_over_the_limit_are_not_launched():
-    run = tune_in(world_with({"Q3": (7000, 0.2), "Q2": (5500, 0.4)}), 0)
-    assert (run.bench.scored, decide(run).config.model) == (["Q3"], MODEL)
-    assert "smaller than Q3" in run.passed_over["Q2"]
+    profile = tune_in(bench := WorldBench(world_with({"Q3": (7000, 0.2), "Q2": (5500, 0.4)}), 0))
+    assert (bench.scored, winner(profile).model) == (["Q3"], MODEL)
+    assert "smaller than Q3" in findings_of(profile)["Q2"]
 
 
 def test_a_quant_that_cannot_be_scored_is_never_recommended(monkeypatch):
     monkeypatch.setattr(WorldBench, "score", lambda *_: "the scorer crashed")
-    assert decide(tune_in(WORLD, 0)).config.model == MODEL
+    assert winner(tune_in(WorldBench(WORLD, 0))).model == MODEL
 
 
 def test_a_drafter_that_takes_memory_is_said_to_cost_layers():
     world = world_with({})
-    run = tune_in(world, 0)
-    why = {each.what: each.why for each in findings(run, space_of(world), decide(run).config)}
+    profile = tune_in(WorldBench(world, 0))
+    why = findings_of(profile)
     assert "of drafts accepted; cost 3 GPU layers" in why["draft-mtp"]
 
 
 def test_a_quant_that_fits_goes_before_the_edge_of_one_that_does_not():
-    run = tune_in(WORLD, 0)
-    assert run.trials[1].config.quant == "Q4_K_M"
-    assert MODEL in [cliff.model for cliff in run.cliffs]
+    profile = tune_in(WorldBench(WORLD, 0))
+    assert profile.trials[1].config.quant == "Q4_K_M"
+    assert MODEL in [cliff.model for cliff in profile.cliffs]
 
 
-def test_a_head_that_only_other_quants_have_is_tried_on_the_nearest_in_size(monkeypatch):
+def test_a_head_that_only_other_quants_have_is_tried_on_the_nearest_in_size():
     world = world_with({"F16": (30000, 0.01), "headed": (10200, 0.01)})
     world = replace(world, edits=0, card=replace(world.card, mebibytes=48000))
     space = replace(space_of(world), headless=frozenset({MODEL}))
-    monkeypatch.setattr(world_bench, "space_of", lambda _: space)
-    config = decide(tune_in(world, 0)).config
+    config = winner(tune_in(WorldBench(world, 0), space=space))
     assert (config.quant, config.drafters[-1].type) == ("headed", "draft-mtp")

@@ -3,47 +3,42 @@
 from collections import Counter
 from dataclasses import replace
 
-import optuna
 import pytest
 
-from benchmarks.simulated import MODEL, SimulatedBench
+from benchmarks.simulated import MODEL, SimulatedBench, make_requests
 from tests.rigs.cards import Cards
-from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, kind_of, new_run
-from tests.rigs.world_bench import WorldBench, space_of
+from tests.rigs.runs import PLAIN, gains_by_kind, kind_of, space_with, trials_of, tune, winner
+from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
-from tuner.search.budget import Budget
-from tuner.search.ledger import Ledger
-from tuner.search.procedure import measure_all
-from tuner.search.resuming import Finished
-from tuner.search.run import RETAKEN, Run
-from tuner.search.space import make_space
-from tuner.search.space_file import load_space
-from tuner.search.verdict import decide
+from tuner.search.run import RETAKEN
 
 GAINS = gains_by_kind(ngram_simple=2, ngram_mod=1.5, draft_simple=1.2)
 
 
 def sit(earlier=(), *, stop=lambda sitting: False, baseline=PLAIN, cards=None, **bench):
-    """The run, and the launches that it would have journalled."""
+    """The profile, and the launches that the run would have journalled."""
     sitting = []
 
-    def on_measured(step, measurement):
-        sitting.append(Finished.of(run, step, measurement))
+    def on_launch(finished):
+        sitting.append(finished)
         if stop(sitting):
             raise KeyboardInterrupt
 
-    options = {"baseline": baseline, "on_measured": on_measured}
+    options = {"baseline": baseline, "earlier": earlier, "on_launch": on_launch}
     if cards:
         options |= {"budget": None, "machine": cards.machine(), "context_tokens": 4096}
-        run = new_run(cards.bench(), **options)
-    else:
-        run = new_run(SimulatedBench(**{"gain": GAINS, "launch_noise": 0} | bench), **options)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = make_space(load_space(None), [] if cards else OFFERS, allows_no_drafter=True)
-    measure_all(run, space, Ledger(optuna.create_study(), seed=0), earlier)
-    return run, sitting
+        return tune(cards.bench(), space=space_with([]), **options), sitting
+    return tune(SimulatedBench(**{"gain": GAINS, "launch_noise": 0} | bench), **options), sitting
+
+
+def requests_of(*trials):
+    return {sample.request for trial in trials for sample in trial.samples}
+
+
+def was_cut(profile):
+    return any("replies are cut" in note for note in profile.notes)
 
 
 def after(launches):
@@ -57,42 +52,39 @@ def searched(*sittings):
 def test_three_sittings_repeat_no_trial_and_list_every_one():
     _, first = sit(stop=after(3))
     _, second = sit([first], stop=after(3))
-    run, third = sit([first, second])
+    profile, third = sit([first, second])
     assert second[0].step == third[0].step == "baseline"
     assert max(Counter(searched(first, second, third)).values()) == 1
-    assert len(run.trials) == len(first) + len(second) + len(third)
-    assert len(run.bench.launches) == len(third)
-    assert decide(run).verdict == "faster"
+    assert len(profile.trials) == len(first) + len(second) + len(third)
+    assert profile.verdict == "faster"
 
 
 @pytest.mark.parametrize("speed_then", [10, 90], ids=["slower", "faster"])
 def test_old_trials_are_ranked_by_their_gain_over_their_own_baseline(speed_then):
     then, first = sit(stop=after(3), tokens_per_second=speed_then)
-    run, _ = sit([first], tokens_per_second=30)
-    assert len(then.reference) != len(run.trials[0].samples)
-    baseline = run.trials[0].speed.seconds_per_request
-    for trial in run.trials:
+    profile, _ = sit([first], tokens_per_second=30)
+    assert len(then.trials[0].samples) != len(profile.trials[0].samples)
+    baseline = profile.trials[0].speed.seconds_per_request
+    for trial in profile.trials:
         if trial.step == "search" and trial.outcome == "ok":
             # The slow sitting cut its replies short, so its whole times are estimates.
-            gain = pytest.approx(
-                GAINS(trial.config, None), rel=0.03 if then.cutter.tokens else 1e-6
-            )
+            gain = pytest.approx(GAINS(trial.config, None), rel=0.03 if was_cut(then) else 1e-6)
             assert baseline / trial.speed.seconds_per_request == gain
-    assert kind_of(decide(run).config) == "ngram-simple"
-    assert run.searched == len(run.reference)
-    timed = {*then.reference, *(sample.request for sample in run.trials[0].samples)}
-    assert not timed & {request.id for request in run.held_out}
-    assert any("cut to" in n and "Start afresh" in n for n in run.notes) == bool(
-        then.cutter.tokens and not run.cutter.tokens
+    assert kind_of(winner(profile)) == "ngram-simple"
+    raced = requests_of(*trials_of(profile, "confirm"))
+    assert raced
+    assert raced.isdisjoint(requests_of(then.trials[0], profile.trials[0]))
+    assert any("cut to" in n and "Start afresh" in n for n in profile.notes) == (
+        was_cut(then) and not was_cut(profile)
     )
 
 
 def test_requests_that_were_only_traced_stay_out_of_the_race():
     _, first = sit(stop=after(3))
-    run, second = sit([[*first[:-1], replace(first[-1], seen=20)]])
+    _, second = sit([[*first[:-1], replace(first[-1], seen=20)]])
     raced = {s.request for e in second if e.step == "confirm" for s in e.measurement.samples}
     assert raced
-    assert raced <= {request.id for request in run.requests[20:]}
+    assert raced <= {request.id for request in make_requests(40)[20:]}
 
 
 def test_a_quant_stays_refused_and_rules_out_smaller_ones_without_another_score():
@@ -102,26 +94,24 @@ def test_a_quant_stays_refused_and_rules_out_smaller_ones_without_another_score(
 
     def sit_in_the_world(earlier):
         bench, sitting = WorldBench(world, 0), []
-        run = Run(bench, PLAIN, bench.workload, Budget(None, 0), machine=world.machine, judge=bench)
-        run.on_measured = lambda step, measured: sitting.append(Finished.of(run, step, measured))
         space = replace(space_of(world), kinds=())
-        measure_all(run, space, Ledger(optuna.create_study(), seed=0), earlier)
-        return run, sitting
+        profile = tune_in(bench, space=space, earlier=earlier, on_launch=sitting.append)
+        return profile, sitting, bench.scored
 
-    then, first = sit_in_the_world([])
-    run, second = sit_in_the_world([first])
-    assert (then.bench.scored, run.bench.scored, searched(second)) == (["Q4", "Q3"], [], [])
-    assert "--max-kld 0.2" in next(t.excluded for t in run.trials if t.config.model == "Q3")
-    assert decide(run).config.model == "Q4"
+    _, first, scored_then = sit_in_the_world([])
+    profile, second, scored = sit_in_the_world([first])
+    assert (scored_then, scored, searched(second)) == (["Q4", "Q3"], [], [])
+    assert "--max-kld 0.2" in next(t.excluded for t in profile.trials if t.config.model == "Q3")
+    assert winner(profile).model == "Q4"
 
 
 def test_a_race_that_was_cut_short_is_listed_and_run_afresh():
     _, first = sit(stop=lambda sitting: sum(each.step == "confirm" for each in sitting) == 3)
-    run, second = sit([first], tokens_per_second=20)
+    profile, second = sit([first], tokens_per_second=20)
     raced = sum(each.step == "confirm" for each in second)
-    assert sum(trial.step == "confirm" for trial in run.trials) == raced + 3
-    assert decide(run).confirmation.pairs == raced / 2
-    assert decide(run).speedup.estimate == pytest.approx(2)
+    assert sum(trial.step == "confirm" for trial in profile.trials) == raced + 3
+    assert profile.confirmation.pairs == raced / 2
+    assert profile.speedup.estimate == pytest.approx(2)
 
 
 def test_a_config_that_crashed_is_not_launched_again():
@@ -129,10 +119,10 @@ def test_a_config_that_crashed_is_not_launched_again():
         return Outcome.CRASHED if kind_of(config) == "ngram-simple" else Outcome.OK
 
     _, first = sit(stop=after(4), outcome=outcome)
-    run, second = sit([first], outcome=outcome)
+    profile, second = sit([first], outcome=outcome)
     assert Outcome.CRASHED in [each.measurement.outcome for each in first]
     assert not set(searched(first)) & set(searched(second))
-    assert kind_of(decide(run).config) == "ngram-mod"
+    assert kind_of(winner(profile)) == "ngram-mod"
 
 
 @pytest.mark.parametrize("launches", [2, 3, 4, 5])
@@ -141,8 +131,8 @@ def test_the_edge_of_the_vram_is_found_as_if_nothing_had_happened(faults, launch
     cards = Cards(**faults)
     whole, _ = sit(cards=cards)
     _, first = sit(cards=cards, stop=after(launches))
-    run, second = sit([first], cards=cards)
-    assert (decide(run).config, run.cliffs) == (decide(whole).config, whole.cliffs)
+    profile, second = sit([first], cards=cards)
+    assert (winner(profile), profile.cliffs) == (winner(whole), whole.cliffs)
     placed = [e.measurement.config for e in first + second if e.step in ("placement", "probe")]
     assert len(placed) == len(set(placed))
 
@@ -156,15 +146,15 @@ def fails_if_broken(config):
 
 def test_without_a_baseline_the_first_working_config_is_measured_again():
     _, first = sit(stop=after(5), baseline=BROKEN, outcome=fails_if_broken, tokens_per_second=60)
-    run, second = sit([first], baseline=BROKEN, outcome=fails_if_broken)
+    profile, second = sit([first], baseline=BROKEN, outcome=fails_if_broken)
     assert set(searched(first)) & set(searched(second)) == {searched(first)[0]}
-    assert any("scaled by 2.00" in note for note in run.notes)
-    assert (decide(run).verdict, kind_of(decide(run).config)) == ("fixed", "ngram-simple")
-    assert RETAKEN not in [trial.excluded for trial in run.trials]
+    assert any("scaled by 2.00" in note for note in profile.notes)
+    assert (profile.verdict, kind_of(winner(profile))) == ("fixed", "ngram-simple")
+    assert RETAKEN not in [trial.excluded for trial in profile.trials]
 
 
 def test_a_baseline_that_worked_then_does_not_vouch_for_one_that_fails_now():
     _, first = sit(stop=after(3), baseline=BROKEN)
-    run, _ = sit([first], baseline=BROKEN, outcome=fails_if_broken)
-    assert decide(run).verdict == "fixed"
-    assert any("left out" in note for note in run.notes)
+    profile, _ = sit([first], baseline=BROKEN, outcome=fails_if_broken)
+    assert profile.verdict == "fixed"
+    assert any("left out" in note for note in profile.notes)

@@ -1,53 +1,51 @@
 """Which of the four verdicts a run on the simulated bench ends with."""
 
+import random
 import re
-from dataclasses import replace
 
 import pytest
 
-from benchmarks.simulated import SimulatedBench
-from tests.rigs.runs import complete, gains_by_kind, new_run
-from tuner.core.profile import Speedup, Verdict
-from tuner.search import verdict
-from tuner.search.confirmation import summarise
-from tuner.search.verdict import decide
+from benchmarks.simulated import SimulatedBench, make_requests
+from tests.rigs.runs import OFFERS, PLAIN, gains_by_kind, space_with, tune, winner
+from tuner.core.profile import Verdict
 
 
-@pytest.mark.parametrize(
-    ("is_win", "is_likely", "expected"),
-    [
-        (True, True, Verdict.FASTER),
-        (False, True, Verdict.UNCONFIRMED),
-        (False, False, Verdict.KEEP),
-    ],
-)
-def test_only_a_gain_that_is_shown_is_claimed(monkeypatch, is_win, is_likely, expected):
-    run = complete(new_run(SimulatedBench(0, gain=gains_by_kind(ngram_simple=2))))
-    race = replace(summarise(run), is_win=is_win, is_likely=is_likely, speedup=Speedup(1.4, 1, 2))
-    monkeypatch.setattr(verdict, "summarise", lambda run: race)
-    decision = decide(run)
-    assert decision.verdict is expected
-    assert decision.config == (race.finalist if is_likely else run.baseline)
-    assert (decision.speedup is None) == (expected is Verdict.UNCONFIRMED)
-    has_advice = bool(re.search("Add prompts|--budget 10m", decision.reason))
-    assert has_advice == (expected is Verdict.UNCONFIRMED)
+def test_only_a_gain_that_is_shown_is_claimed():
+    def gain(config, request):
+        return (0.6, 1.1, 3)[int(request.id.split()[1]) % 3] if config.drafters else 1
+
+    verdicts = {}
+    for seed in range(40):
+        requests = random.Random(seed).sample(make_requests(400), 40)
+        profile = tune(SimulatedBench(seed, gain), requests=requests, space=space_with(OFFERS[:1]))
+        if race := profile.confirmation:
+            verdicts[race.is_win, race.is_likely] = profile.verdict
+            assert winner(profile) == (race.finalist if race.is_likely else PLAIN)
+            is_open = profile.verdict is Verdict.UNCONFIRMED
+            has_advice = bool(re.search("Add prompts|--budget 10m", profile.reason))
+            assert (profile.speedup is None, has_advice) == (is_open, is_open)
+    assert verdicts == {
+        (True, True): Verdict.FASTER,
+        (False, True): Verdict.UNCONFIRMED,
+        (False, False): Verdict.KEEP,
+    }
 
 
 def test_a_run_that_had_no_time_for_a_kind_of_drafter_does_not_say_keep():
-    def decision(budget):
+    def tuned(budget):
         slower = gains_by_kind(ngram_simple=0.9, ngram_mod=0.9, draft_simple=0.9)
         bench = SimulatedBench(0, gain=slower, load_seconds=12)
-        return decide(complete(new_run(bench, budget=budget)))
+        return tune(bench, budget=budget)
 
-    short, long = decision(60), decision(3000)
+    short, long = tuned(60), tuned(3000)
     assert (short.verdict, long.verdict) == (Verdict.UNCONFIRMED, Verdict.KEEP)
     assert re.search(r"found no gain.*no time to try .*Try --budget \d+m", short.reason)
-    assert not short.config.drafters
+    assert not winner(short).drafters
 
 
 @pytest.mark.parametrize(("context_tokens", "is_proved"), [(512, True), (1_000_000, False)])
 def test_the_verdict_says_if_its_command_was_not_proved_full(context_tokens, is_proved):
     bench = SimulatedBench(0, gain=gains_by_kind(ngram_simple=2), context_tokens=context_tokens)
-    decision = decide(complete(new_run(bench, context_tokens=context_tokens)))
-    assert decision.verdict is Verdict.FASTER
-    assert ("not proved with a full context" not in decision.reason) == is_proved
+    profile = tune(bench, context_tokens=context_tokens)
+    assert profile.verdict is Verdict.FASTER
+    assert ("not proved with a full context" not in profile.reason) == is_proved
