@@ -14,7 +14,7 @@ from tuner.core.profile import Confirmation
 from tuner.core.request import Request
 from tuner.search.baseline import measure_baseline
 from tuner.search.budget import Budget
-from tuner.search.confirmation import race, summarise
+from tuner.search.race import race, summarise
 from tuner.search.run import Run
 
 _BASELINE = Config(MODEL)

@@ -24,8 +24,8 @@ from pathlib import Path
 import psutil
 
 import tuner
-from tuner.fetch.server import fetch_server
-from tuner.fetch.smollm2 import fetch_model
+from tuner.demo.server import fetch_server
+from tuner.demo.smollm2 import fetch_model
 from tuner.search.run import RETAKEN
 
 GONE_WITHIN_SECONDS = 3

@@ -17,8 +17,8 @@ from statistics import fmean, stdev
 import psutil
 
 from benchmarks.timing import call, serving
-from tuner.fetch.server import fetch_server
-from tuner.fetch.smollm2 import fetch_model
+from tuner.demo.server import fetch_server
+from tuner.demo.smollm2 import fetch_model
 from tuner.hardware.ram import INTERVAL_SECONDS, PeakRam
 
 _ROUNDS = 40

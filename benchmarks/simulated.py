@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from tuner.core.config import Config
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import Depth, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import Depth, DepthGoal, Measurement, Outcome, Sample
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
 
 MODEL = "simulated.gguf"

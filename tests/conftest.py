@@ -13,8 +13,8 @@ import pytest
 from tests.rigs import fake_server
 from tests.rigs.files import echo_records, write_model, write_workload
 from tuner.cli.app import run_command
-from tuner.fetch.server import fetch_server
-from tuner.fetch.smollm2 import fetch_model
+from tuner.demo.server import fetch_server
+from tuner.demo.smollm2 import fetch_model
 from tuner.llama.environment import is_carried
 
 hypothesis.settings.register_profile(

@@ -10,8 +10,8 @@ import tuner
 from tests.rigs.files import echo_records, write_model, write_workload
 from tests.rigs.profiles import saved_profile
 from tuner.core.wishes import Wishes
-from tuner.planning import make_plan
-from tuner.retuning.replanning import replan
+from tuner.run.plan import make_plan
+from tuner.run.retuning.replanning import replan
 
 CUDA = "  CUDA0: Card (8192 MiB, 8000 MiB free)"
 

@@ -15,11 +15,11 @@ from tuner.bench.live import LiveBench
 from tuner.bench.quality import LiveJudge
 from tuner.bench.tracing import LiveTracer
 from tuner.core.config import Config, Drafter
-from tuner.core.measurement import Limits
+from tuner.core.protocols import Limits
 from tuner.core.wishes import Wishes
-from tuner.fetch.server import fetch_server
-from tuner.planning import make_plan
-from tuner.search.replay import Replay
+from tuner.demo.server import fetch_server
+from tuner.predict.replay import Replay
+from tuner.run.plan import make_plan
 
 pytestmark = pytest.mark.live
 PROMPTS = [{"prompt": f"g o {letter}", "max_tokens": 40, "temperature": 0} for letter in "abcdef"]

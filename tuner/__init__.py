@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tuner.core.errors import DeviceBusy, InputError, MeasurementError, SpectuneError
 
 if TYPE_CHECKING:
+    from tuner.api import retune, tune
     from tuner.core.events import Event
     from tuner.core.profile import Profile
-    from tuner.retuning import retune
     from tuner.store.profiles import load_profile
-    from tuner.tuning import tune
 
 __all__ = [
     "DeviceBusy",
@@ -29,8 +28,8 @@ _HOMES = {
     "Event": "tuner.core.events",
     "Profile": "tuner.core.profile",
     "load_profile": "tuner.store.profiles",
-    "retune": "tuner.retuning",
-    "tune": "tuner.tuning",
+    "retune": "tuner.api",
+    "tune": "tuner.api",
 }
 
 

@@ -9,10 +9,11 @@ from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.files import echo_records
 from tuner.bench.live import LiveBench
 from tuner.core.config import Config, Drafter
-from tuner.core.measurement import Bench, DepthGoal, Limits, Outcome
+from tuner.core.measurement import DepthGoal, Outcome
+from tuner.core.protocols import Bench, Limits
 from tuner.core.request import Request
 from tuner.core.wishes import Wishes
-from tuner.planning import make_plan
+from tuner.run.plan import make_plan
 
 REQUESTS = [
     Request(f"line {n}", {"prompt": record["prompt"], "max_tokens": 24, "temperature": 0})

@@ -16,18 +16,20 @@ import pytest
 
 from tests.rigs import fake_server
 from tests.rigs.processes import write_script
-from tuner.bench import kept_logs, pacing
 from tuner.bench import launch as launching
+from tuner.bench import pacing
+from tuner.bench import servers as kept_logs
 from tuner.bench.hooks import hooks
 from tuner.bench.launch import Launch, Launcher
 from tuner.bench.live import LiveBench
 from tuner.core.config import Drafter
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import Outcome
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
+from tuner.core.timing import by_request, speed_of
 from tuner.core.wishes import Wishes
 from tuner.llama.logs import first_error
-from tuner.planning import make_plan
-from tuner.search.scoring import by_request, speed_of
+from tuner.run.plan import make_plan
 
 FAKE = shlex.join([sys.executable, "-IS", fake_server.__file__])
 REQUEST = Request("line 1", {"prompt": "a secret", "max_tokens": 20})

@@ -7,10 +7,11 @@ import pytest
 from tuner.bench.live import LiveBench
 from tuner.bench.tracing import LiveTracer
 from tuner.core.config import Drafter
-from tuner.core.measurement import DepthGoal, Limits, Outcome
+from tuner.core.measurement import DepthGoal, Outcome
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.core.wishes import Wishes
-from tuner.planning import make_plan
+from tuner.run.plan import make_plan
 
 NGRAM = Drafter("ngram-mod")
 

@@ -19,13 +19,14 @@ from tuner.bench import launch as launching
 from tuner.bench.live import LiveBench
 from tuner.core.config import Drafter, Runtime
 from tuner.core.errors import InputError
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import Outcome
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
+from tuner.core.timing import by_request, comparable_seconds, speed_of
 from tuner.core.wishes import Wishes
 from tuner.llama.client import Client, Unparsed
 from tuner.llama.process import run_child
-from tuner.planning import Plan, make_plan
-from tuner.search.scoring import by_request, comparable_seconds, speed_of
+from tuner.run.plan import Plan, make_plan
 
 pytestmark = pytest.mark.live
 

@@ -11,7 +11,8 @@ from benchmarks.simulated import SimulatedBench, make_requests
 from tests.rigs.processes import eventually
 from tests.rigs.runs import PLAIN, gains_by_kind, tune
 from tuner.bench import steady, watching
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import Outcome
+from tuner.core.protocols import Limits
 from tuner.hardware.load import Reading, read_load
 
 REQUESTS = make_requests(4)

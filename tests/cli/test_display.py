@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from tests.store.test_profiles import FORMAT_1
-from tuner import load_profile
+from tests.rigs.results import real_profile
 from tuner.cli.answer import show_answer
 from tuner.cli.plot import Mark, scatter
 from tuner.cli.progress import LiveProgress
@@ -22,7 +21,7 @@ def terminal(width):
 
 @pytest.mark.parametrize("width", [80, 160])
 def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
-    profile, console = load_profile(FORMAT_1), terminal(width)
+    profile, console = real_profile(), terminal(width)
     show_answer(console, profile)
     text = console.file.getvalue()
     assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
@@ -34,7 +33,7 @@ def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
 
 
 def test_names_and_log_lines_stay_text_in_the_live_table():
-    trial, console = load_profile(FORMAT_1).trials[0], terminal(160)
+    trial, console = real_profile().trials[0], terminal(160)
     config = replace(trial.config, drafters=(Drafter("draft-simple", "[bold]x\x1b[2J.gguf"),))
     progress = LiveProgress(console, started=0)
     progress(Estimated(300, 270, 6))

@@ -13,13 +13,13 @@ import pytest
 
 from tests.rigs.files import write_model
 from tests.rigs.processes import eventually, is_alive, write_script
+from tests.rigs.results import real_profile
 from tuner import load_profile
 from tuner.cli.console import open_console, say
 from tuner.cli.outlet import write_result
 from tuner.cli.running import run_and_show
 from tuner.core.errors import OutputError
 
-FORMAT_1 = Path(__file__).parent.parent / "store" / "format-1.json"
 # Makes the terminal on stdin its own, as a shell does for a command that the user types.
 AT_A_TERMINAL = (
     "import os, signal, sys; os.login_tty(0); signal.signal(signal.SIGHUP, signal.SIG_DFL); "
@@ -104,7 +104,7 @@ def test_an_answer_that_stdout_cannot_take_goes_to_stderr(stdout, as_json, capsy
         pytest.skip("this system has no /dev/full")
     with open("/dev/full" if stdout == "full" else os.devnull, "w") as stream:
         monkeypatch.setattr(sys, "stdout", stream if stdout == "full" else None)
-        status = run_and_show(lambda tell: load_profile(FORMAT_1), 0, as_json=as_json)
+        status = run_and_show(lambda tell: real_profile(), 0, as_json=as_json)
     said = capsys.readouterr().err
     assert (status, "Command:" in said, "Cannot write to stdout" in said) == (1, True, True)
 
@@ -132,7 +132,7 @@ def test_a_second_signal_does_not_cut_short_the_saving():
             signal.raise_signal(signal.SIGTERM)
         except KeyboardInterrupt:
             pytest.fail("interrupted twice")
-        return load_profile(FORMAT_1)
+        return real_profile()
 
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

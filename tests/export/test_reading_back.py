@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests.export.test_shell import REPORT
-from tuner import load_profile
+from tests.rigs.results import real_profile
+from tuner.command.shell.pasted import read_command_file
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.export import llama_swap, powershell, script
 from tuner.export.shell import shell_command
-from tuner.llama.shell import read_command_file
 
 VALUES = ["it's", '{"a": "b c"}', "$x ${y} `z` %w% @v", "3,2", "1kb", "a\\", "\u2019\U0001f600", ""]
 COMMAND = Command(
@@ -32,7 +32,7 @@ COMMAND = Command(
     ("target", "name"), [(script, "a.sh"), (powershell, "a.ps1"), (llama_swap, "a.yaml")]
 )
 def test_an_export_reads_back_as_its_command(target, name):
-    profile = load_profile(Path(__file__).parents[1] / "store" / "format-1.json")
+    profile = real_profile()
     Path(name).write_text(target.render(replace(profile, recommended=COMMAND)).text)
     read = read_command_file(Path(name))
     assert [*read.wrapper, read.program, *read.words] == COMMAND.argv

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from tests.rigs.files import write_headed
 from tests.rigs.hub import COMMIT, cache_file
 from tuner.core.errors import FetchError, InputError
-from tuner.fetch import smollm2
+from tuner.demo import smollm2
 from tuner.fetch.hub import is_hub_name, resolve_model
 from tuner.fetch.remote import Remote
 from tuner.fetch.repository import join_shards, sort_entries

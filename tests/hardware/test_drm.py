@@ -1,9 +1,9 @@
 import pytest
 
-from tuner.bench.gpus import as_sensed, match_sensors
 from tuner.core.machine import Gpu
 from tuner.core.units import MIB
 from tuner.hardware.drm import drm_sensors
+from tuner.hardware.matching import as_sensed, match_sensors
 from tuner.hardware.sensor import Memory
 
 PCI = "0000:03:00.0"

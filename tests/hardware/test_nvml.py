@@ -8,9 +8,10 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from tuner.bench.gpus import GpuWatch, as_sensed, match_sensors
+from tuner.bench.gpus import GpuWatch
 from tuner.core.machine import Gpu
 from tuner.core.units import MIB
+from tuner.hardware.matching import as_sensed, match_sensors
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Memory
 from tuner.llama.buffers import MemoryLog, read_memory

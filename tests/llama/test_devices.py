@@ -4,7 +4,7 @@ from tuner.core.units import MIB
 from tuner.core.wishes import Wishes
 from tuner.llama.buffers import read_memory
 from tuner.llama.devices import micro_batches, parse_devices
-from tuner.planning import make_plan
+from tuner.run.plan import make_plan
 
 TWO = """Available devices:
   BLAS: MKL (0 MiB, 0 MiB free)

@@ -5,13 +5,13 @@ import pytest
 
 from tests.rigs.fake_server import help_text
 from tuner import InputError
+from tuner.command.reading import read_template
+from tuner.command.shell.pasted import split_command
 from tuner.core.config import Drafter, Placement, Runtime, Scenario
 from tuner.core.profile import FoundDrafter
 from tuner.llama.build import parse_help
 from tuner.llama.drafters import read_drafters, spell_drafters
-from tuner.llama.offers import find_offers
-from tuner.llama.reading import read_template
-from tuner.llama.shell import split_command
+from tuner.run.offers import find_offers
 
 NGRAM = Drafter("ngram-simple", lookup=8, n_max=112)
 NGRAM_FLAGS = "--spec-type ngram-simple --spec-ngram-simple-size-n 8 --spec-ngram-simple-size-m 112"

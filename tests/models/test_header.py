@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from tests.rigs.files import WORDS, write_headed, write_model
 from tuner.core.errors import InputError
 from tuner.models.discovery import find_neighbours
-from tuner.models.footprint import estimate_footprint
 from tuner.models.header import UnreadableModel, parse_header, read_header
 from tuner.models.model import open_model
+from tuner.predict.footprint import estimate_footprint
 
 Kind = gguf.GGUFValueType
 

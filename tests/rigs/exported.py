@@ -7,13 +7,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from tests.rigs.results import real_profile
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.export.targets import render
 from tuner.store.exports import Recipe
-from tuner.store.profiles import load_profile
 
-MEASURED = load_profile(Path(__file__).parents[1] / "store" / "format-1.json")
+MEASURED = real_profile()
 AWKWARD_FOLDER = "it's $HOME, 100%"
 AWKWARD_WORDS = [
     *(AWKWARD_FOLDER, "$(touch ran)", "`touch ran`", "${HOME}", "%h", "~", "*", "", " ", ";", "#"),

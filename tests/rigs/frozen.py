@@ -50,7 +50,9 @@ def _at_home(version, monkeypatch):
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(mode=0o700)
         monkeypatch.chdir(home)
-        monkeypatch.setattr("tuner.fingerprint.describe_host", lambda: "Linux, 8 cores, 32 GiB RAM")
+        monkeypatch.setattr(
+            "tuner.run.fingerprint.describe_host", lambda: "Linux, 8 cores, 32 GiB RAM"
+        )
         monkeypatch.setattr("platform.node", lambda: "desk")
         for name, value in {
             "HOME": home,

@@ -1,17 +1,15 @@
 """Saved profiles with a chosen answer, made without the wait for a search."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from tuner import load_profile
+from tests.rigs.results import real_profile
 from tuner.core.config import Drafter
 from tuner.core.wishes import Wishes
-from tuner.fingerprint import take_fingerprint
-from tuner.keeping import keep, with_fingerprint
-from tuner.planning import make_plan
+from tuner.run.fingerprint import take_fingerprint
+from tuner.run.plan import make_plan
+from tuner.run.saving import keep, with_fingerprint
 
 NGRAM = Drafter("ngram-simple", lookup=4, n_max=16)
-_FORMAT_1 = Path(__file__).parent.parent / "store" / "format-1.json"
 
 
 def saved_profile(model, *, winner=None, **wishes):
@@ -20,7 +18,7 @@ def saved_profile(model, *, winner=None, **wishes):
     overview = plan.overview
     config = replace(plan.template.baseline, **winner or {"drafters": (NGRAM,)})
     profile = replace(
-        load_profile(_FORMAT_1),
+        real_profile(),
         **{name: getattr(overview, name) for name in ("name", "baseline", "scenario", "workload")},
         **{name: getattr(overview, name) for name in ("gpus", "quants", "drafters")},
         recommended=plan.template.command(config, plan.scenario),

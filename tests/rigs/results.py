@@ -11,12 +11,13 @@ from tuner.core.measurement import Quality
 from tuner.core.profile import CategoryGain, Finding, Quant, TradeOff
 from tuner.core.provenance import Provenance
 
+REAL_PROFILE = Path(__file__).with_name("profile.json")
 HOSTILE = "<img src=x onerror=alert(1)>[bold].gguf"
 
 
 def real_profile():
-    """Of the first format, so it lacks every later field."""
-    return load_profile(Path(__file__).parent.parent / "store" / "format-1.json")
+    """A tune of a small model, on a real server with a simulated GPU."""
+    return load_profile(REAL_PROFILE)
 
 
 @cache

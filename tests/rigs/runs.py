@@ -7,7 +7,6 @@ import optuna
 
 from benchmarks.simulated import MODEL, make_requests
 from tests.rigs.fake_server import help_text
-from tuner.answering import answer
 from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer, Scenario
 from tuner.core.events import TrialStarted
 from tuner.core.machine import Machine
@@ -18,14 +17,15 @@ from tuner.llama.drafters import spell_drafters
 from tuner.llama.environment import Environment
 from tuner.llama.options import make_option
 from tuner.llama.template import Template
-from tuner.planning import Plan
+from tuner.run.answer import answer
+from tuner.run.plan import Plan
 from tuner.search.budget import Budget
-from tuner.search.ledger import Ledger
 from tuner.search.procedure import measure_all
 from tuner.search.resuming import Finished
 from tuner.search.run import Run
-from tuner.search.space import make_space
-from tuner.search.space_file import load_space
+from tuner.search.space.choices import make_space
+from tuner.search.space.file import load_space
+from tuner.search.study.ledger import Ledger
 from tuner.workload.loading import Workload
 
 EVERY_SETTING = frozenset(DRAFTER_SETTINGS)

@@ -11,8 +11,8 @@ import optuna
 from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import EVERY_SETTING, space_with, tune
 from tuner.core.config import DrafterOffer
-from tuner.resuming import open_stored
-from tuner.search.ledger import Ledger
+from tuner.run.session import open_stored
+from tuner.search.study.ledger import Ledger
 from tuner.store.database import open_database
 
 STUDY = "shared"

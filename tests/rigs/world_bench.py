@@ -11,14 +11,14 @@ from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import tune
 from tests.rigs.world import World
 from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, Prior
-from tuner.core.measurement import Limits, Outcome, Quality, Sample
+from tuner.core.measurement import Outcome, Quality, Sample, Trace, Transcript
 from tuner.core.profile import Quant
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
-from tuner.core.trace import Trace, Transcript
 from tuner.core.units import MIB
-from tuner.search.ledger import Ledger
-from tuner.search.space import Space, make_space
-from tuner.search.space_file import load_space
+from tuner.search.space.choices import Space, make_space
+from tuner.search.space.file import load_space
+from tuner.search.study.ledger import Ledger
 
 _WORKLOAD_SIZE = 40
 _BATCHES = (1, 2, 4, 9, 17, 33, 65, 129, 257)

@@ -11,9 +11,9 @@ from tests.rigs.results import real_profile
 from tests.rigs.runs import PLAIN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
-from tuner.search.ledger import FAILURE_VALUE, Ledger
-from tuner.search.line import Line
-from tuner.search.stored import Entry, StoredStudy
+from tuner.search.study.ledger import FAILURE_VALUE, Ledger
+from tuner.search.study.line import Line
+from tuner.search.study.stored import Entry, StoredStudy
 from tuner.store.database import open_database
 
 

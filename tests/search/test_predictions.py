@@ -11,12 +11,11 @@ from tests.rigs.world import World
 from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
 from tuner.core.config import MTP, Drafter
-from tuner.core.measurement import Ability, Outcome, Sample
+from tuner.core.measurement import Ability, Outcome, Sample, Trace, Transcript
 from tuner.core.profile import Step, Verdict
-from tuner.core.trace import Trace, Transcript
-from tuner.search.curves import fit_curve
-from tuner.search.replay import Replay
-from tuner.search.scoring import TIE
+from tuner.core.timing import TIE
+from tuner.predict.curves import fit_curve
+from tuner.predict.replay import Replay
 
 EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
 

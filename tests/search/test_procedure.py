@@ -21,11 +21,10 @@ from tests.rigs.runs import (
 from tuner import MeasurementError
 from tuner.core.config import Drafter
 from tuner.core.events import Estimated
-from tuner.core.measurement import Outcome
+from tuner.core.measurement import Outcome, Trace, Transcript
 from tuner.core.profile import Speedup, Step, Verdict
-from tuner.core.trace import Trace, Transcript
-from tuner.search.ledger import Ledger
 from tuner.search.run import RETAKEN
+from tuner.search.study.ledger import Ledger
 
 MOD_WINS = gains_by_kind(ngram_simple=1.2, ngram_mod=1.6, draft_simple=0.5)
 WITH_DRAFT = replace(PLAIN, drafters=(Drafter("draft-simple", "small.gguf", n_max=12),))

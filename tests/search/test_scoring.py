@@ -1,7 +1,8 @@
 import pytest
 
 from tuner.core.measurement import Flaw, Sample
-from tuner.search.scoring import by_request, comparable_seconds, speed_of, what_broke
+from tuner.core.timing import by_request, comparable_seconds, speed_of
+from tuner.search.decide.output import what_broke
 
 
 def sample(request="a", tokens=101, per_token=0.01, prefill=0.5, **rest):

@@ -8,8 +8,8 @@ from tests.rigs.runs import EVERY_SETTING, PLAIN
 from tuner import InputError
 from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.profile import Quant
-from tuner.search.space import make_space
-from tuner.search.space_file import load_space
+from tuner.search.space.choices import make_space
+from tuner.search.space.file import load_space
 
 TEXT = """[drafters.draft-simple]
 n_max = [2, 16, 4]

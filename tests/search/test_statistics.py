@@ -11,7 +11,7 @@ from benchmarks.confirmation import (
     varied_gains,
     win_rate,
 )
-from tuner.search.statistics import compare
+from tuner.search.decide.statistics import compare
 
 
 @pytest.mark.parametrize("conditions", [Conditions(), Conditions(600, 0.05, 0.02)])

@@ -8,8 +8,9 @@ import pytest
 from benchmarks.simulated import SimulatedBench, make_requests
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import DepthGoal, Limits, Quality
+from tuner.core.measurement import DepthGoal, Quality
 from tuner.core.profile import Step
+from tuner.core.protocols import Limits
 from tuner.search.resuming import Finished
 from tuner.store import journal as journals
 from tuner.store.journal import MOST_JOURNALS, Journal

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.results import REAL_PROFILE, real_profile
 from tuner import InputError, load_profile
 from tuner.store.encoding import to_json
 from tuner.store.profiles import check_name, list_profiles, load_history, name_from, save_profile
 
 # Written by a real run. Every later release must open it whole.
-FORMAT_1 = Path(__file__).with_name("format-1.json")
 
 
 def holds(opened, stored):
@@ -23,13 +23,13 @@ def holds(opened, stored):
 
 
 def test_a_format_1_profile_opens_whole():
-    profile = load_profile(FORMAT_1)
+    profile = real_profile()
     assert profile.verdict == "faster"
-    assert holds(json.loads(to_json(profile)), json.loads(FORMAT_1.read_text()))
+    assert holds(json.loads(to_json(profile)), json.loads(REAL_PROFILE.read_text()))
 
 
 def test_saving_adds_a_revision_and_the_name_finds_the_newest():
-    first = load_profile(FORMAT_1)
+    first = real_profile()
     paths = [save_profile(replace(first, reason=str(number))) for number in range(11)]
     assert load_profile(paths[0]).reason == "0"
     Path(first.name).write_text("#!/bin/sh")
@@ -49,7 +49,7 @@ def test_a_file_that_is_no_profile_of_ours_is_refused(content, message):
 def test_a_missing_profile_is_reported_with_those_that_exist():
     with pytest.raises(InputError, match="no profile"):
         load_profile()
-    name = save_profile(load_profile(FORMAT_1)).parent.name
+    name = save_profile(real_profile()).parent.name
     with pytest.raises(InputError, match=f"Saved profiles: {name}"):
         load_profile("other")
 
@@ -62,7 +62,7 @@ def test_a_name_cannot_leave_the_state_folder():
 
 
 def test_a_damaged_revision_is_reported_and_hides_no_other():
-    profile, problems = load_profile(FORMAT_1), []
+    profile, problems = real_profile(), []
     paths = [save_profile(replace(profile, name=n, reason=str(i))) for i, n in enumerate("bbbac")]
     paths[1].write_text("{")
     paths[4].write_text('{"format": 2}')
@@ -73,13 +73,13 @@ def test_a_damaged_revision_is_reported_and_hides_no_other():
 
 
 def test_an_imported_profile_cannot_name_a_path():
-    Path("p.json").write_text(to_json(replace(load_profile(FORMAT_1), name="../x")))
+    Path("p.json").write_text(to_json(replace(real_profile(), name="../x")))
     with pytest.raises(InputError, match="not a spectune profile"):
         load_profile("p.json")
 
 
 def test_saves_at_the_same_moment_each_get_a_revision():
-    profile = load_profile(FORMAT_1)
+    profile = real_profile()
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(save_profile, [profile] * 6))) == 6
     assert len(load_history(profile.name)) == 6
@@ -87,7 +87,7 @@ def test_saves_at_the_same_moment_each_get_a_revision():
 
 def test_a_write_that_runs_out_of_room_leaves_no_trace():
     resource = pytest.importorskip("resource")
-    profile = load_profile(FORMAT_1)
+    profile = real_profile()
     folder = save_profile(profile).parent
     before = {path: path.read_bytes() for path in folder.iterdir()}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

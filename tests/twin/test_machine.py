@@ -21,7 +21,7 @@ from benchmarks.twin.install import install
 from benchmarks.twin.machine import RTX_3090, Machine
 from benchmarks.twin.stopwatch import launched
 from tests.rigs.twins import ON_THE_TWIN
-from tuner.fetch.server import fetch_server
+from tuner.demo.server import fetch_server
 
 pytestmark = ON_THE_TWIN
 MACHINE = Machine((RTX_3090,), seed=1)
@@ -197,4 +197,4 @@ def test_the_twin_and_its_judges_load_nothing_of_the_product_but_its_downloads()
     root = Path(__file__).parents[2]
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
     packages = {name.split(".")[1] for name in modules if name.startswith("tuner.")}
-    assert packages == {"core", "fetch"}
+    assert packages == {"core", "demo"}

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from tuner.bench.pacing import PacedClient
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import Limits, Outcome
+from tuner.core.measurement import Outcome
+from tuner.core.protocols import Limits
 from tuner.core.units import MIB, duration
 from tuner.hardware.load import bytes_taken_in
 from tuner.hardware.ports import LOOPBACK, free_port, is_shared, listens

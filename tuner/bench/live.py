@@ -13,7 +13,8 @@ from tuner.bench.servers import Servers
 from tuner.core.config import Config, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import Ability, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import Ability, DepthGoal, Measurement, Outcome, Sample
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.hardware.host import ram_room
 from tuner.llama import logs

@@ -1,14 +1,18 @@
 """Launches configs one after another, watching their memory and learning how long loads take."""
 
+import os
+import shlex
+import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tuner.bench.gpus import GpuWatch
-from tuner.bench.kept_logs import save_log
 from tuner.bench.launch import Launch, Launcher
 from tuner.core.config import Config, Scenario
 from tuner.core.machine import Gpu
-from tuner.core.measurement import Limits
+from tuner.core.protocols import Limits
 from tuner.hardware.sensor import Sensor
 from tuner.llama.buffers import logging_flags, read_memory
 from tuner.llama.client import Client
@@ -19,6 +23,8 @@ from tuner.llama.template import Template
 _FIRST_LOAD_SECONDS = 300
 _LATER_LOAD_SECONDS = 20
 _LOAD_SLACK = 5
+_MOST_LOGS = 50
+_PREFIX, _SUFFIX = "launch-", ".log"
 
 
 class Servers:
@@ -57,3 +63,28 @@ class Servers:
     def keep_log(self, launch: Launch) -> None:
         if self.log_folder and launch.argv and not launch.kept_log:
             launch.kept_log = save_log(self.log_folder, launch)
+
+
+def save_log(folder: Path, launch: Launch) -> str | None:
+    """The file's path, or None where it cannot be written: that must not fail a launch."""
+    path = None
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _drop_oldest(folder)
+        prefix = f"{_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-"
+        descriptor, path = tempfile.mkstemp(_SUFFIX, prefix, folder)  # its mode is 600
+        with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
+            file.write(f"{shlex.join(launch.argv)}\n\n{launch.log}")
+    except OSError:
+        if path:
+            with suppress(OSError):
+                os.unlink(path)
+        return None
+    return path
+
+
+def _drop_oldest(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        kept = sorted(folder.glob(f"{_PREFIX}*{_SUFFIX}"), key=lambda p: p.stat().st_mtime_ns)
+        for path in kept[: -(_MOST_LOGS - 1)]:
+            path.unlink()

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 from tuner.bench.watching import Watch, cores_between
 from tuner.core.config import Config
-from tuner.core.measurement import Bench, DepthGoal, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import DepthGoal, Measurement, Outcome, Sample
+from tuner.core.protocols import Bench, Limits
 from tuner.core.request import Request
 from tuner.hardware.load import Reading, cores, read_load
 

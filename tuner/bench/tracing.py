@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
-from tuner.core.measurement import Limits
+from tuner.core.measurement import Trace, Transcript
+from tuner.core.protocols import Limits
 from tuner.core.request import Request
-from tuner.core.trace import Trace, Transcript
 from tuner.llama.client import Client, Refused, Unparsed
 
 # A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.

@@ -1,15 +1,14 @@
-"""Shows a profile: the verdict, the command, and the Pareto front."""
+"""Shows a profile: the verdict, the command, why things won or lost, and the Pareto front."""
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table
+from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
 from tuner.cli.front import show_front
-from tuner.cli.reasons import show_reasons
 from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
-from tuner.core.wording import describe_proof, describe_race, speed_cells
+from tuner.core.wording import BLIND_SPOT, describe_proof, describe_race, rate, speed_cells
 from tuner.export.shell import shell_command, words_for
 
 _COLOURS = {
@@ -83,3 +82,34 @@ def _show_edges(console: Console, profile: Profile) -> None:
         console.print(
             Text("Cliff:", "bold"), literal(cliff.description), soft_wrap=not console.is_terminal
         )
+
+
+def show_reasons(console: Console, profile: Profile) -> None:
+    if profile.findings:
+        console.print()
+        say(console, "Why, from one launch each:", "bold")
+    for finding in profile.findings:
+        mark, style = ("+", "green") if finding.won else ("-", "")
+        _show_item(console, mark, finding.what, finding.why, style)
+    if profile.trade_offs:
+        console.print()
+        say(console, "Trade-offs, which are never recommended:", "bold")
+    for each in profile.trade_offs:
+        _show_item(
+            console, "-", f"{each.config.label}, {rate(each.tokens_per_second)} tok/s", each.why
+        )
+    if any(each.quality for each in profile.quants) or any(
+        each.quality for each in profile.trade_offs
+    ):
+        say(console, BLIND_SPOT, "dim")
+
+
+def _show_item(console: Console, mark: str, what: str, why: str, style: str = "") -> None:
+    lead, text = literal(f"  {mark} ", style), literal(f"{what}: ", style) + literal(why)
+    hanging = Table.grid()
+    hanging.add_column(no_wrap=True)
+    hanging.add_column(overflow="fold")
+    hanging.add_row(lead, text)
+    console.print(
+        hanging if console.is_terminal else lead + text, soft_wrap=not console.is_terminal
+    )

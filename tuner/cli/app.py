@@ -5,8 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tuner.cli.outlet import write_result
-from tuner.cli.statuses import BAD_INPUT, FAILED, INTERRUPTED
+from tuner.cli.outlet import BAD_INPUT, FAILED, INTERRUPTED, write_result
 from tuner.core.errors import InputError, SpectuneError
 
 _CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
@@ -37,7 +36,7 @@ def _dispatch(words: list[str]) -> int:
         write_result(front_page())
         return 0
     if name is None and "--version" in ours:
-        from tuner.core.version import spectune_version
+        from tuner.core.installation import spectune_version
 
         write_result(f"spectune {spectune_version()}\n")
         return 0

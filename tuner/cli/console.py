@@ -1,15 +1,19 @@
-"""Printing that keeps users' text as text: no markup or control character in it acts."""
+"""Prints lines and tables. Users' text stays text: no markup or control character in it acts."""
 
 import sys
+from collections.abc import Iterable
 from typing import TextIO, cast
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from tuner.cli.outlet import Outlet
 from tuner.core.wording import printable
 
 _PLAIN_WIDTH = 160
+SPEED_HEADINGS = ("overall\ntok/s", "prefill\ntok/s", "generate\ntok/s", "drafts\nkept")
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -33,3 +37,25 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Rich would exit here."""
         raise BrokenPipeError
+
+
+def warn(notes: Iterable[str]) -> None:
+    console = open_console(stderr=True)
+    for note in notes:
+        say(console, note, "yellow")
+
+
+def figure_table(console: Console, *headings: str) -> Table:
+    """The column headed "config" holds text; the others hold figures."""
+    table = Table(
+        box=box.SIMPLE_HEAD if console.is_terminal else None,
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 0 if console.is_terminal and console.width < 100 else 1),
+    )
+    for heading in headings:
+        if heading == "config":
+            table.add_column(heading, overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
+    return table

@@ -2,8 +2,7 @@
 
 from rich.console import Console
 
-from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table
+from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
 from tuner.cli.plot import Mark, scatter
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Step

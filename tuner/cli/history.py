@@ -6,12 +6,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tuner.cli.console import literal, say
-from tuner.cli.figures import figure_table
+from tuner.cli.console import figure_table, literal, say
 from tuner.core.profile import Profile, retune_of
 from tuner.core.wording import UNKNOWN, rate
+from tuner.export.picks import recommended_speed
 from tuner.export.shell import shell_words
-from tuner.export.speeds import recommended_speed
 from tuner.store.exports import Recipe
 
 _HEADINGS = ("tuned", "build", "verdict", "speed-up", "overall\ntok/s", "config")

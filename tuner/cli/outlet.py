@@ -1,4 +1,4 @@
-"""Writes to a standard stream that may be closed, full, or unable to encode a name."""
+"""Exit statuses, and writing to a stream that may be closed, full, or unable to encode a name."""
 
 import os
 import sys
@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from tuner.core.errors import OutputError
+
+FAILED, BAD_INPUT, STALE, INTERRUPTED = 1, 2, 3, 130
 
 
 def write_result(text: str) -> None:

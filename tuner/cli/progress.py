@@ -9,8 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from tuner.cli.console import literal, say
-from tuner.cli.figures import SPEED_HEADINGS, figure_table
+from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
 from tuner.cli.plan import show_plan, show_row
 from tuner.core import events
 from tuner.core.measurement import Outcome

@@ -6,16 +6,15 @@ import traceback
 from contextlib import redirect_stderr, redirect_stdout
 
 from tuner.cli.console import open_console, say
-from tuner.cli.outlet import write_result
+from tuner.cli.outlet import INTERRUPTED, STALE, write_result
 from tuner.cli.running import run_and_show
-from tuner.cli.statuses import INTERRUPTED, STALE
 from tuner.core.errors import DeviceBusy, SpectuneError
 from tuner.core.events import OnEvent
 from tuner.core.profile import Profile, retune_of
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
-from tuner.retuning import what_changed
-from tuner.retuning.crowding import insist_on_quiet
+from tuner.run.retuning.checking import what_changed
+from tuner.run.retuning.crowding import insist_on_quiet
 from tuner.schedule.schedulers import make_private
 from tuner.store.encoding import to_json
 from tuner.store.log import RetuneLog
@@ -50,7 +49,10 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
     if given.is_unattended:
         insist_on_quiet(old, given)
 
-    from tuner.retuning.renewing import describe_drift, renew  # a check need not wait for Optuna
+    from tuner.run.retuning.renewing import (
+        describe_drift,
+        renew,
+    )  # a check need not wait for Optuna
 
     results, revisions = [], len(load_history(old.name))
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from tuner.cli.answer import show_answer
 from tuner.cli.console import open_console, say
-from tuner.cli.outlet import write_result
+from tuner.cli.outlet import FAILED, INTERRUPTED, write_result
 from tuner.cli.progress import open_progress
-from tuner.cli.statuses import FAILED, INTERRUPTED
 from tuner.core.errors import OutputError
 from tuner.core.events import OnEvent
 from tuner.core.interrupts import interrupting_once

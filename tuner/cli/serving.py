@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from tuner.cli.console import say
-from tuner.cli.statuses import FAILED, INTERRUPTED
+from tuner.cli.outlet import FAILED, INTERRUPTED
 from tuner.core.command import Command
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.units import count
-from tuner.export.speeds import recommended_speed
-from tuner.llama.acceptance import Acceptance
+from tuner.export.picks import recommended_speed
+from tuner.llama.logs import Acceptance
 from tuner.llama.process import run_child
 
 # Fewer drafted tokens than this say little about how well the drafter suits the requests.

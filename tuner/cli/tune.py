@@ -107,14 +107,14 @@ def command(
     )
     if not dry_run:
         from tuner.cli.running import run_and_show
-        from tuner.tuning import fulfil
+        from tuner.run.stages import fulfil
 
         return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)
 
     from tuner.cli.console import open_console
     from tuner.cli.outlet import write_result
     from tuner.cli.plan import show_plan
-    from tuner.planning import make_plan
+    from tuner.run.plan import make_plan
     from tuner.store.encoding import to_json
 
     plan = make_plan(wishes)

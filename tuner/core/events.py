@@ -53,3 +53,6 @@ class Saved:
 
 Event = Planned | Estimated | TrialStarted | TrialFinished | TrialAmended | Noted | Saved
 OnEvent = Callable[[Event], None]
+
+
+Say = Callable[[str], None]

@@ -1,13 +1,11 @@
-"""What a launch yields, and the seam through which the search sees a machine."""
+"""What launches yield: timings, quality scores, and tokens to replay drafters on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
 
 from tuner.core.config import Config
 from tuner.core.machine import GpuUse
-from tuner.core.request import Request
 
 
 class Outcome(StrEnum):
@@ -114,43 +112,14 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Limits:
-    deadline: float  # on the bench's clock; a launch still running then is `raced_out`
-    request_seconds: float  # a reply that takes longer makes the launch `timed_out`
-    shorten: Callable[[Request], Request] = lambda request: request  # just before each is sent
+class Transcript:
+    request: str
+    prompt: Sequence[int]
+    reply: Sequence[int]
+    max_tokens: int
 
 
-class Bench(Protocol):
-    """Something that can launch a config and time requests on it."""
-
-    def now(self) -> float:
-        """Seconds on a monotonic clock."""
-
-    def ram_room_bytes(self) -> int:
-        """How much RAM a launch may take now without pushing the machine into swap."""
-
-    def measure(
-        self,
-        config: Config,
-        requests: Sequence[Request],
-        limits: Limits,
-        keep_going: Callable[[Sequence[Sample]], bool],
-        depth: DepthGoal | None = None,
-    ) -> Measurement:
-        """Launch `config` afresh and time each request once, in order.
-
-        `keep_going` sees the samples so far after each reply, and ends the launch by
-        returning False. A failure is returned, never raised.
-        """
-
-
-class Judge(Protocol):
-    """Something that can score a quant or a KV cache type against the baseline's."""
-
-    def score(
-        self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
-    ) -> Quality | str:
-        """On about `tokens` of the requests and these replies; or else why it cannot be done."""
-
-    def release(self) -> None:
-        """Delete whatever was kept for further scores."""
+@dataclass
+class Trace:
+    transcripts: list[Transcript] = field(default_factory=list)
+    batch_seconds: dict[int, float] = field(default_factory=dict)  # by tokens in the batch

@@ -10,8 +10,8 @@ from tuner.core.command import is_same_command
 from tuner.core.errors import InputError
 from tuner.export.harmless import holds_private_text
 from tuner.export.targets import TARGETS
-from tuner.store.atomic import replace_file
 from tuner.store.exports import Recipe, Written, digest_of, recall, remember
+from tuner.store.home import replace_file
 
 
 def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = None) -> list[str]:

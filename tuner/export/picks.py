@@ -1,10 +1,10 @@
-"""Chooses a point of a profile's Pareto front."""
+"""Chooses a point of a profile's Pareto front, and finds the speed that was measured for it."""
 
 from dataclasses import replace
 
 from tuner.core.command import Changes, Command
 from tuner.core.errors import InputError
-from tuner.core.profile import ParetoPoint, Profile, Verdict
+from tuner.core.profile import ParetoPoint, Profile, Speed, Verdict
 from tuner.export.document import caveats
 from tuner.llama.grouping import split_argv
 
@@ -59,3 +59,13 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
 def _changes(baseline: Command, command: Command) -> Changes:
     before, after = ([list(g.words) for g in split_argv(c)[1]] for c in (baseline, command))
     return Changes.between(before, after)
+
+
+def recommended_speed(profile: Profile) -> Speed | None:
+    """From the confirmation if it was raced there, and otherwise from its first timed launch."""
+    config, race = profile.recommended.config, profile.confirmation
+    if race and config == race.finalist:
+        return race.finalist_speed
+    if race and config == profile.baseline.config:
+        return race.baseline_speed
+    return next((t.speed for t in profile.trials if t.config == config and t.speed), None)

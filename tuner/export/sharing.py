@@ -8,14 +8,15 @@ import re
 from dataclasses import asdict, replace
 
 from tuner.core.command import Command
+from tuner.core.errors import InputError
 from tuner.core.profile import Profile, Trial
 from tuner.core.provenance import Provenance, digest_of
-from tuner.core.tilde import without_home
 from tuner.core.units import count
+from tuner.export.document import Document
 from tuner.export.harmless import harmless_argv, harmless_command, harmless_flags
 from tuner.export.privacy import PLAIN_PLACE, without_quotes
 from tuner.llama.grouping import split_argv
-from tuner.store.encoding import from_document
+from tuner.store.encoding import from_document, to_json, without_home
 
 # What was skipped is shown for a kind of drafter or a setting, and not for a file or a request.
 _KIND_OR_SETTING = re.compile(r"(?:draft|ngram)-[\w-]+|(?!workload)[A-Za-z ]+", re.ASCII)
@@ -69,3 +70,16 @@ def _trial(trial: Trial, like: Command) -> Trial:
         for each in trial.samples
     ]
     return replace(trial, argv=harmless_argv(like, trial.argv), samples=samples, log=None)
+
+
+def shared_json(profile: Profile) -> Document:
+    """The `json` export, which `show`, `export` and `retune` read on any machine."""
+    shared = for_sharing(profile)
+    try:
+        text = to_json(shared, home_is_tilde=True)
+    except ValueError as error:
+        raise InputError(
+            f"The profile {profile.name} holds a figure that is not a finite number, which JSON "
+            "cannot hold. Correct the file, or tune again."
+        ) from error
+    return Document(f"{text}\n", list(filter(None, [describe_left_out(shared.recommended)])))

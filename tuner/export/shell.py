@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 
+from tuner.command.shell.dialects import detect_shell
 from tuner.core.command import CMD, POSIX, POWERSHELL, Command
-from tuner.llama.shell.dialects import detect_shell
 
 _POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*|[A-Za-z][\w-]*|0|[1-9]\d{0,8}", re.ASCII)
 _CMD_PLAIN = re.compile(r"[\w@+:./\\-]+(?<!\\)")

@@ -11,12 +11,12 @@ from tuner.export import (
     ollama,
     powershell,
     preset,
-    profile_json,
     script,
     systemd,
 )
 from tuner.export.document import Document
 from tuner.export.picks import with_pick
+from tuner.export.sharing import shared_json
 from tuner.export.vetting import vet
 from tuner.llama.grouping import has_api_key
 from tuner.store.exports import Recipe
@@ -33,7 +33,7 @@ class Target:
 TARGETS = {
     "sh": Target(script.render, is_executable=True),
     "ps1": Target(powershell.render),
-    "json": Target(profile_json.render),
+    "json": Target(shared_json),
     "llama-swap": Target(llama_swap.render, lists_models=True),
     "preset": Target(
         preset.render, lists_models=True, why_no_key="a preset cannot make the router ask for one"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.core.errors import InputError
-from tuner.fetch.cache import Say
+from tuner.core.events import Say
 from tuner.fetch.repository import Contents, Entry, sort_entries
 from tuner.fetch.stores import Environment, hub_caches, local_entries
 from tuner.models.header import UnreadableModel

@@ -23,8 +23,8 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from tuner.core.errors import FetchError, InputError, SpectuneError
+from tuner.core.events import Say
 from tuner.core.units import MIB, size
-from tuner.fetch.cache import Say
 from tuner.fetch.repository import Contents, Entry, join_shards, sort_entries
 from tuner.fetch.stores import Environment
 from tuner.models.header import MAX_HEADER_BYTES, Header, UnreadableModel, parse_header

@@ -3,14 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tuner.hardware.host import ram_room
-from tuner.llama.build import probe_build
-from tuner.llama.devices import list_gpus
-from tuner.llama.environment import probing_environment
-from tuner.llama.reading import read_template
-from tuner.llama.shell import TypedCommand
-from tuner.models.footprint import estimate_footprint
 from tuner.models.model import Model
+from tuner.predict.footprint import estimate_footprint
 
 _MICRO_BATCH_TOKENS = 512
 
@@ -19,19 +13,6 @@ _MICRO_BATCH_TOKENS = 512
 class Room:
     devices: list[str]  # none: the room is in RAM
     free_bytes: int  # less the reserve
-
-
-def find_room(server: str | None) -> Room:
-    """On the GPUs that the server would use, or else in RAM."""
-    if server:
-        build = probe_build(server, probing_environment({}))
-        template, _ = read_template(build, TypedCommand(), [], "any.gguf")
-        if gpus := list_gpus(template, None):
-            free = sum(max(gpu.free_bytes - gpu.reserve_bytes, 0) for gpu in gpus)
-            if any(gpu.is_unified for gpu in gpus):
-                free = min(free, ram_room().free_bytes)
-            return Room([gpu.name for gpu in gpus], free)
-    return Room([], ram_room().free_bytes)
 
 
 def memory_need(reference: Model | None, room: Room, context_tokens: int) -> Callable[[int], int]:

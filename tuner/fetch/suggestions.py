@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tuner.core.errors import InputError
-from tuner.fetch.cache import Say
+from tuner.core.events import Say
 from tuner.fetch.hub import is_hub_name, local_contents, not_in_repository, split_name
 from tuner.fetch.remote import Remote
 from tuner.fetch.repository import Contents, Entry, join_shards

@@ -1,5 +1,8 @@
-"""Tells whether other programs are at work on the processor or on a GPU."""
+"""Tells whether other programs keep the machine busy, and which llama-servers are running."""
 
+import os
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +11,7 @@ import pynvml
 
 _BUSY_PERCENT = 40
 _LOOKS, _LOOK_SECONDS = 5, 1
+_EXIT_POLL_SECONDS = 0.2
 
 
 def why_busy(*, has_gpu: bool) -> str | None:
@@ -32,3 +36,23 @@ def _gpu_percent() -> float:
         with suppress(OSError, ValueError):
             figures.append(int(path.read_text()))
     return max(figures)
+
+
+def other_servers(wait_seconds: float = 0) -> dict[int, str]:
+    """The llama-servers now running, by process id, after any wait for them to end."""
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        found = {
+            process.pid: process.info["name"]
+            for process in psutil.process_iter(["name", "cmdline", "status"])
+            if process.info["status"] != psutil.STATUS_ZOMBIE and _is_server(process.info)
+        }
+        if not found or time.monotonic() >= deadline:
+            return found
+        time.sleep(_EXIT_POLL_SECONDS)
+
+
+def _is_server(info: Mapping[str, object]) -> bool:
+    name, words = os.path.splitext(str(info["name"]))[0], info["cmdline"]
+    is_unified_program = name == "llama" and isinstance(words, list) and words[1:2] == ["serve"]
+    return name == "llama-server" or is_unified_program

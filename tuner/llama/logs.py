@@ -1,6 +1,7 @@
-"""Reads the cause of a failure from a server's log. Exit codes do not tell causes apart."""
+"""Reads a server's log: the cause of a failure, which exit codes do not tell, and drafts kept."""
 
 import re
+from dataclasses import dataclass
 
 _PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -23,6 +24,9 @@ _NOISE = re.compile(r"fit params|-fit off|pinned memory|failed to m(?:un)?lock|^
 _REFUSED_ARGUMENT = re.compile(r"^error while handling argument.*|^error: invalid argument.*", re.M)
 _NO_DRAFTING = re.compile(r"not compatible|speculative.*not supported|failed.*speculative")
 _MAX_LINE_CHARACTERS = 400
+_ACCEPTANCE = re.compile(
+    r"draft acceptance(?: rate)? = \S+ \( *(\d+) accepted / *(\d+) generated\)"
+)
 
 
 def first_error(log: str) -> str | None:
@@ -55,3 +59,26 @@ def _first_line(log: str, pattern: re.Pattern[str]) -> str | None:
             words = _FOLDER.sub("", _PREFIX.sub("", line)).split()
             return " ".join(words)[:_MAX_LINE_CHARACTERS]
     return None
+
+
+@dataclass
+class Acceptance:
+    """The server logs one line for each request that drafted anything."""
+
+    requests: int = 0
+    drafted_tokens: int = 0
+    kept_tokens: int = 0
+
+    def read(self, line: str) -> bool:
+        """Whether this was such a line."""
+        match = _ACCEPTANCE.search(line)
+        if not match or not int(match[2]):
+            return False
+        self.requests += 1
+        self.kept_tokens += int(match[1])
+        self.drafted_tokens += int(match[2])
+        return True
+
+    @property
+    def share(self) -> float | None:
+        return self.kept_tokens / self.drafted_tokens if self.drafted_tokens else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import joblib
 
-from tuner.core.places import cache_folder
+from tuner.core.installation import cache_folder
 from tuner.core.units import MIB
 from tuner.models import header as reader
 from tuner.models.header import Header, read_header

@@ -6,7 +6,7 @@ from textwrap import shorten
 
 from tuner.core.profile import Profile
 from tuner.core.wording import rate
-from tuner.export.speeds import recommended_speed
+from tuner.export.picks import recommended_speed
 from tuner.report.plot import Dot, Plot, Series, named_axis, speed_axis
 from tuner.report.summary import file_name, own_file, sides
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.core.errors import SpectuneError
-from tuner.store.atomic import replace_file
+from tuner.store.home import replace_file
 
 _SECONDS = 60
 _OWNER_ONLY = 0o600

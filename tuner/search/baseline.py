@@ -7,11 +7,12 @@ from dataclasses import replace
 from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.events import Estimated
-from tuner.core.measurement import Ability, Flaw, Limits, Measurement, Outcome, Sample
+from tuner.core.measurement import Ability, Flaw, Measurement, Outcome, Sample
 from tuner.core.profile import Step, Trial
+from tuner.core.protocols import Limits
+from tuner.core.timing import by_request
 from tuner.core.units import duration
 from tuner.search.run import Run
-from tuner.search.scoring import by_request
 
 # Nothing is known of the machine's speed yet.
 _FIRST_REQUEST_SECONDS = 1800

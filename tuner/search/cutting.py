@@ -6,7 +6,7 @@ from statistics import fmean
 
 from tuner.core.measurement import Flaw, Measurement, Sample
 from tuner.core.request import Request
-from tuner.search.scoring import seconds_per_token
+from tuner.core.timing import seconds_per_token
 
 _LEAST_TOKENS = 32
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tuner.search.baseline import measure_baseline
-from tuner.search.confirmation import confirm
-from tuner.search.ledger import Ledger
-from tuner.search.placement import Placer
 from tuner.search.proof import prove
+from tuner.search.race import confirm
 from tuner.search.resuming import Sitting, take_in_earlier
 from tuner.search.run import Run
-from tuner.search.space import Space
-from tuner.search.study import search
+from tuner.search.space.choices import Space
+from tuner.search.study.ledger import Ledger
+from tuner.search.study.order import search
+from tuner.search.study.placement import Placer
 
 
 def measure_all(run: Run, space: Space, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:

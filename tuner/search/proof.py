@@ -6,13 +6,13 @@ from dataclasses import replace
 from tuner.core.config import Config
 from tuner.core.measurement import Depth, DepthGoal, Outcome
 from tuner.core.profile import Step, Trial
-from tuner.search.cliffs import COMPARABLE_DEPTH
-from tuner.search.launching import has_time, launch_proof, launch_trial, proof_deadline
-from tuner.search.placement import Placer
-from tuner.search.quality import score_challengers
-from tuner.search.ranking import contenders, leader
+from tuner.core.timing import TIE, relative_time
+from tuner.search.decide.ranking import contenders, leader
 from tuner.search.run import Run
-from tuner.search.scoring import TIE, relative_time
+from tuner.search.study.cliffs import COMPARABLE_DEPTH
+from tuner.search.study.launching import has_time, launch_proof, launch_trial, proof_deadline
+from tuner.search.study.placement import Placer
+from tuner.search.study.quality import score_challengers
 
 _MOST_PROOFS = 4
 # With time to spare, the winner's test may take this many times the usual allowance.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from tuner.core.measurement import Measurement, Outcome, Quality
 from tuner.core.profile import Step
+from tuner.core.timing import Reference, by_request, relative_time, speed_of
 from tuner.search.baseline import measure_reference
-from tuner.search.quality import why_refused
 from tuner.search.run import Run
-from tuner.search.scoring import Reference, by_request, relative_time, speed_of
+from tuner.search.study.quality import why_refused
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,15 @@ from dataclasses import dataclass, field, replace
 from tuner.core.config import Config, Drafter, Prior
 from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
 from tuner.core.machine import Machine
-from tuner.core.measurement import (
-    Ability,
-    Bench,
-    DepthGoal,
-    Judge,
-    Limits,
-    Measurement,
-    Outcome,
-    Quality,
-    Sample,
-)
+from tuner.core.measurement import Ability, DepthGoal, Measurement, Outcome, Quality, Sample
 from tuner.core.profile import Cliff, Skipped, Step, Trial
+from tuner.core.protocols import Bench, Judge, Limits, Tracer
 from tuner.core.request import Request
-from tuner.core.trace import Tracer
+from tuner.core.timing import Reference, drafting_mattered, speed_of
 from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Pace
 from tuner.search.cutting import Cutter
 from tuner.search.headroom import Headroom
-from tuner.search.scoring import Reference, drafting_mattered, speed_of
 
 IDLE = "drafted too little to matter"
 RETAKEN = "a second launch stands in its place"

@@ -1,20 +1,27 @@
-"""The JSON form of a profile or an overview, the same on disk and on stdout."""
+"""The JSON form of a profile or an overview, the same on disk and on stdout.
+
+A copy that is meant to be shared has `~` for the home folder.
+"""
 
 import json
+import os
 import re
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from tuner.core.profile import Overview, Profile
-from tuner.core.tilde import HOME_MARK, with_home
 
 _PROFILE = TypeAdapter(Profile)
 _ON_MEASURING = re.compile(
     r"Another llama-server is running|Other programs |To fit the budget|The confirmation |Slowdown:"
     r"|With \d+ tokens in the context|\d+ of \d+ replies |The baseline is past the edge"
 )
+# A JSON document with this key has `~` for the home folder.
+HOME_MARK = "home_is_tilde"
+_PATH_START, _NAME_END = r"(?<![\w./\\~-])", r"(?![\w-]|\.\w)"
 
 
 def to_json(value: Profile | Overview, *, home_is_tilde: bool = False) -> str:
@@ -36,3 +43,26 @@ def _with_sorted_notes(profile: Profile) -> Profile:
         measuring_notes=list(filter(_ON_MEASURING.match, profile.notes)),
         is_slower_at_depth=any(" is slower than the baseline: " in note for note in profile.notes),
     )
+
+
+def without_home(document: Any) -> Any:
+    """JSON's values, with `~` for the home folder, whose path holds the user's name."""
+    home = os.path.expanduser("~")
+    spellings = {os.path.normpath(home), os.path.realpath(home)} - {os.sep}
+    homes = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    pattern = re.compile(f"{_PATH_START}(?:{homes}){_NAME_END}")
+    return _map_text(document, lambda text: pattern.sub("~", text)) if homes else document
+
+
+def with_home(document: Any) -> Any:
+    home = os.path.normpath(os.path.expanduser("~"))
+    pattern = re.compile(rf"{_PATH_START}~(?=[/\\]|$)")
+    return _map_text(document, lambda text: pattern.sub(lambda _: home, text))
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(each, change) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

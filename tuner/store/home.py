@@ -1,11 +1,11 @@
 """Where spectune keeps its state, and how it writes there."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import platformdirs
-
-from tuner.store.atomic import replace_file
 
 
 def state_folder() -> Path:
@@ -32,3 +32,16 @@ def private_folder(*names: str) -> Path:
 def write_privately(path: Path, text: str) -> None:
     """Whole or not at all, even if the disk is full or the power fails. Raises OSError."""
     replace_file(path, text.encode(), 0o600)
+
+
+def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """A file that exists keeps its permissions; a new one gets `mode`, less the umask."""
+    with tempfile.TemporaryDirectory(prefix=".spectune-", dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)

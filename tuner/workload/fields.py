@@ -3,8 +3,9 @@
 import json
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from tuner.core.errors import InputError
 from tuner.workload.limits import TOO_DEEP, OverLimit, check_depth, check_size
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s-]+")
@@ -106,3 +107,16 @@ def embedded_json(text: str, key: str) -> Any:
         raise Malformed(f"`{key}` holds text that is not JSON") from error
     check_depth(value)
     return value
+
+
+class Entry(NamedTuple):
+    """One record's raw value. `Unusable` stands in for one that is to be counted and left out."""
+
+    place: str  # "line 7", or "chats/a.jsonl line 7" within a folder
+    value: Any
+
+
+def refusal(where: str, error: ValueError) -> InputError:
+    if isinstance(error, OverLimit):
+        return InputError(f"{where} {error}. Shorten or remove that record.")
+    return InputError(f"{where}: {error}. Fix or remove that record.")

@@ -12,7 +12,7 @@ from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.workload.abilities import Abilities
-from tuner.workload.entries import Entry
+from tuner.workload.fields import Entry
 from tuner.workload.reader import Reader, Scan
 from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
 from tuner.workload.sampling import Pool

@@ -11,8 +11,7 @@ from tuner.core.errors import InputError
 from tuner.core.profile import Skipped
 from tuner.core.units import count
 from tuner.workload.abilities import Abilities
-from tuner.workload.entries import Entry, refusal
-from tuner.workload.fields import Unusable
+from tuner.workload.fields import Entry, Unusable, refusal
 from tuner.workload.records import MOST_TURNS, Record, read_record
 from tuner.workload.sampling import Candidate, Pool
 from tuner.workload.shapes import NoPrompt

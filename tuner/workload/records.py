@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +13,8 @@ from tuner.core.command import Route
 from tuner.core.files import first_problem
 from tuner.core.request import Request
 from tuner.workload import chats
+from tuner.workload.chats import Json
 from tuner.workload.fields import Fields, Malformed, Unusable
-from tuner.workload.filters import apply_filters
 from tuner.workload.shapes import AFTER_PROMPT, BEFORE_PROMPT, LENGTH_KEYS, to_own_form
 
 DEFAULT_MAX_TOKENS = 256
@@ -182,3 +183,27 @@ def _is_one_question(prompt: dict[str, Any]) -> bool:
         and [each["role"] for each in messages] in (["user"], ["system", "user"])
         and all(isinstance(each["content"], str) for each in messages)
     )
+
+
+def apply_filters(body: Json, route: Route) -> Json:
+    """A request that asks for none of the model's names is taken to ask for the first."""
+    filters = route.filters
+    by_name = filters.get("setParamsByID", {})
+    asked = body["model"] if body.get("model") in route.names else next(iter(route.names), "")
+    for path in filters.get("stripParams", "").split(","):
+        body = _with(body, path.strip().split("."), None)
+    for values in (filters.get("setParams", {}), by_name.get(asked, {})):
+        for path, value in sorted(values.items()):
+            body = _with(body, path.split("."), value)
+    return body
+
+
+def _with(body: Mapping[str, Any], path: list[str], value: Any) -> Json:
+    """A copy with `value` at the end of a dotted path. None removes what is there."""
+    key, *deeper = path
+    if key == "model" or (deeper and value is None and not isinstance(body.get(key), dict)):
+        return dict(body)
+    if deeper:
+        value = _with(body[key] if isinstance(body.get(key), dict) else {}, deeper, value)
+    rest = {name: each for name, each in body.items() if name != key}
+    return rest if value is None else rest | {key: value}

@@ -16,8 +16,7 @@ from tuner.core.errors import InputError
 from tuner.core.files import NotText, as_text
 from tuner.core.units import MIB, size
 from tuner.workload import limits
-from tuner.workload.entries import Entry, refusal
-from tuner.workload.fields import Unusable
+from tuner.workload.fields import Entry, Unusable, refusal
 from tuner.workload.json_files import EXAMPLE, read_json
 from tuner.workload.shapes import is_templated
 from tuner.workload.tables import find_heading, read_table

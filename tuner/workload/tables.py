@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TextIO
 
 from tuner.core.units import count
 from tuner.workload import limits
-from tuner.workload.entries import Entry, refusal
-from tuner.workload.fields import Malformed, Unusable, tidy_key
+from tuner.workload.fields import Entry, Malformed, Unusable, refusal, tidy_key
 from tuner.workload.shapes import COLUMNS, PROMPT_COLUMNS
 
 _DELIMITERS = ",;\t|"

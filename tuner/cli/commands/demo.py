@@ -19,9 +19,9 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
     from tuner.cli.console import open_console, say
     from tuner.cli.running import run_and_show
     from tuner.core.units import parse_budget
-    from tuner.fetch.server import fetch_server
-    from tuner.fetch.smollm2 import fetch_model
-    from tuner.tuning import fulfil
+    from tuner.demo.server import fetch_server
+    from tuner.demo.smollm2 import fetch_model
+    from tuner.run.stages import fulfil
 
     parse_budget(budget)  # refuse a bad one before downloading
     console = open_console(stderr=True)

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from tuner.cli.statuses import FAILED
+from tuner.cli.outlet import FAILED
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 _LEAST_WIDTH = 30
@@ -20,7 +20,7 @@ def command(*, server: str | None = None) -> int:
 
     from tuner.cli.console import literal, open_console, say
     from tuner.core.units import count
-    from tuner.diagnosing import Level, diagnose
+    from tuner.run.doctor import Level, diagnose
 
     console, levels = open_console(), []
 

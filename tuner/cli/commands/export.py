@@ -34,8 +34,7 @@ def command(
     without_key
         Export to a target that cannot insist on your API key.
     """
-    from tuner.cli.console import open_console, say
-    from tuner.cli.notes import warn
+    from tuner.cli.console import open_console, say, warn
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
     from tuner.export.picks import with_pick

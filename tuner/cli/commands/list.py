@@ -3,9 +3,8 @@
 
 def command() -> int:
     """List the saved profiles, each as it was last tuned."""
-    from tuner.cli.console import open_console, say
+    from tuner.cli.console import open_console, say, warn
     from tuner.cli.history import show_profiles
-    from tuner.cli.notes import warn
     from tuner.store.home import state_folder
     from tuner.store.profiles import list_profiles
 

@@ -29,8 +29,7 @@ def command(
     force
         Replace a file that holds something else, and keep a backup of it.
     """
-    from tuner.cli.console import open_console, say
-    from tuner.cli.notes import warn
+    from tuner.cli.console import open_console, say, warn
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
     from tuner.export.vetting import vet

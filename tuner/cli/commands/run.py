@@ -17,13 +17,12 @@ def command(profile: str | None = None, /, *, pick: str | None = None, pinned: P
     pick
         Another point of the Pareto front: fastest, balanced, smallest, or its number.
     """
-    from tuner.cli.console import open_console, say
-    from tuner.cli.notes import warn
+    from tuner.cli.console import open_console, say, warn
     from tuner.cli.serving import serve
     from tuner.export.picks import with_pick
     from tuner.export.shell import shell_command
     from tuner.export.vetting import vet
-    from tuner.retuning import what_changed
+    from tuner.run.retuning.checking import what_changed
     from tuner.store.profiles import load_profile
 
     loaded = load_profile(profile)

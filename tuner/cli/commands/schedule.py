@@ -46,8 +46,7 @@ def command(
     remove
         Remove the profile's entry.
     """
-    from tuner.cli.console import open_console, say
-    from tuner.cli.notes import warn
+    from tuner.cli.console import open_console, say, warn
     from tuner.schedule import schedulers
     from tuner.schedule.job import make_job, parse_period
     from tuner.store.home import retune_log

@@ -12,9 +12,8 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
         Print only the command of this point: fastest, balanced, smallest, or its number.
     """
     from tuner.cli.answer import show_answer
-    from tuner.cli.console import open_console, say
+    from tuner.cli.console import open_console, say, warn
     from tuner.cli.history import show_dashboard, show_exports, show_history
-    from tuner.cli.notes import warn
     from tuner.export.picks import with_pick
     from tuner.export.shell import shell_command
     from tuner.export.vetting import vet

@@ -39,9 +39,9 @@ def command(
         Print the result as one JSON document.
     """
     from tuner.cli.console import open_console, say
-    from tuner.fetch.room import find_room
     from tuner.fetch.suggestions import find_origin, suggest
     from tuner.llama.locating import find_server
+    from tuner.run.room import find_room
 
     if ctx < 1:
         raise InputError(f"--ctx is {ctx}. Give a whole number of 1 or more.")

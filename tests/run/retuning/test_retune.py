@@ -1,0 +1,404 @@
+"""Retunes on the fake server."""
+
+import errno
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import tuner
+from tests.rigs.files import write_model
+from tests.rigs.profiles import NGRAM, saved_profile
+from tests.rigs.results import REAL_PROFILE, real_profile
+from tuner.core.config import Drafter, Placement
+from tuner.core.events import TrialFinished
+from tuner.core.measurement import Outcome, Sample
+from tuner.core.profile import ParetoPoint, Verdict
+from tuner.core.wishes import Wishes
+from tuner.hardware.lock import claim_devices
+from tuner.run.plan import make_plan
+from tuner.run.retuning import crowding, renewing
+from tuner.run.retuning.checking import what_changed
+from tuner.run.retuning.drift import measure_drift
+from tuner.run.saving import keep
+from tuner.store import log
+from tuner.store.encoding import to_json
+from tuner.store.exports import exports_of
+from tuner.store.home import retune_log, state_folder
+from tuner.store.profiles import load_history, save_profile
+
+CARD = "  CUDA0: Card (8192 MiB, {} MiB free)"
+HOOKS = ("--before", "echo before >> hooks", "--after", "echo after >> hooks")
+
+
+@pytest.fixture
+def tuned(fake, one_trial_space):
+    """Saves a profile on the old dialect. The test upgrades the server."""
+
+    def save(**wishes):
+        fake.set(dialect="one-type")
+        given = {"workload": fake.workload, "space": one_trial_space} | wishes
+        return saved_profile(fake.model, **given)
+
+    return save
+
+
+@pytest.fixture
+def unmeasured(monkeypatch):
+    """Stands in for the measuring: a retune ends with `verdict`, and its plan is kept."""
+
+    def ending(verdict=Verdict.KEEP, **winner):
+        plans = []
+
+        def carry_out(plan, on_event, started, finish):
+            plans.append(plan)
+            config = replace(plan.template.baseline, **winner)
+            return finish(
+                replace(
+                    tuner.load_profile(plan.name),
+                    verdict=verdict,
+                    scenario=plan.scenario,
+                    gpus=list(plan.gpus),
+                    baseline=plan.overview.baseline,
+                    recommended=plan.template.command(config, plan.scenario),
+                )
+            )
+
+        monkeypatch.setattr(renewing, "carry_out", carry_out)
+        return plans
+
+    return ending
+
+
+def stored():
+    files = [*state_folder().glob("profiles/*/*.json"), *state_folder().glob("copies/*/*")]
+    return {path: path.read_bytes() for path in [*files, *Path().glob("*.sh")]}
+
+
+def test_a_fresh_profile_launches_nothing_and_runs_no_hook(tuned, fake, spectune):
+    old = tuned()
+    assert spectune("retune", "--check", "--json").json["stale"] is False
+    result = spectune("retune", "--json", *HOOKS)
+    assert (result.status, result.out) == (0, to_json(old) + "\n")
+    assert tuner.retune("mine") == old
+    for bad in ("--check --force", "--budget soon", "--check --server none", "other"):
+        assert spectune("retune", *bad.split()).status == 2
+    assert not fake.journal("argv")
+    assert not Path("hooks").exists()
+
+
+def test_an_upgrade_is_translated_and_exported_although_the_files_moved(
+    tuned, fake, spectune, one_trial_space
+):
+    old = tuned(from_command="llama-server --api-key hunter2 --port 9", pinned=["-t", "1"])
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    fake.workload.unlink()
+    one_trial_space.unlink()
+    assert spectune("retune", "--check").status == 0
+    fake.set(dialect="typed", gains={"ngram-simple": 20}, seconds=0.15)
+    check = spectune("retune", "--check")
+    assert (check.status, "llama.cpp changed" in check.out) == (3, True)
+
+    result = spectune("retune", *HOOKS)
+    assert (result.status, "llama.cpp changed" in result.out) == (0, True), result.err
+    first, new = load_history("mine")
+    assert first == old
+    assert new.recommended.config.drafters == (NGRAM,)
+    assert new.recommended.requires == ["LLAMA_API_KEY"]
+    assert (new.scenario.pinned, new.recommended.argv.count("-t")) == (("-t", "1"), 1)
+    assert new.provenance.retune.original == old.baseline
+    assert "--draft-max" not in Path("serve.sh").read_text()
+    assert "--spec-ngram-simple-size-m" in Path("serve.sh").read_text()
+    assert Path("hooks").read_text().split() == ["before", "after"]
+    assert not any(text in to_json(new) for text in ("hunter2", "Stock list", ">> hooks"))
+    assert spectune("retune", "--check").status == 0
+
+
+def test_a_retune_that_fails_or_is_interrupted_touches_nothing(tuned, fake, spectune):
+    def interrupt(event):
+        if isinstance(event, TrialFinished):
+            raise KeyboardInterrupt
+
+    tuned()
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    before = stored()
+    assert Path("serve.sh") in before
+    fake.set(dialect="typed", faults={"-m": "no-load"})
+    assert spectune("retune").status == 1
+    fake.set(faults={})
+    with pytest.raises(KeyboardInterrupt):
+        tuner.retune(on_event=interrupt)
+    assert stored() == before
+
+
+def test_on_a_full_disk_the_answer_is_printed_and_nothing_stored_changes(
+    tuned, fake, spectune, unmeasured, monkeypatch
+):
+    def no_room(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    tuned()
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    before = stored()
+    fake.set(dialect="typed")
+    unmeasured()
+    monkeypatch.setattr("os.fsync", no_room)
+    result = spectune("retune")
+    assert (result.status, "cannot be saved" in result.err) == (0, True)
+    assert "--spec-ngram-simple-size-m" in result.out
+    assert stored() == before
+
+
+def test_an_answer_that_the_new_build_breaks_is_replaced(tuned, fake):
+    tuned()
+    fake.set(dialect="typed", faults={"ngram-simple": "no-load"})
+    new = tuner.retune()
+    assert (new.verdict, new.recommended.config.drafters) == ("fixed", ())
+
+
+def test_an_unconfirmed_finalist_does_not_replace_the_answer(tuned, unmeasured):
+    old = tuned()
+    unmeasured(Verdict.UNCONFIRMED, drafters=())
+    new = tuner.retune(force=True)
+    assert new.recommended.argv == old.recommended.argv
+    assert "not confirmed" in new.reason
+
+
+def test_what_was_left_unconfirmed_is_tried_by_the_next_retune(tuned, unmeasured):
+    tuned()
+    plans = unmeasured(Verdict.UNCONFIRMED, drafters=())
+    tuner.retune(force=True)
+    tuner.retune(force=True)
+    assert [bool(plan.prior.drafters) for plan in plans] == [True, False]
+
+
+def test_an_export_of_a_smaller_point_keeps_it_in_the_new_flags(tuned, fake, spectune, unmeasured):
+    old = tuned()
+    config = replace(old.recommended.config, placement=Placement(1))
+    argv = [*old.recommended.argv, "-ngl", "1"]
+    point = ParetoPoint(1, config, argv, 1, None, None, True, ["smallest"])
+    save_profile(replace(old, pareto=[point]))
+    spectune("export", "--to", "sh", "--pick", "smallest", "--output", "small.sh")
+    fake.set(dialect="typed")
+    unmeasured()
+    tuner.retune()
+    text = Path("small.sh").read_text()
+    assert ("-ngl 1" in text, "--spec-ngram-simple-size-m 16" in text) == (True, True)
+
+
+def test_a_new_tune_says_which_exports_it_leaves_behind(tuned, fake, spectune):
+    old, events = tuned(), []
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    for command, notes in ((old.recommended, 0), (old.baseline, 1)):
+        keep(replace(old, recommended=command), make_plan(Wishes(fake.model)), events.append)
+        assert repr(events).count("serve.sh is from an earlier tune") == notes
+
+
+def test_an_answer_that_fails_on_a_crowded_card_is_replaced_only_by_force(tuned, fake, unmeasured):
+    fake.set(devices=CARD.format(8000))
+    tuned()
+    fake.set(dialect="typed", devices=CARD.format(3000))
+    unmeasured(Verdict.FIXED, drafters=())
+    with pytest.raises(tuner.DeviceBusy, match="5000 MiB more of CUDA0"):
+        tuner.retune()
+    assert len(load_history("mine")) == 1
+    assert tuner.retune(force=True).verdict == "fixed"
+
+
+def test_the_first_command_is_tuned_afresh_if_the_answers_draft_model_is_gone(
+    tuned, fake, unmeasured
+):
+    draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
+    old = tuned(space=None, winner={"drafters": (Drafter("draft-simple", str(draft)),)})
+    draft.unlink()
+    plans = unmeasured()
+    assert tuner.retune().baseline.argv == old.baseline.argv
+    assert plans[0].prior is None
+
+
+def test_only_a_new_drafter_is_new_until_the_workload_changes(tuned, fake, unmeasured):
+    tuned(space=None)
+    draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
+    plans = unmeasured()
+    tuner.retune()
+    assert plans[0].prior.winner.drafters == (NGRAM,)
+    offered = {(offer.type, offer.path) for offer in plans[0].offers}
+    assert offered - plans[0].prior.drafters == {("draft-simple", str(draft))}
+    fake.workload.write_text(fake.workload.read_text().replace("Stock", "Guest"))
+    tuner.retune()
+    assert plans[1].prior.drafters == frozenset()
+
+
+def test_a_drafter_that_crashed_is_tried_again_on_a_new_build(tuned, fake, unmeasured):
+    def trial(kind, outcome):
+        config = replace(old.baseline.config, drafters=(Drafter(kind),))
+        return replace(real_profile().trials[0], config=config, outcome=outcome)
+
+    old = tuned(space=None)
+    crashed = [trial(kind, Outcome.CRASHED) for kind in ("ngram-simple", "ngram-mod")]
+    save_profile(replace(old, trials=[*crashed, trial("ngram-simple", Outcome.OK)]))
+    fake.set(dialect="typed")
+    plans = unmeasured()
+    tuner.retune()
+    had = {(found.type, found.path) for found in old.drafters}
+    assert had - plans[0].prior.drafters == {("ngram-mod", None)}
+
+
+def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):
+    other = write_model(fake.model.with_name("half.gguf"), half=True)
+    tuned(winner={"model": str(other)})
+    plans = unmeasured()
+    assert tuner.retune(force=True).baseline.config.model == str(other)
+    assert plans[0].wishes.keep_quant
+
+
+def test_an_unattended_retune_leaves_a_new_quant_for_a_watched_one(
+    tuned, fake, spectune, monkeypatch
+):
+    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: None)
+    tuned()
+    small = write_model(Path("big-small.gguf").absolute(), half=True)
+    assert spectune("retune", "--unattended").status == 0
+    assert len(load_history("mine")) == 1
+    fake.set(dialect="typed")
+    assert spectune("retune", "--unattended").status == 0
+    assert len(load_history("mine")) == 2
+    assert not any(str(small) in launch["argv"] for launch in fake.journal("argv"))
+    assert what_changed(tuner.load_profile()) == [f"The model file {small} is new."]
+    tuner.retune()
+    assert any(str(small) in launch["argv"] for launch in fake.journal("argv"))
+
+
+def test_an_unattended_retune_does_not_go_back_to_the_first_commands_weights(tuned, spectune):
+    small = write_model(Path("big-small.gguf").absolute(), half=True)
+    tuned(winner={"model": str(small), "drafters": (Drafter("draft-simple", "/gone.gguf"),)})
+    with pytest.raises(tuner.InputError, match="other weights"):
+        renewing.renew(tuner.load_profile(), [], Wishes(is_unattended=True), print, 0, force=True)
+
+
+def test_a_pin_that_the_build_renamed_is_translated_and_stays_pinned(tuned, fake, unmeasured):
+    draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
+    pinned = ["-md", str(draft), "--draft-max", "8", "--top-k", "-1"]
+    tuned(pinned=pinned, winner={"model": str(fake.model)})
+    fake.set(dialect="typed")
+    unmeasured()
+    new = tuner.retune()
+    assert "--spec-draft-n-max 8" in " ".join(new.recommended.argv)
+    assert {"-md", "--spec-draft-n-max", "--top-k", "-1"} <= set(new.scenario.pinned)
+
+
+def test_variables_that_the_answer_unset_stay_unset_without_them(tuned, unmeasured, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_THREADS", "3")
+    old = tuned()
+    monkeypatch.delenv("LLAMA_ARG_THREADS")
+    assert what_changed(old) == []
+    unmeasured()
+    assert "LLAMA_ARG_THREADS" in tuner.retune(force=True).recommended.unset
+
+
+def test_a_server_that_moved_is_stale_and_can_be_followed(tuned, fake, unmeasured, spectune):
+    tuned()
+    moved = fake.server.rename(fake.server.with_name("moved"))
+    assert spectune("retune", "--check").status == 3
+    result = spectune("retune")
+    assert (result.status, "--server" in result.err) == (2, True)
+    unmeasured()
+    assert tuner.retune(server=moved).recommended.argv[0] == str(moved)
+
+
+def test_a_profile_with_no_fingerprint_is_stale(spectune):
+    result = spectune("retune", REAL_PROFILE, "--check", "--json")
+    assert (result.status, len(result.json["changes"])) == (3, 1)
+
+
+@pytest.mark.parametrize(("seconds", "is_slowdown"), [(0.8, False), (1.05, False), (1.21, True)])
+def test_a_slowdown_is_judged_on_the_requests_that_both_runs_timed(seconds, is_slowdown):
+    def timed(config, **requests):
+        samples = [Sample(name, s, 10, 0, 85, s) for name, s in requests.items()]
+        return replace(any_.trials[0], config=config, outcome=Outcome.OK, samples=samples)
+
+    any_ = replace(real_profile(), confirmation=None)
+    winner, plain = any_.recommended.config, any_.baseline.config
+    old = replace(any_, trials=[timed(plain, a=5), timed(winner, a=1, b=0.1)])
+    new = replace(any_, trials=[timed(plain, a=seconds, c=9), timed(winner, a=0.1)])
+    drift = measure_drift(old, new)
+    assert (drift.tokens_per_second_before, drift.is_slowdown) == (85, is_slowdown)
+    assert drift.tokens_per_second_now == pytest.approx(85 / seconds)
+    assert measure_drift(old, replace(new, workload=replace(new.workload, digest="x"))) is None
+
+
+def test_a_busy_processor_puts_off_an_unattended_retune_twice_at_most(
+    tuned, fake, spectune, unmeasured, monkeypatch
+):
+    tuned()
+    monkeypatch.setattr("psutil.cpu_percent", lambda seconds: 95)
+    plans = unmeasured()
+    assert spectune("retune", "--unattended").status == 0
+    fake.set(dialect="typed")
+    for launched in (0, 0, 1):
+        result = spectune("retune", "--unattended", *HOOKS)
+        assert (result.status, result.out, result.err, len(plans)) == (0, "", "", launched)
+    text = retune_log().read_text()
+    assert (text.count("up to date"), text.count("Put off"), text.count("Verdict")) == (1, 2, 1)
+    assert not Path("hooks").exists()
+
+
+def test_a_busy_gpu_puts_off_an_unattended_retune_every_time(tuned, fake, monkeypatch):
+    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: "A GPU is busy." if has_gpu else None)
+    fake.set(devices=CARD.format(8000))
+    old = tuned()
+    for _ in range(4):
+        with pytest.raises(tuner.DeviceBusy, match="GPU is busy"):
+            crowding.insist_on_quiet(old, Wishes(before="true"))
+
+
+def test_a_crowded_card_or_another_tuner_puts_off_an_unattended_retune(
+    tuned, fake, spectune, monkeypatch
+):
+    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: None)
+    fake.set(devices=CARD.format(8000))
+    tuned()
+    fake.set(dialect="typed", devices=CARD.format(3000))
+    assert spectune("retune", "--unattended").status == 0
+    with claim_devices(make_plan(Wishes(fake.model)), print):
+        assert spectune("retune", "--unattended", *HOOKS).status == 0
+    assert retune_log().read_text().count("Put off") == 2
+    assert not fake.journal("argv")
+    assert not Path("hooks").exists()
+
+
+def test_an_unattended_failure_is_logged_and_printed_and_the_log_is_bounded(spectune, monkeypatch):
+    monkeypatch.setattr(log, "MOST_BYTES", 500)
+    for _ in range(20):
+        result = spectune("retune", "missing", "--unattended")
+    assert (result.status, "No profile" in result.err) == (2, True)
+    assert "Failed. No profile" in retune_log().read_text()
+    assert sum(path.stat().st_size for path in state_folder().iterdir()) <= 1000
+
+
+def test_the_copy_of_the_prompts_is_private_and_no_older_one_stays(tuned, fake):
+    tuned()
+    fake.workload.write_text(fake.workload.read_text().replace("Stock", "Guest"))
+    tuned(space=None)
+    (copy,) = state_folder().glob("copies/mine/*")
+    assert "Guest list" in copy.read_text()
+    assert [path.stat().st_mode & 0o077 for path in (copy, copy.parent)] == [0, 0]
+
+
+def test_a_file_that_only_shares_a_name_is_kept_apart_from_the_saved_profile(tuned, spectune):
+    mine = tuned()
+    Path("mine.json").write_text(to_json(mine))
+    Path("theirs.json").write_text(to_json(replace(real_profile(), name="mine")))
+    for name in ("mine", "theirs"):
+        assert spectune("export", f"{name}.json", "--to", "sh", "--output", name).status == 0
+    assert [path.name for path, _ in exports_of("mine")] == ["mine"]
+    with pytest.raises(tuner.InputError, match="Another profile is saved as mine"):
+        tuner.retune("theirs.json")
+
+
+def test_a_file_whose_command_cannot_be_written_safely_is_refused(spectune):
+    profile = real_profile()
+    command = replace(profile.recommended, env={"A B": "1"})
+    Path("theirs.json").write_text(to_json(replace(profile, recommended=command)))
+    result = spectune("retune", "theirs.json")
+    assert (result.status, "not a variable's name" in result.err) == (2, True)

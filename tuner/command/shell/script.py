@@ -1,0 +1,225 @@
+"""Follows a script's statements to the one that starts the server."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tuner.command.shell.containers import refuse_container
+from tuner.command.shell.scope import Scope, Statement, as_text, quoted, refuse_binary
+from tuner.command.shell.wrappers import unwrap
+from tuner.command.typed import TypedCommand, locate, program_name
+from tuner.core.command import CMD, POSIX
+from tuner.core.errors import InputError
+from tuner.llama.environment import SECRET_FLAGS
+
+_TESTS = {"[", "[[", "test"}
+_HARMLESS = {
+    *_TESTS,
+    *(":", "true", "elif", "echo", "printf", "clear", "exit", "return", "wait", "popd"),
+    *("shopt", "setlocal", "endlocal", "pause", "cls", "color", "chcp", "throw", "read-host"),
+    *("write-host", "write-output", "write-warning", "write-error", "clear-host", "pop-location"),
+    "set-strictmode",
+}
+# These do something, but nothing that changes the command.
+_SIDE_EFFECTS = {"mkdir", "sleep", "ulimit", "trap", "disown", "pkill", "killall", "taskkill"}
+_LOGGERS = {"tee", "ts", "cat", "logger", "tee-object", "out-file", "out-null", "out-host"}
+_CONTROL = {"for", "foreach", "while", "until", "case", "switch", "goto", "function", "eval"}
+_SOURCING = {".", "source"}
+_NAME = re.compile(r"\$?[A-Za-z_]\w*", re.ASCII)
+# Any other variable that the script itself expands is its own, even where it is exported.
+_READ_BY_THE_SERVER = re.compile(
+    r"(LLAMA_ARG|GGML|CUDA|HIP|ROCR|HSA|VK|ZES|ONEAPI|SYCL|OMP|MKL|HF|LD|DYLD)_\w+"
+    r"|LLAMA_(API_KEY|CACHE)|PATH"
+)
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+@dataclass
+class _Reader:
+    scope: Scope
+    joins_lines: bool
+    launches: list[tuple[list[str], TypedCommand]] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    depth: int = 0  # of conditions
+    previous: str = ""
+
+    def take(self, statement: Statement) -> None:
+        scope, words = self.scope, statement.words
+        name = words[0].lower()
+        is_guarded = statement.after == "||" or (statement.after, self.previous) == ("&&", "test")
+        self.previous = "test" if name in _TESTS else name
+        if name in ("if", "{", "fi", "}"):
+            self.depth = max(self.depth + (1 if name in ("if", "{") else -1), 0)
+            if name == "{" and words[1:]:
+                self.take(Statement(words[1:]))
+        elif statement.after.rstrip("&") == "|":
+            if name not in _LOGGERS:
+                raise _refusal(f"a pipe into {quoted(scope.shown(words[0]))}", "quote the `|`")
+            self.dropped += [scope.shown(" ".join(["|", *words])), *statement.dropped]
+        elif name in _SIDE_EFFECTS:
+            self.dropped.append(scope.shown(" ".join(words)))
+        elif name in _CONTROL:
+            raise _refusal(f"`{name}`", "give the command that it ends up running")
+        elif name in _SOURCING and words[1:]:
+            raise InputError(
+                f"--from has {quoted(scope.shown(' '.join(words[:2])))}, and spectune runs no "
+                "script. Run that line in your shell first, and remove it from the command."
+            )
+        elif name == "read" or words[:2] == ["printf", "-v"]:
+            for variable in scope.values.keys() & words[1:]:
+                scope.assign(variable, scope.unknown(f"{name} {variable}"))
+        elif name in _HARMLESS:
+            pass
+        elif self.depth or is_guarded:
+            shown = scope.shown(words[1] if name in ("export", "declare") and words[1:] else name)
+            raise _refusal(f"{quoted(shown.partition('=')[0])} under a condition", "make it plain")
+        elif not self._follow(name, words[1:]):
+            self._launch(statement)
+
+    def _follow(self, name: str, arguments: list[str]) -> bool:
+        """Does what a built-in command would, if `name` is one."""
+        scope = self.scope
+        operands = [word for word in arguments if not word.startswith("-")]
+        if name in ("export", "declare", "readonly", "local"):
+            for variable, equals, value in (word.partition("=") for word in operands):
+                if not _NAME.fullmatch(variable):
+                    raise _refusal(f"the variable {quoted(scope.shown(variable))}", "rename it")
+                if equals or variable in scope.values:
+                    value = value if equals else scope.values[variable]
+                    scope.assign(variable, value, export=name == "export" or "-x" in arguments)
+        elif name == "unset":
+            for variable in filter(_NAME.fullmatch, operands):
+                scope.remove(variable)
+        elif name in ("cd", "pushd"):
+            scope.refuse_unknown(operands)
+            folder = operands[0] if operands else "~"
+            scope.folders = tuple(locate(folder, (old,), scope.shell) for old in scope.folders)
+        elif name == "set":
+            if operands and "--" in arguments:
+                raise _refusal("`set --`", "put its words in the command")
+            switches = [word for word in arguments if re.fullmatch(r"[-+]\w*a\w*", word)]
+            scope.exports_all = switches[-1][0] == "-" if switches else scope.exports_all
+        else:
+            return False
+        return True
+
+    def _launch(self, statement: Statement) -> None:
+        self.dropped += statement.dropped
+        words, is_new_line = statement.words, statement.after in ("\n", "")
+        if self.launches and is_new_line and (words[0][:1] == "-" or self.scope.is_llama_swap):
+            if not self.joins_lines:
+                raise InputError(
+                    f"A line of --from starts with {quoted(self.scope.shown(words[0]))}, but the "
+                    "line before it is not continued, so a shell would stop there. Join them."
+                )
+            self.launches[-1][0].extend(words)
+        elif words != ["exec"]:  # by itself, it only redirects
+            self.launches.append((words, _surroundings(self.scope)))
+            if len(self.launches) > 1:
+                self._refuse_second()
+
+    def _refuse_second(self) -> None:
+        others = [
+            words
+            for words, _ in self.launches
+            if not any(program_name(word) in ("llama-server", "llama") for word in words)
+        ]
+        if not others:
+            raise InputError("--from starts more than one server. Give the command of one.")
+        other = next((w for w in others[0] if w != "env" and "=" not in w), others[0][0])
+        raise _refusal(f"another command, {quoted(self.scope.shown(other))}", "quote it as text")
+
+
+def follow(statements: Iterable[Statement], scope: Scope, *, joins_lines: bool) -> TypedCommand:
+    """`joins_lines` lets a line of flags continue the one before it, as in llama-swap."""
+    reader = _Reader(scope, joins_lines)
+    for statement in statements:
+        reader.take(statement)
+    if not reader.launches:
+        raise InputError("--from has no command. Give the whole llama-server command, in quotes.")
+    words, command = reader.launches[0]
+    words, notes = _without_macros(words, scope)
+    refuse_container([scope.shown(word) for word in words])
+    command, dropped = unwrap(words, command, scope)
+    variables = {
+        name: _with_absolute_folders(name, value, command)
+        for name, value in command.variables.items()
+    }
+    for name in variables.keys() & SECRET_FLAGS.values():
+        variables[name] = "" if scope.sources(variables[name]) else variables[name]
+    texts = [*variables.values(), *command.wrapper, command.program or "", *command.words]
+    scope.refuse_unknown(texts)
+    refuse_binary("".join([*texts, *command.folders]))
+    if dropped := dropped + reader.dropped:
+        notes.append(f"Left out of trials and of the answer: {', '.join(map(quoted, dropped))}.")
+    command = replace(command, variables=variables, notes=(*command.notes, *notes))
+    return replace(
+        command,
+        program=command.program and _find_program(command.program, command),
+        wrapper=tuple(w if w[:1] != "." else command.locate(w) for w in command.wrapper),
+    )
+
+
+def _surroundings(scope: Scope) -> TypedCommand:
+    variables = {
+        name: as_text(value)
+        for name, value in scope.values.items()
+        if name in scope.exported
+        and (name not in scope.used or _READ_BY_THE_SERVER.fullmatch(name))
+    }
+    for name in scope.required & set(SECRET_FLAGS.values()):
+        variables.setdefault(name, "")
+    notes = [
+        f"{name} is set but not exported, so llama-server never sees it."
+        for name in scope.values
+        if name not in scope.exported | scope.used and _READ_BY_THE_SERVER.fullmatch(name)
+    ]
+    return TypedCommand(
+        variables,
+        unset=frozenset(scope.unset),
+        shell=scope.shell,
+        folders=scope.folders,
+        notes=tuple(notes),
+    )
+
+
+def _without_macros(words: list[str], scope: Scope) -> tuple[list[str], list[str]]:
+    """Neither a key, which is never stored, nor llama-swap's port needs a value."""
+    kept, notes = words[:1], []
+    for word in words[1:]:
+        if kept[-1:] == ["--port"] and scope.sources(word) == ["${PORT}"]:
+            kept.pop()
+            notes.append("`--port ${PORT}` is left to llama-swap, and returns in its export.")
+        elif kept and kept[-1].replace("_", "-") in (*SECRET_FLAGS, "-hft") and scope.sources(word):
+            kept.append("")
+        else:
+            kept.append(word)
+    return kept, notes
+
+
+def _with_absolute_folders(name: str, value: str, command: TypedCommand) -> str:
+    if name not in _SEARCH_PATHS or command.shell != POSIX or "\0" in value:
+        return value
+    folders = filter(None, value.split(":"))
+    return ":".join(folder if folder[0] in "/$" else command.locate(folder) for folder in folders)
+
+
+def _find_program(program: str, command: TypedCommand) -> str:
+    """Its path, as far as the script decides that. A plain name is left for PATH."""
+    path = command.locate(program)
+    if re.search(r"[/\\]", program):
+        return path
+    if command.shell == CMD and (here := shutil.which(program, path=os.path.dirname(path))):
+        return here
+    if "PATH" in command.variables:
+        return shutil.which(program, path=command.variables["PATH"]) or program
+    return program
+
+
+def _refusal(what: str, alternative: str) -> InputError:
+    return InputError(
+        f"--from has {what}, and spectune reads only one plain launch of llama-server. "
+        f"Remove it, or {alternative}."
+    )

@@ -1,0 +1,68 @@
+"""How the search sees a machine. bench/ has the real ones, and the tests have simulated ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tuner.core.config import Config
+from tuner.core.measurement import DepthGoal, Measurement, Quality, Sample, Trace, Transcript
+from tuner.core.request import Request
+
+
+@dataclass(frozen=True)
+class Limits:
+    deadline: float  # on the bench's clock; a launch still running then is `raced_out`
+    request_seconds: float  # a reply that takes longer makes the launch `timed_out`
+    shorten: Callable[[Request], Request] = lambda request: request  # just before each is sent
+
+
+class Bench(Protocol):
+    """Something that can launch a config and time requests on it."""
+
+    def now(self) -> float:
+        """Seconds on a monotonic clock."""
+
+    def ram_room_bytes(self) -> int:
+        """How much RAM a launch may take now without pushing the machine into swap."""
+
+    def measure(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool],
+        depth: DepthGoal | None = None,
+    ) -> Measurement:
+        """Launch `config` afresh and time each request once, in order.
+
+        `keep_going` sees the samples so far after each reply, and ends the launch by
+        returning False. A failure is returned, never raised.
+        """
+
+
+class Judge(Protocol):
+    """Something that can score a quant or a KV cache type against the baseline's."""
+
+    def score(
+        self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
+    ) -> Quality | str:
+        """On about `tokens` of the requests and these replies; or else why it cannot be done."""
+
+    def release(self) -> None:
+        """Delete whatever was kept for further scores."""
+
+
+class Tracer(Protocol):
+    def trace(
+        self,
+        config: Config,
+        requests: Sequence[Request],
+        replies: Mapping[str, str],
+        limits: Limits,
+        is_promising: Callable[[Transcript], bool],
+    ) -> Trace:
+        """One untimed launch, which gives what it has by the deadline.
+
+        It turns the known replies into tokens, and has the other requests answered, in order.
+        At the first promising one it times batches.
+        """

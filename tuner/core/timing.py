@@ -1,0 +1,84 @@
+"""Turns samples into seconds per request, at the baseline's token counts.
+
+Raw seconds would reward a config whose replies happen to be shorter.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from tuner.core.measurement import Flaw, Sample
+from tuner.core.profile import Speed
+
+# A difference under 2% is a tie.
+TIE = 1.02
+# A reply shorter than this says too little about its own decoding speed.
+_TOKENS_FOR_A_RATE = 8
+
+Reference = Mapping[str, Sample]  # the baseline's sample of each request
+
+
+def by_request(samples: Sequence[Sample]) -> dict[str, Sample]:
+    return {sample.request: sample for sample in samples}
+
+
+def comparable_seconds(samples: Sequence[Sample], reference: Reference) -> dict[str, float]:
+    """What each request would have taken, had its reply been as long as the reference's."""
+    pooled = seconds_per_token(samples)
+    seconds = {}
+    for sample in samples:
+        if (theirs := reference.get(sample.request)) is None:
+            continue
+        own = seconds_per_token([sample]) if sample.generated_tokens >= _TOKENS_FOR_A_RATE else None
+        rate = own or pooled or seconds_per_token([theirs]) or 0
+        outside_decoding = max(sample.seconds - sample.decode_seconds, 0)
+        adjusted = sample.seconds + rate * (theirs.reply_tokens - sample.generated_tokens)
+        seconds[sample.request] = max(adjusted, outside_decoding) or sample.seconds
+        if sample.flaw is Flaw.LOOPS and theirs.flaw is not Flaw.LOOPS:
+            # A loop is easy to draft, and no answer, so it earns no gain.
+            usual = comparable_seconds([theirs], reference)[theirs.request]
+            seconds[sample.request] = max(seconds[sample.request], usual)
+    return seconds
+
+
+def relative_time(samples: Sequence[Sample], reference: Reference) -> float | None:
+    """Their time over the reference's, on the requests that both have."""
+    ours = comparable_seconds(samples, reference)
+    theirs = comparable_seconds(list(reference.values()), reference)
+    return _ratio(sum(ours.values()), sum(theirs[request] for request in ours))
+
+
+def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Speed:
+    """Over the requests that the reference has. Repeats of one count once, at their mean."""
+    shared = [sample for launch in launches for sample in launch if sample.request in reference]
+    repeats: dict[str, list[float]] = {}
+    for launch in launches:
+        for request, seconds in comparable_seconds(launch, reference).items():
+            repeats.setdefault(request, []).append(seconds)
+    total = sum(sum(times) / len(times) for times in repeats.values())
+    per_token = seconds_per_token(shared)
+    return Speed(
+        seconds_per_request=total / len(repeats),
+        tokens_per_second=sum(reference[request].reply_tokens for request in repeats) / total,
+        prefill_tokens_per_second=_ratio(
+            sum(s.prefill_tokens for s in shared), sum(s.prefill_seconds for s in shared)
+        ),
+        generation_tokens_per_second=1 / per_token if per_token else None,
+        acceptance=_ratio(
+            sum(s.accepted_tokens for s in shared), sum(s.drafted_tokens for s in shared)
+        ),
+    )
+
+
+def drafting_mattered(samples: Sequence[Sample]) -> bool:
+    """Whether enough tokens came from drafts to explain a gain; if not, a gain is luck."""
+    accepted = sum(sample.accepted_tokens for sample in samples)
+    return accepted > (TIE - 1) * sum(sample.generated_tokens for sample in samples)
+
+
+def seconds_per_token(samples: Sequence[Sample]) -> float | None:
+    """The decode clock starts at the first token, so that one is not counted."""
+    timed = [sample for sample in samples if sample.generated_tokens > 1]
+    return _ratio(sum(s.decode_seconds for s in timed), sum(s.generated_tokens - 1 for s in timed))
+
+
+def _ratio(top: float, bottom: float) -> float | None:
+    return top / bottom if bottom > 0 else None

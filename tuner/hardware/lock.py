@@ -1,0 +1,73 @@
+"""Keeps two tuners from measuring at once.
+
+One lock covers the machine: tuners on different GPUs still share the processor and the RAM, and
+one card has a different name in each backend. The system frees the lock when its holder ends,
+however that happens.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tuner.core.errors import DeviceBusy
+from tuner.run.plan import Plan
+
+
+@contextmanager
+def claim_devices(plan: Plan, note: Callable[[str], None]) -> Iterator[None]:
+    """Raises DeviceBusy if another tuner is at work. A lock that cannot be made costs a note."""
+    with ExitStack() as stack:
+        try:
+            folder = _lock_folder()
+            holder = folder / "holder.txt"
+            stack.enter_context(FileLock(folder / "devices.lock", timeout=0))
+        except Timeout:
+            raise DeviceBusy(
+                f"Another spectune{_read_holder(holder)} is measuring on this machine, and each "
+                "would slow the other. Wait for it to end, or stop it. To run both anyway, as on "
+                "different GPUs, set TMPDIR to another folder for this one."
+            ) from None
+        except OSError as error:
+            note(f"Cannot check for another spectune ({error}). Run only one at a time.")
+        else:
+            stack.callback(_write_holder, holder, "")
+            _write_holder(holder, _describe(plan))
+        yield
+
+
+def _lock_folder() -> Path:
+    """Apart from the state folder, which two tuners need not share."""
+    # `gettempdir` remembers its first answer, and skips a folder whose disk is full.
+    temporary = Path(os.environ.get("TMPDIR") or tempfile.gettempdir())
+    if sys.platform == "win32":  # each user has a temporary folder
+        folder = temporary / "spectune"
+        folder.mkdir(exist_ok=True)
+        return folder
+    folder = temporary / f"spectune-{os.getuid()}"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    return folder
+
+
+def _describe(plan: Plan) -> str:
+    devices = ", ".join(gpu.name for gpu in plan.gpus) or "the CPU"
+    return f"process {os.getpid()}, tuning {plan.name} on {devices} since {time.strftime('%H:%M')}"
+
+
+def _write_holder(path: Path, text: str) -> None:
+    with suppress(OSError):
+        path.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _read_holder(path: Path) -> str:
+    with suppress(OSError):
+        if text := path.read_text(encoding="utf-8", errors="replace"):
+            return f" ({text})"
+    return ""

@@ -1,0 +1,1 @@
+"""Models of memory, of the machine and of drafters. They are pure, and launch nothing."""

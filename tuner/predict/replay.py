@@ -1,0 +1,196 @@
+"""Plays an n-gram drafter over a finished reply, to count the batches that it would have cost."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tuner.core.config import Drafter
+from tuner.core.measurement import Transcript
+
+_MOD_SHORTEST_DRAFT = 48  # llama.cpp's default
+_LOST_TOKENS = 4  # a reply's text may come back as fewer tokens than were generated
+_LONGEST_LOOKUP, _NO_TOKEN = 64, -1
+
+
+@dataclass(frozen=True)
+class Rule:
+    lookup: int
+    n_max: int
+    n_min: int
+
+
+def _simple(rule: Rule, history: int, available: int) -> int:
+    length = min(rule.n_max, available)
+    return length if length >= rule.lookup and history > rule.lookup + rule.n_max + 1 else 0
+
+
+def _mod(rule: Rule, history: int, available: int) -> int:
+    return min(rule.n_max, available) if available >= rule.n_min else 0
+
+
+def _map(rule: Rule, history: int, available: int) -> int:
+    return rule.n_max if available > rule.n_max else 0
+
+
+# A draft's length, from the tokens so far and the tokens that follow the latest match.
+_LENGTHS: dict[str, Callable[[Rule, int, int], int]] = {
+    "ngram-simple": _simple,
+    "ngram-mod": _mod,
+    "ngram-map-k": _map,
+    "ngram-map-k4v": _map,
+}
+_CAUTIOUS = "ngram-map-k4v"  # drafts nothing where earlier matches go on in different ways
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a reply would have been made, after its first token."""
+
+    drafts: Counter[int]  # by length
+    undrafted: int  # steps in which the drafter had nothing
+    accepted: int
+
+    @property
+    def drafted(self) -> int:
+        return sum(length * number for length, number in self.drafts.items())
+
+    @property
+    def tokens(self) -> int:
+        return self.undrafted + self.drafts.total() + self.accepted
+
+
+def together(replies: Sequence[Steps]) -> Steps:
+    drafts: Counter[int] = Counter()
+    for steps in replies:
+        drafts.update(steps.drafts)
+    return Steps(drafts, sum(s.undrafted for s in replies), sum(s.accepted for s in replies))
+
+
+def can_replay(drafter: Drafter) -> bool:
+    return drafter.type in _LENGTHS and bool(drafter.lookup and drafter.n_max)
+
+
+def remembers(drafter: Drafter) -> bool:
+    """Whether it also drafts from earlier requests, of which a replay has only the last reply."""
+    return drafter.type == "ngram-mod"
+
+
+def forgets(drafter: Drafter) -> bool:
+    """Whether its replay is only a ceiling: it can overlook a prompt that replaces another."""
+    return _LENGTHS.get(drafter.type) is _map
+
+
+class Replay:
+    """Of a reply that was cut, `max_tokens` and `natural_tokens` say how it would have gone on.
+
+    Prompts end alike, so with a short lookup a drafter that remembers drafts the reply `before`.
+    """
+
+    def __init__(
+        self,
+        transcript: Transcript,
+        max_tokens: int = 0,
+        natural_tokens: int = 0,
+        before: Transcript | None = None,
+    ) -> None:
+        self.request = transcript.request
+        self.tokens = max(len(transcript.reply) - 1, 0)  # the first comes with the prefill
+        earlier = [*before.prompt[-_LONGEST_LOOKUP:], *before.reply, _NO_TOKEN] if before else []
+        self._text = [*earlier, *transcript.prompt, *transcript.reply]
+        self._start, self._first = len(earlier), len(earlier) + len(transcript.prompt)
+        self._limit = self._first + transcript.max_tokens
+        self._whole_limit = self._first + max(max_tokens, transcript.max_tokens)
+        is_cut = len(transcript.reply) + _LOST_TOKENS >= transcript.max_tokens
+        self._unseen = max(min(natural_tokens, max_tokens) - len(transcript.reply), 0) * is_cut
+        self._matches, self._runners_up = _matches(self._text, self._start, self._first)
+        self._latest: dict[int, list[int]] = {}
+        self._runs: dict[tuple[int, int], int] = {}
+
+    def steps(self, drafter: Drafter, *, whole: bool = False) -> Steps:
+        """A cut stops drafts short, which hides the cost of long ones; `whole` lets them run."""
+        n_min = _MOD_SHORTEST_DRAFT if drafter.n_min is None else drafter.n_min
+        rule = Rule(drafter.lookup or 1, drafter.n_max or 1, n_min)
+        length_of, latest = _LENGTHS[drafter.type], self._latest_matches(rule.lookup)
+        drafts: Counter[int] = Counter()
+        position, undrafted, accepted, misses = self._first, 0, 0, 0
+        limit, is_cautious = self._whole_limit if whole else self._limit, drafter.type == _CAUTIOUS
+        start, oldest = self._start, 0 if remembers(drafter) else self._start
+        while position < len(self._text) - 1:
+            end = latest[position - self._first]
+            if end < oldest or (
+                is_cautious and self._runners_up[position - self._first] >= rule.lookup
+            ):
+                end = 0
+            available = (start - 1 if end < start else position) - end - 1
+            length = end and length_of(rule, position - start, available)
+            if length and (length := min(length, limit - position - 2)) > 0:
+                kept = min(length, self._run(end, position))
+                drafts[length] += 1
+                accepted, position = accepted + kept, position + kept
+                if whole and position == len(self._text) - 1:
+                    accepted += _likely_run(accepted, misses, min(length - kept, self._unseen))
+                misses += kept < length
+            else:
+                undrafted += 1
+            position += 1
+        return Steps(drafts, undrafted, accepted)
+
+    def _latest_matches(self, lookup: int) -> list[int]:
+        """For each token of the reply, where its last `lookup` tokens last ended before; or 0."""
+        if lookup not in self._latest:
+            self._latest[lookup] = [
+                next((end for end, length in matches if length >= lookup), 0)
+                for matches in self._matches
+            ]
+        return self._latest[lookup]
+
+    def _run(self, end: int, position: int) -> int:
+        """How many of the tokens after `end` are those after `position`."""
+        if (end, position) not in self._runs:
+            text, run = self._text, 1
+            while position + run < len(text) and text[end + run] == text[position + run]:
+                run += 1
+            self._runs[end, position] = run - 1
+        return self._runs[end, position]
+
+
+def _likely_run(accepted: int, misses: int, tokens: int) -> int:
+    """How many of these further tokens a draft would keep, at the rate of misses so far."""
+    chance = (accepted + 0.5) / (accepted + misses + 1)
+    return round(chance * (1 - chance**tokens) / (1 - chance))
+
+
+def _matches(
+    text: list[int], start: int, first: int
+) -> tuple[list[list[tuple[int, int]]], list[int]]:
+    """For each position from `first`: the ends and lengths of ever older, ever longer matches.
+
+    Also, for each, the length of its second longest match since `start`.
+    """
+    places = defaultdict(list)
+    for position in range(first):
+        places[text[position]].append(position)
+    found, runners_up = [], []
+    lengths: dict[int, int] = {}
+    for position in range(first, len(text)):
+        lengths = {
+            end: lengths.get(end - 1, 0) + 1 if position > first else _common(text, end, position)
+            for end in reversed(places[text[position]])
+        }
+        longer, longest = [], 0
+        for end, length in lengths.items():
+            if length > longest and end < position - 1:
+                longer.append((end, longest := length))
+        found.append(longer)
+        own = (length for end, length in lengths.items() if end >= start)
+        runners_up.append(heapq.nlargest(2, [0, 0, *own])[1])
+        places[text[position]].append(position)
+    return found, runners_up
+
+
+def _common(text: list[int], end: int, position: int) -> int:
+    length = 1
+    while length <= end and text[end - length] == text[position - length]:
+        length += 1
+    return length

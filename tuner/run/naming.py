@@ -1,0 +1,58 @@
+"""Names a tune that was given no name, without taking over the profile of another command."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.core.command import is_same_command
+from tuner.core.config import Scenario
+from tuner.core.profile import Profile
+from tuner.llama.template import Template
+from tuner.run.room import least_context
+from tuner.store.profiles import first_command, free_name, name_from
+from tuner.workload.loading import Workload
+
+
+def default_name(
+    template: Template,
+    scenario: Scenario,
+    workload: Workload,
+    notes: list[str],
+    *,
+    context_is_ours: bool,
+) -> str:
+    def is_ours(revisions: Sequence[Profile]) -> bool:
+        """What the survey has yet to settle is taken from them."""
+        first, theirs = first_command(revisions[0]), revisions[0].scenario
+        tokens = scenario.context_tokens
+        if context_is_ours and any(_had_default_context(each, workload) for each in revisions):
+            tokens = None
+        settled = replace(
+            scenario,
+            context_tokens=tokens or theirs.context_tokens,
+            slots=scenario.slots or theirs.slots,
+        )
+        command = template.command(template.baseline, settled)
+        if not first.has_inherited:  # so it may have had the same variables and key
+            first = replace(
+                first, env=command.env | first.env, requires=first.requires or command.requires
+            )
+        return is_same_command(command, first)
+
+    source = Path(workload.source).stem.removeprefix("built-in ")
+    usual = name_from(Path(template.baseline.model).stem, source)
+    if (name := free_name(usual, is_ours)) != usual:
+        notes.append(
+            f"The profile {usual} is for another command, and keeps its exported files and any "
+            f"timer. This one is named {name}; give `--name {usual}` to replace that one instead."
+        )
+    return name
+
+
+def _had_default_context(profile: Profile, workload: Workload) -> bool:
+    """The first profiles do not say. Their default was the least that held the workload."""
+    if not first_command(profile).has_inherited:
+        least = least_context(workload.estimated_context_tokens, None)
+        return least_context(0, None) <= (profile.scenario.context_tokens or 0) <= least
+    settings = profile.provenance.settings if profile.provenance else None
+    return bool(settings and settings.has_default_context)

@@ -1,0 +1,168 @@
+"""Cuts a search space to what the build, the files and the pinned flags allow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from tuner.core.config import DRAFT_MODEL, MTP, Drafter, DrafterOffer
+from tuner.core.errors import InputError
+from tuner.core.profile import FoundDrafter, Quant, Skipped
+from tuner.core.wishes import StrPath, Wishes, path_text
+from tuner.llama import drafters
+from tuner.llama.drafters import SETTINGS_OF_TYPE, can_load, can_stack
+from tuner.llama.locating import find_helper
+from tuner.llama.options import having
+from tuner.llama.settings import other_values, penalty_at_work
+from tuner.llama.template import Template
+from tuner.models.discovery import Neighbours
+from tuner.search.space.choices import Space, make_space
+from tuner.search.space.file import SpaceFile, load_space
+from tuner.workload.loading import Workload
+
+_UNLOADABLE = "this llama-server cannot load a file with such an MTP head; a newer one can"
+
+
+@dataclass(frozen=True)
+class Offer:
+    space: Space
+    drafters: tuple[DrafterOffer, ...]
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+
+
+def read_space(source: StrPath | None) -> SpaceFile:
+    file = load_space(path_text(source))
+    for kind, written in file.drafters.items():
+        if kind not in SETTINGS_OF_TYPE:
+            raise InputError(
+                f"The search space {source} names the drafter {kind!r}, which spectune cannot "
+                f"search. Choose from {', '.join(SETTINGS_OF_TYPE)}."
+            )
+        if foreign := written.values.keys() - SETTINGS_OF_TYPE[kind]:
+            raise InputError(
+                f"The search space {source} sets `{min(foreign)}` for {kind}, which has no such "
+                "setting. Remove it."
+            )
+    return file
+
+
+def make_offer(
+    wishes: Wishes,
+    file: SpaceFile,
+    template: Template,
+    near: Neighbours,
+    workload: Workload,
+    gpus: int,
+) -> Offer:
+    skipped: list[Skipped] = []
+    quants = _quants(wishes, file, template, near, skipped)
+    offers = find_offers(template, list(file.drafters), _drafters(template, near, quants, skipped))
+    cores = psutil.cpu_count(logical=False) or 1
+    runtime, unsearched = other_values(
+        template,
+        dict(file.runtime) | {"threads": _threads(file, cores)},
+        gpus=gpus,
+        cores=cores,
+        longest_tokens=workload.estimated_context_tokens,
+    )
+    space = replace(
+        make_space(file, offers.drafters, allows_no_drafter=offers.allows_none),
+        allows_stacks=file.stacks and offers.allows_none and can_stack(template.build),
+        quants=tuple(quants),
+        own_size_bytes=near.quants[0].size_bytes,
+        headless=frozenset(quant.path for quant in near.quants) - near.with_head,
+        runtime=runtime,
+    )
+    notes = []
+    if (quants or "kv_type" in runtime) and not find_helper(template.build, "perplexity"):
+        notes.append(
+            "llama-perplexity is neither beside llama-server nor on PATH, so other quants and "
+            "cache types can be timed but not scored, and none will be recommended."
+        )
+    has_ngrams = any(k.is_ngram for k in space.kinds) or any(
+        d.is_ngram for d in template.baseline.drafters
+    )
+    penalty = penalty_at_work(template, [request.body for request in workload.requests])
+    if penalty and has_ngrams:
+        notes.append(
+            f"A repeat penalty ({penalty}) works against n-gram drafters, which guess that text "
+            "repeats. They are measured with it; without it they may gain more."
+        )
+    return Offer(
+        space, tuple(offers.drafters), (*skipped, *offers.skipped, *unsearched), tuple(notes)
+    )
+
+
+def _quants(
+    wishes: Wishes, file: SpaceFile, template: Template, near: Neighbours, skipped: list[Skipped]
+) -> list[Quant]:
+    quants = []
+    for quant in near.quants[1:]:
+        has_head, is_stripped = quant.path in near.with_head, quant.path in near.stripped
+        if wishes.keep_quant or not file.quants:
+            why = "--keep-quant is given" if wishes.keep_quant else "this space searches no quants"
+            skipped.append(Skipped(quant.path, why))
+        elif not can_load(template.build, has_head=has_head, is_stripped=is_stripped):
+            skipped.append(Skipped(quant.path, _UNLOADABLE))
+        else:
+            quants.append(quant)
+    return quants
+
+
+def _drafters(
+    template: Template, near: Neighbours, quants: list[Quant], skipped: list[Skipped]
+) -> list[FoundDrafter]:
+    found = list(near.drafters)
+    if FoundDrafter(MTP, None) not in found and any(q.path in near.with_head for q in quants):
+        found.append(FoundDrafter(MTP, None))
+    if can_load(template.build, has_head=True, is_stripped=False):
+        return found
+    skipped += [Skipped(path, _UNLOADABLE) for path in sorted(near.drafts_with_head)]
+    return [drafter for drafter in found if drafter.path not in near.drafts_with_head]
+
+
+def _threads(file: SpaceFile, cores: int) -> list[int]:
+    if file.runtime.threads != "cores":
+        return file.runtime.threads
+    return sorted({cores // 2, cores * 3 // 4, cores, psutil.cpu_count() or cores} - {0})
+
+
+@dataclass
+class Offers:
+    allows_none: bool
+    drafters: list[DrafterOffer] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundDrafter]) -> Offers:
+    """`kinds` are the types that the search space asks for."""
+    build, pinned = template.build, template.pinned
+    if not drafters.knows_dialect(build):
+        why = "this llama-server spells them in an unknown way, so yours is kept as typed"
+        return Offers(allows_none=False, skipped=[Skipped("drafters", why)])
+    offers = Offers(allows_none=not having(pinned, drafters.CHOOSING))
+    if not offers.allows_none:
+        # The pinned drafter stays. Its lengths are still searched, unless it is a stack.
+        chosen = template.baseline.drafters
+        if not having(pinned, ["--spec-type"]):  # `-md` alone may name a head
+            types = {each.path: each.type for each in found if each.path}
+            chosen = tuple(replace(d, type=types.get(d.model or "", d.type)) for d in chosen)
+        kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
+        if having(pinned, ["-md"]):
+            found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
+        offers.skipped.append(Skipped("other drafters", "a flag after `--` pins the drafter"))
+    for kind in kinds:
+        paths = [None] if Drafter(kind).is_ngram else [f.path for f in found if f.type == kind]
+        if not drafters.supports(build, kind):
+            offers.skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
+        elif fault := drafters.known_fault(build, kind):
+            offers.skipped.append(Skipped(kind, fault))
+        elif kind == DRAFT_MODEL and not paths:
+            none = "no smaller model with a compatible vocabulary was found; see --models-dir"
+            offers.skipped.append(Skipped(kind, none))
+        else:
+            flags = drafters.settings_of(build, kind)
+            fixed = {n: v for n, v in drafters.read_settings(pinned, kind).items() if n in flags}
+            offers.drafters += [DrafterOffer(kind, path, frozenset(flags), fixed) for path in paths]
+    return offers

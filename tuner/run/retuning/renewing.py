@@ -1,0 +1,194 @@
+"""Tunes again from a profile's answer.
+
+That answer is the baseline, so it gives way only to a confirmed gain, or if it no longer works.
+"""
+
+from dataclasses import replace
+
+from tuner.core.command import Command
+from tuner.core.config import Prior
+from tuner.core.errors import DeviceBusy, InputError
+from tuner.core.events import Event, Noted, OnEvent, Saved
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Profile, Step, Verdict
+from tuner.core.provenance import Drift, Fingerprint, Retune
+from tuner.core.units import count
+from tuner.core.wishes import Wishes
+from tuner.export.refreshing import refresh_exports
+from tuner.run.fingerprint import take_fingerprint
+from tuner.run.plan import Plan
+from tuner.run.retuning.crowding import why_crowded
+from tuner.run.retuning.drift import measure_drift
+from tuner.run.retuning.replanning import replan, server_of
+from tuner.run.saving import keep
+from tuner.run.stages import carry_out
+from tuner.store.exports import exports_of
+from tuner.store.profiles import first_command, is_namesake, list_profiles, load_history
+
+
+def renew(
+    old: Profile,
+    changes: list[str],
+    given: Wishes,
+    on_event: OnEvent,
+    started: float,
+    *,
+    force: bool,
+) -> Profile:
+    """The new revision. If this raises, no profile or export was touched."""
+    if left_out := old.recommended.left_out:
+        raise InputError(
+            f"This is a shared copy of {old.name}, without {count(left_out, 'private setting')} of "
+            "its command. Retune the profile that it was exported from, or tune your own command."
+        )
+    if is_namesake(old):
+        raise InputError(
+            f"Another profile is saved as {old.name}, and this retune would take over its name "
+            'and its exports. Change "name" in the file first.'
+        )
+    for change in changes:
+        on_event(Noted(change))
+    plan, has_old_answer = _plan(old, given)
+    if has_old_answer:
+        plan = replace(plan, prior=_prior(old, plan, take_fingerprint(plan)))
+
+    def why_not_to_trust(new: Profile) -> str | None:
+        return None if force or new.verdict is not Verdict.FIXED else why_crowded(old, new.gpus)
+
+    def finish(new: Profile) -> Profile:
+        if new.interrupted or why_not_to_trust(new):
+            return new
+        drift = measure_drift(old, new) if has_old_answer else None
+        new = _against_the_old_answer(old, new, plan, drift) if has_old_answer else new
+        build = old.provenance.build if old.provenance else None
+        record = Retune(changes, build, drift, first_command(old))
+        return _publish(old, new, plan, record, on_event)
+
+    new = carry_out(plan, on_event, started, finish)
+    if new.interrupted:
+        raise KeyboardInterrupt
+    if crowded := why_not_to_trust(new):
+        raise DeviceBusy(
+            f"{crowded} The previous answer failed, perhaps only for that reason, so it is not "
+            "replaced. Free the memory and retune, or give --force to tune for what is left."
+        )
+    return new
+
+
+def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
+    """The plan, and whether its baseline is the previous answer."""
+    original = first_command(old)
+    # Quality is judged against the baseline's file, so a second change of quant would add to it.
+    has_other_quant = old.recommended.config.model != original.config.model
+    try:
+        return replan(old, old.recommended, replace(given, keep_quant=has_other_quant)), True
+    except InputError as error:
+        if has_other_quant and given.is_unattended:
+            raise InputError(
+                "The previous answer cannot run, and your first command has other weights, which "
+                f"no timer may change to. Run `spectune retune {old.name}` yourself. {error}"
+            ) from error
+        try:
+            plan = replan(old, original, given)
+        except InputError:
+            raise InputError(f"{old.name} cannot be retuned. {error}") from error
+        note = f"The previous answer cannot run, so your first command is tuned afresh. {error}"
+        return replace(plan, notes=(*plan.notes, note)), False
+
+
+def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
+    """What lost before is left out, unless it lost on other text, weights or hardware."""
+    then = old.provenance and old.provenance.fingerprint
+    was_cut_short = old.interrupted or old.verdict is Verdict.UNCONFIRMED
+    if was_cut_short or not then or _grounds(then) != _grounds(now):
+        return Prior(plan.template.baseline, frozenset(), frozenset())
+    headers = {model.path: model.header for model in then.models}
+    replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
+    if plan.template.baseline.model in replaced:
+        return Prior(plan.template.baseline, frozenset(), frozenset())
+    known = {(found.type, found.path) for found in old.drafters if found.path not in replaced}
+    return Prior(
+        plan.template.baseline,
+        frozenset(known if then.build.digest == now.build.digest else known - _broken(old)),
+        frozenset(quant.path for quant in old.quants) - replaced,
+    )
+
+
+def _broken(profile: Profile) -> set[tuple[str, str | None]]:
+    """The drafters that never worked on the profile's build. Another build may have mended them."""
+    failed, worked = set(), set()
+    for trial in profile.trials:
+        drafters = {(drafter.type, drafter.model) for drafter in trial.config.drafters}
+        if trial.outcome in (Outcome.CRASHED, Outcome.BAD_OUTPUT):
+            failed |= drafters
+        elif not trial.outcome.is_failure:
+            worked |= drafters
+    return failed - worked
+
+
+def _grounds(fingerprint: Fingerprint) -> object:
+    return fingerprint.host, fingerprint.gpus, fingerprint.workload, fingerprint.space
+
+
+def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift | None) -> Profile:
+    if new.verdict is Verdict.UNCONFIRMED and new.recommended != new.baseline:
+        config = new.baseline.config
+        depths = [t.depth for t in new.trials if t.step is Step.BASELINE and t.config == config]
+        new = replace(
+            new,
+            reason=f"It stays: another config ({new.recommended.config.label}) looked faster, "
+            "but was not confirmed. Retune with --force and a longer --budget to try again.",
+            recommended=new.baseline,
+            changes=plan.template.changes(config, new.scenario),
+            proof=depths[-1] if depths else None,
+            findings=[finding for finding in new.findings if not finding.won],
+        )
+    if new.recommended == new.baseline:
+        new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
+    notes = [describe_drift(drift)] if drift and drift.is_slowdown else []
+    reason = f"The baseline is the previous answer. {new.reason}"
+    return replace(
+        new, reason=reason, notes=new.notes + notes, measuring_notes=new.measuring_notes + notes
+    )
+
+
+def describe_drift(drift: Drift) -> str:
+    before, now = drift.tokens_per_second_before, drift.tokens_per_second_now
+    figures = f"{now:.1f} tok/s now, against {before:.1f} when it was tuned, on the same requests"
+    if not drift.is_slowdown:
+        return f"The previous answer gives {figures}."
+    return (
+        f"Slowdown: the previous answer is {1 - now / before:.0%} slower, at {figures}. "
+        "Unless the machine is busier than it was, going back to the old setup may win it back."
+    )
+
+
+def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
+    """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
+
+    def translate(profile: Profile, command: Command) -> Command:
+        return replan(profile, command, Wishes(keep_quant=True)).overview.baseline
+
+    events: list[Event] = []
+    earlier = [each for each in load_history(old.name) if each != old]
+    new = keep(new, plan, events.append, record)
+    if any(isinstance(event, Saved) for event in events):
+        events += map(Noted, refresh_exports([*earlier, old], new, translate))
+        events += map(Noted, _left_behind(old, new))
+    for event in events:
+        on_event(event)
+    return new
+
+
+def _left_behind(old: Profile, new: Profile) -> list[str]:
+    """Other profiles whose files still spell their commands for the build that was replaced."""
+
+    def build(profile: Profile) -> tuple[str, str | None]:
+        provenance = profile.provenance
+        return server_of(profile.recommended), provenance.build if provenance else None
+
+    return [
+        f"{each.name} has exported files too, for the earlier build: `spectune retune {each.name}`."
+        for each in list_profiles()
+        if build(each) == build(old) != build(new) and exports_of(each.name)
+    ]

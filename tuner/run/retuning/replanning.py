@@ -1,0 +1,150 @@
+"""Makes a plan from one of a profile's commands, for the build that is there now."""
+
+import os
+from dataclasses import replace
+
+from tuner.core.command import LIBRARY_PATHS, POSIX, Command
+from tuner.core.config import Scenario
+from tuner.core.errors import InputError
+from tuner.core.profile import Profile
+from tuner.core.provenance import Settings
+from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
+from tuner.export.shell import shell_command
+from tuner.export.vetting import vet
+from tuner.llama.drafters import read_settings, settings_of
+from tuner.llama.locating import find_server
+from tuner.llama.options import Option, having
+from tuner.llama.template import Template
+from tuner.run.plan import Plan, make_plan
+from tuner.store.copies import find_copy, load_workload_copy
+from tuner.workload.loading import Workload
+
+
+def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
+    """`given` supplies the server, the budget and the hooks, and may rule out other quants."""
+    vet(profile)
+    vet(replace(profile, recommended=command))
+    settings, scenario = _settings_of(profile), profile.scenario
+    notes: list[str] = []
+    server = given.server or server_of(profile.recommended)
+    command = _with_libraries_of(server, command)
+    wishes = replace(
+        given,
+        saved=command,
+        server=server,
+        workload=settings.workload,
+        space=_space(profile.name, settings, notes),
+        name=profile.name,
+        concurrency=scenario.concurrency,
+        seed=scenario.seed,
+        vram_reserve=settings.reserve_bytes,
+        max_vram=settings.max_vram_bytes,
+        models_dirs=[folder for folder in settings.models_dirs if os.path.isdir(folder)],
+        max_kld=settings.max_kld,
+        keep_quant=settings.keep_quant or given.keep_quant,
+    )
+    plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
+    plan = _with_the_same_weights(plan, profile) if given.is_unattended else plan
+    # A timer's environment lacks the stale variables of the shell in which the answer will run.
+    environment = plan.template.environment
+    environment = replace(environment, unset=environment.unset | set(command.unset))
+    template = replace(plan.template, environment=environment, shell=command.shell)
+    return replace(plan, template=template, notes=(*plan.notes, *notes))
+
+
+def server_of(command: Command) -> str:
+    return command.argv[command.server_index]
+
+
+def _with_the_same_weights(plan: Plan, profile: Profile) -> Plan:
+    """Nobody is there to accept a loss of quality. A new quant stays new, for the next retune."""
+    known = {quant.path for quant in profile.quants} | {plan.template.baseline.model}
+    runtime = {name: values for name, values in plan.space.runtime.items() if name != "kv_type"}
+    return replace(
+        plan,
+        space=replace(plan.space, quants=(), runtime=runtime),
+        quants=tuple(quant for quant in plan.quants if quant.path in known),
+    )
+
+
+def _with_libraries_of(server: StrPath, command: Command) -> Command:
+    """A search path that led to the old build's libraries would make the new one load them."""
+    if not command.env.keys() & LIBRARY_PATHS:
+        return command
+    old, new = map(os.path.dirname, (server_of(command), find_server(os.fspath(server), None)))
+
+    def moved(folder: str) -> list[str]:
+        """The old folder stays behind the new one, since it may hold other libraries too."""
+        step = os.path.relpath(folder or ".", old)
+        is_the_builds = step in (".", "../lib", "../lib64")
+        return [os.path.normpath(os.path.join(new, step)), folder] if is_the_builds else [folder]
+
+    paths = {
+        name: ":".join(dict.fromkeys(each for folder in value.split(":") for each in moved(folder)))
+        for name, value in command.env.items()
+        if name in LIBRARY_PATHS and old != new
+    }
+    return replace(command, env=command.env | paths)
+
+
+def _settings_of(profile: Profile) -> Settings:
+    if profile.provenance and profile.provenance.settings:
+        return profile.provenance.settings
+    source = profile.workload.source
+    workload = None if source == "built-in mix" else source.removeprefix("built-in ")
+    return Settings(workload, None, None, None, None, None, [], DEFAULT_MAX_KLD, keep_quant=False)
+
+
+def _plan(
+    command: Command, pinned: tuple[str, ...], wishes: Wishes, workload: Workload | None
+) -> Plan:
+    """The command is translated whole, since a pinned flag may tune a drafter that is not."""
+    text = shell_command(replace(command, shell=POSIX))
+    whole = make_plan(replace(wishes, from_command=text), workload)
+    if not (pins := _pins(whole.template, pinned)):
+        return whole
+    free = replace(
+        whole.template, options=tuple(o for o in whole.template.options if o not in pins)
+    )
+    text = shell_command(replace(free.command(free.baseline, Scenario()), shell=POSIX))
+    words = [word for option in pins for word in option.words]
+    plan = make_plan(replace(wishes, from_command=text, pinned=words), whole.workload)
+    typed = tuple(option for option in whole.template.typed if option not in pins)
+    notes = tuple(dict.fromkeys([*whole.notes, *plan.notes]))
+    return replace(plan, template=replace(plan.template, typed=typed), notes=notes)
+
+
+def _pins(template: Template, words: tuple[str, ...]) -> list[Option]:
+    """The options that stand for the pinned words in this build."""
+    names = {word.replace("_", "-") for word in words}
+    as_typed = having(template.typed, names)
+    for drafter in template.baseline.drafters:
+        flags = settings_of(template.build, drafter.type)
+        for setting in read_settings(as_typed, drafter.type):
+            names.update(flags.get(setting, ()))
+    return having(template.options, names)
+
+
+def _workload_copy(profile: Profile, settings: Settings, notes: list[str]) -> Workload | None:
+    """None if the user's own file is to be read."""
+    source = settings.workload or ""
+    if not os.path.isabs(source):  # built in
+        return load_workload_copy(profile.name, settings.workload_copy)
+    was_piped = source.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+    if not was_piped and (os.path.isfile(source) or os.path.isdir(source)):
+        return None
+    if copy := load_workload_copy(profile.name, settings.workload_copy):
+        notes.append(f"The workload {source} is gone, so the copy of its sample is used.")
+        return copy
+    raise InputError(
+        f"The workload {source} is gone, and this machine has no copy of it. "
+        "Put it back, or tune again."
+    )
+
+
+def _space(name: str, settings: Settings, notes: list[str]) -> str | None:
+    is_gone = settings.space and not os.path.isfile(settings.space)
+    if is_gone and (copy := find_copy(name, settings.space_copy)):
+        notes.append(f"The search space {settings.space} is gone; its copy is used from now on.")
+        return str(copy)
+    return settings.space

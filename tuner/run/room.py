@@ -1,0 +1,52 @@
+"""The context of a command for which the user stated none."""
+
+from tuner.command.reading import read_template
+from tuner.command.typed import TypedCommand
+from tuner.core.config import CONTEXT_STEP
+from tuner.fetch.room import Room
+from tuner.hardware.host import ram_room
+from tuner.llama.build import probe_build
+from tuner.llama.devices import list_gpus
+from tuner.llama.environment import probing_environment
+from tuner.models.model import Model
+from tuner.predict.footprint import estimate_footprint, has_plain_kv_cache
+
+# Enough for a coding agent's first prompt.
+_USUAL_TOKENS = 32768
+_LEAST_TOKENS = 4096
+
+
+def usual_context(model: Model, contexts: int, *, has_gpu: bool) -> int:
+    """32K for each request, or less where llama.cpp would give less, or RAM would be short.
+
+    What fits a GPU is known only once the server has been asked.
+    """
+    trained = model.training_context_tokens
+    tokens = min(_USUAL_TOKENS, (trained or 0) // contexts or _USUAL_TOKENS)
+
+    def takes_half_the_ram() -> bool:
+        cache = estimate_footprint(model, tokens * contexts, micro_batch_tokens=0).context_bytes
+        return sum(cache) > ram_room().total_bytes / 2
+
+    while not has_gpu and has_plain_kv_cache(model) and tokens and takes_half_the_ram():
+        tokens //= 2
+    return max(tokens // CONTEXT_STEP * CONTEXT_STEP, least_context(0, trained))
+
+
+def least_context(needed_tokens: int, training_context_tokens: int | None) -> int:
+    """What holds the workload's longest request with its reply, as far as the model can."""
+    tokens = max(-(-needed_tokens // CONTEXT_STEP) * CONTEXT_STEP, _LEAST_TOKENS)
+    return min(tokens, training_context_tokens or tokens)
+
+
+def find_room(server: str | None) -> Room:
+    """On the GPUs that the server would use, or else in RAM."""
+    if server:
+        build = probe_build(server, probing_environment({}))
+        template, _ = read_template(build, TypedCommand(), [], "any.gguf")
+        if gpus := list_gpus(template, None):
+            free = sum(max(gpu.free_bytes - gpu.reserve_bytes, 0) for gpu in gpus)
+            if any(gpu.is_unified for gpu in gpus):
+                free = min(free, ram_room().free_bytes)
+            return Room([gpu.name for gpu in gpus], free)
+    return Room([], ram_room().free_bytes)

@@ -1,0 +1,1 @@
+"""What a history of launches shows: who may win, who leads, and the verdict. All of it is pure."""

@@ -1,0 +1,35 @@
+"""Checks that a config's replies still do what the baseline's did."""
+
+from collections.abc import Mapping, Sequence
+
+from tuner.core.measurement import Ability, Flaw, Sample
+from tuner.core.timing import Reference
+
+_FEW_REPLIES = 2
+_MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
+
+
+def what_broke(
+    samples: Sequence[Sample], refusals: Mapping[str, str], reference: Reference
+) -> str | None:
+    """Something that the baseline did and these samples do not."""
+    for request, error in refusals.items():
+        if request in reference:
+            return f"{request}: {error}"
+    pairs = [(s, reference[s.request]) for s in samples if s.request in reference]
+    ours, usual = (sum(bool(pair[side].tool_calls) for pair in pairs) for side in (0, 1))
+    # One sampled reply in many may rightly go another way.
+    if ours < usual / 2 and (usual > 1 or len(pairs) <= _FEW_REPLIES):
+        return (
+            f"no tool call parsed in {usual - ours} of the {usual} replies where the baseline's did"
+        )
+    ours, usual = (sum(pair[side].flaw is not Flaw.LOOPS for pair in pairs) for side in (0, 1))
+    if ours < usual / 2 and usual - ours > 1:
+        return f"its replies loop in {usual - ours} of the {usual} where the baseline's do not"
+    had = sum(theirs.cached_tokens for _, theirs in pairs)
+    if had >= _MUCH_CACHED_TOKENS and sum(s.cached_tokens for s, _ in pairs) < had / 4:
+        return f"it breaks {Ability.PROMPT_CACHE}"
+    answered = [sample for sample, theirs in pairs if theirs.flaw is not Flaw.EMPTY]
+    if answered and all(sample.flaw is Flaw.EMPTY for sample in answered):
+        return "its replies are empty, where the baseline's are not"
+    return None

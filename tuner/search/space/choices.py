@@ -1,0 +1,134 @@
+"""The search space as it applies to this run: the file's ranges, cut to what is on offer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+
+from tuner.core.config import MTP, Config, Drafter, DrafterOffer
+from tuner.core.profile import Quant
+from tuner.search.space.file import SpaceFile
+from tuner.search.space.kinds import Kind
+
+if TYPE_CHECKING:
+    import optuna
+
+NO_DRAFTER = "none"
+_KIND, _STACKED, _QUANT = "drafter", "stacked", "quant"
+_UNCHANGED = "as given"
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    kinds: tuple[Kind, ...]
+    allows_no_drafter: bool
+    allows_stacks: bool = False  # of an n-gram drafter on a model drafter
+    quants: tuple[Quant, ...] = ()  # other than the user's
+    own_size_bytes: int = 0
+    headless: frozenset[str] = frozenset()  # the quants, the user's too, without an MTP head
+    runtime: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # other than the user's
+
+    @property
+    def choices(self) -> list[str]:
+        return [NO_DRAFTER] * self.allows_no_drafter + [kind.type for kind in self.kinds]
+
+    @property
+    def has_alternatives(self) -> bool:
+        return bool(self.kinds or self.quants or self.runtime)
+
+    def kind_of(self, drafter: Drafter) -> Kind | None:
+        kinds = (k for k in self.kinds if k.type == drafter.type and drafter.model in k.files)
+        return next(kinds, None)
+
+    def holds(self, drafters: Sequence[Drafter]) -> bool:
+        """Whether these are a point that the study can be told of."""
+        if not drafters:
+            return self.allows_no_drafter
+        is_stack = self.allows_stacks and [d.is_ngram for d in drafters] == [True, False]
+        is_inside = all((k := self.kind_of(d)) and k.nearest(d) == d for d in drafters)
+        return is_inside and (len(drafters) == 1 or is_stack)
+
+    def can_launch(self, config: Config) -> bool:
+        needs_head = any(d.type == MTP and not d.model for d in config.drafters)
+        return not (needs_head and config.model in self.headless)
+
+    def on_quant(self, config: Config, path: str) -> Config:
+        name = next((_name_of(quant) for quant in self.quants if quant.path == path), None)
+        return replace(config, model=path, quant=name)
+
+    def suggest(self, trial: "optuna.Trial", start: Config) -> Config:
+        """`start`, with whatever the trial changes."""
+        config = start
+        if self.quants:
+            paths = {_UNCHANGED: start.model} | {_name_of(q): q.path for q in self.quants}
+            config = self.on_quant(config, paths[trial.suggest_categorical(_QUANT, list(paths))])
+        if self.choices:
+            config = replace(config, drafters=self._suggest_drafters(trial))
+        chosen = {
+            n: trial.suggest_categorical(n, [_UNCHANGED, *v]) for n, v in self.runtime.items()
+        }
+        runtime = replace(start.runtime, **{n: v for n, v in chosen.items() if v != _UNCHANGED})
+        if runtime.kv_type and runtime.flash_attention is False:  # which such a cache needs
+            runtime = replace(runtime, kv_type=None)
+        return replace(config, runtime=runtime)
+
+    def params_of(self, config: Config) -> Params:
+        """What makes `suggest` give this config."""
+        params: Params = {_QUANT: config.quant or _UNCHANGED} if self.quants else {}
+        for name, values in self.runtime.items():
+            value = getattr(config.runtime, name)
+            params[name] = value if value in values else _UNCHANGED
+        if self.choices:
+            types = [NO_DRAFTER, NO_DRAFTER, *(drafter.type for drafter in config.drafters)]
+            params[_KIND] = types[-1]
+            if self._stackable and config.drafters and not config.drafters[-1].is_ngram:
+                params[_STACKED] = types[-2]
+            for drafter in config.drafting:
+                params |= kind.params_of(drafter) if (kind := self.kind_of(drafter)) else {}
+        return params
+
+    def settings_at_their_top(self, drafter: Drafter) -> list[str]:
+        """Where a wider range might hold something better."""
+        values = kind.values if (kind := self.kind_of(drafter)) else {}
+        return [n for n, v in values.items() if len(v) > 2 and getattr(drafter, n) == v[-1]]
+
+    @property
+    def _stackable(self) -> list[str]:
+        return [kind.type for kind in self.kinds if kind.is_ngram and self.allows_stacks]
+
+    def _suggest_drafters(self, trial: "optuna.Trial") -> tuple[Drafter, ...]:
+        kinds = {kind.type: kind for kind in self.kinds}
+        types = [trial.suggest_categorical(_KIND, self.choices)]
+        if self._stackable and types[0] in kinds and not kinds[types[0]].is_ngram:
+            types.insert(0, trial.suggest_categorical(_STACKED, [NO_DRAFTER, *self._stackable]))
+        return tuple(kinds[each].suggest(trial) for each in types if each != NO_DRAFTER)
+
+
+def make_space(
+    file: SpaceFile, offers: Sequence[DrafterOffer], *, allows_no_drafter: bool
+) -> Space:
+    """Of the drafters alone."""
+    kinds = []
+    for name, written in file.drafters.items():
+        if not (matching := [offer for offer in offers if offer.type == name]):
+            continue
+        offer = matching[0]
+        free = {n: v for n, v in written.values.items() if n in offer.settings - set(offer.pinned)}
+        starts = tuple(
+            {n: free[n][free[n].index(v)] for n, v in start.items() if n in free}
+            for start in written.start
+        )
+        values = free | {setting: [value] for setting, value in offer.pinned.items()}
+        kinds.append(Kind(name, tuple(each.path for each in matching), values, starts))
+    return Space(tuple(kinds), allows_no_drafter)
+
+
+def _name_of(quant: Quant) -> str:
+    return quant.name or quant.path
+
+
+Distributions = dict[str, BaseDistribution]

@@ -1,0 +1,1 @@
+"""Chooses the next config to launch, and keeps the Optuna study."""

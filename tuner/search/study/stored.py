@@ -1,0 +1,217 @@
+"""The study in its database, where runs claim points and post what they measured.
+
+A claim is a running trial. The database numbers trials one at a time, so of two claims to a
+point, both sides see that the lower number holds.
+"""
+
+import platform
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner.search.space.choices import Distributions, Params
+from tuner.search.study.line import Line
+
+CONSTRAINT = "fails"
+_OURS = "spectune"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One run's trial of one point."""
+
+    run: str
+    point: Params
+    is_comparable: bool  # it was timed against a working baseline, as on other machines
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    value: float | None = None  # None while it runs
+    has_failed: bool = False
+    details: Mapping[str, Any] = field(default_factory=dict)
+    distributions: Distributions = field(default_factory=dict)
+
+
+class StoredStudy:
+    """No method raises for the database's sake. Results that cannot be posted wait their turn."""
+
+    def __init__(
+        self,
+        storage: optuna.storages.RDBStorage,
+        name: str,
+        run: str,
+        line: Line,
+        *,
+        is_shared: bool = True,
+    ) -> None:
+        self.name, self.run, self.is_shared = name, run, is_shared
+        self.exists = False
+        self.unposted: list[Entry] = []
+        self._storage, self._line = storage, line
+        self._study: optuna.Study | None = None
+        self._trials: list[FrozenTrial] = []
+        self._claim: Entry | None = None
+        self._touched: set[int] = set()
+        self._released = threading.Event()
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The live claims and the results, oldest first, as they last were."""
+        live = (TrialState.RUNNING, TrialState.COMPLETE)
+        return [_entry(trial) for trial in self._trials if trial.state in live]
+
+    def refresh(self) -> None:
+        self._call(self._sync)
+
+    def claim(self, entry: Entry, is_rival: Callable[[Entry], bool]) -> Entry | None:
+        """Claim a point until `release`, or give the entry of the run that has it."""
+        self._claim, self._released = entry, threading.Event()
+        released = self._released
+
+        def stake() -> None:
+            self._sync()
+            if not any(map(is_rival, self.entries)):
+                trial_id = self._add(entry)
+                threading.Thread(target=self._beat, args=(trial_id, released), daemon=True).start()
+                self._read()
+
+        self._call(stake)
+        first = next((e for e in self.entries if e.id == entry.id or is_rival(e)), None)
+        if first is None or first.id == entry.id:
+            return None
+        self.release()
+        if any(each.id == entry.id for each in self.entries):
+            self.refresh()
+        return first
+
+    def release(self) -> None:
+        """A claim with no result is closed at the next exchange, and its point is free again."""
+        self._claim = None
+        self._released.set()
+
+    def post(self, result: Entry) -> None:
+        self.unposted.append(result)
+        self.release()
+        self.refresh()
+
+    def close(self) -> None:
+        self.release()
+        with suppress(KeyboardInterrupt):  # a second one only ends the wait
+            self._call(self._sync, is_last=True)
+
+    def _call(self, action: Callable[[], None], *, is_last: bool = False) -> None:
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            if not self._line.call(action, is_last=is_last):
+                self._study = None  # it may come back empty
+
+    def _open(self) -> optuna.Study:
+        study = self._study or optuna.create_study(
+            storage=self._storage, study_name=self.name, load_if_exists=True
+        )
+        self._study, self.exists = study, True
+        return study
+
+    def _read(self) -> None:
+        self._trials = [t for t in self._open().get_trials(deepcopy=False) if _OURS in t.user_attrs]
+
+    def _sync(self) -> None:
+        """Safe to repeat, wherever a fault cut it short."""
+        optuna.storages.fail_stale_trials(self._open())
+        self._read()
+        while self.unposted:
+            self._write(self.unposted[0])
+            self._read()
+            del self.unposted[0]
+        for trial in self._trials:
+            if trial.state is TrialState.RUNNING:
+                self._tend(trial)
+
+    def _tend(self, running: FrozenTrial) -> None:
+        entry = _entry(running)
+        wanted = {each.id for each in (self._claim, *self.unposted) if each}
+        if entry.run == self.run and entry.id not in wanted:
+            with suppress(optuna.exceptions.UpdateFinishedTrialError):
+                self._storage.set_trial_state_values(self._id_of(running), TrialState.FAIL)
+            self._read()
+        elif running.number not in self._touched:
+            # A claim whose owner died before its first heartbeat would never lapse.
+            self._storage.record_heartbeat(self._id_of(running))
+            self._touched.add(running.number)
+
+    def _write(self, result: Entry) -> None:
+        """Into its claim, unless that has lapsed or was never made."""
+        own = {trial.state: trial for trial in self._trials if _entry(trial).id == result.id}
+        if TrialState.COMPLETE in own:
+            return
+        if (claim := own.get(TrialState.RUNNING)) is None:
+            self._add(result)
+            return
+        trial = optuna.Trial(self._open(), trial_id := self._id_of(claim))
+        for key, value in result.details.items():
+            trial.set_user_attr(key, value)
+        if CONSTRAINT not in claim.constraints:
+            trial.set_constraint(CONSTRAINT, result.has_failed)
+        self._storage.set_trial_state_values(trial_id, TrialState.COMPLETE, [result.value or 0])
+
+    def _add(self, entry: Entry) -> int:
+        is_done, distributions = entry.value is not None, self._agreeing(entry)
+        ours = {key: getattr(entry, key) for key in ("id", "run", "point", "is_comparable")}
+        trial = FrozenTrial(
+            number=-1,
+            trial_id=-1,
+            state=TrialState.COMPLETE if is_done else TrialState.RUNNING,
+            value=entry.value,
+            datetime_start=(now := datetime.now()),
+            datetime_complete=now if is_done else None,
+            params={name: entry.point[name] for name in distributions},
+            distributions=distributions,
+            user_attrs={_OURS: ours, "machine": platform.node(), **entry.details},
+            system_attrs={},
+            intermediate_values={},
+        )
+        if is_done:
+            trial.set_constraint(CONSTRAINT, entry.has_failed)
+        return self._storage.create_new_trial(self._study_id, trial)
+
+    def _agreeing(self, entry: Entry) -> Distributions:
+        """Optuna holds a parameter to the first trial's choices, and refuses any others."""
+        first = {n: d for trial in reversed(self._trials) for n, d in trial.distributions.items()}
+        agreeing: Distributions = {}
+        for name, own in entry.distributions.items():
+            theirs = first.get(name, own)
+            if isinstance(theirs, CategoricalDistribution):
+                agreeing |= {name: theirs} if entry.point[name] in theirs.choices else {}
+            elif type(theirs) is type(own):
+                agreeing[name] = own
+        return agreeing
+
+    def _beat(self, trial_id: int, released: threading.Event) -> None:
+        while not released.is_set():
+            with suppress(Exception):  # the next exchange reports it
+                self._storage.record_heartbeat(trial_id)
+            released.wait(self._storage.get_heartbeat_interval())
+
+    @property
+    def _study_id(self) -> int:
+        return self._storage.get_study_id_from_name(self.name)
+
+    def _id_of(self, trial: FrozenTrial) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, trial.number)
+
+
+def _entry(trial: FrozenTrial) -> Entry:
+    return Entry(
+        **trial.user_attrs[_OURS],
+        value=trial.value if trial.state is TrialState.COMPLETE else None,
+        has_failed=bool(trial.constraints.get(CONSTRAINT)),
+        details=trial.user_attrs,
+    )
