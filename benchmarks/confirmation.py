@@ -5,20 +5,23 @@ python -m benchmarks.confirmation
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks.simulated import MODEL, SimulatedBench, make_requests
-from tuner.core.config import Config, Drafter
-from tuner.core.profile import Confirmation
+from tuner.core.config import Config, Runtime
+from tuner.core.profile import Confirmation, Step
 from tuner.core.request import Request
 from tuner.search.baseline import measure_baseline
 from tuner.search.budget import Budget
-from tuner.search.race import race, summarise
-from tuner.search.run import Run
+from tuner.search.decide.confirmation import summarise
+from tuner.search.history import Brief, History
+from tuner.search.race import race
+from tuner.search.runner import Runner
+from tuner.search.space.choices import Space
 
 _BASELINE = Config(MODEL)
-_FINALIST = Config(MODEL, (Drafter("ngram-simple"),))
+_FINALIST = Config(MODEL, runtime=Runtime(threads=2))
 _POPULATION = make_requests(400)
 _WORKLOAD_SIZE = 40
 _LEAST_GAIN, _MOST_GAIN = 0.5, 5
@@ -62,16 +65,19 @@ def confirmations(
     for seed in range(seeds):
         bench = SimulatedBench(
             seed,
-            gain=lambda config, request: gains[request.id] if config.drafters else 1,
+            gain=lambda config, request: gains[request.id] if config == _FINALIST else 1,
             request_noise=conditions.request_noise,
             drift_per_minute=conditions.drift_per_minute,
         )
         requests = random.Random(f"prompts {seed}").sample(_POPULATION, _WORKLOAD_SIZE)
-        run = Run(bench, _BASELINE, requests, Budget(conditions.budget_seconds, bench.now()))
+        budget = Budget(conditions.budget_seconds, bench.now())
+        run = Runner(History(Brief(_BASELINE, requests, budget, Space((), True))), bench)
         measure_baseline(run)
-        run.paces[_FINALIST] = run.reference_pace
+        # In place of a search, which would favour the finalist on its own prompts.
+        first = run.history.yardstick
+        run.record(Step.SEARCH, replace(first.measurement, config=_FINALIST), first.reference)
         race(run, _FINALIST)
-        results.append(summarise(run))
+        results.append(summarise(run.history))
     return results
 
 

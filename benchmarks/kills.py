@@ -26,7 +26,7 @@ import psutil
 import tuner
 from tuner.demo.server import fetch_server
 from tuner.demo.smollm2 import fetch_model
-from tuner.search.run import RETAKEN
+from tuner.search.decide.eligibility import RETAKEN
 
 GONE_WITHIN_SECONDS = 3
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)

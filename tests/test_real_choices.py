@@ -13,6 +13,7 @@ from tests.rigs.files import echo_records, write_workload
 from tests.rigs.tiny_model import write_tiny_model
 from tuner.bench.live import LiveBench
 from tuner.bench.quality import LiveJudge
+from tuner.bench.servers import Servers
 from tuner.bench.tracing import LiveTracer
 from tuner.core.config import Config, Drafter
 from tuner.core.protocols import Limits
@@ -61,7 +62,7 @@ def test_a_replay_gives_the_counts_of_the_live_drafter(real_server, real_model):
         Wishes(real_model, write_workload(Path("w.jsonl"), echo_records(2)), server=real_server)
     )
     bench, drafter = (
-        LiveBench(plan.template, plan.scenario),
+        LiveBench(Servers(plan.template, plan.scenario)),
         Drafter("ngram-simple", lookup=4, n_max=8),
     )
     config, requests = Config(str(real_model), (drafter,)), plan.workload.requests

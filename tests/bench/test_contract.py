@@ -8,6 +8,7 @@ import pytest
 from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.files import echo_records
 from tuner.bench.live import LiveBench
+from tuner.bench.servers import Servers
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import DepthGoal, Outcome
 from tuner.core.protocols import Bench, Limits
@@ -41,7 +42,7 @@ def rig(request):
         return Rig(SimulatedBench(context_tokens=512), Config(MODEL))
     server, model = map(request.getfixturevalue, ("real_server", "real_model"))
     plan = make_plan(Wishes(model, server=server, ctx=512))
-    return Rig(LiveBench(plan.template, plan.scenario), plan.template.baseline)
+    return Rig(LiveBench(Servers(plan.template, plan.scenario)), plan.template.baseline)
 
 
 def test_each_request_is_timed_once_and_in_order(rig):

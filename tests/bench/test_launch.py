@@ -22,6 +22,7 @@ from tuner.bench import servers as kept_logs
 from tuner.bench.hooks import hooks
 from tuner.bench.launch import Launch, Launcher
 from tuner.bench.live import LiveBench
+from tuner.bench.servers import Servers
 from tuner.core.config import Drafter
 from tuner.core.measurement import Outcome
 from tuner.core.protocols import Limits
@@ -51,7 +52,7 @@ def launch(fake):
 def measure(fake):
     def run(log_folder=None, **changes):
         plan = make_plan(Wishes(fake.model))
-        bench = LiveBench(plan.template, plan.scenario)
+        bench = LiveBench(Servers(plan.template, plan.scenario))
         bench.servers.log_folder = log_folder
         config = replace(plan.template.baseline, **changes)
         return bench.measure(config, [REQUEST], Limits(bench.now() + 60, 30), lambda _: True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tuner.bench.live import LiveBench
+from tuner.bench.servers import Servers
 from tuner.bench.tracing import LiveTracer
 from tuner.core.config import Drafter
 from tuner.core.measurement import DepthGoal, Outcome
@@ -22,7 +23,7 @@ def ask(text, **settings):
 
 def measure(fake, requests=None, *, drafter=NGRAM, keep_going=lambda _: True, **wishes):
     plan = make_plan(Wishes(fake.model, **wishes))
-    bench = LiveBench(plan.template, plan.scenario)
+    bench = LiveBench(Servers(plan.template, plan.scenario))
     config = replace(plan.template.baseline, drafters=(drafter,))
     return bench.measure(config, requests or [ask("a")], Limits(bench.now() + 60, 2), keep_going)
 
@@ -53,7 +54,7 @@ def test_each_fault_gets_its_outcome_and_leaves_no_server(fake, fault, outcome, 
 def test_half_a_character_in_a_probes_reply_is_not_held_against_the_config(fake):
     fake.set(faults={"-m": "half-character"})
     plan = make_plan(Wishes(fake.model))
-    bench = LiveBench(plan.template, replace(plan.scenario, context_tokens=512))
+    bench = LiveBench(Servers(plan.template, replace(plan.scenario, context_tokens=512)))
     config, limits = plan.template.baseline, Limits(bench.now() + 60, 10)
     found = bench.measure(config, [ask("a")], limits, lambda _: True, DepthGoal(10))
     assert (found.outcome, found.depth.is_full, found.abilities) == (Outcome.OK, True, {})

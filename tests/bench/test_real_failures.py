@@ -16,7 +16,9 @@ from benchmarks.timing import call, serving
 from tests.rigs import tiny_model
 from tests.rigs.processes import eventually, is_alive, write_script
 from tuner.bench import launch as launching
+from tuner.bench.inspection import inspect_server
 from tuner.bench.live import LiveBench
+from tuner.bench.servers import Servers
 from tuner.core.config import Drafter, Runtime
 from tuner.core.errors import InputError
 from tuner.core.measurement import Outcome
@@ -51,7 +53,7 @@ class Rig:
             line = (wrapper or 'exec {} "$@"').format(template.build.server)
             script = write_script(Path("wrapper").absolute(), f"{line} {shlex.join(words)}")
             template = replace(template, build=replace(template.build, server=str(script)))
-        bench = LiveBench(template, replace(self.plan.scenario, context_tokens=context))
+        bench = LiveBench(Servers(template, replace(self.plan.scenario, context_tokens=context)))
         bench.servers.log_folder = Path("logs")
         return bench
 
@@ -170,7 +172,7 @@ def test_a_context_too_large_for_memory_is_out_of_memory_though_it_segfaults(rig
 
 def test_a_context_past_training_is_reported_as_the_server_caps_it(rig):
     bench = rig.bench(context=20000)
-    assert bench.survey(rig.config(), [], Limits(bench.now() + 120, 60)).context_tokens == 4096
+    assert inspect_server(bench.servers, rig.config(), [], bench.now() + 120).context_tokens == 4096
 
 
 def test_a_quantised_cache_without_flash_attention_crashes_with_the_cause(rig):
@@ -186,7 +188,7 @@ def test_a_quantised_cache_without_flash_attention_crashes_with_the_cause(rig):
 def test_a_refused_flag_is_bad_input(rig, words, said):
     bench = rig.bench(words=words)
     with pytest.raises(InputError, match=said):
-        bench.survey(rig.config(), [], Limits(bench.now() + 120, 60))
+        inspect_server(bench.servers, rig.config(), [], bench.now() + 120)
 
 
 def test_requests_that_cannot_be_timed_are_refused_and_cost_nothing_else(rig):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.cli import tune
 from tuner.cli.catalog import command_names
 from tuner.cli.parsing import make_app

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.cli.answer import show_answer
 from tuner.cli.plot import Mark, scatter
 from tuner.cli.progress import LiveProgress

@@ -10,7 +10,8 @@ import pytest
 
 from tests.rigs.exported import MEASURED, profile_with
 from tests.rigs.files import echo_records
-from tuner.core.provenance import Drift, Provenance, Retune
+from tests.rigs.profiles import provenance
+from tuner.core.provenance import Drift, Retune
 from tuner.export.targets import TARGETS
 from tuner.store.encoding import to_json
 from tuner.store.profiles import save_profile
@@ -60,8 +61,8 @@ def test_a_refused_export_exits_2_and_writes_nothing(spectune, words, message):
 def test_list_has_each_profile_once_and_show_has_its_builds(spectune):
     assert "no profile" in spectune("list").err
     retune = Retune([], "b1", Drift(85, 70, True), MEASURED.baseline)
-    save_profile(replace(MEASURED, provenance=Provenance("b1 [bold]\x1b", "m")))
-    save_profile(replace(MEASURED, provenance=Provenance("b2", "m", retune=retune)))
+    save_profile(replace(MEASURED, provenance=provenance("b1 [bold]\x1b", "m")))
+    save_profile(replace(MEASURED, provenance=provenance("b2", "m", retune=retune)))
     save_profile(replace(MEASURED, name="other", speedup=None))
     save_profile(replace(MEASURED, name="damaged")).write_text("{")
     listed = spectune("list")

@@ -13,7 +13,7 @@ import pytest
 
 from tests.rigs.files import write_model
 from tests.rigs.processes import eventually, is_alive, write_script
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner import load_profile
 from tuner.cli.console import open_console, say
 from tuner.cli.outlet import write_result

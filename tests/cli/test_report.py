@@ -1,7 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.store.profiles import save_profile
 
 

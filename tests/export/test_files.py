@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.exported import MEASURED, export, profile_with
+from tests.rigs.profiles import provenance
 from tuner import InputError
 from tuner.core.profile import Verdict
-from tuner.core.provenance import Provenance, Retune
+from tuner.core.provenance import Retune
 from tuner.export import refreshing
 from tuner.export.files import write_output
 from tuner.export.picks import with_pick
@@ -149,7 +150,7 @@ def test_a_smaller_point_is_carried_through_retunes_whose_fronts_lack_it():
         MEASURED,
         recommended=winner,
         pareto=[replace(MEASURED.pareto[0], picks=["fastest", "balanced", "smallest"])],
-        provenance=Provenance("build", "machine", retune=record),
+        provenance=provenance("build", "machine", retune=record),
     )
     for retunes, old in enumerate([MEASURED, new], 1):
         notes = refresh_exports(new, old)

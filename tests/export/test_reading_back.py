@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.export.test_shell import REPORT
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.command.shell.pasted import read_command_file
 from tuner.core.command import Command
 from tuner.core.config import Config

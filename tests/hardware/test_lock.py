@@ -6,50 +6,41 @@ from pathlib import Path
 import pytest
 
 from tuner.core.errors import DeviceBusy
-from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
-from tuner.run.plan import make_plan
 
 HOLDER = """
 import time, types
 from tuner.hardware.lock import claim_devices
-plan = types.SimpleNamespace(name="first", gpus=[types.SimpleNamespace(name="CUDA0")])
-with claim_devices(plan, print):
+with claim_devices("first", [types.SimpleNamespace(name="CUDA0")], print):
     print(flush=True)
     time.sleep(600)
 """
 
 
-@pytest.fixture
-def plan(fake, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    return make_plan(Wishes(fake.model))
-
-
-def test_a_second_tuner_is_told_of_the_first_until_that_is_killed(plan):
+def test_a_second_tuner_is_told_of_the_first_until_that_is_killed():
     env = {**os.environ, "SPECTUNE_HOME": "elsewhere"}
     with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE, env=env) as first:
         try:
             first.stdout.readline()
             named = f"process {first.pid}, tuning first on CUDA0"
-            with pytest.raises(DeviceBusy, match=named), claim_devices(plan, pytest.fail):
+            with pytest.raises(DeviceBusy, match=named), claim_devices("second", [], pytest.fail):
                 pass
         finally:
             first.kill()
-    with claim_devices(plan, pytest.fail):
+    with claim_devices("second", [], pytest.fail):
         pass
 
 
-def test_a_run_that_fails_gives_the_devices_back_and_keeps_its_own_error(plan):
-    with pytest.raises(OSError, match="its own"), claim_devices(plan, pytest.fail):
+def test_a_run_that_fails_gives_the_devices_back_and_keeps_its_own_error():
+    with pytest.raises(OSError, match="its own"), claim_devices("second", [], pytest.fail):
         raise OSError("its own")
-    with claim_devices(plan, pytest.fail):
+    with claim_devices("second", [], pytest.fail):
         pass
 
 
-def test_a_lock_that_cannot_be_made_costs_a_note(plan, monkeypatch):
+def test_a_lock_that_cannot_be_made_costs_a_note(monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("TMPDIR", "file")
     notes = []
-    with claim_devices(plan, notes.append):
+    with claim_devices("second", [], notes.append):
         assert notes[0].startswith("Cannot check for another spectune")

@@ -164,4 +164,4 @@ def test_a_mutated_header_is_used_or_refused_but_never_crashes(edits):
     except InputError:
         return
     assert find_neighbours(mutant).quants[0].size_bytes == len(data)
-    assert estimate_footprint(mutant, 4096, 512).input_bytes >= 0
+    assert estimate_footprint(mutant.shape, 4096, 512).input_bytes >= 0

@@ -4,7 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tests.rigs.results import HOSTILE, full_profile, real_profile
+from tests.rigs.profiles import real_profile
+from tests.rigs.results import HOSTILE, full_profile
 from tuner.export.shell import shell_command
 from tuner.report.markdown import markdown_report
 

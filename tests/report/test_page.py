@@ -5,13 +5,14 @@ from pathlib import PurePath
 import pytest
 
 from benchmarks.simulated import SimulatedBench
-from tests.rigs.results import full_profile, real_profile
+from tests.rigs.profiles import provenance, real_profile
+from tests.rigs.results import full_profile
 from tests.rigs.runs import gains_by_kind, interrupt_at, tune
 from tuner.core.command import CMD, POSIX, POWERSHELL, Changes
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step
-from tuner.core.provenance import Provenance, Retune
+from tuner.core.provenance import Retune
 from tuner.report.charts import draft_plots, front_plot, layer_plots
 from tuner.report.history import history_plot, revisions
 from tuner.report.markdown import markdown_report
@@ -41,11 +42,10 @@ def test_the_verdict_and_the_command_come_first_and_every_table_follows():
     assert "9222 (9a532ae)" in section(page, "setting")
 
 
-def test_an_old_profile_gets_only_the_sections_that_it_can_fill():
+def test_a_profile_gets_only_the_sections_that_it_can_fill():
     page = html_report(real_profile())
     assert sections(page) == ["verdict", "front", "layers", "drafts", "trials", "setting"]
     assert "<small>simgpu: allocating 1.12 MiB failed" in section(page, "trials")
-    assert "not recorded" in section(page, "setting")
 
 
 def needs_a_drafter(config):
@@ -223,7 +223,7 @@ def test_new_flags_are_marked_in_any_shells_quoting(shell):
 
 def history_of(*builds):
     return [
-        replace(real_profile(), created=f"2026-01-0{day}", provenance=Provenance(build, "a PC"))
+        replace(real_profile(), created=f"2026-01-0{day}", provenance=provenance(build, "a PC"))
         for day, build in enumerate(builds, 1)
     ]
 

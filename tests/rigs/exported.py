@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.export.targets import render

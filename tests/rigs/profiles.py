@@ -1,15 +1,28 @@
 """Saved profiles with a chosen answer, made without the wait for a search."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from tests.rigs.results import real_profile
+from tuner import load_profile
 from tuner.core.config import Drafter
 from tuner.core.wishes import Wishes
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import make_plan
-from tuner.run.saving import keep, with_fingerprint
+from tuner.run.saving import keep, provenance_of
 
 NGRAM = Drafter("ngram-simple", lookup=4, n_max=16)
+
+
+REAL_PROFILE = Path(__file__).with_name("profile.json")
+
+
+def real_profile():
+    """A real tune of a small model on a simulated GPU, with a made-up provenance."""
+    return load_profile(REAL_PROFILE)
+
+
+def provenance(build, machine, retune=None):
+    return replace(real_profile().provenance, build=build, machine=machine, retune=retune)
 
 
 def saved_profile(model, *, winner=None, **wishes):
@@ -25,5 +38,6 @@ def saved_profile(model, *, winner=None, **wishes):
         trials=[],
         pareto=[],
         confirmation=None,
+        provenance=provenance_of(plan, take_fingerprint(plan)),
     )
-    return keep(with_fingerprint(profile, take_fingerprint(plan)), plan, lambda event: None)
+    return keep(profile, plan, lambda event: None)

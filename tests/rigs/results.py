@@ -2,22 +2,13 @@
 
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from tests.rigs.cards import Cards
 from tests.rigs.runs import OFFERS
-from tuner import load_profile
 from tuner.core.measurement import Quality
 from tuner.core.profile import CategoryGain, Finding, Quant, TradeOff
-from tuner.core.provenance import Provenance
 
-REAL_PROFILE = Path(__file__).with_name("profile.json")
 HOSTILE = "<img src=x onerror=alert(1)>[bold].gguf"
-
-
-def real_profile():
-    """A tune of a small model, on a real server with a simulated GPU."""
-    return load_profile(REAL_PROFILE)
 
 
 @cache
@@ -40,5 +31,5 @@ def full_profile():
             TradeOff(trial.number, small, [], 400, 1 << 30, None, quality, "it is too lossy")
         ],
         findings=[Finding("ngram-simple", True, "replies repeat their prompts")],
-        provenance=Provenance("9222 (9a532ae)", "Linux, 8 cores"),
+        provenance=replace(profile.provenance, build="9222 (9a532ae)", machine="Linux, 8 cores"),
     )

@@ -2,11 +2,13 @@
 
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import optuna
 
 from benchmarks.simulated import MODEL, make_requests
 from tests.rigs.fake_server import help_text
+from tests.rigs.profiles import real_profile
 from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer, Scenario
 from tuner.core.events import TrialStarted
 from tuner.core.machine import Machine
@@ -17,12 +19,14 @@ from tuner.llama.drafters import spell_drafters
 from tuner.llama.environment import Environment
 from tuner.llama.options import make_option
 from tuner.llama.template import Template
-from tuner.run.answer import answer
+from tuner.run.answer import make_answer
 from tuner.run.plan import Plan
+from tuner.run.session import Session, brief_of
+from tuner.run.survey import Survey
 from tuner.search.budget import Budget
+from tuner.search.history import History
 from tuner.search.procedure import measure_all
-from tuner.search.resuming import Finished
-from tuner.search.run import Run
+from tuner.search.runner import Runner
 from tuner.search.space.choices import make_space
 from tuner.search.space.file import load_space
 from tuner.search.study.ledger import Ledger
@@ -110,19 +114,12 @@ def tune(
         quants=(Quant(MODEL, space.own_size_bytes), *space.quants),
         skipped=(),
         notes=(),
-    )
-    run = Run(
-        bench,
-        baseline,
-        requests,
-        Budget(budget, bench.now()),
-        on_event=on_event,
-        context_tokens=context_tokens,
-        machine=machine,
-        tracer=bench if hasattr(bench, "trace") else None,
-        judge=bench if hasattr(bench, "score") else None,
         prior=prior,
-        on_measured=lambda step, measurement: on_launch(Finished.of(run, step, measurement)),
     )
-    measure_all(run, space, ledger(run), earlier)
-    return answer(plan, run, None)
+    survey = Survey(real_profile().provenance.fingerprint, plan.scenario, requests, machine)
+    brief = brief_of(plan, survey, Budget(budget, bench.now()))
+    tracer, judge = (bench if hasattr(bench, method) else None for method in ("trace", "score"))
+    run = Runner(History(brief), bench, tracer, judge, on_event, on_launch)
+    measure_all(run, ledger(run), earlier)
+    session = Session(run.history, bench.now() - brief.budget.started, None, Path("journal"))
+    return make_answer(plan, survey, session)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.llama.test_locating import bare, program  # noqa: F401
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tuner.core.units import MIB
 from tuner.hardware.sensor import Identity, Memory
 from tuner.run import doctor as diagnosing

@@ -166,7 +166,7 @@ def test_a_wrong_password_is_bad_input_and_is_not_shown(url):
 def test_a_study_is_shared_across_folders_but_never_by_unlike_runs(fake):
     def name(model=fake.model, machine=None, **wishes):
         plan = make_plan(Wishes(model, workload=fake.workload, **wishes))
-        return shared_name(plan, replace(take_fingerprint(plan), **machine or {}))
+        return shared_name(plan, plan.scenario, replace(take_fingerprint(plan), **machine or {}))
 
     Path("elsewhere").mkdir()
     (copy := Path("elsewhere", fake.model.name)).write_bytes(fake.model.read_bytes())

@@ -1,39 +1,38 @@
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from tests.rigs.files import write_workload
 from tuner import InputError
-from tuner.bench.live import Survey
+from tuner.bench.inspection import Inspection
 from tuner.core.wishes import Wishes
 from tuner.run.plan import make_plan
-from tuner.run.survey import survey
+from tuner.run.survey import take_survey
 
 NO_INFILL = "HTTP 501: Infill is not supported by this model"
 
 
 @pytest.fixture
-def surveyed(fake):
-    """The plan for two requests, after a server has said this about them."""
+def surveyed(fake, monkeypatch):
+    """The survey of two requests, after a server has said this about them."""
     workload = write_workload(Path("w.jsonl"), [{"prompt": "a"}, {"prompt": "b"}])
     plan = make_plan(Wishes(fake.model, workload))
 
     def run(context_tokens=4096, slots=1, **said):
-        found = Survey(context_tokens, slots, **said)
-        bench = SimpleNamespace(survey=lambda *_: found, servers=SimpleNamespace())
+        found = Inspection(context_tokens, slots, **said)
+        monkeypatch.setattr("tuner.run.survey.inspect_server", lambda *_: found)
         scenario = replace(plan.scenario, context_tokens=context_tokens)
-        return survey(replace(plan, scenario=scenario), bench, deadline=0)[0]
+        return take_survey(replace(plan, scenario=scenario), 0, lambda text: None)
 
     return run
 
 
 def test_a_request_that_no_context_can_hold_is_named_and_does_not_size_the_context(surveyed):
-    plan = surveyed(65536, prompt_tokens={"line 1": 70000, "line 2": 9})
-    assert [request.id for request in plan.workload.requests] == ["line 2"]
-    assert plan.scenario.context_tokens == 32768
-    assert any("1 request" in note and "line 1: its 70000 tokens" in note for note in plan.notes)
+    survey = surveyed(65536, prompt_tokens={"line 1": 70000, "line 2": 9})
+    assert [request.id for request in survey.requests] == ["line 2"]
+    assert survey.scenario.context_tokens == 32768
+    assert any("1 request" in note and "line 1: its 70000 tokens" in note for note in survey.notes)
 
 
 def test_a_build_that_runs_more_slots_than_the_one_asked_for_is_pointed_out(surveyed):
@@ -47,5 +46,5 @@ def test_a_workload_that_the_server_wholly_refuses_is_bad_input(surveyed):
 
 
 def test_a_server_that_cannot_count_tokens_loses_no_request(surveyed):
-    plan = surveyed(refusals=dict.fromkeys(["line 1", "line 2"], "HTTP 404: File Not Found"))
-    assert len(plan.workload.requests) == 2
+    survey = surveyed(refusals=dict.fromkeys(["line 1", "line 2"], "HTTP 404: File Not Found"))
+    assert len(survey.requests) == 2

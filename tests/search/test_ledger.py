@@ -7,7 +7,7 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from tests.rigs.results import real_profile
+from tests.rigs.profiles import real_profile
 from tests.rigs.runs import PLAIN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome

@@ -23,7 +23,7 @@ from tuner.core.config import Drafter
 from tuner.core.events import Estimated
 from tuner.core.measurement import Outcome, Trace, Transcript
 from tuner.core.profile import Speedup, Step, Verdict
-from tuner.search.run import RETAKEN
+from tuner.search.decide.eligibility import RETAKEN
 from tuner.search.study.ledger import Ledger
 
 MOD_WINS = gains_by_kind(ngram_simple=1.2, ngram_mod=1.6, draft_simple=0.5)

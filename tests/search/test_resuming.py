@@ -12,7 +12,7 @@ from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
-from tuner.search.run import RETAKEN
+from tuner.search.decide.eligibility import RETAKEN
 
 GAINS = gains_by_kind(ngram_simple=2, ngram_mod=1.5, draft_simple=1.2)
 

@@ -11,7 +11,7 @@ from tuner.core.machine import GpuUse
 from tuner.core.measurement import DepthGoal, Quality
 from tuner.core.profile import Step
 from tuner.core.protocols import Limits
-from tuner.search.resuming import Finished
+from tuner.search.entries import Finished
 from tuner.store import journal as journals
 from tuner.store.journal import MOST_JOURNALS, Journal
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.results import REAL_PROFILE, real_profile
+from tests.rigs.profiles import REAL_PROFILE, real_profile
 from tuner import InputError, load_profile
 from tuner.store.encoding import to_json
 from tuner.store.profiles import check_name, list_profiles, load_history, name_from, save_profile

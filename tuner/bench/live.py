@@ -10,31 +10,15 @@ from tuner.bench.abilities import check_abilities
 from tuner.bench.depth import Filling
 from tuner.bench.launch import Launch
 from tuner.bench.servers import Servers
-from tuner.core.config import Config, Scenario
-from tuner.core.errors import InputError
-from tuner.core.machine import GpuUse
+from tuner.core.config import Config
 from tuner.core.measurement import Ability, DepthGoal, Measurement, Outcome, Sample
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.hardware.host import ram_room
 from tuner.llama import logs
-from tuner.llama.buffers import MemoryLog, read_memory
 from tuner.llama.client import Client, Refused, Reply
-from tuner.llama.template import Template
 
 _WARM_UP = Request("warm-up", {"prompt": "Seven gulls left the pier at dawn,", "max_tokens": 4})
-
-
-@dataclass
-class Survey:
-    """What a server says about itself and the workload, before anything is timed."""
-
-    context_tokens: int | None = None
-    slots: int | None = None
-    prompt_tokens: dict[str, int] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)
-    memory: MemoryLog = field(default_factory=MemoryLog)
-    gpus: tuple[GpuUse, ...] = ()
 
 
 @dataclass
@@ -49,32 +33,14 @@ class _Timings:
 
 
 class LiveBench:
-    def __init__(self, template: Template, scenario: Scenario) -> None:
-        self.servers = Servers(template, scenario)
+    def __init__(self, servers: Servers) -> None:
+        self.servers = servers
 
     def now(self) -> float:
         return time.monotonic()
 
     def ram_room_bytes(self) -> int:
         return ram_room().free_bytes
-
-    def survey(self, config: Config, requests: Sequence[Request], limits: Limits) -> Survey | None:
-        """None if the server did not come up."""
-        found = Survey()
-
-        def ask(client: Client) -> None:
-            found.context_tokens, found.slots = client.context_and_slots()
-            for request in requests:
-                try:
-                    found.prompt_tokens[request.id] = client.prompt_tokens(request)
-                except Refused as refusal:
-                    found.refusals[request.id] = str(refusal)
-
-        launch = self.servers.launch(config, limits, ask)
-        if refused := logs.refused_argument(launch.log):
-            raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
-        found.memory, found.gpus = read_memory(launch.log), launch.gpus
-        return found if launch.outcome is Outcome.OK else None
 
     def measure(
         self,

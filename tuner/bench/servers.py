@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.bench.gpus import GpuWatch
@@ -27,20 +28,17 @@ _MOST_LOGS = 50
 _PREFIX, _SUFFIX = "launch-", ".log"
 
 
+@dataclass
 class Servers:
-    """`scenario`, `gpus` and `sensors` are replaced once a survey has settled them."""
-
-    def __init__(
-        self, template: Template, scenario: Scenario, log_folder: Path | None = None
-    ) -> None:
-        self.template, self.scenario = template, scenario
-        self.log_folder = log_folder  # where the logs of failed launches are kept
-        self.gpus: Sequence[Gpu] = ()
-        self.sensors: Mapping[str, Sensor] = {}
-        self._slowest_load_seconds: float | None = None
+    template: Template
+    scenario: Scenario
+    log_folder: Path | None = None  # where the logs of failed launches are kept
+    gpus: Sequence[Gpu] = ()
+    sensors: Mapping[str, Sensor] = field(default_factory=dict)
+    slowest_load_seconds: float | None = None
 
     def launch(self, config: Config, limits: Limits, work: Callable[[Client], None]) -> Launch:
-        slowest = self._slowest_load_seconds
+        slowest = self.slowest_load_seconds
         patience = _LATER_LOAD_SECONDS + _LOAD_SLACK * slowest if slowest else _FIRST_LOAD_SECONDS
         watch = GpuWatch(self.gpus, self.sensors)
         logging = logging_flags(self.template.build) if self.gpus else []
@@ -54,7 +52,7 @@ class Servers:
             concurrency=self.scenario.concurrency,
         ).run(work)
         if launch.load_seconds is not None:
-            self._slowest_load_seconds = max(slowest or 0, launch.load_seconds)
+            self.slowest_load_seconds = max(slowest or 0, launch.load_seconds)
             launch.gpus = watch.uses(read_memory(launch.log))
         if launch.outcome.is_failure:
             self.keep_log(launch)
@@ -62,10 +60,10 @@ class Servers:
 
     def keep_log(self, launch: Launch) -> None:
         if self.log_folder and launch.argv and not launch.kept_log:
-            launch.kept_log = save_log(self.log_folder, launch)
+            launch.kept_log = _save_log(self.log_folder, launch)
 
 
-def save_log(folder: Path, launch: Launch) -> str | None:
+def _save_log(folder: Path, launch: Launch) -> str | None:
     """The file's path, or None where it cannot be written: that must not fail a launch."""
     path = None
     try:

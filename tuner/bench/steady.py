@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from tuner.bench.watching import Watch, cores_between
 from tuner.core.config import Config
+from tuner.core.events import Say
 from tuner.core.measurement import DepthGoal, Measurement, Outcome, Sample
 from tuner.core.protocols import Bench, Limits
 from tuner.core.request import Request
@@ -43,15 +44,19 @@ class _Take:
 class SteadyBench:
     """Load is judged against what is usual on this machine, which need not be idle.
 
-    The time from here to the first measurement gives the first idea of that. That measurement is
+    The time between `since` and the first measurement gives the first idea of that. That one is
     the baseline's, whose deadline is the end of the budget.
     """
 
     def __init__(
-        self, bench: Bench, note: Callable[[str], None], read: Callable[[], Reading] = read_load
+        self,
+        bench: Bench,
+        note: Say,
+        read: Callable[[], Reading] = read_load,
+        since: Reading | None = None,
     ) -> None:
         self._bench, self._note, self._read = bench, note, read
-        self._made = read()
+        self._made = since or read()
         self._levels: deque[float] = deque(maxlen=_REMEMBERED_LEVELS)
         self._launches = self._retakes = 0
         self._started, self._end = bench.now(), math.inf

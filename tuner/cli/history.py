@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from tuner.cli.console import figure_table, literal, say
-from tuner.core.profile import Profile, retune_of
+from tuner.core.profile import Profile
 from tuner.core.wording import UNKNOWN, rate
 from tuner.export.picks import recommended_speed
 from tuner.export.shell import shell_words
@@ -26,7 +26,7 @@ def show_history(console: Console, history: Sequence[Profile]) -> None:
     say(console, "History by build, oldest first", "bold")
     _show_table(console, "", [(str(place), old) for place, old in enumerate(history, 1)])
     for place, profile in enumerate(history, 1):
-        drift = retune.drift if (retune := retune_of(profile)) else None
+        drift = retune.drift if (retune := profile.provenance.retune) else None
         if drift and drift.is_slowdown:
             before, now = rate(drift.tokens_per_second_before), rate(drift.tokens_per_second_now)
             text = f"Slowdown at {place}: the previous answer fell from {before} to {now} tok/s."
@@ -57,7 +57,7 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         cells = (
             label,
             _day(profile.created),
-            profile.provenance.build if profile.provenance else UNKNOWN,
+            profile.provenance.build,
             profile.verdict,
             _speedup(profile),
             rate(speed.tokens_per_second if speed else None),
@@ -65,14 +65,14 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         )
         table.add_row(*map(literal, cells))
     console.print(table)
-    if any(profile.speedup and retune_of(profile) for _, profile in rows):
+    if any(profile.speedup and profile.provenance.retune for _, profile in rows):
         say(console, "* Against the previous answer, measured again on that build.", "dim")
 
 
 def _speedup(profile: Profile) -> str:
     if profile.speedup is None:
         return UNKNOWN
-    return f"{profile.speedup.estimate:.2f}x" + ("*" if retune_of(profile) else "")
+    return f"{profile.speedup.estimate:.2f}x" + ("*" if profile.provenance.retune else "")
 
 
 def _day(created: str) -> str:

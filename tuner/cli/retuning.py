@@ -10,7 +10,7 @@ from tuner.cli.outlet import INTERRUPTED, STALE, write_result
 from tuner.cli.running import run_and_show
 from tuner.core.errors import DeviceBusy, SpectuneError
 from tuner.core.events import OnEvent
-from tuner.core.profile import Profile, retune_of
+from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
 from tuner.run.retuning.checking import what_changed
@@ -66,7 +66,7 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
         state = "are unchanged" if len(load_history(old.name)) == revisions else "were updated"
         say(open_console(stderr=True), f"Interrupted. {old.name} and its exports {state}.")
         return INTERRUPTED
-    record = retune_of(results[0])
+    record = results[0].provenance.retune
     if changes and not as_json:
         _show_changes("Retuned because:", changes)
     if drift := record and record.drift:

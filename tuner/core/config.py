@@ -50,6 +50,10 @@ class Drafter:
         return ", ".join(words)
 
 
+Drafters = tuple[Drafter, ...]
+LossyParts = tuple[str | None, ...]
+
+
 @dataclass(frozen=True)
 class Placement:
     """Where the weights go. With nothing set, llama.cpp's own fitting places them."""
@@ -94,18 +98,27 @@ class Config:
     """One point of the search. `model` is the quant file; no placement keeps the user's own."""
 
     model: str
-    drafters: tuple[Drafter, ...] = ()
+    drafters: Drafters = ()
     placement: Placement | None = None
     runtime: Runtime = Runtime()
     quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
 
     @property
-    def lossy_parts(self) -> tuple[str, str | None]:
+    def lossy_parts(self) -> LossyParts:
         """What can change the model's predictions: its file and its KV cache type."""
         return self.model, self.runtime.kv_type
 
     @property
-    def drafting(self) -> tuple[Drafter, ...]:
+    def bare(self) -> "Config":
+        """Its quant and runtime settings alone."""
+        return replace(self, drafters=(), placement=None)
+
+    @property
+    def sources(self) -> tuple[tuple[str, str | None], ...]:
+        return tuple(drafter.source for drafter in self.drafters)
+
+    @property
+    def drafting(self) -> Drafters:
         """The drafters, wherever their layers are."""
         return tuple(replace(drafter, gpu_layers=None) for drafter in self.drafters)
 

@@ -1,5 +1,6 @@
 """The memory that a machine has, and the memory that a model needs."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -26,6 +27,15 @@ class GpuUse:
     source: str
     weight_bytes: int | None = None  # the target's weights alone
     free_before_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a model's header says that bears on its memory."""
+
+    tensor_bytes: Mapping[str, int]
+    sizes: Counter[str]  # by their GGUF keys, less the architecture's name
+    vocabulary_tokens: int
 
 
 @dataclass(frozen=True)

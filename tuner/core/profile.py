@@ -7,7 +7,7 @@ from tuner.core.command import Changes, Command
 from tuner.core.config import Config, Placement, Scenario
 from tuner.core.machine import Gpu, GpuUse
 from tuner.core.measurement import Depth, Outcome, Quality, Sample
-from tuner.core.provenance import Provenance, Retune
+from tuner.core.provenance import Provenance
 
 FORMAT = 1
 
@@ -80,6 +80,10 @@ class Trial:
     @property
     def is_sound(self) -> bool:
         return not (self.outcome.is_failure or self.excluded)
+
+    @property
+    def fault(self) -> str | None:
+        return self.excluded if self.outcome is Outcome.OK else self.reason
 
 
 @dataclass(frozen=True)
@@ -224,14 +228,9 @@ class Profile:
     study: str | None
     budget_seconds: float
     elapsed_seconds: float
-    findings: list[Finding] = field(default_factory=list)
-    trade_offs: list[TradeOff] = field(default_factory=list)
-    provenance: Provenance | None = None
+    findings: list[Finding]
+    trade_offs: list[TradeOff]
+    provenance: Provenance
     # Those of `notes` that say how it was measured. They quote nothing that the user wrote.
     measuring_notes: list[str] = field(default_factory=list)
     is_slower_at_depth: bool = False  # than the baseline, with a long text in the context
-
-
-def retune_of(profile: Profile) -> Retune | None:
-    """None for a tune."""
-    return profile.provenance.retune if profile.provenance else None

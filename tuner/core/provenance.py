@@ -104,6 +104,6 @@ class Retune:
 class Provenance:
     build: str  # for people to read; never compared
     machine: str
-    fingerprint: Fingerprint | None = None
-    settings: Settings | None = None
+    fingerprint: Fingerprint
+    settings: Settings
     retune: Retune | None = None

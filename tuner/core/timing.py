@@ -5,13 +5,14 @@ Raw seconds would reward a config whose replies happen to be shorter.
 
 from collections.abc import Mapping, Sequence
 
-from tuner.core.measurement import Flaw, Sample
+from tuner.core.measurement import Depth, Flaw, Sample
 from tuner.core.profile import Speed
 
 # A difference under 2% is a tie.
 TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
 _TOKENS_FOR_A_RATE = 8
+_COMPARABLE_DEPTH = 0.8
 
 Reference = Mapping[str, Sample]  # the baseline's sample of each request
 
@@ -72,6 +73,14 @@ def drafting_mattered(samples: Sequence[Sample]) -> bool:
     """Whether enough tokens came from drafts to explain a gain; if not, a gain is luck."""
     accepted = sum(sample.accepted_tokens for sample in samples)
     return accepted > (TIE - 1) * sum(sample.generated_tokens for sample in samples)
+
+
+def slowdown_at_depth(ours: Depth | None, theirs: Depth | None) -> float:
+    """How many times as slowly ours generates in a filled context; 0 if theirs was far emptier."""
+    if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
+        return 0
+    is_comparable = theirs.tokens >= _COMPARABLE_DEPTH * ours.tokens
+    return theirs.tokens_per_second / ours.tokens_per_second if is_comparable else 0
 
 
 def seconds_per_token(samples: Sequence[Sample]) -> float | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tuner.core.command import Command, is_same_command
 from tuner.core.errors import SpectuneError
-from tuner.core.profile import Profile, Verdict, retune_of
+from tuner.core.profile import Profile, Verdict
 from tuner.export.files import advice_on_replacing, objection_to, write_output
 from tuner.export.picks import with_command
 from tuner.export.targets import render
@@ -77,7 +77,7 @@ def _takes_the_answer(recipe: Recipe, held: Command, line: Sequence[Profile]) ->
     Nor is a point of the front picked again: a retune's front has only the answer's neighbours.
     """
     line = [*(each for each in line[:-1] if not each.interrupted), line[-1]]
-    tunes = [n for n, each in enumerate(line) if not retune_of(each)]
+    tunes = [n for n, each in enumerate(line) if not each.provenance.retune]
     since = line[max(tunes, default=0) :]
     if any(held.argv == each.recommended.argv for each in since):
         return True

@@ -41,7 +41,7 @@ def for_sharing(profile: Profile) -> Profile:
         scenario=replace(profile.scenario, pinned=tuple(word for pin in pins for word in pin)),
         skipped=[each for each in profile.skipped if _KIND_OR_SETTING.fullmatch(each.what)],
         notes=[note for note in profile.notes if note in profile.measuring_notes],
-        provenance=profile.provenance and _provenance(profile.provenance),
+        provenance=_provenance(profile.provenance),
     )
     return from_document(without_home(asdict(shared)))
 

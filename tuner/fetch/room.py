@@ -19,7 +19,7 @@ def memory_need(reference: Model | None, room: Room, context_tokens: int) -> Cal
     """From a quant's size to the bytes that it needs. Any quant of the model can be `reference`."""
     if reference is None:
         return lambda size_bytes: size_bytes
-    parts = estimate_footprint(reference, context_tokens, _MICRO_BATCH_TOKENS)
+    parts = estimate_footprint(reference.shape, context_tokens, _MICRO_BATCH_TOKENS)
     weights = sum(parts.block_bytes) + sum(parts.expert_bytes) + parts.output_bytes
     # A split model's first shard may tell of only some blocks, or of none.
     has_all = len(parts.block_bytes) >= max(reference.trunk_blocks, 1)
@@ -31,6 +31,6 @@ def memory_need(reference: Model | None, room: Room, context_tokens: int) -> Cal
 
 
 def _context_bytes_of_all_blocks(model: Model, context_tokens: int) -> int:
-    one_block = replace(model, header=replace(model.header, tensor_bytes={"blk.0.attn": 0}))
+    one_block = replace(model.shape, tensor_bytes={"blk.0.attn": 0})
     each = sum(estimate_footprint(one_block, context_tokens, 0).context_bytes)
     return each * max(model.trunk_blocks, 0) // (model.number("full_attention_interval") or 1)

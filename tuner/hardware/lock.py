@@ -9,18 +9,19 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from tuner.core.errors import DeviceBusy
-from tuner.run.plan import Plan
+from tuner.core.events import Say
+from tuner.core.machine import Gpu
 
 
 @contextmanager
-def claim_devices(plan: Plan, note: Callable[[str], None]) -> Iterator[None]:
+def claim_devices(name: str, gpus: Sequence[Gpu], note: Say) -> Iterator[None]:
     """Raises DeviceBusy if another tuner is at work. A lock that cannot be made costs a note."""
     with ExitStack() as stack:
         try:
@@ -37,7 +38,9 @@ def claim_devices(plan: Plan, note: Callable[[str], None]) -> Iterator[None]:
             note(f"Cannot check for another spectune ({error}). Run only one at a time.")
         else:
             stack.callback(_write_holder, holder, "")
-            _write_holder(holder, _describe(plan))
+            devices = ", ".join(gpu.name for gpu in gpus) or "the CPU"
+            work = f"tuning {name} on {devices} since {time.strftime('%H:%M')}"
+            _write_holder(holder, f"process {os.getpid()}, {work}")
         yield
 
 
@@ -54,11 +57,6 @@ def _lock_folder() -> Path:
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(f"{folder} belongs to another user")
     return folder
-
-
-def _describe(plan: Plan) -> str:
-    devices = ", ".join(gpu.name for gpu in plan.gpus) or "the CPU"
-    return f"process {os.getpid()}, tuning {plan.name} on {devices} since {time.strftime('%H:%M')}"
 
 
 def _write_holder(path: Path, text: str) -> None:

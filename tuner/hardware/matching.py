@@ -1,10 +1,13 @@
-"""Finds the memory sensor of each device that llama-server lists."""
+"""Finds the memory sensor of each device that llama-server lists, and who else is using them."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tuner.core.errors import DeviceBusy
 from tuner.core.machine import Gpu
+from tuner.core.units import size
+from tuner.hardware.activity import other_servers
 from tuner.hardware.drm import drm_sensors
 from tuner.hardware.host import UnifiedSensor
 from tuner.hardware.nvml import nvml_sensors
@@ -58,3 +61,37 @@ def as_sensed(gpu: Gpu, sensor: Sensor | None) -> Gpu:
         free = min(gpu.free_bytes, memory.free_bytes)
         return replace(gpu, free_bytes=free, source=source, is_unified=True)
     return replace(gpu, total_bytes=memory.total_bytes, free_bytes=memory.free_bytes, source=source)
+
+
+def bind_sensors(
+    gpus: Sequence[Gpu], pci_ids: Mapping[str, str]
+) -> tuple[tuple[Gpu, ...], dict[str, Sensor]]:
+    """The devices as their sensors see them, and those sensors. Refuses one that a server holds."""
+    sensors, others = match_sensors(gpus, pci_ids, find_sensors() if gpus else []), other_servers()
+    for name, sensor in sensors.items():
+        _refuse_if_held(name, sensor, others)
+    return tuple(as_sensed(gpu, sensors.get(gpu.name)) for gpu in gpus), sensors
+
+
+def notes_on_company(gpus: Sequence[Gpu]) -> list[str]:
+    notes = [
+        f"Other programs hold {size(held)} of {gpu.name}. The answer leaves them that much."
+        for gpu in gpus
+        if (held := gpu.total_bytes - gpu.free_bytes) > gpu.reserve_bytes and not gpu.is_unified
+    ]
+    if servers := other_servers():
+        notes.append(
+            f"Another llama-server is running (process {', '.join(map(str, servers))}). If it is "
+            "busy or on the same GPU, it will skew the answer: see --before and --after."
+        )
+    return notes
+
+
+def _refuse_if_held(gpu: str, sensor: Sensor, servers: Mapping[int, str]) -> None:
+    for pid, held in sensor.processes(servers.keys()).items():
+        part = f"{size(held)} of " if held else ""
+        raise DeviceBusy(
+            f"Your {servers[pid]} (process {pid}) holds {part}{gpu}, "
+            "so no measurement would be right. Stop it, or let spectune stop and restart it with "
+            "--before CMD and --after CMD."
+        )

@@ -11,6 +11,7 @@ from gguf.constants import GGMLQuantizationType, LlamaFileType
 
 from tuner.core.config import DFLASH, EAGLE3, MTP
 from tuner.core.errors import InputError
+from tuner.core.machine import Shape
 from tuner.models.cache import cached_header
 from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limit
 from tuner.models.layouts import shard_names
@@ -92,6 +93,12 @@ class Model:
         if self.number("pooling_type") or self._property("attention.causal") is False:
             return "an embedding model"
         return None
+
+    @property
+    def shape(self) -> Shape:
+        names = (key.removeprefix(f"{self.architecture}.") for key in self.header.metadata)
+        sizes = Counter({name: self.number(name) for name in names})
+        return Shape(self.header.tensor_bytes, sizes, len(self.header.tokens))
 
     def number(self, name: str) -> int:
         """One of the architecture's sizes, or 0 where the header gives no single one."""

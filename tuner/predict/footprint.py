@@ -2,21 +2,20 @@
 
 from collections import Counter
 
-from tuner.core.machine import Footprint
-from tuner.models.model import Model
+from tuner.core.machine import Footprint, Shape
 
 _KV_ITEM_BYTES = 2
 _FLOAT_BYTES = 4
 _ACTIVATIONS_PER_TOKEN = 8  # in multiples of the model's width
 
 
-def estimate_footprint(model: Model, context_tokens: int, micro_batch_tokens: int) -> Footprint:
+def estimate_footprint(shape: Shape, context_tokens: int, micro_batch_tokens: int) -> Footprint:
     """`context_tokens` is the total over all slots."""
     blocks: Counter[int] = Counter()
     experts: Counter[int] = Counter()
     others: Counter[str] = Counter()
     recurrent = set()
-    for name, size in model.header.tensor_bytes.items():
+    for name, size in shape.tensor_bytes.items():
         prefix, _, rest = name.partition(".")
         index, _, part = rest.partition(".")
         if prefix != "blk" or not index.isdecimal():
@@ -26,13 +25,13 @@ def estimate_footprint(model: Model, context_tokens: int, micro_batch_tokens: in
         if part.startswith("ssm_"):
             recurrent.add(int(index))
 
-    width, heads = model.number("embedding_length"), model.number("attention.head_count") or 1
+    width, heads = shape.sizes["embedding_length"], shape.sizes["attention.head_count"] or 1
     head_width = sum(
-        model.number(f"attention.{part}_length") or width // heads for part in ("key", "value")
+        shape.sizes[f"attention.{part}_length"] or width // heads for part in ("key", "value")
     )
-    kv_heads = model.number("attention.head_count_kv") or heads
+    kv_heads = shape.sizes["attention.head_count_kv"] or heads
     kv_bytes = kv_heads * head_width * context_tokens * _KV_ITEM_BYTES
-    floats_per_token = len(model.header.tokens) + _ACTIVATIONS_PER_TOKEN * width
+    floats_per_token = shape.vocabulary_tokens + _ACTIVATIONS_PER_TOKEN * width
     indices = sorted(blocks)
     return Footprint(
         input_bytes=others.total() - others["output"] - others["output_norm"],
@@ -45,7 +44,7 @@ def estimate_footprint(model: Model, context_tokens: int, micro_batch_tokens: in
     )
 
 
-def has_plain_kv_cache(model: Model) -> bool:
+def has_plain_kv_cache(shape: Shape) -> bool:
     """Sliding windows, latent attention and per-layer head counts make the estimate too high."""
-    is_compact = model.number("attention.sliding_window") or model.number("attention.kv_lora_rank")
-    return bool(model.number("attention.head_count_kv")) and not is_compact
+    is_compact = shape.sizes["attention.sliding_window"] or shape.sizes["attention.kv_lora_rank"]
+    return bool(shape.sizes["attention.head_count_kv"]) and not is_compact

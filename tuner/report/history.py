@@ -60,10 +60,10 @@ def _revision(number: int, run: Profile, before: Profile) -> Revision:
     return Revision(
         number,
         run,
-        run.provenance.build if run.provenance else "",
+        run.provenance.build,
         baseline.tokens_per_second if baseline else None,
         recommended.tokens_per_second if recommended else None,
-        [what for what, now in _inputs(run).items() if now != _inputs(before).get(what, now)],
+        [what for what, now in _inputs(run).items() if now != _inputs(before)[what]],
     )
 
 
@@ -72,5 +72,5 @@ def _inputs(run: Profile) -> dict[str, object]:
         "model": file_name(own_file(run)),
         "workload": run.workload.digest,
         "context": (run.scenario.context_tokens, run.scenario.slots, run.scenario.concurrency),
-        **({"machine": run.provenance.machine} if run.provenance else {}),
+        "machine": run.provenance.machine,
     }

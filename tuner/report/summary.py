@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Speed, Trial, Verdict, retune_of
+from tuner.core.profile import Profile, Speed, Trial, Verdict
 from tuner.core.units import count, duration, size
 from tuner.core.wording import describe_race, memory_of
 
@@ -33,7 +33,7 @@ def headline(profile: Profile) -> str:
 
 
 def _baseline_role(profile: Profile) -> str:
-    return "Previous answer" if retune_of(profile) else "Baseline"
+    return "Previous answer" if profile.provenance.retune else "Baseline"
 
 
 def file_name(path: str) -> str:
@@ -84,7 +84,7 @@ def evidence(profile: Profile) -> str:
 
 def own_file(profile: Profile) -> str:
     """The one that quality is scored against. A retune's baseline may be another quant."""
-    retune = retune_of(profile)
+    retune = profile.provenance.retune
     return (retune.original if retune else profile.baseline).config.model
 
 
@@ -111,9 +111,9 @@ def setting(profile: Profile) -> list[tuple[str, str]]:
     gpus = [f"{gpu.description or gpu.name}, {size(gpu.total_bytes)}" for gpu in profile.gpus]
     return [
         ("Model", file_name(own_file(profile))),
-        ("Machine", provenance.machine if provenance else "not recorded"),
+        ("Machine", provenance.machine),
         ("GPU", "; ".join(gpus) or "none"),
-        ("Build", provenance.build if provenance else "not recorded"),
+        ("Build", provenance.build),
         ("Workload", f"{file_name(workload.source)}, {count(workload.records, 'record')}"),
         ("Context", f"{context}{slots}, {count(scenario.concurrency, 'request')} at a time"),
         (

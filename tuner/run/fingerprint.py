@@ -1,9 +1,10 @@
 """Takes the fingerprint of all that an answer depends on, and says how two differ."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from tuner.core.machine import Gpu
 from tuner.core.provenance import BuildPrint, Fingerprint, ModelPrint, digest_of
 from tuner.core.wishes import path_text
 from tuner.hardware.activity import other_servers
@@ -15,10 +16,10 @@ from tuner.search.space.file import load_space
 from tuner.store.digests import Digests, remembered_digests
 
 
-def take_fingerprint(plan: Plan) -> Fingerprint:
-    """Quick, and launches no model."""
-    build = plan.template.build
-    trace = trace_build(build, plan.template.environment.for_trials(), has_gpu=bool(plan.gpus))
+def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerprint:
+    """Quick, and launches no model. `gpus` are the devices, if they were listed again."""
+    build, gpus = plan.template.build, plan.gpus if gpus is None else gpus
+    trace = trace_build(build, plan.template.environment.for_trials(), has_gpu=bool(gpus))
     flags = sorted([name, flag.values, flag.is_removed] for name, flag in build.flags.items())
     with remembered_digests() as digests:
         files = _contents(trace.files, digests)
@@ -31,8 +32,8 @@ def take_fingerprint(plan: Plan) -> Fingerprint:
     return Fingerprint(
         build=BuildPrint(trace.version, digest_of(flags), files, script),
         host=describe_host(),
-        gpus=[f"{gpu.description}, {gpu.total_bytes / (1 << 30):.0f} GiB" for gpu in plan.gpus],
-        driver=describe_driver() + libraries if plan.gpus else None,
+        gpus=[f"{gpu.description}, {gpu.total_bytes / (1 << 30):.0f} GiB" for gpu in gpus],
+        driver=describe_driver() + libraries if gpus else None,
         models=models,
         drafter_types=sorted({offer.type for offer in plan.offers}),
         workload=plan.workload.digest,

@@ -54,5 +54,4 @@ def _had_default_context(profile: Profile, workload: Workload) -> bool:
     if not first_command(profile).has_inherited:
         least = least_context(workload.estimated_context_tokens, None)
         return least_context(0, None) <= (profile.scenario.context_tokens or 0) <= least
-    settings = profile.provenance.settings if profile.provenance else None
-    return bool(settings and settings.has_default_context)
+    return profile.provenance.settings.has_default_context

@@ -1,4 +1,4 @@
-"""Step 1: reads the user's input, probes the build, and finds what can be tried."""
+"""The first stage: reads the user's input, probes the build, and finds what can be tried."""
 
 import math
 from collections.abc import Callable

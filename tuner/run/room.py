@@ -25,10 +25,12 @@ def usual_context(model: Model, contexts: int, *, has_gpu: bool) -> int:
     tokens = min(_USUAL_TOKENS, (trained or 0) // contexts or _USUAL_TOKENS)
 
     def takes_half_the_ram() -> bool:
-        cache = estimate_footprint(model, tokens * contexts, micro_batch_tokens=0).context_bytes
+        cache = estimate_footprint(
+            model.shape, tokens * contexts, micro_batch_tokens=0
+        ).context_bytes
         return sum(cache) > ram_room().total_bytes / 2
 
-    while not has_gpu and has_plain_kv_cache(model) and tokens and takes_half_the_ram():
+    while not has_gpu and has_plain_kv_cache(model.shape) and tokens and takes_half_the_ram():
         tokens //= 2
     return max(tokens // CONTEXT_STEP * CONTEXT_STEP, least_context(0, trained))
 

@@ -2,14 +2,13 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import InputError
 from tuner.core.events import Noted, OnEvent, Saved
 from tuner.core.files import read_text
 from tuner.core.profile import Profile
-from tuner.core.provenance import Fingerprint, Provenance, Retune, Settings, digest_of
+from tuner.core.provenance import Fingerprint, Provenance, Settings, digest_of
 from tuner.core.wishes import StrPath, path_text
 from tuner.run.plan import Plan
 from tuner.store.copies import drop_copies, save_copies, workload_text
@@ -17,20 +16,12 @@ from tuner.store.exports import exports_of
 from tuner.store.profiles import load_profile, save_profile
 
 
-def with_fingerprint(profile: Profile, fingerprint: Fingerprint) -> Profile:
-    """`fingerprint` is from the run's start, so that an upgrade during it leaves it stale."""
-    machine = "; ".join([*fingerprint.gpus, fingerprint.host])
-    return replace(profile, provenance=Provenance(fingerprint.build.label, machine, fingerprint))
-
-
-def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None = None) -> Profile:
-    """The profile as it was saved. A folder that cannot be written costs only a note."""
-    wishes = plan.wishes
-    workload, space = workload_text(plan.workload), _space_text(wishes.space)
+def provenance_of(plan: Plan, fingerprint: Fingerprint) -> Provenance:
+    wishes, space = plan.wishes, _space_text(plan.wishes.space)
     is_built_in = plan.workload.source.startswith("built-in ")
     settings = Settings(
         workload=path_text(wishes.workload) if is_built_in else _absolute(wishes.workload),
-        workload_copy=digest_of(workload),
+        workload_copy=digest_of(workload_text(plan.workload)),
         space=_absolute(wishes.space) if space else path_text(wishes.space),
         space_copy=space and digest_of(space),
         reserve_bytes=plan.reserve_bytes,
@@ -40,15 +31,23 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
         keep_quant=wishes.keep_quant,
         has_default_context=plan.context_is_ours,
     )
-    provenance = profile.provenance or Provenance("unknown", "unknown")
-    profile = replace(profile, provenance=replace(provenance, settings=settings, retune=retune))
+    machine = "; ".join([*fingerprint.gpus, fingerprint.host])
+    return Provenance(fingerprint.build.label, machine, fingerprint, settings)
+
+
+def keep(profile: Profile, plan: Plan, on_event: OnEvent) -> Profile:
+    """Saves the profile and returns it. A folder that cannot be written costs only a note."""
+    settings = profile.provenance.settings
     try:
         path = save_profile(profile)
     except OSError as error:
         on_event(Noted(f"The profile cannot be saved ({error}). Set SPECTUNE_HOME elsewhere."))
         return profile
     try:
-        save_copies(profile.name, [workload, *filter(None, [space])])
+        save_copies(
+            profile.name,
+            [workload_text(plan.workload), *filter(None, [_space_text(plan.wishes.space)])],
+        )
     except OSError as error:
         on_event(Noted(f"No copy of the workload is kept ({error}): a retune will need its file."))
     if load_profile(profile.name) != load_profile(path):
@@ -57,7 +56,7 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent, retune: Retune | None 
         on_event(Saved(path))
         return profile
     drop_copies(profile.name, but=[settings.workload_copy, settings.space_copy])
-    if retune is None:  # a retune goes on to refresh them
+    if profile.provenance.retune is None:  # a retune goes on to refresh them
         for exported, recipe in exports_of(profile.name):
             if exported.exists() and recipe.command != profile.recommended:
                 on_event(Noted(f"{exported} is from an earlier tune. Export again to update it."))

@@ -1,4 +1,4 @@
-"""Joins a run to its journal, for resuming, and to its study, for sharing."""
+"""The third stage: measures on the real server, with a journal for resuming and a stored study."""
 
 import os
 import re
@@ -10,18 +10,26 @@ from pathlib import Path
 
 import optuna
 
-from tuner.core.errors import MeasurementError
-from tuner.core.events import Noted
-from tuner.core.measurement import Outcome
+from tuner.bench.live import LiveBench
+from tuner.bench.quality import LiveJudge
+from tuner.bench.servers import Servers
+from tuner.bench.steady import SteadyBench
+from tuner.bench.tracing import LiveTracer
+from tuner.core.config import Scenario
+from tuner.core.events import Noted, OnEvent
 from tuner.core.provenance import Fingerprint, digest_of
 from tuner.core.units import count
 from tuner.run.plan import Plan
-from tuner.search.resuming import Finished
-from tuner.search.run import Run
+from tuner.run.survey import Survey
+from tuner.search.budget import Budget
+from tuner.search.history import Brief, History
+from tuner.search.procedure import measure_all
+from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.line import Line
 from tuner.search.study.stored import StoredStudy
 from tuner.store.database import Database
+from tuner.store.home import state_folder
 from tuner.store.journal import Journal
 from tuner.store.profiles import name_from
 from tuner.store.studies import remember_url
@@ -34,42 +42,64 @@ _TELLS_RUNS_APART = re.compile(
 
 
 @dataclass(frozen=True)
-class Records:
-    journal: Journal
-    ledger: Ledger
-    stored: StoredStudy | None
-
-    @property
-    def study(self) -> str | None:
-        return self.stored.name if self.stored and self.stored.exists else None
+class Session:
+    history: History
+    elapsed_seconds: float
+    study: str | None  # its name, if a database could keep it
+    journal: Path  # to be deleted once a finished answer is saved
 
 
-@contextmanager
-def open_records(
-    plan: Plan, fingerprint: Fingerprint, run: Run, database: Database | None
-) -> Iterator[Records]:
-    """`plan` is as the survey left it. From here on, each launch of `run` is journalled."""
-    journal = _open_journal(plan, fingerprint, run)
+def measure(
+    plan: Plan, survey: Survey, budget: Budget, database: Database | None, on_event: OnEvent
+) -> Session:
+    template, scenario, folder = plan.template, survey.scenario, state_folder()
+    gpus, sensors = survey.machine.gpus, survey.sensors
+    servers = Servers(template, scenario, folder / "logs", gpus, sensors, survey.load_seconds)
+    run: Runner = Runner(
+        History(brief_of(plan, survey, budget)),
+        SteadyBench(LiveBench(servers), lambda text: run.note(text), since=survey.usual_load_since),
+        LiveTracer(servers),
+        LiveJudge(template, survey.requests, folder / "quality"),
+        on_event,
+        on_launch=lambda finished: journal.add(finished),
+    )
+    journal = _open_journal(plan, survey, run)
     with ExitStack() as stack:
         stored = None
         if database:
-            own = f"{plan.name}-{journal.run}"
-            name = shared_name(plan, fingerprint) if database.is_shared else own
+            shared = shared_name(plan, scenario, survey.fingerprint)
+            name = shared if database.is_shared else f"{plan.name}-{journal.run}"
             stored = stack.enter_context(open_stored(database, name, journal.run, run))
-        ledger = Ledger(optuna.create_study(), plan.wishes.seed, stored, lambda: run.baseline_works)
+        ledger = Ledger(
+            optuna.create_study(), plan.wishes.seed, stored, lambda: run.history.baseline_works
+        )
         try:
-            yield Records(journal, ledger, stored)
-        except MeasurementError:
+            measure_all(run, ledger, journal.earlier)
+        finally:
             # The user will mend the fault, and the failures must then be tried again.
-            has_nothing = all(e.measurement.outcome is not Outcome.OK for e in journal.launches)
-            if has_nothing:
+            if not (journal.has_a_result or run.history.interrupted):
                 journal.discard()
-            raise
+    study = stored.name if stored and stored.exists else None
+    return Session(run.history, run.bench.now() - budget.started, study, journal.path)
 
 
-def shared_name(plan: Plan, fingerprint: Fingerprint) -> str:
+def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
+    return Brief(
+        baseline=plan.template.baseline,
+        requests=survey.requests,
+        budget=budget,
+        space=plan.space,
+        concurrency=survey.scenario.concurrency,
+        context_tokens=survey.scenario.context_tokens,
+        machine=survey.machine,
+        max_kld=plan.wishes.max_kld,
+        prior=plan.prior,
+    )
+
+
+def shared_name(plan: Plan, scenario: Scenario, fingerprint: Fingerprint) -> str:
     """The same wherever the same command runs on the same hardware, whatever its folders."""
-    words, env, *rest = _command(plan)
+    words, env, *rest = _command(plan, scenario)
     portable = [
         [os.path.basename(word) if os.path.isabs(word) else word for word in words],
         {name: value for name, value in env.items() if not name.endswith("_VISIBLE_DEVICES")},
@@ -79,7 +109,7 @@ def shared_name(plan: Plan, fingerprint: Fingerprint) -> str:
 
 
 @contextmanager
-def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterator[StoredStudy]:
+def open_stored(database: Database, name: str, run_id: str, run: Runner) -> Iterator[StoredStudy]:
     def tell_of(fault: Exception) -> None:
         run.note(
             f"The study's database fails ({database.cause(fault)}). The run goes on without it.",
@@ -102,10 +132,9 @@ def open_stored(database: Database, name: str, run_id: str, run: Run) -> Iterato
             run.on_event(Noted(f"The study lacks {count(missing, 'trial')}; the profile has all."))
 
 
-def _open_journal(plan: Plan, fingerprint: Fingerprint, run: Run) -> Journal:
-    key = f"{plan.name}-{digest_of([*_command(plan), plan.prior is None])[:12]}"
-    journal = Journal(key, fingerprint.digest, partial(run.note, is_private=True))
-    run.on_measured = lambda step, measurement: journal.add(Finished.of(run, step, measurement))
+def _open_journal(plan: Plan, survey: Survey, run: Runner) -> Journal:
+    key = f"{plan.name}-{digest_of([*_command(plan, survey.scenario), plan.prior is None])[:12]}"
+    journal = Journal(key, survey.fingerprint.digest, partial(run.note, is_private=True))
     if finished := len(journal.launches):
         run.note(
             f"Resuming an interrupted run, with its {count(finished, 'finished trial')}. The "
@@ -115,9 +144,9 @@ def _open_journal(plan: Plan, fingerprint: Fingerprint, run: Run) -> Journal:
     return journal
 
 
-def _command(plan: Plan) -> tuple[list[str], dict[str, str], object]:
+def _command(plan: Plan, scenario: Scenario) -> tuple[list[str], dict[str, str], object]:
     """What the fingerprint leaves out, and a trial depends on. The budget is no part of it."""
-    template, scenario, wishes = plan.template, plan.scenario, plan.wishes
+    template, wishes = plan.template, plan.wishes
     limits = [plan.reserve_bytes, plan.max_vram_bytes, wishes.max_kld, wishes.keep_quant]
     env = dict(template.environment.assigned)
     env = {n: v for n, v in env.items() if n not in os.environ or _TELLS_RUNS_APART.fullmatch(n)}

@@ -1,6 +1,7 @@
-"""`tune`: plan, baseline, search, confirm, answer."""
+"""Takes a tune through its stages, with the machine held for it and the user's hooks around it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from tuner.bench.hooks import hooks
 from tuner.core.events import Noted, OnEvent, Planned
@@ -8,15 +9,12 @@ from tuner.core.interrupts import uninterrupted
 from tuner.core.profile import Profile
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
-from tuner.run.answer import answer
-from tuner.run.fingerprint import take_fingerprint
+from tuner.run.answer import make_answer
 from tuner.run.plan import Plan, make_plan
-from tuner.run.preparing import prepare
-from tuner.run.saving import keep, with_fingerprint
-from tuner.run.sensing import after_stopping
-from tuner.run.session import open_records
+from tuner.run.saving import keep
+from tuner.run.session import measure
+from tuner.run.survey import take_survey
 from tuner.search.budget import Budget
-from tuner.search.procedure import measure_all
 from tuner.store.database import open_database
 
 
@@ -27,34 +25,29 @@ def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
 
 
 def carry_out(
-    plan: Plan,
-    on_event: OnEvent,
-    started: float,
-    finish: Callable[[Profile], Profile] = lambda profile: profile,
+    plan: Plan, on_event: OnEvent, started: float, save: Callable[[Profile], Profile]
 ) -> Profile:
-    """Steps 2 to 5. `finish` saves the profile; until it has, the run can be resumed.
+    """Until `save` has returned, the run can be resumed.
 
     It is called before `--after`, which may start a server from the files that it writes.
     """
     on_event(Planned(plan.overview, plan.budget_seconds))
-    wishes, budget = plan.wishes, Budget(plan.budget_seconds, started)
+    wishes, budget = plan.wishes, Budget(plan.budget_seconds, started, plan.search_launches)
 
     def note(text: str) -> None:
         on_event(Noted(text))
 
     with (
-        claim_devices(plan, note),
+        claim_devices(plan.name, plan.gpus, note),
         open_database(wishes.storage, note) as database,
         hooks(wishes.before, wishes.after, note),
     ):
-        plan = after_stopping(plan) if wishes.before else plan
-        fingerprint = take_fingerprint(plan)
-        plan, run = prepare(plan, budget, on_event)
-        with open_records(plan, fingerprint, run, database) as records:
-            measure_all(run, plan.space, records.ledger, records.journal.earlier)
-            profile = answer(plan, run, records.study)
+        survey = take_survey(plan, budget.deadline, note)
+        session = measure(plan, survey, budget, database, on_event)
+        profile = make_answer(plan, survey, session)
         with uninterrupted():
-            profile = finish(with_fingerprint(profile, fingerprint))
+            profile = save(profile)
             if not profile.interrupted:
-                records.journal.discard()
+                with suppress(OSError):
+                    session.journal.unlink()
     return profile

@@ -1,49 +1,122 @@
-"""Checks a plan against the real server before anything is timed.
+"""The second stage: checks a plan against the machine and the real server, before any timing.
 
-One untimed launch gives the context and slots that the user's command really gets, and each
-request's length in tokens. It also takes the cold read of the model out of the baseline.
+One untimed launch gives the context and slots that the user's command really gets, each request's
+length in tokens, and the PCI ids that tell identical cards apart. It also takes the cold read of
+the model out of the baseline.
 """
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.bench.live import LiveBench, Survey
-from tuner.core.config import Config, Placement
+from tuner.bench.inspection import Inspection, inspect_server
+from tuner.bench.servers import Servers
+from tuner.core.config import Config, Placement, Scenario
 from tuner.core.errors import InputError
+from tuner.core.events import Say
+from tuner.core.machine import Gpu, Machine
 from tuner.core.profile import Skipped
-from tuner.core.protocols import Limits
+from tuner.core.provenance import Fingerprint
+from tuner.core.request import Request
 from tuner.core.units import count
+from tuner.hardware.activity import other_servers
+from tuner.hardware.load import Reading, read_load
+from tuner.hardware.matching import bind_sensors, notes_on_company
+from tuner.hardware.sensor import Sensor
+from tuner.llama.devices import list_gpus
+from tuner.llama.drafters import can_load
 from tuner.llama.options import Option, last_value, make_option
+from tuner.llama.template import Template
 from tuner.models.model import read_model
+from tuner.run.fingerprint import take_fingerprint
+from tuner.run.machine import describe_machine, refuse_to_swap
 from tuner.run.plan import Plan
 from tuner.run.room import least_context
+from tuner.store.home import state_folder
 
-_ANSWER_SECONDS = 30
+# A server that `--before` has just told to stop gets this long to go.
+_STOPPING_SECONDS = 10
 _NAMED = 3
 # A server that answers so lacks the endpoints for counting; the baseline will find any faults.
 _CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 
-
-def survey(plan: Plan, bench: LiveBench, deadline: float) -> tuple[Plan, Survey]:
-    """The plan with its scenario settled, and without requests that cannot be served."""
-    limits = Limits(deadline, _ANSWER_SECONDS)
-    found = _ask_what_fits(plan, bench, limits) or _launch(plan, bench, limits)
-    if not found:
-        return plan, Survey()
-    plan = _settle_scenario(_drop_unservable(plan, found), found)
-    bench.servers.scenario = plan.scenario
-    if plan.gpus and found.context_tokens not in (None, plan.scenario.context_tokens):
-        found = _launch(plan, bench, limits) or found  # for the memory that this context takes
-    return plan, found
+Inspect = Callable[[Template, Config, Scenario], Inspection | None]
 
 
-def _launch(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | None:
-    configs = dict.fromkeys([plan.template.baseline, _plainest(plan)])
-    surveys = (bench.survey(config, plan.workload.requests, limits) for config in configs)
-    return next(filter(None, surveys), None)
+@dataclass(frozen=True)
+class Survey:
+    fingerprint: Fingerprint  # from before the run, so that an upgrade during it leaves it stale
+    scenario: Scenario
+    requests: tuple[Request, ...]  # those of the plan that the server can take
+    machine: Machine
+    sensors: Mapping[str, Sensor] = field(default_factory=dict)  # by GPU
+    skipped: Sequence[Skipped] = ()
+    notes: Sequence[str] = ()
+    company: Sequence[str] = ()  # notes on the other programs that use the machine
+    load_seconds: float | None = None  # of the slowest launch
+    usual_load_since: Reading | None = None  # the time since then shows the machine's usual load
 
 
-def _ask_what_fits(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | None:
+def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
+    """Raises DeviceBusy if another llama-server holds a GPU."""
+    listed = plan.gpus
+    if plan.wishes.before:  # which may have freed the devices
+        other_servers(_STOPPING_SECONDS)
+        listed = list_gpus(plan.template, plan.reserve_bytes)
+    fingerprint = take_fingerprint(plan, listed)
+    refuse_to_swap(plan, listed)
+    gpus, sensors = bind_sensors(listed, {})
+    started, loads = read_load(), []
+
+    def inspect(template: Template, config: Config, scenario: Scenario) -> Inspection | None:
+        servers = Servers(template, scenario, state_folder() / "logs", gpus, sensors)
+        found = inspect_server(servers, config, plan.workload.requests, deadline)
+        loads.append(servers.slowest_load_seconds or 0)
+        return found
+
+    scenario, notes = plan.scenario, list[str]()
+    found = _ask_what_fits(plan, gpus, inspect) or _launch(plan, gpus, scenario, inspect)
+    unservable = _why_unservable(plan, found, notes) if found else {}
+    requests = tuple(request for request in plan.workload.requests if request.id not in unservable)
+    if found:
+        scenario = _settle_scenario(plan, requests, found, notes)
+        if gpus and found.context_tokens not in (None, scenario.context_tokens):
+            found = _launch(plan, gpus, scenario, inspect) or found  # for this context's memory
+    else:
+        _refuse_a_stripped_head(plan)
+    found = found or Inspection()
+    gpus, sensors = bind_sensors(listed, found.memory.pci_ids)
+    company = notes_on_company(gpus)
+    for text in (*notes, *company):
+        say(text)
+    return Survey(
+        fingerprint=fingerprint,
+        scenario=scenario,
+        requests=requests,
+        machine=describe_machine(plan, gpus, scenario, found),
+        sensors=sensors,
+        skipped=[Skipped(f"workload {request}", why) for request, why in unservable.items()],
+        notes=notes,
+        company=company,
+        load_seconds=max(loads) or None,
+        usual_load_since=started,
+    )
+
+
+def _launch(
+    plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, inspect: Inspect
+) -> Inspection | None:
+    """The baseline, or else what is likeliest to load where the baseline does not."""
+    template, plainest = plan.template, plan.template.baseline
+    if gpus and not template.why_placement_is_fixed:
+        plainest = replace(plainest, placement=Placement(gpu_layers=0))
+    in_ram = tuple(replace(d, gpu_layers=0) if d.model and gpus else d for d in plainest.drafters)
+    plainest = replace(plainest, drafters=() if plan.space.allows_no_drafter else in_ram)
+    configs = dict.fromkeys([template.baseline, plainest])
+    return next(filter(None, (inspect(template, config, scenario) for config in configs)), None)
+
+
+def _ask_what_fits(plan: Plan, gpus: Sequence[Gpu], inspect: Inspect) -> Inspection | None:
     """A launch with no `-c`, in which `--fit` shortens the context until the model fits the GPUs.
 
     It starts from the training context, whose cache may be far too large for RAM. So at first the
@@ -51,17 +124,12 @@ def _ask_what_fits(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | Non
     """
     template, wanted = plan.template, plan.scenario.context_tokens or 0
     can_fit = template.build.accepts("--fit") and last_value(template.given, ["--fit"]) != "off"
-    if not (plan.context_is_ours and plan.gpus and can_fit):
+    if not (plan.context_is_ours and gpus and can_fit):
         return None
 
-    def ask(*flags: Option) -> Survey | None:
-        servers = bench.servers
-        servers.template = replace(template, pinned=(*template.pinned, *flags))
-        servers.scenario = replace(plan.scenario, context_tokens=None)
-        try:
-            return bench.survey(template.baseline, plan.workload.requests, limits)
-        finally:
-            servers.template, servers.scenario = template, plan.scenario
+    def ask(*flags: Option) -> Inspection | None:
+        asked = replace(template, pinned=(*template.pinned, *flags))
+        return inspect(asked, template.baseline, replace(plan.scenario, context_tokens=None))
 
     key = f"{read_model(Path(template.baseline.model)).architecture}.context_length"
     total = wanted * plan.scenario.contexts
@@ -72,24 +140,14 @@ def _ask_what_fits(plan: Plan, bench: LiveBench, limits: Limits) -> Survey | Non
     return ask()
 
 
-def _plainest(plan: Plan) -> Config:
-    """What is likeliest to load where the baseline does not."""
-    config = plan.template.baseline
-    if plan.gpus and not plan.template.why_placement_is_fixed:
-        config = replace(config, placement=Placement(gpu_layers=0))
-    if plan.space.allows_no_drafter:
-        return replace(config, drafters=())
-    in_ram = [replace(d, gpu_layers=0) if d.model and plan.gpus else d for d in config.drafters]
-    return replace(config, drafters=tuple(in_ram))
-
-
-def _settle_scenario(plan: Plan, found: Survey) -> Plan:
-    scenario, notes = plan.scenario, list(plan.notes)
+def _settle_scenario(
+    plan: Plan, requests: Sequence[Request], found: Inspection, notes: list[str]
+) -> Scenario:
+    """The plan's scenario, with the context and the slots that it left open."""
+    scenario = plan.scenario
     context = found.context_tokens or scenario.context_tokens
     if plan.context_is_ours:
-        needed = max(
-            found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in plan.workload.requests
-        )
+        needed = max(found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in requests)
         least = least_context(needed, plan.training_context_tokens)
         fits = min(context or plan.usual_context_tokens, plan.usual_context_tokens)
         context, why = max(fits, least), ""
@@ -104,10 +162,9 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
             f"{scenario.context_tokens} asked for; the model was trained on "
             f"{plan.training_context_tokens}."
         )
-    scenario = replace(scenario, context_tokens=context, slots=scenario.slots or found.slots)
-    if scenario.slots and not plan.scenario.slots:
+    if found.slots and not scenario.slots:
         notes.append(
-            f"The command gets {count(scenario.slots, 'slot')} sharing one context. "
+            f"The command gets {count(found.slots, 'slot')} sharing one context. "
             "That is written out, so that no other flag can change it."
         )
     elif found.slots and scenario.slots == 1 < found.slots:
@@ -115,10 +172,11 @@ def _settle_scenario(plan: Plan, found: Survey) -> Plan:
             f"This llama-server takes `-np 1` for automatic, and runs {found.slots} slots that "
             "share the context. For a single slot, add `-- -kvu`."
         )
-    return replace(plan, scenario=scenario, notes=tuple(notes))
+    return replace(scenario, context_tokens=context, slots=scenario.slots or found.slots)
 
 
-def _drop_unservable(plan: Plan, found: Survey) -> Plan:
+def _why_unservable(plan: Plan, found: Inspection, notes: list[str]) -> dict[str, str]:
+    """By request, for those that the server cannot take. Raises InputError if too few are left."""
     context = found.context_tokens or plan.scenario.context_tokens
     if plan.context_is_ours:  # it will grow to fit, as far as the model allows
         context = plan.training_context_tokens
@@ -130,21 +188,25 @@ def _drop_unservable(plan: Plan, found: Survey) -> Plan:
             reasons[request.id] = refusal.strip().removesuffix(".")
         elif context and tokens >= context and not request.is_infill:  # which the server trims
             reasons[request.id] = f"its {tokens} tokens do not fit the context of {context}"
-    if not reasons:
-        return plan
-    left = tuple(request for request in plan.workload.requests if request.id not in reasons)
     named = [f"{request}: {why}" for request, why in reasons.items()]
     some = "; ".join(named[:_NAMED] + ["and others"] * (len(named) > _NAMED))
-    if len(left) < plan.scenario.concurrency:
-        taken = f"only {count(len(left), 'request')}" if left else "no request"
+    if (left := len(plan.workload.requests) - len(reasons)) < plan.scenario.concurrency:
+        taken = f"only {count(left, 'request')}" if left else "no request"
         raise InputError(
             f"The server can take {taken} of {plan.workload.source} ({some}). "
             "Shorten or correct the prompts, or raise --ctx."
         )
-    note = f"Leaving out {count(len(reasons), 'request')} that the server cannot take ({some})."
-    return replace(
-        plan,
-        workload=replace(plan.workload, requests=left),
-        skipped=(*plan.skipped, *(Skipped(f"workload {r}", why) for r, why in reasons.items())),
-        notes=(*plan.notes, note),
-    )
+    if reasons:
+        notes.append(
+            f"Leaving out {count(len(reasons), 'request')} that the server cannot take ({some})."
+        )
+    return reasons
+
+
+def _refuse_a_stripped_head(plan: Plan) -> None:
+    model = read_model(Path(plan.template.baseline.model))
+    if model.is_stripped and not can_load(plan.template.build, has_head=False, is_stripped=True):
+        raise InputError(
+            f"{model.path} announces an MTP head whose tensors were stripped, and this "
+            "llama-server cannot load such a file. Use a newer llama.cpp, or a whole file."
+        )

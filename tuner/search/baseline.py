@@ -12,7 +12,8 @@ from tuner.core.profile import Step, Trial
 from tuner.core.protocols import Limits
 from tuner.core.timing import by_request
 from tuner.core.units import duration
-from tuner.search.run import Run
+from tuner.search.entries import Yardstick
+from tuner.search.runner import Runner
 
 # Nothing is known of the machine's speed yet.
 _FIRST_REQUEST_SECONDS = 1800
@@ -25,31 +26,27 @@ _FLAW_WORDS = {
 }
 
 
-def measure_baseline(run: Run) -> None:
+def measure_baseline(run: Runner) -> None:
     """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
-    trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
+    trial = measure_reference(run, Step.BASELINE, run.brief.baseline, fills=True)
     if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT, Outcome.OUT_OF_MEMORY):
-        trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
+        trial = measure_reference(run, Step.BASELINE, run.brief.baseline, fills=True)
     if trial.outcome is Outcome.RACED_OUT:
         raise MeasurementError(
-            f"The budget of {duration(run.budget.total_seconds)} ran out before the baseline "
+            f"The budget of {duration(run.brief.budget.total_seconds)} ran out before the baseline "
             "finished one request. Give a longer --budget, or leave it out."
         )
-    if run.baseline_works:
-        run.headroom.allow_for_baseline(trial.gpus)
-    else:
-        run.note(f"The baseline will not do ({fault_of(trial)}). Looking for a config that does.")
+    if not run.history.baseline_works:
+        run.note(f"The baseline will not do ({trial.fault}). Looking for a config that does.")
 
 
-def fault_of(trial: Trial) -> str | None:
-    return trial.excluded if trial.outcome is Outcome.OK else trial.reason
-
-
-def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> Trial:
+def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -> Trial:
     """Time as many requests as the budget allows each trial; if that works, size the run by it."""
-    width = run.concurrency
-    waves = min(max(len(run.requests) // width // 2, 1), run.budget.most_waves_per_trial)
-    offered, started = run.requests[: waves * width], run.bench.now()
+    width = run.brief.concurrency
+    waves = min(
+        max(len(run.brief.requests) // width // 2, 1), run.brief.budget.most_waves_per_trial
+    )
+    offered, started = run.brief.requests[: waves * width], run.bench.now()
     overheads: list[float] = []  # the least, or a retake would count the take before it
 
     def has_time(samples: Sequence[Sample]) -> bool:
@@ -57,28 +54,28 @@ def measure_reference(run: Run, step: Step, config: Config, *, fills: bool) -> T
             return True
         spent = sum(sample.seconds for sample in samples) / width
         overheads.append(run.bench.now() - started - spent)
-        run.cutter.fit(samples, run.budget.wave_seconds(min(overheads)))
-        spent -= run.cutter.seconds_over(samples) / width
+        if cut := run.history.cut.needed_for(
+            samples, run.brief.budget.wave_seconds(min(overheads))
+        ):
+            run.add(cut)
+        spent -= run.history.cut.seconds_over(samples) / width
         done = len(samples) / width
         shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
-        return spent + spent / done <= shares * run.budget.baseline_seconds
+        return spent + spent / done <= shares * run.brief.budget.baseline_seconds
 
-    limits = Limits(run.budget.deadline, _FIRST_REQUEST_SECONDS)
-    depth = run.depth_goal(after_samples=1) if fills else None
+    limits = Limits(run.brief.budget.deadline, _FIRST_REQUEST_SECONDS)
+    depth = run.brief.depth_goal(after_samples=1) if fills else None
     measurement = run.launch(step, config, offered, limits, has_time, depth)
     if step is Step.BASELINE:
         if measurement.outcome is Outcome.DID_NOT_DRAFT:
             run.note(f"The baseline asks for a drafter that is not at work: {measurement.reason}.")
         measurement = as_the_user_has_it(measurement)
-    if measurement.outcome is not Outcome.OK or run.why_excluded(measurement):
-        return run.record(step, measurement, by_request(measurement.samples))
-    run.reference = by_request(measurement.samples)
-    run.searched = len(measurement.samples) + len(measurement.refusals)
-    run.replies, run.abilities = measurement.replies, measurement.abilities
-    run.slowest_seconds = max(
-        measurement.priming_seconds, *(s.seconds for s in measurement.samples)
-    )
-    trial = run.record(step, measurement, run.reference)
+    reference = by_request(measurement.samples)
+    trial = run.record(step, measurement, reference)
+    if trial.outcome is not Outcome.OK or trial.excluded:
+        return trial
+    searched = len(measurement.samples) + len(measurement.refusals)
+    run.add(Yardstick(measurement, reference, searched))
     run.leave_out(measurement.refusals)
     _warn_of_poor_replies(run, measurement)
     _size_the_run(run, trial)
@@ -92,25 +89,25 @@ def as_the_user_has_it(measurement: Measurement) -> Measurement:
     return measurement
 
 
-def _warn_of_poor_replies(run: Run, measurement: Measurement) -> None:
+def _warn_of_poor_replies(run: Runner, measurement: Measurement) -> None:
     replies = len(measurement.samples)
     for flaw, number in Counter(s.flaw for s in measurement.samples if s.flaw).items():
         run.note(f"{number} of {replies} replies {_FLAW_WORDS[flaw]}")
     if measurement.abilities.get(Ability.IMAGES) is False:
         run.note("The baseline failed on a test image, so drafters are not checked on images.")
-    if run.cutter.tokens:
+    if (cut := run.history.cut).tokens:
         run.note(
-            f"To fit the budget, replies are cut to {run.cutter.tokens} tokens and counted at "
-            f"their natural length of about {run.cutter.natural_tokens}. A gain that comes late in "
+            f"To fit the budget, replies are cut to {cut.tokens} tokens and counted at "
+            f"their natural length of about {cut.natural_tokens}. A gain that comes late in "
             "a reply is missed; a longer --budget times them whole."
         )
 
 
-def _size_the_run(run: Run, first: Trial) -> None:
-    budget, pace, now = run.budget, run.reference_pace, run.bench.now()
-    checking = run.full_confirmation_seconds(pace + pace) + (
-        first.depth.seconds if first.depth else 0
-    )
-    budget.size(now, pace.seconds(run.searched), checking)
-    remaining = max(budget.started + budget.expected_seconds - now, 0)
-    run.on_event(Estimated(budget.expected_seconds, remaining, len(run.reference)))
+def _size_the_run(run: Runner, first: Trial) -> None:
+    history, budget, now = run.history, run.brief.budget, run.bench.now()
+    pace, filling = history.usual_pace, first.depth.seconds if first.depth else 0
+    checking = history.full_confirmation_seconds(pace + pace) + filling
+    total = budget.estimate(now, pace.seconds(history.yardstick.searched), checking)
+    estimate = Estimated(total, max(budget.started + total - now, 0), len(history.reference))
+    run.add(estimate)
+    run.on_event(estimate)

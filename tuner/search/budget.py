@@ -38,14 +38,25 @@ class Pace:
         )
 
 
+@dataclass(frozen=True)
 class Budget:
-    """A stated number of seconds, or (None) a fixed amount of work that may take up to an hour."""
+    """A stated number of seconds, or else a fixed amount of work that may take up to an hour."""
 
-    def __init__(self, seconds: float | None, started: float) -> None:
-        self.is_stated = seconds is not None
-        self.total_seconds = self.expected_seconds = seconds or _AUTO_LIMIT_SECONDS
-        self.started = started
-        self.search_launches: float = math.inf if seconds else AUTO_SEARCH_LAUNCHES
+    stated_seconds: float | None
+    started: float
+    auto_launches: int = AUTO_SEARCH_LAUNCHES
+
+    @property
+    def is_stated(self) -> bool:
+        return self.stated_seconds is not None
+
+    @property
+    def total_seconds(self) -> float:
+        return self.stated_seconds or _AUTO_LIMIT_SECONDS
+
+    @property
+    def search_launches(self) -> float:
+        return math.inf if self.is_stated else self.auto_launches
 
     @property
     def deadline(self) -> float:
@@ -86,11 +97,10 @@ class Budget:
         """The most that one launch may spend on filling its context. RAM has no cliff to find."""
         return self.total_seconds * (0.1 if has_gpu or not self.is_stated else 0.04)
 
-    def size(self, now: float, trial_seconds: float, checking_seconds: float) -> None:
-        """Work out how long an automatic budget will run, from the baseline's pace."""
-        if not self.is_stated:
-            work = self.search_launches * trial_seconds + checking_seconds
-            self.expected_seconds = min(now - self.started + work, self.total_seconds)
+    def estimate(self, now: float, trial_seconds: float, checking_seconds: float) -> float:
+        """How long the whole run will take, from the baseline's pace."""
+        work = self.search_launches * trial_seconds + checking_seconds
+        return self.stated_seconds or min(now - self.started + work, self.total_seconds)
 
 
 def total_for(confirmation_seconds: float) -> float:

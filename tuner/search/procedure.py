@@ -1,30 +1,38 @@
-"""Steps 2 to 4, on any bench."""
+"""The whole of the measuring, in order: baseline, search, proof and confirmation."""
 
 from collections.abc import Sequence
 
 from tuner.search.baseline import measure_baseline
+from tuner.search.decide.eligibility import Ground, held_back_by
+from tuner.search.entries import Mark, Sitting
 from tuner.search.proof import prove
 from tuner.search.race import confirm
-from tuner.search.resuming import Sitting, take_in_earlier
-from tuner.search.run import Run
-from tuner.search.space.choices import Space
+from tuner.search.resuming import take_in_earlier
+from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.order import search
 from tuner.search.study.placement import Placer
 
+_MOST_RACES = 2
 
-def measure_all(run: Run, space: Space, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
-    """Fills `run`. Ctrl-C ends it early, with what was measured kept."""
-    placer = Placer(run, [quant.path for quant in space.quants])
+
+def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
+    """Ctrl-C ends it early, and what was measured stays in `run.history`."""
+    placer = Placer(run, [quant.path for quant in run.brief.space.quants])
     try:
         measure_baseline(run)
         take_in_earlier(run, earlier)
-        search(run, placer, space, ledger)
+        search(run, placer, run.brief.space, ledger)
         prove(run, placer)
-        confirm(run)
+        for _ in range(_MOST_RACES):
+            confirm(run)
+            too_large = [trial.config for trial in held_back_by(run.history, Ground.MEMORY)]
+            if run.history.finalist not in too_large:
+                break
+            prove(run, placer)
     except KeyboardInterrupt:
-        run.interrupted = True
+        run.add(Mark.INTERRUPTED)
     finally:
         if run.judge:
             run.judge.release()
-    run.cliffs = list(placer.edges.cliffs())
+    run.add(*placer.edges.cliffs())

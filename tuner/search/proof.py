@@ -1,15 +1,15 @@
-"""Proves the winner with a nearly full context, and steps back if it fails."""
+"""Proves the leader with a nearly full context, and finds a successor if that rules it out."""
 
 import math
-from dataclasses import replace
 
 from tuner.core.config import Config
-from tuner.core.measurement import Depth, DepthGoal, Outcome
+from tuner.core.measurement import DepthGoal, Outcome
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import TIE, relative_time
-from tuner.search.decide.ranking import contenders, leader
-from tuner.search.run import Run
-from tuner.search.study.cliffs import COMPARABLE_DEPTH
+from tuner.search.decide.eligibility import Ground
+from tuner.search.decide.ranking import challengers, leader, may_win
+from tuner.search.entries import Mark
+from tuner.search.runner import Runner
 from tuner.search.study.launching import has_time, launch_proof, launch_trial, proof_deadline
 from tuner.search.study.placement import Placer
 from tuner.search.study.quality import score_challengers
@@ -17,100 +17,74 @@ from tuner.search.study.quality import score_challengers
 _MOST_PROOFS = 4
 # With time to spare, the winner's test may take this many times the usual allowance.
 _MOST_ALLOWANCES = 3
-# The speeds at depth come from a few tokens each.
-_SLOWER_AT = 1.15
 
 
-def prove(run: Run, placer: Placer) -> None:
-    has_failed = False
+def prove(run: Runner, placer: Placer) -> None:
+    _step_back_where_memory_is_short(run, placer)
     for _ in range(_MOST_PROOFS):
-        best = leader(run)
+        best = leader(run.history)
         if best is None or (goal := _goal(run, best)) is None:
             break
         trial = placer.take_in(launch_proof(run, best.config, goal), placer.rung_of(best.config))
-        if not trial.outcome.is_failure:
+        if may_win(run.history, best.config):
             break
-        has_failed = True
-        if trial.outcome is Outcome.BAD_OUTPUT:
-            _exclude_its_kind(run, trial)
-        if placer.is_active and placer.edges.lowest_cliff(best.config):
-            _exclude_unproved(run, at_least_bytes=best.vram_bytes or 0)
-            placer.settle(
-                best.config,
-                Step.PLACEMENT,
-                lambda run: run.budget.deadline,
-                fills=True,
-                exactly=True,
-            )
+        if not trial.outcome.is_failure:
+            _step_back_where_memory_is_short(run, placer)
+        elif placer.is_active and placer.edges.lowest_cliff(best.config):
+            _step_back(run, placer, best.config, exactly=True)
         else:
             _revive_a_runner_up(run, placer, trial)
-        score_challengers(run)
-    best = leader(run)
-    if has_failed and best and not depth_of(run, best.config):
-        _exclude_unproved(run, at_least_bytes=0)
+    best = leader(run.history)
+    if _has_lost_a_winner(run) and best and not run.history.depth_of(best.config):
+        run.add(Mark.PROOFS_RAN_OUT)
 
 
-def _goal(run: Run, best: Trial) -> DepthGoal | None:
+def _goal(run: Runner, best: Trial) -> DepthGoal | None:
     """None if a launch could not prove more of the context than has been proved."""
-    usual, proved = run.depth_goal(), depth_of(run, best.config)
+    usual, proved = run.brief.depth_goal(), run.history.depth_of(best.config)
     if usual is None or best.step is Step.BASELINE or (proved and proved.is_full):
         return None
-    ready = run.bench.now() + 2 * run.paces[best.config].overhead_seconds
+    ready = run.bench.now() + 2 * run.history.paces[best.config].overhead_seconds
     spare = min(proof_deadline(run) - ready, _MOST_ALLOWANCES * usual.seconds)
-    if ready > run.budget.deadline or (proved and spare < 2 * proved.seconds):
+    if ready > run.brief.budget.deadline or (proved and spare < 2 * proved.seconds):
         return None
     return DepthGoal(max(usual.seconds, spare))
 
 
-def depth_of(run: Run, config: Config) -> Depth | None:
-    """The deepest test that `config` passed."""
-    depths = [t.depth for t in run.trials if t.config == config and t.depth and not t.depth.failed]
-    return max(depths, key=lambda depth: depth.tokens, default=None)
+def _has_lost_a_winner(run: Runner) -> bool:
+    late = (trial for trial in run.trials if trial.step in (Step.PROOF, Step.CONFIRM))
+    return any(not trial.is_sound and trial.config != run.brief.baseline for trial in late)
 
 
-def _exclude_unproved(run: Run, at_least_bytes: int) -> None:
-    for trial in contenders(run):
-        is_as_large = (trial.vram_bytes or 0) >= at_least_bytes
-        if is_as_large and trial.step is not Step.BASELINE and not depth_of(run, trial.config):
-            run.amend(replace(trial, excluded="a config like it failed with a full context"))
+def _step_back_where_memory_is_short(run: Runner, placer: Placer) -> None:
+    """A config that fitted when it was timed may not fit full, or beside other programs."""
+    if placer.is_active and (run.history.headroom.has_shrunk or _has_lost_a_winner(run)):
+        for trial in challengers(run.history, Ground.MEMORY):
+            is_ours = trial.step is not Step.BASELINE
+            if is_ours and trial in challengers(run.history, Ground.MEMORY):
+                _step_back(run, placer, trial.config, exactly=False)
 
 
-def _exclude_its_kind(run: Run, broken: Trial) -> None:
-    """What a drafter breaks, it breaks at any length."""
-    sources = {drafter.source for drafter in broken.config.drafters}
-    for trial in contenders(run):
-        has_them = sources and sources <= {drafter.source for drafter in trial.config.drafters}
-        if has_them and trial.step is not Step.BASELINE:
-            run.amend(replace(trial, excluded=broken.reason))
+def _step_back(run: Runner, placer: Placer, config: Config, *, exactly: bool) -> None:
+    """Launch it with less on the GPU until it fits, filling the context at each try."""
+    deadline = run.brief.budget.deadline
+    placer.settle(config, Step.PLACEMENT, lambda _: deadline, fills=True, exactly=exactly)
+    score_challengers(run)
 
 
-def _revive_a_runner_up(run: Run, placer: Placer, broken: Trial) -> None:
+def _revive_a_runner_up(run: Runner, placer: Placer, broken: Trial) -> None:
     """Time in full the best trial that was stopped only for being behind the one that broke."""
-    sources, best = {drafter.source for drafter in broken.config.drafters}, leader(run)
+    best, reference = leader(run.history), run.history.reference
     times = {
         trial.config: time
         for trial in run.trials
         if trial.step is Step.SEARCH and trial.outcome is Outcome.RACED_OUT and not trial.excluded
-        if sources.isdisjoint(drafter.source for drafter in trial.config.drafters)
-        if (time := relative_time(trial.samples, run.reference))
+        if {*broken.config.sources}.isdisjoint(trial.config.sources)
+        if (time := relative_time(trial.samples, reference))
     }
-    to_beat = (best and relative_time(best.samples, run.reference)) or math.inf
+    to_beat = (best and relative_time(best.samples, reference)) or math.inf
     config = min(times, key=times.__getitem__, default=None)
     if config and times[config] * TIE < to_beat and has_time(run, proof_deadline(run)):
         trial = launch_trial(run, Step.SEARCH, config, proof_deadline(run), races=False)
         placer.take_in(trial, placer.rung_of(config))
-
-
-def loss_at_depth(run: Run, config: Config) -> str | None:
-    """Says so if `config` generates clearly more slowly than the baseline in a filled context."""
-    ours, theirs = depth_of(run, config), depth_of(run, run.baseline)
-    if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
-        return None
-    is_comparable = theirs.tokens >= COMPARABLE_DEPTH * ours.tokens
-    if not is_comparable or theirs.tokens_per_second <= _SLOWER_AT * ours.tokens_per_second:
-        return None
-    return (
-        f"with {ours.tokens} tokens in the context, it is slower than the baseline: "
-        f"{ours.tokens_per_second:.1f} tokens/s against {theirs.tokens_per_second:.1f}. "
-        "If yours run that full, tune on longer prompts."
-    )
+    score_challengers(run)

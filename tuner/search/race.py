@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Measurement, Outcome
-from tuner.core.profile import CategoryGain, Confirmation, Step
+from tuner.core.profile import Step
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
-from tuner.core.timing import Reference, by_request, comparable_seconds, speed_of
+from tuner.core.timing import by_request
 from tuner.core.units import count
 from tuner.search.baseline import as_the_user_has_it
 from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Pace
 from tuner.search.decide.output import what_broke
-from tuner.search.decide.ranking import leader
-from tuner.search.decide.statistics import compare
-from tuner.search.run import Pair, Run
+from tuner.search.decide.ranking import leader, may_win
+from tuner.search.entries import Fault, Finalist, Pair
+from tuner.search.runner import Runner
 
 # A fourth pair is worth its launches only if each pair still gets this many fresh waves.
 _FRESH_WAVES_FOR_FOUR_PAIRS = 3
@@ -25,82 +25,89 @@ _SPARE_ATTEMPTS = 2
 _HANG_SECONDS, _HANG_SLACK = 60, 20  # held-out requests may be far longer than the search's
 
 
-def confirm(run: Run) -> None:
-    best = leader(run)
-    if best and best.step is not Step.BASELINE and run.baseline_works:
+def confirm(run: Runner) -> None:
+    best = leader(run.history)
+    if best and best.step is not Step.BASELINE and run.history.baseline_works:
         race(run, best.config)
 
 
-def race(run: Run, finalist: Config) -> None:
-    """Fills `run.pairs`, if there is time for enough of them."""
-    pace = run.paces[run.baseline] + run.paces[finalist]
-    now, width = run.bench.now(), run.concurrency
-    end = min(now + run.budget.confirmation_seconds, run.budget.deadline)
-    if now + run.least_confirmation_seconds(pace) > end:
+def race(run: Runner, finalist: Config) -> None:
+    """Adds pairs of launches to the history, if there is time for enough of them."""
+    brief, now, width = run.brief, run.bench.now(), run.brief.concurrency
+    pace = run.history.paces[brief.baseline] + run.history.paces[finalist]
+    end = min(now + brief.budget.confirmation_seconds, brief.budget.deadline)
+    if now + brief.least_confirmation_seconds(pace) > end:
         return
     roomy = MAX_PAIRS * pace.seconds((1 + _FRESH_WAVES_FOR_FOUR_PAIRS) * width) <= end - now
     wanted = MAX_PAIRS if roomy else MIN_PAIRS
-
-    pool = run.held_out or run.requests
-    run.anchors, fresh = pool[:width], pool[width:]
+    pool = run.history.held_out or brief.requests
+    anchors, fresh = pool[:width], pool[width:]
     is_scarce = len(fresh) < wanted * width
+    _warn_of_a_poor_pool(run, pool, is_scarce=is_scarce)
+    run.add(Finalist(finalist))
+
+    refused = set(run.history.yardstick.measurement.refusals)
+    for attempt in range(wanted + _SPARE_ATTEMPTS):
+        pairs, now = run.history.pairs_of(finalist), run.bench.now()
+        left, pace = wanted - len(pairs), _observed_pace(pairs) or pace
+        if not left or now >= end or not may_win(run.history, finalist):
+            return
+        affordable = ((end - now) / left - pace.overhead_seconds) / pace.request_seconds - width
+        share = len(fresh) if is_scarce else -(-len(fresh) // left)
+        most = brief.budget.most_fresh_waves_per_pair * width
+        size = max(int(min(affordable, share, most)) // width, 1) * width
+        requests = [*anchors, *fresh[:size]]
+        if both := _launch_pair(run, finalist, requests, baseline_first=not attempt % 2):
+            theirs, ours = both
+            common = by_request(theirs.samples).keys() & by_request(ours.samples).keys()
+            run.leave_out(theirs.refusals)
+            refused |= theirs.refusals.keys()
+            if not pairs and theirs.refusals:  # an anchor that is refused gives way to the next
+                anchors = [r for r in requests if r.id in common][:width] or anchors
+            if {*(ids := tuple(anchor.id for anchor in anchors))} <= common:
+                run.add(Pair(_only(theirs, common), _only(ours, common), ids))
+        spent = {*refused, *(anchor.id for anchor in anchors)}
+        fresh = [r for r in (fresh if is_scarce else fresh[size:]) if r.id not in spent]
+
+
+def _warn_of_a_poor_pool(run: Runner, pool: Sequence[Request], *, is_scarce: bool) -> None:
+    searched = run.brief.requests[: run.history.yardstick.searched]
     if is_scarce:
-        seen = "the search had not seen" if run.held_out else "the search used too"
+        seen = "the search had not seen" if run.history.held_out else "the search used too"
         run.note(
             f"The confirmation repeats {count(len(pool), 'request')}, which {seen}. That says "
             "little about other prompts: give a workload of 24 or more."
         )
-    elif pool[0].group and pool[0].group in {r.group for r in run.requests[: run.searched]}:
+    elif pool[0].group and pool[0].group in {request.group for request in searched}:
         run.note(
             "The confirmation uses later turns of the chats that the search saw, since the "
             "workload has no others. That says less about new chats."
         )
 
-    for attempt in range(wanted + _SPARE_ATTEMPTS):
-        left, now = wanted - len(run.pairs), run.bench.now()
-        if not left or now >= end:
-            return
-        affordable = ((end - now) / left - pace.overhead_seconds) / pace.request_seconds - width
-        share = len(fresh) if is_scarce else -(-len(fresh) // left)
-        most = run.budget.most_fresh_waves_per_pair * width
-        size = max(int(min(affordable, share, most)) // width, 1) * width
-        order = [run.baseline, finalist][:: -1 if attempt % 2 else 1]
-        if not _launch_pair(run, order, [*run.anchors, *fresh[:size]]):
-            return
-        spent = {*run.refused, *(anchor.id for anchor in run.anchors)}
-        fresh = [r for r in (fresh if is_scarce else fresh[size:]) if r.id not in spent]
-        pace = _observed_pace(run.pairs) or pace
 
-
-def _launch_pair(run: Run, order: Sequence[Config], requests: Sequence[Request]) -> bool:
-    """Launch one pair, and keep it if it is whole. False if the finalist failed."""
+def _launch_pair(
+    run: Runner, finalist: Config, requests: Sequence[Request], *, baseline_first: bool
+) -> tuple[Measurement, Measurement] | None:
+    """The baseline's launch and the finalist's; None if one failed or the finalist is out."""
+    baseline, budget = run.brief.baseline, run.brief.budget
     limits = Limits(
-        run.budget.deadline + _GRACE * run.budget.total_seconds,
-        _HANG_SECONDS + _HANG_SLACK * run.slowest_seconds,
+        budget.deadline + _GRACE * budget.total_seconds,
+        _HANG_SECONDS + _HANG_SLACK * run.history.slowest_seconds,
     )
-    results: dict[bool, Measurement] = {}
-    for config in order:
-        is_baseline = config == run.baseline
-        measurement = run.launch(Step.CONFIRM, config, requests, limits)
-        if is_baseline:
-            measurement = as_the_user_has_it(measurement)
-        results[is_baseline] = measurement
-        run.record(Step.CONFIRM, measurement, by_request(results.get(True, measurement).samples))
-        if measurement.outcome.is_failure:
-            return is_baseline
-
-    baseline, finalist = results[True], results[False]
-    if broke := what_broke(finalist.samples, finalist.refusals, by_request(baseline.samples)):
-        index = -1 if order[0] == run.baseline else -2
-        run.amend(replace(run.trials[index], outcome=Outcome.BAD_OUTPUT, reason=broke))
-        return False
-    common = by_request(baseline.samples).keys() & by_request(finalist.samples).keys()
-    run.leave_out(baseline.refusals)
-    if not run.pairs and baseline.refusals:  # an anchor that is refused gives way to the next
-        run.anchors = [r for r in requests if r.id in common][: run.concurrency] or run.anchors
-    if all(anchor.id in common for anchor in run.anchors):
-        run.pairs.append(Pair(_only(baseline, common), _only(finalist, common)))
-    return True
+    results: dict[Config, Measurement] = {}
+    for config in (baseline, finalist) if baseline_first else (finalist, baseline):
+        measured = run.launch(Step.CONFIRM, config, requests, limits)
+        results[config] = measured = (
+            as_the_user_has_it(measured) if config == baseline else measured
+        )
+        run.record(Step.CONFIRM, measured, by_request(results.get(baseline, measured).samples))
+        if measured.outcome.is_failure or not may_win(run.history, finalist):
+            return None
+    theirs, ours = results[baseline], results[finalist]
+    if broke := what_broke(ours.samples, ours.refusals, by_request(theirs.samples)):
+        run.add(Fault(run.history.launches_of(finalist)[-1].number, Outcome.BAD_OUTPUT, broke))
+        return None
+    return theirs, ours
 
 
 def _only(measurement: Measurement, requests: set[str]) -> Measurement:
@@ -114,57 +121,3 @@ def _observed_pace(pairs: Sequence[Pair]) -> Pace | None:
         return None
     total = sum(paces[1:], paces[0])
     return Pace(total.overhead_seconds / len(paces), total.request_seconds / len(paces))
-
-
-def summarise(run: Run) -> Confirmation | None:
-    """What the pairs show; None if there are too few to judge by."""
-    if len(run.pairs) < MIN_PAIRS:
-        return None
-    baseline = [pair.baseline.samples for pair in run.pairs]
-    finalist = [pair.finalist.samples for pair in run.pairs]
-    reference = by_request([sample for samples in baseline for sample in samples])
-    comparison = compare(
-        [comparable_seconds(samples, reference) for samples in baseline],
-        [comparable_seconds(samples, reference) for samples in finalist],
-        [anchor.id for anchor in run.anchors],
-    )
-    differed = {
-        request
-        for pair in run.pairs
-        for request in by_request(pair.baseline.samples)
-        if _differ(pair.baseline.replies[request], pair.finalist.replies[request])
-    }
-    return Confirmation(
-        finalist=run.pairs[0].finalist.config,
-        speedup=comparison.speedup,
-        is_win=comparison.is_win,
-        is_likely=comparison.is_likely,
-        pairs=len(run.pairs),
-        requests=len(reference),
-        launch_noise=comparison.launch_noise,
-        replies_differed=len(differed),
-        baseline_speed=speed_of(baseline, reference),
-        finalist_speed=speed_of(finalist, reference),
-        categories=_by_category(run, reference),
-    )
-
-
-def _by_category(run: Run, reference: Reference) -> list[CategoryGain]:
-    names = sorted({request.category for request in run.requests if request.category})
-    gains = []
-    for name in names if len(names) > 1 else ():
-        members = {
-            r.id: reference[r.id] for r in run.requests if r.category == name and r.id in reference
-        }
-        if members:
-            before, after = (
-                speed_of([launch.samples for launch in side], members).seconds_per_request
-                for side in ([p.baseline for p in run.pairs], [p.finalist for p in run.pairs])
-            )
-            gains.append(CategoryGain(name, len(members), before / after))
-    return gains
-
-
-def _differ(first: str, second: str) -> bool:
-    """By prefix: with a drafter on, older builds drop the last token at the length limit."""
-    return not (first.startswith(second) or second.startswith(first))

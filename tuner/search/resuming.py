@@ -1,44 +1,29 @@
 """Takes the launches of an unfinished run into this one, as if they had been measured today."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tuner.core.measurement import Measurement, Outcome, Quality
+from tuner.core.measurement import Measurement, Outcome
 from tuner.core.profile import Step
-from tuner.core.timing import Reference, by_request, relative_time, speed_of
+from tuner.core.timing import Reference, by_request, relative_time
 from tuner.search.baseline import measure_reference
-from tuner.search.run import Run
-from tuner.search.study.quality import why_refused
+from tuner.search.entries import Finished, Score, Seen, Sitting, Yardstick
+from tuner.search.runner import Runner
 
 
-@dataclass(frozen=True)
-class Finished:
-    """A launch, and what the run had learned by then that no launch shows."""
-
-    step: Step
-    measurement: Measurement
-    seen: int = 0  # how many of the requests the search had looked at
-    scores: tuple[tuple[tuple[str, str | None], Quality], ...] = ()  # by lossy parts
-
-    @classmethod
-    def of(cls, run: Run, step: Step, measurement: Measurement) -> "Finished":
-        scores = tuple((parts, q) for parts, q in run.qualities.items() if isinstance(q, Quality))
-        return cls(step, measurement, max(run.seen, run.searched), scores)
-
-
-Sitting = Sequence[Finished]  # what one process measured, in order
-
-
-def take_in_earlier(run: Run, earlier: Sequence[Sitting]) -> None:
+def take_in_earlier(run: Runner, earlier: Sequence[Sitting]) -> None:
     """Record each sitting's launches as trials. Call it straight after the baseline."""
-    for each in (each for sitting in earlier for each in sitting):
-        run.seen = max(run.seen, each.seen)
-        run.qualities.update(each.scores)
+    for last in (sitting[-1] for sitting in earlier if sitting):
+        run.add(Seen(last.seen), *(Score(*score) for score in last.scores))
 
     comparable = []
     for sitting in earlier:
         yardstick = _yardstick(run, sitting)
-        if yardstick and not run.reference and yardstick.measurement.config != run.baseline:
+        if (
+            yardstick
+            and not run.history.reference
+            and yardstick.measurement.config != run.brief.baseline
+        ):
             measure_reference(run, yardstick.step, yardstick.measurement.config, fills=False)
         if _is_comparable(run, yardstick):
             comparable.append((sitting, yardstick))
@@ -50,50 +35,45 @@ def take_in_earlier(run: Run, earlier: Sequence[Sitting]) -> None:
                 "does not behave as it did then."
             )
 
-    on_measured, run.on_measured = run.on_measured, lambda step, measurement: None
-    try:
-        for sitting, yardstick in comparable:
-            _record(run, sitting, _drift(run, yardstick.measurement) if yardstick else 1)
-    finally:
-        run.on_measured = on_measured
+    for sitting, yardstick in comparable:
+        _record(run, sitting, _drift(run, yardstick.measurement) if yardstick else 1)
 
 
-def _yardstick(run: Run, sitting: Sitting) -> Finished | None:
+def _yardstick(run: Runner, sitting: Sitting) -> Finished | None:
     """Its first working launch, against which it timed the rest."""
     for each in sitting:
         measurement = each.measurement
         works = measurement.outcome is Outcome.OK and bool(measurement.samples)
-        if works and not run.why_excluded(measurement):
+        is_baseline = measurement.config == run.brief.baseline
+        if works and not run.history.headroom.why_too_large(
+            measurement.gpus, is_baseline=is_baseline
+        ):
             return each
     return None
 
 
-def _is_comparable(run: Run, yardstick: Finished | None) -> bool:
+def _is_comparable(run: Runner, yardstick: Finished | None) -> bool:
     if yardstick is None:  # only failures, which a baseline that works today puts in doubt
-        return not run.baseline_works
+        return not run.history.baseline_works
     then = yardstick.measurement
-    is_same = next(iter(run.paces), None) == then.config
-    return is_same and any(sample.request in run.reference for sample in then.samples)
+    is_same = run.history.yardstick.measurement.config == then.config
+    return is_same and any(sample.request in run.history.reference for sample in then.samples)
 
 
-def _time_the_same_requests(run: Run, then: Measurement) -> None:
+def _time_the_same_requests(run: Runner, then: Measurement) -> None:
     """Configs are ranked on the requests that all of them had; those seen stay out of the race."""
-    seen = by_request(then.samples)
-    run.reference = {request: s for request, s in run.reference.items() if request in seen}
-    run.seen = max(run.seen, run.searched)
-    run.searched = min(run.searched, len(then.samples) + len(then.refusals))
-    for trial in list(run.trials):
-        requests = by_request(trial.samples).keys()
-        if requests > run.reference.keys():
-            run.amend(replace(trial, speed=speed_of([trial.samples], run.reference)))
+    today, timed = run.history.yardstick, by_request(then.samples)
+    reference = {request: sample for request, sample in today.reference.items() if request in timed}
+    searched = min(today.searched, len(then.samples) + len(then.refusals))
+    run.add(Yardstick(today.measurement, reference, searched))
 
 
-def _drift(run: Run, then: Measurement) -> float:
+def _drift(run: Runner, then: Measurement) -> float:
     """How many times as long the same launch takes today."""
-    return 1 / (relative_time(then.samples, run.reference) or 1)
+    return 1 / (relative_time(then.samples, run.history.reference) or 1)
 
 
-def _record(run: Run, sitting: Sitting, drift: float) -> None:
+def _record(run: Runner, sitting: Sitting, drift: float) -> None:
     scaled = [
         Finished(each.step, _scaled(each.measurement, drift))
         for each in sitting
@@ -106,23 +86,22 @@ def _record(run: Run, sitting: Sitting, drift: float) -> None:
     trials = f"Trial {first} is" if first == last else f"Trials {first} to {last} are"
     run.note(f"{trials} from before the interruption, with times scaled by {drift:.2f} to today's.")
     cuts = [s.generated_tokens for e in scaled for s in e.measurement.samples if s.natural_tokens]
-    if cuts and not run.cutter.tokens:
+    if cuts and not run.history.cut.tokens:
         run.note(
             f"Their replies were cut to {min(cuts)} tokens and today's are whole, so a gain that "
             "comes late in a reply counts only for today's. Start afresh to time all alike."
         )
     for each in scaled:
-        reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
-        trial = run.record(each.step, each.measurement, reference)
-        is_scored = trial.outcome is Outcome.OK and trial.config.lossy_parts in run.qualities
-        if is_scored and (why := why_refused(run, trial.config)):
-            run.amend(replace(trial, excluded=why))
+        reference = (
+            _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.history.reference
+        )
+        run.record(each.step, each.measurement, reference, is_new=False)
 
 
-def _of_the_race(run: Run, sitting: Sitting) -> Reference:
+def _of_the_race(run: Runner, sitting: Sitting) -> Reference:
     """The confirmation has requests of its own. The baseline's samples of them go last, to win."""
     race = [each.measurement for each in sitting if each.step is Step.CONFIRM]
-    race.sort(key=lambda measurement: measurement.config == run.baseline)
+    race.sort(key=lambda measurement: measurement.config == run.brief.baseline)
     return by_request([sample for measurement in race for sample in measurement.samples])
 
 

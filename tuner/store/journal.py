@@ -11,7 +11,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from tuner.search.resuming import Finished
+from tuner.core.measurement import Outcome
+from tuner.search.entries import Finished
 from tuner.store.home import private_folder, state_folder, write_privately
 
 _FOLDER = "unfinished"
@@ -48,6 +49,10 @@ class Journal:
     @property
     def launches(self) -> list[Finished]:
         return [each for sitting in self._contents.sittings for each in sitting]
+
+    @property
+    def has_a_result(self) -> bool:
+        return any(each.measurement.outcome is Outcome.OK for each in self.launches)
 
     def add(self, launch: Finished) -> None:
         if len(self.launches) >= MOST_LAUNCHES:

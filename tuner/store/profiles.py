@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from tuner.core.command import Command, is_same_command
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
-from tuner.core.profile import FORMAT, Profile, Verdict, retune_of
+from tuner.core.profile import FORMAT, Profile, Verdict
 from tuner.store.encoding import from_document, to_json
 from tuner.store.exports import exports_of
 from tuner.store.home import private_folder, state_folder, write_privately
@@ -103,7 +103,7 @@ def load_history(name: str, on_unreadable: OnUnreadable = lambda why: None) -> l
 
 def first_command(profile: Profile) -> Command:
     """The baseline of the tune from which the profile's retunes descend."""
-    retune = retune_of(profile)
+    retune = profile.provenance.retune
     return retune.original if retune else profile.baseline
 
 
@@ -132,7 +132,7 @@ def _current(name: str) -> Profile:
 
 
 def _is_unconfirmed_tune(profile: Profile) -> bool:
-    return profile.verdict is Verdict.UNCONFIRMED and not retune_of(profile)
+    return profile.verdict is Verdict.UNCONFIRMED and not profile.provenance.retune
 
 
 def _is_exported(profile: Profile) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.command.shell.test_scripts import SCRIPTS, SWAP
 
+from tests.command.shell.test_scripts import SCRIPTS, SWAP
 from tests.rigs.fake_server import help_text
 from tuner import InputError
 from tuner.command.reading import read_template, stated_scenario

@@ -8,8 +8,7 @@ import pytest
 
 import tuner
 from tests.rigs.files import write_model
-from tests.rigs.profiles import NGRAM, saved_profile
-from tests.rigs.results import REAL_PROFILE, real_profile
+from tests.rigs.profiles import NGRAM, REAL_PROFILE, real_profile, saved_profile
 from tuner.core.config import Drafter, Placement
 from tuner.core.events import TrialFinished
 from tuner.core.measurement import Outcome, Sample
@@ -360,7 +359,7 @@ def test_a_crowded_card_or_another_tuner_puts_off_an_unattended_retune(
     tuned()
     fake.set(dialect="typed", devices=CARD.format(3000))
     assert spectune("retune", "--unattended").status == 0
-    with claim_devices(make_plan(Wishes(fake.model)), print):
+    with claim_devices("other", [], print):
         assert spectune("retune", "--unattended", *HOOKS).status == 0
     assert retune_log().read_text().count("Put off") == 2
     assert not fake.journal("argv")

@@ -15,12 +15,10 @@ def what_changed(
     changes, was = [], server_of(profile.recommended)
     if server is not None and (chosen := find_server(path_text(server), None)) != was:
         changes.append(f"The server is to be {chosen}, not {was}.")
-    if not (recorded := profile.provenance and profile.provenance.fingerprint):
-        return [*changes, "The profile does not record what it was tuned on."]
     try:
         # From the baseline, as the recorded one was: another model has other files beside it.
         given = Wishes(server=server, is_unattended=is_unattended)
         current = take_fingerprint(replan(profile, profile.baseline, given))
     except InputError as error:
         return [*changes, f"The run cannot be repeated as it was. {error}"]
-    return changes + differences(recorded, current)
+    return changes + differences(profile.provenance.fingerprint, current)

@@ -60,9 +60,9 @@ def renew(
             return new
         drift = measure_drift(old, new) if has_old_answer else None
         new = _against_the_old_answer(old, new, plan, drift) if has_old_answer else new
-        build = old.provenance.build if old.provenance else None
-        record = Retune(changes, build, drift, first_command(old))
-        return _publish(old, new, plan, record, on_event)
+        record = Retune(changes, old.provenance.build, drift, first_command(old))
+        new = replace(new, provenance=replace(new.provenance, retune=record))
+        return _publish(old, new, plan, on_event)
 
     new = carry_out(plan, on_event, started, finish)
     if new.interrupted:
@@ -98,9 +98,9 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
 
 def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
     """What lost before is left out, unless it lost on other text, weights or hardware."""
-    then = old.provenance and old.provenance.fingerprint
+    then = old.provenance.fingerprint
     was_cut_short = old.interrupted or old.verdict is Verdict.UNCONFIRMED
-    if was_cut_short or not then or _grounds(then) != _grounds(now):
+    if was_cut_short or _grounds(then) != _grounds(now):
         return Prior(plan.template.baseline, frozenset(), frozenset())
     headers = {model.path: model.header for model in then.models}
     replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
@@ -118,7 +118,7 @@ def _broken(profile: Profile) -> set[tuple[str, str | None]]:
     """The drafters that never worked on the profile's build. Another build may have mended them."""
     failed, worked = set(), set()
     for trial in profile.trials:
-        drafters = {(drafter.type, drafter.model) for drafter in trial.config.drafters}
+        drafters = set(trial.config.sources)
         if trial.outcome in (Outcome.CRASHED, Outcome.BAD_OUTPUT):
             failed |= drafters
         elif not trial.outcome.is_failure:
@@ -163,7 +163,7 @@ def describe_drift(drift: Drift) -> str:
     )
 
 
-def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: OnEvent) -> Profile:
+def _publish(old: Profile, new: Profile, plan: Plan, on_event: OnEvent) -> Profile:
     """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
 
     def translate(profile: Profile, command: Command) -> Command:
@@ -171,7 +171,7 @@ def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: O
 
     events: list[Event] = []
     earlier = [each for each in load_history(old.name) if each != old]
-    new = keep(new, plan, events.append, record)
+    new = keep(new, plan, events.append)
     if any(isinstance(event, Saved) for event in events):
         events += map(Noted, refresh_exports([*earlier, old], new, translate))
         events += map(Noted, _left_behind(old, new))
@@ -183,9 +183,8 @@ def _publish(old: Profile, new: Profile, plan: Plan, record: Retune, on_event: O
 def _left_behind(old: Profile, new: Profile) -> list[str]:
     """Other profiles whose files still spell their commands for the build that was replaced."""
 
-    def build(profile: Profile) -> tuple[str, str | None]:
-        provenance = profile.provenance
-        return server_of(profile.recommended), provenance.build if provenance else None
+    def build(profile: Profile) -> tuple[str, str]:
+        return server_of(profile.recommended), profile.provenance.build
 
     return [
         f"{each.name} has exported files too, for the earlier build: `spectune retune {each.name}`."

@@ -8,7 +8,7 @@ from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.provenance import Settings
-from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
+from tuner.core.wishes import StrPath, Wishes
 from tuner.export.shell import shell_command
 from tuner.export.vetting import vet
 from tuner.llama.drafters import read_settings, settings_of
@@ -24,7 +24,7 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
     """`given` supplies the server, the budget and the hooks, and may rule out other quants."""
     vet(profile)
     vet(replace(profile, recommended=command))
-    settings, scenario = _settings_of(profile), profile.scenario
+    settings, scenario = profile.provenance.settings, profile.scenario
     notes: list[str] = []
     server = given.server or server_of(profile.recommended)
     command = _with_libraries_of(server, command)
@@ -85,14 +85,6 @@ def _with_libraries_of(server: StrPath, command: Command) -> Command:
         if name in LIBRARY_PATHS and old != new
     }
     return replace(command, env=command.env | paths)
-
-
-def _settings_of(profile: Profile) -> Settings:
-    if profile.provenance and profile.provenance.settings:
-        return profile.provenance.settings
-    source = profile.workload.source
-    workload = None if source == "built-in mix" else source.removeprefix("built-in ")
-    return Settings(workload, None, None, None, None, None, [], DEFAULT_MAX_KLD, keep_quant=False)
 
 
 def _plan(

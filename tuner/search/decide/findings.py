@@ -5,19 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.config import Config, Drafter, Runtime
-from tuner.core.measurement import Quality
 from tuner.core.profile import Finding, Trial
 from tuner.core.timing import TIE, relative_time
 from tuner.core.units import count
-from tuner.search.run import IDLE, RETAKEN, Run
+from tuner.search.decide.eligibility import IDLE, RETAKEN, judged_trials, needs_a_score, why_refused
+from tuner.search.history import History
 from tuner.search.space.choices import Space
-from tuner.search.study.quality import why_refused
 
 
-def findings(run: Run, space: Space, recommended: Config) -> list[Finding]:
+def findings(history: History, recommended: Config) -> list[Finding]:
     """Winners first. The figures are the search's, of one launch each."""
-    timed = [t for t in run.trials if t.step.is_ranked]
-    teller = _Teller(run, space, recommended, timed)
+    timed = [t for t in judged_trials(history) if t.step.is_ranked]
+    teller = _Teller(history, history.brief.space, recommended, timed)
     found = [*teller.drafters(), *teller.quants(), *teller.settings()]
     return sorted(found, key=lambda finding: not finding.won)
 
@@ -26,17 +25,17 @@ def findings(run: Run, space: Space, recommended: Config) -> list[Finding]:
 class _Teller:
     """Each thing is compared with a twin: a trial that differs only in lacking it."""
 
-    run: Run
+    history: History
     space: Space
     recommended: Config
     trials: Sequence[Trial]
 
     def drafters(self) -> Iterator[Finding]:
-        tried = [_sources(trial.config) for trial in self.trials]
+        tried = [trial.config.sources for trial in self.trials]
         offered = [((kind.type, file),) for kind in self.space.kinds for file in kind.files]
         for sources in filter(None, dict.fromkeys([*tried, *offered])):
             name = " + ".join(Drafter(*source).name for source in sources)
-            trial = self._best(t for t in self.trials if _sources(t.config) == sources)
+            trial = self._best(t for t in self.trials if t.config.sources == sources)
             if trial is None:
                 yield self._not_launched(name, name)
                 continue
@@ -46,7 +45,7 @@ class _Teller:
             if (lost := _layers_over(twin, trial)) > 0:
                 details.append(f"cost {count(lost, 'GPU layer')}")
             why = self._why(trial, twin, "no drafter", details)
-            yield Finding(name, sources == _sources(self.recommended), why)
+            yield Finding(name, sources == self.recommended.sources, why)
 
     def quants(self) -> Iterator[Finding]:
         for quant in self.space.quants:
@@ -56,7 +55,10 @@ class _Teller:
                 yield self._not_launched(name, quant.path)
                 continue
             # Against the user's file where both ran alike, and otherwise against any other.
-            others = [self.run.baseline.model, *(q.path for q in self.space.quants if q != quant)]
+            others = [
+                self.history.brief.baseline.model,
+                *(q.path for q in self.space.quants if q != quant),
+            ]
             pairs = (
                 (trial, twin)
                 for other in others
@@ -87,17 +89,17 @@ class _Teller:
                 yield self._not_launched(label, label)
 
     def _why(self, trial: Trial, twin: Trial | None, twin_name: str, details: list[str]) -> str:
-        run = self.run
-        failed = [t for t in run.trials if t.config == trial.config and t.outcome.is_failure]
+        history = self.history
+        failed = [t for t in history.launches_of(trial.config) if t.outcome.is_failure]
         if failed and trial.config != self.recommended:
             return f"{failed[0].outcome.replace('_', ' ')}: {failed[0].reason}"
         if trial.excluded == IDLE or not trial.samples:
             return trial.excluded or f"not timed: {trial.reason}"
         gain = (self._time(twin) if twin else 1) / self._time(trial)
         if twin is None:
-            twin_name = "the baseline" if run.baseline_works else "the first config that worked"
+            twin_name = "the baseline" if history.baseline_works else "the first config that worked"
         word = "faster" if gain > TIE else "slower" if gain < 1 / TIE else "no faster"
-        if trial.excluded and run.is_faithful(trial.config):
+        if trial.excluded and not why_refused(history, trial.config):
             details = [*details, f"ruled out, since {trial.excluded}"]
         is_chosen = trial.config == self.recommended
         if (
@@ -107,14 +109,17 @@ class _Teller:
             and self._time(trial) > self._chosen_time() * TIE
         ):
             details = [*details, "the answer is faster still"]
-        elif is_chosen and gain < 1 / TIE and trial.config == run.baseline:
+        elif is_chosen and gain < 1 / TIE and trial.config == history.brief.baseline:
             details = [*details, "kept, since no gain was confirmed"]
         return "; ".join([f"{word} than {twin_name} ({gain:.2f} times)", *details])
 
     def _best(self, trials: Iterable[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[bool, bool, bool, float]:
             is_other = trial.config != self.recommended
-            return is_other, trial.outcome.is_failure, bool(trial.excluded), self._time(trial)
+            # A config that led, and failed later, is the one to tell of.
+            has_failed = any(t.outcome.is_failure for t in self.history.launches_of(trial.config))
+            is_void = bool(trial.excluded) and not has_failed
+            return is_other, trial.outcome.is_failure, is_void, self._time(trial)
 
         return min(trials, key=rank, default=None)
 
@@ -132,32 +137,31 @@ class _Teller:
     def _is_part(self, trial: Trial) -> bool:
         """Whether the answer only adds to this trial's config."""
         config, chosen = trial.config, self.recommended
-        return config.model == chosen.model and set(_sources(config)) <= set(_sources(chosen))
+        return config.model == chosen.model and set(config.sources) <= set(chosen.sources)
 
     def _chosen_time(self) -> float:
         times = (self._time(trial) for trial in self.trials if trial.config == self.recommended)
         return min(times, default=math.inf)
 
     def _time(self, trial: Trial) -> float:
-        return relative_time(trial.samples, self.run.reference) or math.inf
+        return relative_time(trial.samples, self.history.reference) or math.inf
 
     def _quality(self, trial: Trial) -> list[str]:
-        quality = self.run.qualities.get(trial.config.lossy_parts)
-        if isinstance(quality, Quality) and self.run.is_faithful(trial.config):
+        if needs_a_score(self.history, trial.config):
+            return []
+        if refusal := why_refused(self.history, trial.config):
+            return [f"refused, since {refusal}"]
+        if quality := self.history.quality_of(trial.config):
             divergence, agreement = quality.kl_divergence, quality.top_token_agreement
             return [f"KL divergence {divergence:.3f}, top token agrees {agreement:.0%}"]
-        return [f"refused, since {why_refused(self.run, trial.config)}"] if quality else []
+        return []
 
     def _not_launched(self, name: str, key: str) -> Finding:
-        usual = "it is not new" if self.run.prior else "the budget ran out first"
-        why = self.run.passed_over.get(
-            key, "the run was interrupted" if self.run.interrupted else usual
+        usual = "it is not new" if self.history.brief.prior else "the budget ran out first"
+        why = self.history.passed_over.get(
+            key, "the run was interrupted" if self.history.interrupted else usual
         )
         return Finding(name, False, f"not launched: {why}")
-
-
-def _sources(config: Config) -> tuple[tuple[str, str | None], ...]:
-    return tuple(drafter.source for drafter in config.drafters)
 
 
 def _layers_over(more: Trial | None, fewer: Trial | None) -> int:

@@ -1,13 +1,15 @@
-"""The front of speed against memory, and its three picks."""
+"""The Pareto front of speed against memory, and its three picks."""
 
 import math
+from collections.abc import Sequence
 
 from tuner.core.config import Config
 from tuner.core.profile import Trial
-from tuner.search.decide.ranking import seconds_of
+from tuner.search.decide.ranking import contenders, seconds_of
+from tuner.search.history import History
 
 
-def pareto_front(trials: list[Trial]) -> list[Trial]:
+def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
     """Those that nothing beats on both speed and memory, fastest first."""
     sizes = _memory(trials)
     front: list[Trial] = []
@@ -17,8 +19,9 @@ def pareto_front(trials: list[Trial]) -> list[Trial]:
     return front[::-1]
 
 
-def front_through(trials: list[Trial], recommended: Config) -> list[Trial]:
+def front_through(history: History, recommended: Config) -> list[Trial]:
     """The recommendation rests on more than one launch, so no single launch may displace it."""
+    trials = contenders(history)
     chosen = next((trial for trial in trials if trial.config == recommended), None)
     if chosen:
         trials = [t for t in trials if t is chosen or chosen in pareto_front([chosen, t])]
@@ -39,7 +42,7 @@ def picks(front: list[Trial]) -> dict[str, int]:
     return {"fastest": fastest, "balanced": min(speeds, key=distance), "smallest": smallest}
 
 
-def _memory(trials: list[Trial]) -> dict[int, float]:
+def _memory(trials: Sequence[Trial]) -> dict[int, float]:
     """VRAM where every trial has a figure for it, and otherwise RAM."""
     if all(trial.vram_bytes is not None for trial in trials):
         return {trial.number: trial.vram_bytes or 0 for trial in trials}

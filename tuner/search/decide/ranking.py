@@ -1,12 +1,15 @@
-"""Picks the finalist from a run's trials."""
+"""Picks the leader from the trials that may win."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from tuner.core.measurement import Outcome
+from tuner.core.config import Config
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import TIE
-from tuner.search.run import Run
+from tuner.search.decide.eligibility import Ground, held_back_by
+from tuner.search.history import History
 
 _CLEARLY_SLOWER = 1.1
 
@@ -15,46 +18,47 @@ def seconds_of(trial: Trial) -> float:
     return trial.speed.seconds_per_request if trial.speed else math.inf
 
 
-def expected_seconds(run: Run, trial: Trial) -> float:
-    return seconds_of(trial) * run.corrections.get(trial.config.drafting, 1)
+def expected_seconds(history: History, trial: Trial) -> float:
+    """Its measured time, corrected to stand for more prompts than were timed."""
+    corrections = history.forecast.corrections if history.forecast else {}
+    return seconds_of(trial) * corrections.get(trial.config.drafting, 1)
 
 
-def contenders(run: Run) -> list[Trial]:
-    """Trials that may be recommended."""
-    return [trial for trial in finishers(run) if run.is_faithful(trial.config)]
+def contenders(history: History) -> Sequence[Trial]:
+    """The first trial of each config that may be recommended."""
+    firsts: dict[Config, Trial] = {}
+    for trial in held_back_by(history, None):
+        firsts.setdefault(trial.config, trial)
+    return list(firsts.values())
 
 
-def finishers(run: Run) -> list[Trial]:
-    """Trials that timed all of the search's requests, and whose speed can be believed."""
-    failed = {t.config for t in run.trials if t.outcome.is_failure}
-    finished = [
-        trial
-        for trial in run.trials
-        if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
-        if trial.step is Step.BASELINE or trial.config not in failed
-    ]
-    finished = list({trial.config: trial for trial in reversed(finished)}.values())[::-1]
-    # Other programs may have taken memory since a trial ran.
-    fitting = [
-        t for t in finished if t.step is Step.BASELINE or not run.headroom.in_the_reserve(t.gpus)
-    ]
-    return fitting or finished
+def may_win(history: History, config: Config) -> bool:
+    return any(trial.config == config for trial in contenders(history))
 
 
-def leader(run: Run) -> Trial | None:
+@lru_cache(maxsize=1)
+def leader(history: History) -> Trial | None:
     """The fastest contender. Ties go to the baseline, and then to the simpler config."""
-    trials = contenders(run)
+    trials = contenders(history)
     trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
     usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
     # No prediction may lift a config over a baseline that it did not beat when measured.
     trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) * TIE < usual]
-    seconds = {trial.number: expected_seconds(run, trial) for trial in trials}
+    seconds = {trial.number: expected_seconds(history, trial) for trial in trials}
     fastest = min(seconds.values(), default=math.inf)
     return min(
         (trial for trial in trials if seconds[trial.number] <= fastest * TIE),
         key=lambda t: (t.step is not Step.BASELINE, t.config.complexity, seconds[t.number]),
         default=None,
     )
+
+
+def challengers(history: History, ground: Ground) -> list[Trial]:
+    """The trials that would take the lead but for an objection on this ground, fastest first."""
+    best = leader(history)
+    to_beat = expected_seconds(history, best) if best else math.inf
+    trials = sorted(held_back_by(history, ground), key=lambda t: expected_seconds(history, t))
+    return [trial for trial in trials if expected_seconds(history, trial) * TIE < to_beat]
 
 
 def _outranks(higher: Trial, lower: Trial) -> bool:

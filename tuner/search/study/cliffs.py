@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Cliff, CliffKind, Step, Trial
-from tuner.core.timing import by_request, relative_time
+from tuner.core.timing import by_request, relative_time, slowdown_at_depth
 from tuner.predict.memory import Ladder
-from tuner.search.run import Run
+from tuner.search.entries import Fault
+from tuner.search.runner import Runner
 
 # More on the GPU is never this much slower, unless memory spilled.
 _SPILLED_AT = 1.3
 # The full-context speed comes from a few tokens, and another drafter may rightly differ.
 _CRAWLS_AT, _CRAWLS_WITH_ANOTHER_DRAFTER_AT = 1.5, 3
 _SUSPECT_AT = 3
-COMPARABLE_DEPTH = 0.8
 _PLACING = (Step.PLACEMENT, Step.PROBE)  # these differ from the baseline in placement alone
 _WORDS = {
     CliffKind.OUT_OF_MEMORY: "the launch fails for lack of memory",
@@ -36,7 +36,7 @@ class Point:
 
 
 class EdgeMap:
-    def __init__(self, run: Run, ladder: Ladder) -> None:
+    def __init__(self, run: Runner, ladder: Ladder) -> None:
         self._run, self._ladder = run, ladder
         self._points: list[Point] = []
 
@@ -127,7 +127,7 @@ class EdgeMap:
                 self._mark(point, CliffKind.SPILLED, f"{slowdown:.1f} {than}")
                 return
             crawls_at = _CRAWLS_AT if is_alike else _CRAWLS_WITH_ANOTHER_DRAFTER_AT
-            if (slowdown := _slowdown_at_depth(trial, other)) > crawls_at:
+            if (slowdown := slowdown_at_depth(trial.depth, other.depth)) > crawls_at:
                 self._mark(
                     point, CliffKind.FULL_CONTEXT, f"{slowdown:.1f} {than}, with the context full"
                 )
@@ -142,7 +142,7 @@ class EdgeMap:
         """A baseline that crawls still works, so it stays the one to beat."""
         point.cliff = kind
         if (trial := self.trial(point)).step is not Step.BASELINE:
-            self._run.amend(replace(trial, outcome=Outcome.SPILLED, reason=reason))
+            self._run.add(Fault(trial.number, Outcome.SPILLED, reason))
         else:
             self._run.note(f"The baseline is past the edge of the VRAM: it is {reason}.")
 
@@ -160,14 +160,6 @@ def _failure(trial: Trial, *, is_nearly_full: bool) -> CliffKind | None:
 
 def _slowdown(trial: Trial, other: Trial) -> float:
     return relative_time(trial.samples, by_request(other.samples)) or 0
-
-
-def _slowdown_at_depth(trial: Trial, other: Trial) -> float:
-    ours, theirs = trial.depth, other.depth
-    if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
-        return 0
-    is_comparable = theirs.tokens >= COMPARABLE_DEPTH * ours.tokens
-    return theirs.tokens_per_second / ours.tokens_per_second if is_comparable else 0
 
 
 def _unplaced(config: Config) -> Config:

@@ -2,17 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
-from tuner.core.config import DRAFT_MODEL, Drafter
+from tuner.core.config import DRAFT_MODEL, Drafter, Drafters
 from tuner.core.measurement import Outcome
 from tuner.core.timing import TIE, relative_time
-from tuner.predict.forecast import Drafters, Forecast
+from tuner.predict.forecast import Forecast
 from tuner.predict.replay import forgets, remembers
 from tuner.search.decide.ranking import leader
-from tuner.search.run import Run
+from tuner.search.entries import PassedOver
+from tuner.search.runner import Runner
 from tuner.search.space.choices import Space
 from tuner.search.space.kinds import Kind
+from tuner.search.study.tracing import drafted_trials
 
 # A prediction this far behind the best may still be wrong enough to win.
 _WITHIN_REACH = 1.08
@@ -27,9 +29,13 @@ class Ideas:
     Without a forecast, or where it cannot tell, the space's starting points stand in.
     """
 
-    def __init__(self, run: Run, space: Space, forecast: Forecast | None) -> None:
-        self._run, self._space, self._forecast = run, space, forecast
+    def __init__(self, run: Runner, space: Space, asked: Set[Drafters]) -> None:
+        self._run, self._space, self._asked = run, space, asked
         self._grids = {kind.type: kind.grid() for kind in space.kinds if kind.is_ngram}
+
+    @property
+    def _forecast(self) -> Forecast | None:
+        return self._run.history.forecast
 
     def openings(self) -> Iterator[Drafters]:
         """Every kind that needs a launch to be predicted, and the best that does not.
@@ -81,9 +87,9 @@ class Ideas:
                     continue
                 gain = 1 / self._predicted((drafter,))
                 found = f"it gains {gain:.2f} times at best, and is unlikely to win"
-                self._run.passed_over[drafter.name] = "replayed over the baseline's replies, " + (
-                    found if gain > TIE else "no setting of it gains 2%"
-                )
+                found = found if gain > TIE else "no setting of it gains 2%"
+                why = f"replayed over the baseline's replies, {found}"
+                self._run.add(PassedOver(drafter.name, why))
 
     def replayed_where_possible(self, starts: Iterable[Drafters]) -> Iterator[Drafters]:
         """These, but each n-gram drafter at its best prediction, and only if that comes close."""
@@ -104,7 +110,7 @@ class Ideas:
     def around_the_leader(self) -> Iterator[Drafters]:
         """Climbs by depth, where the leader is on a quant that nothing was predicted for."""
         drafters: Drafters = ()
-        while (best := leader(self._run)) and best.config.drafting != drafters:
+        while (best := leader(self._run.history)) and best.config.drafting != drafters:
             drafters = best.config.drafting
             if best.config.quant and self._share(drafters) == math.inf:
                 yield from self.neighbours(drafters)
@@ -114,7 +120,7 @@ class Ideas:
         forecast = self._forecast
         shares = {
             trial.config.drafting: share
-            for trial in (forecast.trials if forecast else ())
+            for trial in drafted_trials(self._run)
             if trial.is_sound and [each.is_ngram for each in trial.config.drafters] == [True]
             if forecast and (share := forecast.measured_share(trial)) and share * TIE < 1
         }
@@ -126,7 +132,7 @@ class Ideas:
             return None
         if (share := self._forecast.hoped_share(drafters)) is None:
             # What cannot be predicted is worth another launch only if a like one leads.
-            best = leader(self._run)
+            best = leader(self._run.history)
             leading = {drafter.source for drafter in best.config.drafters} if best else set()
             return (
                 1 if any(self._was_run(d) and d.source not in leading for d in drafters) else None
@@ -152,14 +158,14 @@ class Ideas:
         if self._is_within_reach(best):
             yield (best,)
         sure = kind.nearest(best, p_min=_SURE, n_max=(best.n_max or 1) * _DEEPER_WHEN_SURE)
-        leading = (top := leader(self._run)) and top.config.drafting
+        leading = (top := leader(self._run.history)) and top.config.drafting
         above = leading[:-1] if leading and leading[-1].source == sure.source else ()
         hopeful = (each for each in ((*above, sure), (sure,)) if self.shortfall(each) is None)
         yield from itertools.islice(hopeful, 1)
 
     def _unpredicted_stack(self) -> Iterator[Drafters]:
         """The best n-gram drafter on a leading model drafter, if it helps by itself."""
-        best = leader(self._run)
+        best = leader(self._run.history)
         if not best or [drafter.is_ngram for drafter in best.config.drafters] != [False]:
             return
         times = self._times()
@@ -215,9 +221,9 @@ class Ideas:
     def _to_beat(self) -> float:
         """The least share of the plain time, measured or predicted, among what was tried."""
         shares = [1.0, *(self._share(each) for each in self._times())]
-        for trial in self._forecast.trials if self._forecast else ():
+        for trial in drafted_trials(self._run):
             if self._forecast and trial.outcome is Outcome.OK and not trial.excluded:
-                correction = self._run.corrections.get(trial.config.drafting, 1)
+                correction = self._forecast.corrections.get(trial.config.drafting, 1)
                 shares.append((self._forecast.measured_share(trial) or 1) * correction)
         return min(shares)
 
@@ -234,10 +240,10 @@ class Ideas:
         return best if self._predicted((best,)) * TIE < 1 else kind.starting_points(None)[0]
 
     def _tried(self) -> set[Drafters]:
-        return {trial.config.drafting for trial in self._run.trials} | self._run.asked
+        return {trial.config.drafting for trial in self._run.trials} | self._asked
 
     def _was_run(self, drafter: Drafter) -> bool:
-        trials = (t for t in self._run.trials if t.config != self._run.baseline)
+        trials = (t for t in self._run.trials if t.config != self._run.brief.baseline)
         return any([d.source for d in t.config.drafters] == [drafter.source] for t in trials)
 
     def _cannot_run(self, drafter: Drafter) -> bool:
@@ -253,7 +259,7 @@ class Ideas:
         """Each working drafter's best time, against the reference's."""
         times: dict[Drafters, float] = {}
         for trial in self._run.trials:
-            time = relative_time(trial.samples, self._run.reference)
+            time = relative_time(trial.samples, self._run.history.reference)
             if time and trial.is_sound:
                 times[trial.config.drafting] = min(time, times.get(trial.config.drafting, time))
         return times

@@ -12,7 +12,7 @@ from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
 from tuner.search.decide.output import what_broke
 from tuner.search.decide.ranking import leader
-from tuner.search.run import Run
+from tuner.search.runner import Runner
 
 _HANG_SECONDS, _HANG_SLACK = 10, 4
 _FILLING_SECONDS = 30  # a step of the full-context test may be longer than any request
@@ -28,36 +28,41 @@ _BEST_CASE, _CLEARLY_BEHIND = 0.85, 1.1
 _LEAST_WAVES = 2
 
 
-def has_time(run: Run, deadline: float) -> bool:
+def has_time(run: Runner, deadline: float) -> bool:
     """A new config is taken to be as slow as the middling one so far."""
-    costs = sorted(pace.seconds(run.searched) for pace in run.paces.values()) or [0]
+    costs = sorted(
+        pace.seconds(run.history.yardstick.searched) for pace in run.history.paces.values()
+    ) or [0]
     return run.bench.now() + costs[len(costs) // 2] < deadline
 
 
-def search_deadline(run: Run) -> float:
+def search_deadline(run: Runner) -> float:
     """The end of the budget, less what the proof and the confirmation will need."""
-    best, deadline = leader(run), proof_deadline(run)
+    best, deadline = leader(run.history), proof_deadline(run)
     if best and (depths := [trial.depth.seconds for trial in run.trials if trial.depth]):
-        deadline -= run.paces[best.config].overhead_seconds + depths[-1]
+        deadline -= run.history.paces[best.config].overhead_seconds + depths[-1]
     return deadline
 
 
-def proof_deadline(run: Run) -> float:
+def proof_deadline(run: Runner) -> float:
     """The end of the budget, less the confirmation's time if there is enough for one."""
-    best, deadline = leader(run), run.budget.deadline
-    if best is None or not run.baseline_works:
+    best, deadline = leader(run.history), run.brief.budget.deadline
+    if best is None or not run.history.baseline_works:
         return deadline
-    baseline, finalist = run.paces[run.baseline], run.paces[best.config]
+    baseline, finalist = run.history.paces[run.brief.baseline], run.history.paces[best.config]
     hoped = Pace(baseline.overhead_seconds, baseline.request_seconds / _HOPED_GAIN)
     likely = hoped if best.step is Step.BASELINE else finalist
-    if run.least_confirmation_seconds(baseline + likely) > run.budget.confirmation_seconds:
+    if (
+        run.brief.least_confirmation_seconds(baseline + likely)
+        > run.brief.budget.confirmation_seconds
+    ):
         return deadline
-    wanted = run.full_confirmation_seconds(baseline + finalist)
-    return deadline - min(wanted, run.budget.confirmation_seconds)
+    wanted = run.history.full_confirmation_seconds(baseline + finalist)
+    return deadline - min(wanted, run.brief.budget.confirmation_seconds)
 
 
 def launch_trial(
-    run: Run,
+    run: Runner,
     step: Step,
     config: Config,
     deadline: float,
@@ -66,56 +71,66 @@ def launch_trial(
     races: bool = True,
 ) -> Trial:
     """Time the search's requests. `fills` adds the full-context test; `races` stops a loser."""
-    if not run.reference:
+    if not run.history.reference:
         return measure_reference(run, step, config, fills=fills)
-    requests = [request for request in run.requests if request.id in run.reference]
+    requests = [request for request in run.brief.requests if request.id in run.history.reference]
     slack = _HANG_SLACK if races else _SLOW_POINT_SLACK
-    limits = Limits(deadline, _HANG_SECONDS + slack * run.slowest_seconds)
+    limits = Limits(deadline, _HANG_SECONDS + slack * run.history.slowest_seconds)
     if fills:  # cut short, the test would pass a config that dies a little deeper
-        limits = Limits(run.budget.deadline, _FILLING_SECONDS + slack * run.slowest_seconds)
+        limits = Limits(
+            run.brief.budget.deadline, _FILLING_SECONDS + slack * run.history.slowest_seconds
+        )
     can_still_win = race(run, step, config) if races else lambda samples: True
-    depth = run.depth_goal(after_samples=len(requests)) if fills else None
+    depth = run.brief.depth_goal(after_samples=len(requests)) if fills else None
     measurement = run.launch(step, config, requests, limits, can_still_win, depth)
     if measurement.outcome is Outcome.OK:
-        if broke := what_broke(measurement.samples, measurement.refusals, run.reference):
+        if broke := what_broke(measurement.samples, measurement.refusals, run.history.reference):
             measurement = replace(measurement, outcome=Outcome.BAD_OUTPUT, reason=broke)
         elif (done := len(measurement.samples)) < len(requests):
             reason = f"too slow to win after {done} of {len(requests)} requests"
             measurement = replace(measurement, outcome=Outcome.RACED_OUT, reason=reason)
-    return run.record(step, measurement, run.reference)
+    return run.record(step, measurement, run.history.reference)
 
 
-def launch_probe(run: Run, config: Config, beside: Trial, deadline: float) -> Trial:
+def launch_probe(run: Runner, config: Config, beside: Trial, deadline: float) -> Trial:
     """One request past the edge, given little longer than it took `beside`, just short of it."""
-    first = beside.samples[: run.concurrency]
-    requests = [request for request in run.requests if request.id in {s.request for s in first}]
-    priming = [run.slowest_seconds for request in requests if request.earlier_turns]
+    first = beside.samples[: run.brief.concurrency]
+    requests = [
+        request for request in run.brief.requests if request.id in {s.request for s in first}
+    ]
+    priming = [run.history.slowest_seconds for request in requests if request.earlier_turns]
     slowest = max([sample.seconds for sample in first] + priming)
     limits = Limits(deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest)
     measurement = run.launch(Step.PROBE, config, requests, limits)
-    return run.record(Step.PROBE, measurement, run.reference)
+    return run.record(Step.PROBE, measurement, run.history.reference)
 
 
-def launch_proof(run: Run, config: Config, goal: DepthGoal) -> Trial:
+def launch_proof(run: Runner, config: Config, goal: DepthGoal) -> Trial:
     """The full-context test alone."""
-    limits = Limits(run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.slowest_seconds)
+    limits = Limits(
+        run.brief.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
+    )
     measurement = run.launch(Step.PROOF, config, [], limits, depth=goal)
     return run.record(Step.PROOF, measurement, {})
 
 
-def race(run: Run, step: Step, config: Config) -> Callable[[Sequence[Sample]], bool]:
+def race(run: Runner, step: Step, config: Config) -> Callable[[Sequence[Sample]], bool]:
     """Only the leader's like are raced against it: others may earn a place on the front."""
-    usual = sum(comparable_seconds(list(run.reference.values()), run.reference).values())
-    best = leader(run)
-    is_plain = replace(config, model=run.baseline.model) == replace(run.baseline, drafters=())
+    usual = sum(
+        comparable_seconds(list(run.history.reference.values()), run.history.reference).values()
+    )
+    best = leader(run.history)
+    is_plain = replace(config, model=run.brief.baseline.model) == replace(
+        run.brief.baseline, drafters=()
+    )
     rival = {}
     if best and step is Step.SEARCH and config.model == best.config.model and not is_plain:
-        rival = comparable_seconds(best.samples, run.reference)
+        rival = comparable_seconds(best.samples, run.history.reference)
 
     def can_still_win(samples: Sequence[Sample]) -> bool:
-        ours = comparable_seconds(samples, run.reference)
+        ours = comparable_seconds(samples, run.history.reference)
         spent = sum(ours.values())
-        if rival and len(ours) >= _LEAST_WAVES * run.concurrency:
+        if rival and len(ours) >= _LEAST_WAVES * run.brief.concurrency:
             left = sum(seconds for request, seconds in rival.items() if request not in ours)
             if spent + _BEST_CASE * left > _CLEARLY_BEHIND * sum(rival.values()):
                 return False

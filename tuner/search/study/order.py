@@ -8,9 +8,9 @@ from tuner.core.config import Config, Prior
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Quant, Step
 from tuner.core.timing import relative_time
-from tuner.predict.forecast import Forecast, bare
 from tuner.search.decide.ranking import leader
-from tuner.search.run import Run
+from tuner.search.entries import PassedOver
+from tuner.search.runner import Runner
 from tuner.search.space.choices import Space
 from tuner.search.study import exploring
 from tuner.search.study.ideas import Ideas
@@ -19,7 +19,7 @@ from tuner.search.study.placement import Placer
 from tuner.search.study.quality import score_challengers, score_the_front
 from tuner.search.study.quants import likely_quants, with_room_for_a_drafter
 from tuner.search.study.searcher import Searcher
-from tuner.search.study.tracing import trace_requests
+from tuner.search.study.tracing import begin_forecast
 
 _QUANTS_AT_A_TIME = 3
 # Launches of the sampler's that may gain nothing, with predictions to lean on and without.
@@ -27,9 +27,9 @@ _PATIENCE, _PATIENCE_WHEN_BLIND = 2, 10
 _RETUNING_LAUNCHES = 2
 
 
-def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
+def search(run: Runner, placer: Placer, space: Space, ledger: Ledger) -> None:
     placer.take_in_trials()
-    prior = run.prior if run.baseline_works else None
+    prior = run.brief.prior if run.history.baseline_works else None
     searcher = Searcher(run, placer, space, ledger)
     if not prior:
         _try_quants_that_fit(run, placer, space, searcher)
@@ -37,13 +37,13 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
     if not is_edge_owed:
         placer.find_edge(_likeliest_to_load(run, space))
         is_probed = exploring.probe_far_side(run, placer)
-        searcher.start = exploring.try_other_micro_batch(run, placer, run.baseline)
+        searcher.start = exploring.try_other_micro_batch(run, placer, run.brief.baseline)
 
     ideas = _revisit(run, space, searcher, prior) if prior else _open(run, placer, space, searcher)
     searcher.is_opening = False
     if is_edge_owed:
-        placer.find_edge(run.baseline)
-    if not run.reference:
+        placer.find_edge(run.brief.baseline)
+    if not run.history.reference:
         return  # nothing at all works, and other lengths will not change that
     if not is_probed:
         exploring.probe_far_side(run, placer)
@@ -52,40 +52,40 @@ def search(run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
         _refine(run, placer, space, searcher, ideas)
     searcher.try_best_elsewhere()
 
-    if run.headroom.has_shrunk:
+    if run.history.headroom.has_shrunk:
         placer.find_edge(searcher.start)
     score_challengers(run)
     score_the_front(run)
     exploring.advise_on_context(run, placer)
-    best = leader(run)
+    best = leader(run.history)
     for drafter in best.config.drafters if best and best.step is Step.SEARCH else ():
         for setting in space.settings_at_their_top(drafter):
             run.note(f"The best {setting} is the highest searched; a wider --space may gain more.")
 
 
-def _likeliest_to_load(run: Run, space: Space) -> Config:
+def _likeliest_to_load(run: Runner, space: Space) -> Config:
     """Where the baseline crashes with no word of memory, its drafter is the first suspect."""
-    has_crashed = not run.baseline_works and run.trials[0].outcome is Outcome.CRASHED
+    has_crashed = not run.history.baseline_works and run.trials[0].outcome is Outcome.CRASHED
     return (
-        replace(run.baseline, drafters=())
+        replace(run.brief.baseline, drafters=())
         if has_crashed and space.allows_no_drafter
-        else run.baseline
+        else run.brief.baseline
     )
 
 
-def _try_quants_that_fit(run: Run, placer: Placer, space: Space, searcher: Searcher) -> None:
+def _try_quants_that_fit(run: Runner, placer: Placer, space: Space, searcher: Searcher) -> None:
     """One that fits whole beats any split of one that does not, so it goes before the edge."""
-    smaller = (replace(run.baseline, model=quant.path) for quant in space.quants)
+    smaller = (replace(run.brief.baseline, model=quant.path) for quant in space.quants)
     if (
         placer.is_active
-        and not placer.fits_whole(run.baseline)
+        and not placer.fits_whole(run.brief.baseline)
         and any(map(placer.fits_whole, smaller))
     ):
         _try_quants_alone(run, placer, space, searcher, most=1)
 
 
 def _try_quants_alone(
-    run: Run, placer: Placer, space: Space, searcher: Searcher, most: int
+    run: Runner, placer: Placer, space: Space, searcher: Searcher, most: int
 ) -> None:
     """Without a drafter, until the leader has room for one."""
     quants = likely_quants(run, placer, space)
@@ -96,12 +96,14 @@ def _try_quants_alone(
             )
 
 
-def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
+def _open(run: Runner, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     """The large wins: a quant that fits, each kind of drafter, and the best predictions."""
     searcher.try_drafters([()])
-    if not run.reference or (placer.is_active and not placer.fits_whole(run.baseline)):
+    if not run.history.reference or (
+        placer.is_active and not placer.fits_whole(run.brief.baseline)
+    ):
         _try_quants_alone(run, placer, space, searcher, most=_QUANTS_AT_A_TIME - 1)
-    fastest = bare(searcher.best)
+    fastest = searcher.best.bare
     home = with_room_for_a_drafter(run, placer, space) or fastest
     ideas = _predict(run, space, searcher, home)
     searcher.try_drafters(ideas.openings(), home)
@@ -114,7 +116,7 @@ def _open(run: Run, placer: Placer, space: Space, searcher: Searcher) -> Ideas:
     return ideas
 
 
-def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: Ideas) -> None:
+def _refine(run: Runner, placer: Placer, space: Space, searcher: Searcher, ideas: Ideas) -> None:
     """Ends early once nothing is left that is likely to gain 2%."""
     searcher.try_drafters(ideas.hunches())
     searcher.try_drafters(ideas.predicted_wins())
@@ -134,12 +136,12 @@ def _refine(run: Run, placer: Placer, space: Space, searcher: Searcher, ideas: I
             return 1
         return ideas.shortfall(config.drafters) if config.runtime == best.runtime else None
 
-    is_blind = bool(space.kinds) and not (searcher.forecast and searcher.forecast.can_tell)
+    is_blind = bool(space.kinds) and not (run.history.forecast and run.history.forecast.can_tell)
     if space.has_alternatives:
         searcher.sample(_PATIENCE_WHEN_BLIND if is_blind else _PATIENCE, shortfall)
 
 
-def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
+def _revisit(run: Runner, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
     """The earlier winner is the baseline: try whatever is new, and then its neighbours."""
     new_drafters = [
         (kind.starting_points(file)[0],)
@@ -149,10 +151,10 @@ def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
     ]
     new_quants = [quant for quant in space.quants if quant.path not in prior.quants]
     wanted = _RETUNING_LAUNCHES + len(new_drafters) + len(new_quants)
-    run.budget.search_launches = min(wanted, run.budget.search_launches)
+    searcher.most_launches = min(wanted, searcher.most_launches)
 
     searcher.try_drafters([()])  # a new build can turn a drafter into a loss
-    ideas = _predict(run, space, searcher, bare(searcher.start))
+    ideas = _predict(run, space, searcher, searcher.start.bare)
     searcher.try_drafters(ideas.replayed_where_possible(new_drafters))
     _try_quants(run, space, searcher, new_quants)
     searcher.try_drafters(ideas.predicted_wins())
@@ -161,7 +163,7 @@ def _revisit(run: Run, space: Space, searcher: Searcher, prior: Prior) -> Ideas:
     return ideas
 
 
-def _predict(run: Run, space: Space, searcher: Searcher, home: Config) -> Ideas:
+def _predict(run: Runner, space: Space, searcher: Searcher, home: Config) -> Ideas:
     """Predictions need a trial without a drafter, on the quant and runtime of `home`."""
     plain = [
         trial
@@ -169,16 +171,16 @@ def _predict(run: Run, space: Space, searcher: Searcher, home: Config) -> Ideas:
         if replace(trial.config, placement=None) == home and trial.step is not Step.PROBE
         if trial.is_sound
     ]
-    times = {t.number: time for t in plain if (time := relative_time(t.samples, run.reference))}
+    times = {
+        t.number: time for t in plain if (time := relative_time(t.samples, run.history.reference))
+    }
     if times and searcher.may_go_on():
-        trial = run.trials[min(times, key=times.__getitem__) - 1]
-        searcher.forecast = Forecast(run, trial, trace_requests(run, space, trial.config))
-        searcher.forecast.learn()
-    return Ideas(run, space, searcher.forecast)
+        begin_forecast(run, space, run.trials[min(times, key=times.__getitem__) - 1])
+    return Ideas(run, space, searcher.asked)
 
 
 def _try_quants(
-    run: Run, space: Space, searcher: Searcher, quants: Iterable[Quant], *, plain: bool = False
+    run: Runner, space: Space, searcher: Searcher, quants: Iterable[Quant], *, plain: bool = False
 ) -> None:
     """Each with the leader's drafters, as far as it has a head for them."""
     for quant in quants:
@@ -186,5 +188,5 @@ def _try_quants(
         if plain or (space.allows_no_drafter and not space.can_launch(config)):
             config = replace(config, drafters=())
         if not space.can_launch(config):
-            run.passed_over[quant.path] = "it has no MTP head, which the pinned drafter needs"
+            run.add(PassedOver(quant.path, "it has no MTP head, which the pinned drafter needs"))
         searcher.try_config(config)

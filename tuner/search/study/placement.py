@@ -10,7 +10,7 @@ from tuner.core.profile import CliffKind, Step, Trial
 from tuner.core.units import size
 from tuner.predict.memory import Ladder, Prediction
 from tuner.search.decide.ranking import contenders, seconds_of
-from tuner.search.run import Run
+from tuner.search.runner import Runner
 from tuner.search.study.cliffs import EdgeMap
 from tuner.search.study.launching import has_time, launch_trial, search_deadline
 
@@ -25,12 +25,12 @@ _FIRST_STRIDE = {CliffKind.FULL_CONTEXT: 8}
 class Placer:
     """Every launch of the search goes through here, so that each one teaches the next."""
 
-    def __init__(self, run: Run, quants: Sequence[str] = ()) -> None:
+    def __init__(self, run: Runner, quants: Sequence[str] = ()) -> None:
         self._run = run
-        self.ladder = Ladder(run.machine, run.baseline.model, quants)
+        self.ladder = Ladder(run.brief.machine, run.brief.baseline.model, quants)
         self.edges = EdgeMap(run, self.ladder)
-        self.is_active = bool(run.machine.gpus) and run.machine.may_place
-        self._ceilings = [math.inf] * len(run.machine.gpus)  # learned from a miss
+        self.is_active = bool(run.brief.machine.gpus) and run.brief.machine.may_place
+        self._ceilings = [math.inf] * len(run.brief.machine.gpus)  # learned from a miss
         self._own_rung: int | None = None  # where the baseline's own placement stands
         self._own_is_best = False
         self._draft_layers: dict[str, int] = {}  # the better choice, once both were measured
@@ -52,7 +52,7 @@ class Placer:
 
     @property
     def limits(self) -> list[float]:
-        return list(map(min, self._run.headroom.limits, self._ceilings))
+        return list(map(min, self._run.history.headroom.limits, self._ceilings))
 
     def predict(self, config: Config, rung: int) -> Prediction:
         return self.ladder.predict(config, rung, self.limits)
@@ -72,10 +72,10 @@ class Placer:
         fills = not self.has_room_to_spare(config)
         self.settle(config, Step.PLACEMENT, _edge_deadline, fills=fills, exactly=True)
         good = self.edges.highest_good(config)
-        if good and run.baseline_works and not self._own_has_fallen:
-            own = next(t for t in run.trials if t.config == run.baseline and t.samples)
+        if good and run.history.baseline_works and not self._own_has_fallen:
+            own = next(t for t in run.trials if t.config == run.brief.baseline and t.samples)
             is_faster = seconds_of(own) < seconds_of(self.edges.trial(good))
-            self._own_is_best = is_faster and not run.headroom.in_the_reserve(own.gpus)
+            self._own_is_best = is_faster and not run.history.headroom.why_too_large(own.gpus)
 
     def measure(self, config: Config) -> Trial | None:
         """The best trial of `config` at its own edge; None if it could not be launched."""
@@ -99,7 +99,7 @@ class Placer:
         self,
         config: Config,
         step: Step,
-        deadline: Callable[[Run], float],
+        deadline: Callable[[Runner], float],
         *,
         fills: bool = False,
         exactly: bool = False,
@@ -149,7 +149,9 @@ class Placer:
         """Learn from a launch, and give its trial as it now stands."""
         if rung is not None:
             predicted = self.predict(trial.config, rung)
-            if trial.gpus and rung and predicted.placement == trial.config.placement:
+            is_as_predicted = predicted.placement == trial.config.placement
+            is_a_lesson = len(trial.gpus) == 1 and self._is_too_large(trial)
+            if trial.gpus and rung and (is_as_predicted or is_a_lesson):
                 self.ladder.learn(trial.config, predicted, trial.gpus)
             self._map(
                 trial, rung, [use.peak_bytes for use in trial.gpus] or [*predicted.vram_bytes]
@@ -164,7 +166,11 @@ class Placer:
         """Needing no more RAM than a working baseline is always allowed: the user runs that."""
         run = self._run
         needed = self._ram_bytes(config, (self._own_rung or 0) if rung is None else rung)
-        usual = self._ram_bytes(run.baseline, self._own_rung or 0) if run.baseline_works else 0
+        usual = (
+            self._ram_bytes(run.brief.baseline, self._own_rung or 0)
+            if run.history.baseline_works
+            else 0
+        )
         if needed <= max(run.bench.ram_room_bytes(), usual):
             return False
         run.skip(
@@ -174,15 +180,15 @@ class Placer:
         return True
 
     def _ram_bytes(self, config: Config, rung: int) -> float:
-        predicted = self.predict(config, rung if self._run.machine.gpus else 0)
-        pairs = zip(self._run.machine.gpus, predicted.vram_bytes, strict=True)
+        predicted = self.predict(config, rung if self._run.brief.machine.gpus else 0)
+        pairs = zip(self._run.brief.machine.gpus, predicted.vram_bytes, strict=True)
         return predicted.ram_bytes + sum(vram for gpu, vram in pairs if gpu.is_unified)
 
     def _map(self, trial: Trial, rung: int, vram_bytes: list[float]) -> None:
         self.edges.add(
             trial,
             rung,
-            is_nearly_full=self._run.headroom.is_nearly_full(vram_bytes),
+            is_nearly_full=self._run.history.headroom.is_nearly_full(vram_bytes),
             is_on_the_ladder=trial.step is not Step.BASELINE or self._is_plain_layers,
         )
 
@@ -190,6 +196,10 @@ class Placer:
         predicted = self.ladder.highest(config, self.limits)
         if self._own_is_best and self._shares_own_buffers(config):
             predicted = self._own_rung or 0
+        for point in self.edges.points(config):
+            trial = self.edges.trial(point)
+            if trial.step is not Step.BASELINE and self._is_too_large(trial):
+                predicted = max(min(predicted, point.rung - 1), 0)
         cliff, good = self.edges.lowest_cliff(config), self.edges.highest_good(config)
         if exactly and good and self.edges.is_suspect(good):
             return max(good.rung - _FIRST_STRIDE[CliffKind.FULL_CONTEXT], 0)
@@ -201,18 +211,21 @@ class Placer:
         stride = _FIRST_STRIDE.get(cliff.cliff, 1) << max(misses - 1, 0) if cliff.cliff else 1
         return max(cliff.rung - stride, (floor + cliff.rung + 1) // 2)
 
+    def _is_too_large(self, trial: Trial) -> bool:
+        return bool(self._run.history.headroom.why_too_large(trial.gpus))
+
     @property
     def _own_has_fallen(self) -> bool:
-        return self.edges.has_fallen(self._run.baseline)
+        return self.edges.has_fallen(self._run.brief.baseline)
 
     @property
     def _is_plain_layers(self) -> bool:
-        return len(self._run.machine.gpus) == 1 and not self.ladder.has_experts
+        return len(self._run.brief.machine.gpus) == 1 and not self.ladder.has_experts
 
     def _placed(self, config: Config, rung: int) -> Config:
         """The user's own placement stays where it already is the right one."""
         run = self._run
-        if rung == self._own_rung and run.baseline_works and not self._own_has_fallen:
+        if rung == self._own_rung and run.history.baseline_works and not self._own_has_fallen:
             is_whole = rung == self.ladder.top and self.has_room_to_spare(config)
             is_same = self._shares_own_buffers(config) and (
                 self._own_is_best or self._is_plain_layers
@@ -223,7 +236,7 @@ class Placer:
 
     def _shares_own_buffers(self, config: Config) -> bool:
         """llama.cpp's fitting forgets a draft model, so a new one must be placed by us."""
-        own = self._run.baseline
+        own = self._run.brief.baseline
         is_light = all(drafter.is_ngram or drafter in own.drafters for drafter in config.drafters)
         had_more = any(not d.is_ngram and d not in config.drafters for d in own.drafters)
         is_same = (config.model, config.runtime) == (own.model, own.runtime)
@@ -240,9 +253,13 @@ class Placer:
 
     def _draft_variants(self, config: Config) -> list[Config]:
         """A draft model that costs the target layers is measured on the GPU and off it, once."""
-        footprints = self._run.machine.footprints
+        footprints = self._run.brief.machine.footprints
         model = next((d.model for d in config.drafters if d.model in footprints), None)
-        if not model or not self._run.machine.may_place_draft or self.has_room_to_spare(config):
+        if (
+            not model
+            or not self._run.brief.machine.may_place_draft
+            or self.has_room_to_spare(config)
+        ):
             return [config]
         choices = [len(footprints[model].block_bytes) + 1, 0]
         variants = [
@@ -265,7 +282,7 @@ class Placer:
         return all(used <= limit for used, limit in zip(vram, self.limits, strict=True))
 
 
-def _edge_deadline(run: Run) -> float:
+def _edge_deadline(run: Runner) -> float:
     """A placement that works is worth more than the time to confirm one that was never found."""
-    has_one = any(trial.step is not Step.BASELINE for trial in contenders(run))
-    return search_deadline(run) if has_one else run.budget.deadline
+    has_one = any(trial.step is not Step.BASELINE for trial in contenders(run.history))
+    return search_deadline(run) if has_one else run.brief.budget.deadline

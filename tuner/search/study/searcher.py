@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import optuna
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Drafters
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import TIE, relative_time
-from tuner.predict.forecast import Drafters, Forecast, bare
+from tuner.search.decide.eligibility import needs_a_score, why_refused
 from tuner.search.decide.ranking import expected_seconds, leader
-from tuner.search.run import Run
+from tuner.search.entries import PassedOver, Untried
+from tuner.search.runner import Runner
 from tuner.search.space.choices import Space
 from tuner.search.study.launching import has_time, launch_trial, search_deadline
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.placement import Placer
 from tuner.search.study.quality import score_challengers
+from tuner.search.study.tracing import refit_forecast
 
 # The sampler has nothing new after this many idle suggestions for each launch of patience.
 _REPEATS_A_LAUNCH = 6
@@ -29,17 +31,18 @@ _NARROW = 1.25
 class Searcher:
     """`start` is the baseline, with whatever placement has changed in its runtime."""
 
-    def __init__(self, run: Run, placer: Placer, space: Space, ledger: Ledger) -> None:
+    def __init__(self, run: Runner, placer: Placer, space: Space, ledger: Ledger) -> None:
         self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
-        self.start = run.baseline
-        self.forecast: Forecast | None = None
+        self.start = run.brief.baseline
+        self.most_launches = run.brief.budget.search_launches
+        self.asked: set[Drafters] = set()  # whether they were launched or not
         self.is_opening = True  # what is asked for now is a likely win, and not a refinement
         self._failures = self._measured = 0
 
     @property
     def best(self) -> Config:
         """The leader's config, before it was placed."""
-        trial = leader(self._run)
+        trial = leader(self._run.history)
         config = trial.config if trial else self.start
         return replace(config, drafters=config.drafting, placement=None)
 
@@ -48,26 +51,26 @@ class Searcher:
         return sum(trial.step is Step.SEARCH for trial in self._run.trials)
 
     def may_go_on(self) -> bool:
-        return self.launches < self._run.budget.search_launches and self._has_time()
+        return self.launches < self.most_launches and self._has_time()
 
     def _has_time(self) -> bool:
         """Time is kept for the best that other machines have found."""
         run = self._run
-        owed = len(self._ledger.best_elsewhere()) if run.paces else 0
-        kept = owed and owed * run.reference_pace.seconds(run.searched)
+        owed = len(self._ledger.best_elsewhere()) if run.history.reference else 0
+        kept = owed and owed * run.history.usual_pace.seconds(run.history.yardstick.searched)
         return has_time(run, search_deadline(run) - kept)
 
     def try_drafters(self, ideas: Iterable[Drafters], base: Config | None = None) -> None:
         """Each on `base`, or else on the leader's quant and runtime."""
         for drafters in ideas:
-            config = self._with_a_head(replace(base or bare(self.best), drafters=drafters))
-            is_new = drafters not in self._run.asked and self._space.holds(drafters)
+            config = self._with_a_head(replace(base or self.best.bare, drafters=drafters))
+            is_new = drafters not in self.asked and self._space.holds(drafters)
             if not self._may_draft():
                 if is_new:
                     self._leave(config)
                 return
             if is_new:
-                self._run.asked.add(drafters)
+                self.asked.add(drafters)
                 self.try_config(config)
 
     def try_config(self, config: Config) -> None:
@@ -81,11 +84,11 @@ class Searcher:
             if self._measured == measured:
                 why = "another machine that shares the study had it"
                 names = (config.model, *(drafter.name for drafter in config.drafters))
-                self._run.passed_over |= dict.fromkeys(names, why)
+                self._run.add(*(PassedOver(name, why) for name in names))
         else:
-            is_own = config.drafters == self._run.baseline.drafting
+            is_own = config.drafters == self._run.brief.baseline.drafting
             self._measure(
-                replace(config, drafters=self._run.baseline.drafters) if is_own else config
+                replace(config, drafters=self._run.brief.baseline.drafters) if is_own else config
             )
 
     def try_best_elsewhere(self) -> None:
@@ -99,7 +102,7 @@ class Searcher:
         """
 
         def measure(config: Config) -> tuple[Trial | None, float | None]:
-            best, behind = leader(self._run), shortfall(config)
+            best, behind = leader(self._run.history), shortfall(config)
             if best and behind and (value := self._log_time(best)) is not None:
                 return None, value + math.log(max(behind, TIE))
             return self._measure(config)
@@ -115,7 +118,7 @@ class Searcher:
 
     def _leave(self, config: Config) -> None:
         if self.is_opening and not self._has_time() and self._space.can_launch(config):
-            self._run.untried.append(config)
+            self._run.add(Untried(config))
 
     def _may_draft(self) -> bool:
         return self._failures < _MOST_FAILURES and self.may_go_on()
@@ -143,8 +146,7 @@ class Searcher:
         return trial, value
 
     def _learn(self) -> None:
-        if self.forecast:
-            self.forecast.learn()
+        refit_forecast(self._run)
         score_challengers(self._run)
 
     def _may_be_lucky(self, config: Config, before: Config, to_beat: float) -> bool:
@@ -152,7 +154,7 @@ class Searcher:
 
         The confirmation cannot catch that, since it credits the whole config with its gain.
         """
-        forecast = self.forecast
+        forecast = self._run.history.forecast
         is_hunch = bool(forecast and forecast.can_tell and not forecast.share(config.drafters))
         is_narrow = self.best == config and self._best_seconds() * _NARROW > to_beat
         is_unforeseen = is_hunch or config.runtime != before.runtime
@@ -169,13 +171,14 @@ class Searcher:
         return next((c for c in options if space.can_launch(c) and not self._is_refused(c)), config)
 
     def _is_refused(self, config: Config) -> bool:
-        return config.lossy_parts in self._run.qualities and not self._run.is_faithful(config)
+        history = self._run.history
+        return not needs_a_score(history, config) and bool(why_refused(history, config))
 
     def _best_seconds(self) -> float:
-        best = leader(self._run)
-        return expected_seconds(self._run, best) if best else math.inf
+        best = leader(self._run.history)
+        return expected_seconds(self._run.history, best) if best else math.inf
 
     def _log_time(self, trial: Trial) -> float | None:
         """Against the reference; None if the trial failed."""
-        time = relative_time(trial.samples, self._run.reference)
+        time = relative_time(trial.samples, self._run.history.reference)
         return math.log(time) if trial.is_sound and time else None

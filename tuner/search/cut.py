@@ -1,7 +1,7 @@
 """Cuts replies short where whole ones would leave no time to search or to confirm."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.measurement import Flaw, Measurement, Sample
@@ -11,29 +11,33 @@ from tuner.core.timing import seconds_per_token
 _LEAST_TOKENS = 32
 
 
-class Cutter:
+@dataclass(frozen=True)
+class Cut:
     """A reply that was cut is marked with its likely length, by which its rate is weighted."""
 
-    def __init__(self, requests: Sequence[Request]) -> None:
-        # Half a tool call does not parse, which would hide a drafter that breaks them.
-        self._spared = {request.id for request in requests if request.body.get("tools")}
-        self.tokens: int | None = None
-        self.natural_tokens = 0  # the mean of the replies that the baseline gave whole
+    spared: frozenset[str]  # the requests that are never cut
+    tokens: int | None = None  # None while replies are timed whole
+    natural_tokens: int = 0  # the mean of the replies that the baseline gave whole
 
-    def fit(self, whole: Sequence[Sample], allowed_seconds: float) -> None:
-        """Start cutting if replies like these take longer than is allowed."""
-        whole = [sample for sample in whole if sample.request not in self._spared]
+    @classmethod
+    def none(cls, requests: Sequence[Request]) -> "Cut":
+        """Half a tool call does not parse, which would hide a drafter that breaks them."""
+        return cls(frozenset(request.id for request in requests if request.body.get("tools")))
+
+    def needed_for(self, whole: Sequence[Sample], allowed_seconds: float) -> "Cut | None":
+        """Where to start cutting, if replies like these take longer than is allowed."""
+        whole = [sample for sample in whole if sample.request not in self.spared]
         rate = seconds_per_token(whole)
         if self.tokens or not rate:
-            return
+            return None
         natural = fmean(sample.generated_tokens for sample in whole)
         excess_seconds = fmean(sample.seconds for sample in whole) - allowed_seconds
         tokens = max(int(natural - excess_seconds / rate), _LEAST_TOKENS)
-        if excess_seconds > 0 and tokens < natural:
-            self.tokens, self.natural_tokens = tokens, round(natural)
+        is_needed = excess_seconds > 0 and tokens < natural
+        return Cut(self.spared, tokens, round(natural)) if is_needed else None
 
     def shorten(self, request: Request) -> Request:
-        if self.tokens is None or request.id in self._spared:
+        if self.tokens is None or request.id in self.spared:
             return request
         return request.cut_to(self.tokens)
 
@@ -53,5 +57,5 @@ class Cutter:
         """What the whole replies among these took beyond the cut."""
         if self.tokens is None:
             return 0
-        over = [s.generated_tokens - self.tokens for s in samples if s.request not in self._spared]
+        over = [s.generated_tokens - self.tokens for s in samples if s.request not in self.spared]
         return sum(max(tokens, 0) for tokens in over) * (seconds_per_token(samples) or 0)

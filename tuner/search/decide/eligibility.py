@@ -1,0 +1,137 @@
+"""The one rule that says why a trial may not win.
+
+The leader, the proof, the confirmation, the front and the verdict all ask `objection_to`. It reads
+the whole history, so a later launch can rule out an earlier trial.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import lru_cache
+
+from tuner.core.config import Config
+from tuner.core.measurement import Outcome, Quality
+from tuner.core.profile import Step, Trial
+from tuner.core.timing import drafting_mattered
+from tuner.search.entries import Mark
+from tuner.search.history import History
+
+IDLE = "drafted too little to matter"
+RETAKEN = "a second launch stands in its place"
+_UNPROVED = "a config like it failed with a full context"
+
+
+class Ground(Enum):
+    UNTIMED = auto()  # it failed, was stopped early, or was not timed on the search's requests
+    UNFIT = auto()  # nothing will change that
+    MEMORY = auto()  # it could win with less on the GPU
+    UNSCORED = auto()  # it could win once its quality is scored
+
+
+@dataclass(frozen=True)
+class Objection:
+    ground: Ground
+    text: str | None = None  # what the trial's `excluded` says; None where it is not ruled out
+
+
+def objection_to(history: History, trial: Trial) -> Objection | None:
+    """None if the trial's config may be recommended on the strength of it."""
+    config, is_baseline = trial.config, trial.config == history.brief.baseline
+    if trial.outcome.is_failure:
+        return Objection(Ground.UNTIMED)
+    too_large = history.headroom.why_too_large(trial.gpus, is_baseline=is_baseline)
+    if not trial.step.is_ranked or trial.outcome is not Outcome.OK:
+        return Objection(Ground.UNTIMED, too_large)
+    if is_baseline:  # the user runs it anyway, so only its own launch counts against it
+        return Objection(Ground.MEMORY, too_large) if too_large else None
+    if fault := next(_faults(history, trial), None):
+        return Objection(Ground.UNFIT, fault)
+    for launch in (trial, *history.launches_of(config)):
+        if too_large := history.headroom.why_too_large(launch.gpus):
+            when = "" if launch.number == trial.number else f"in trial {launch.number}, "
+            return Objection(Ground.MEMORY, when + too_large)
+    return Objection(Ground.UNSCORED) if needs_a_score(history, config) else None
+
+
+@lru_cache(maxsize=2)
+def judged_trials(history: History) -> Sequence[Trial]:
+    """The trials as the profile and the events show them, with `excluded` filled in."""
+    pairs = ((trial, objection_to(history, trial)) for trial in history.launches)
+    return [replace(t, excluded=why.text) if why and why.text else t for t, why in pairs]
+
+
+def held_back_by(history: History, ground: Ground | None) -> list[Trial]:
+    """The trials whose objection has this ground; with None, those that may win."""
+    pairs = ((trial, objection_to(history, trial)) for trial in judged_trials(history))
+    return [trial for trial, why in pairs if (why.ground if why else None) is ground]
+
+
+def needs_a_score(history: History, config: Config) -> bool:
+    return config.lossy_parts not in (history.brief.baseline.lossy_parts, *history.qualities)
+
+
+def why_refused(history: History, config: Config) -> str | None:
+    """Why the config's quant or KV cache type does not pass `--max-kld`, if it does not."""
+    if config.lossy_parts == history.brief.baseline.lossy_parts:
+        return None
+    unscored = "the run was interrupted" if history.interrupted else "it could not win"
+    quality, limit = history.qualities.get(config.lossy_parts, unscored), history.brief.max_kld
+    if not isinstance(quality, Quality):
+        return f"its quality was not scored: {quality}"
+    if quality.kl_divergence <= limit:
+        return None
+    return (
+        f"its KL divergence from your file is {quality.kl_divergence:.3f}, over the limit of "
+        f"{limit:g} (top token agrees {quality.top_token_agreement:.0%}; perplexity "
+        f"{quality.perplexity:.2f} against {quality.reference_perplexity:.2f}). "
+        f"--max-kld {math.ceil(quality.kl_divergence * 1000) / 1000:g} would admit it"
+    )
+
+
+def _faults(history: History, trial: Trial) -> Iterator[str]:
+    config = trial.config
+    if _is_idle(history, trial):
+        yield IDLE
+    if _is_retaken(history, trial):
+        yield RETAKEN
+    for launch in history.launches_of(config):
+        if launch.outcome.is_failure:
+            yield f"it failed in trial {launch.number}"
+    for proof in (each for each in history.launches if each.step is Step.PROOF):
+        # What a drafter breaks, it breaks at any length.
+        has_its_drafters = proof.config.sources and {*proof.config.sources} <= {*config.sources}
+        if proof.outcome is Outcome.BAD_OUTPUT and has_its_drafters:
+            yield str(proof.reason)
+        if _casts_doubt(history, proof, trial) and not history.depth_of(config):
+            yield _UNPROVED
+    if Mark.PROOFS_RAN_OUT in history.marks and not history.depth_of(config):
+        yield _UNPROVED
+    if not needs_a_score(history, config) and (refusal := why_refused(history, config)):
+        yield refusal
+
+
+def _is_idle(history: History, trial: Trial) -> bool:
+    """A new drafter whose drafts cannot explain a gain would win only by luck."""
+    is_new = trial.config.drafters not in ((), history.brief.baseline.drafters)
+    is_compared = bool(history.reference) and trial.config != history.yardstick.measurement.config
+    is_searched = trial.step is Step.SEARCH
+    return is_new and is_compared and is_searched and not drafting_mattered(trial.samples)
+
+
+def _is_retaken(history: History, trial: Trial) -> bool:
+    following = history.launches[trial.number : trial.number + 1]
+    alike = (trial.config, Step.SEARCH, Outcome.OK)
+    return [(t.config, t.step, t.outcome) for t in (trial, *following)] == [alike, alike]
+
+
+def _casts_doubt(history: History, proof: Trial, trial: Trial) -> bool:
+    """Whether a full context was too much for a config that took no more VRAM than this one."""
+    machine = history.brief.machine
+    if not (machine.gpus and machine.may_place and trial.number < proof.number):
+        return False
+    has_fallen = proof.outcome in (Outcome.OUT_OF_MEMORY, Outcome.SPILLED)
+    has_fallen |= bool(proof.depth and proof.depth.failed)
+    is_too_much = has_fallen or bool(history.headroom.why_too_large(proof.gpus))
+    when_searched = history.launches_of(proof.config)[0].vram_bytes or 0
+    return is_too_much and (trial.vram_bytes or 0) >= when_searched

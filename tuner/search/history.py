@@ -1,0 +1,207 @@
+"""All that a search knows: what it was asked to do, and what has happened since.
+
+A history is never changed. `plus` gives a longer one, and everything else is read from its entries.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from tuner.core.config import Config, LossyParts, Prior
+from tuner.core.events import Estimated
+from tuner.core.machine import Machine
+from tuner.core.measurement import Depth, DepthGoal, Measurement, Outcome, Quality
+from tuner.core.profile import Trial
+from tuner.core.request import Request
+from tuner.core.timing import Reference, by_request, speed_of
+from tuner.core.wishes import DEFAULT_MAX_KLD
+from tuner.predict.forecast import Forecast
+from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Pace
+from tuner.search.cut import Cut
+from tuner.search.entries import (
+    Entry,
+    Fault,
+    Finalist,
+    FreeVram,
+    Launch,
+    Mark,
+    Pair,
+    PassedOver,
+    Score,
+    Seen,
+    Yardstick,
+)
+from tuner.search.headroom import Headroom
+from tuner.search.space.choices import Space
+
+_Kind = TypeVar("_Kind")
+_NO_YARDSTICK = Yardstick(Measurement(Config(""), Outcome.OK), {}, 0)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a search is asked to do. Requests go out in waves of `concurrency`."""
+
+    baseline: Config
+    requests: Sequence[Request]
+    budget: Budget
+    space: Space
+    concurrency: int = 1
+    context_tokens: int | None = None
+    machine: Machine = field(default_factory=Machine)
+    max_kld: float = DEFAULT_MAX_KLD
+    prior: Prior | None = None
+
+    def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
+        seconds = self.budget.depth_seconds(has_gpu=bool(self.machine.gpus))
+        return DepthGoal(seconds, after_samples) if self.context_tokens else None
+
+    def least_confirmation_seconds(self, pair: Pace) -> float:
+        """For the anchor and one fresh wave in each launch."""
+        return MIN_PAIRS * pair.seconds(2 * self.concurrency)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    brief: Brief
+    entries: tuple[Entry, ...] = ()
+
+    def plus(self, *entries: Entry) -> "History":
+        return History(self.brief, (*self.entries, *entries))
+
+    def every(self, kind: type[_Kind]) -> list[_Kind]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def latest(self, kind: type[_Kind]) -> _Kind | None:
+        return next((entry for entry in reversed(self.entries) if isinstance(entry, kind)), None)
+
+    @cached_property
+    def launches(self) -> Sequence[Trial]:
+        """The trials, with what later entries showed of them, and none ruled out yet."""
+        trials: list[Trial] = []
+        for entry in self.entries:
+            if isinstance(entry, Launch):
+                trials.append(entry.trial)
+            elif isinstance(entry, Fault):
+                at = entry.trial - 1
+                trials[at] = replace(trials[at], outcome=entry.outcome, reason=entry.reason)
+            elif isinstance(entry, Yardstick):
+                trials = [_timed_against(entry.reference, trial) for trial in trials]
+        return trials
+
+    def launches_of(self, config: Config) -> Sequence[Trial]:
+        return self._by_config.get(config, ())
+
+    def depth_of(self, config: Config) -> Depth | None:
+        """The deepest test of a filled context that `config` passed."""
+        depths = [t.depth for t in self.launches_of(config) if t.depth and not t.depth.failed]
+        return max(depths, key=lambda depth: depth.tokens, default=None)
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return self.latest(Yardstick) or _NO_YARDSTICK
+
+    @property
+    def reference(self) -> Reference:
+        """Empty until a launch has worked."""
+        return self.yardstick.reference
+
+    @property
+    def baseline_works(self) -> bool:
+        return self.yardstick.measurement.config == self.brief.baseline
+
+    @property
+    def slowest_seconds(self) -> float:
+        """Of the yardstick's requests, timed or not."""
+        first = self.yardstick.measurement
+        return max([first.priming_seconds, *(sample.seconds for sample in first.samples)])
+
+    @cached_property
+    def paces(self) -> Mapping[Config, Pace]:
+        """From each config's first launch that worked."""
+        return {e.trial.config: e.pace for e in reversed(self.every(Launch)) if e.pace}
+
+    @property
+    def usual_pace(self) -> Pace:
+        return self.paces[self.yardstick.measurement.config]
+
+    @cached_property
+    def cut(self) -> Cut:
+        return self.latest(Cut) or Cut.none(self.brief.requests)
+
+    @cached_property
+    def headroom(self) -> Headroom:
+        free = {entry.gpu: entry.free_bytes for entry in self.every(FreeVram)}
+        baseline = self.yardstick.measurement.gpus if self.baseline_works else ()
+        return Headroom(self.brief.machine, free, baseline)
+
+    @cached_property
+    def qualities(self) -> Mapping[LossyParts, Quality | str]:
+        return {score.parts: score.quality for score in self.every(Score)}
+
+    def quality_of(self, config: Config) -> Quality | None:
+        quality = self.qualities.get(config.lossy_parts)
+        return quality if isinstance(quality, Quality) else None
+
+    @cached_property
+    def forecast(self) -> Forecast | None:
+        return self.latest(Forecast)
+
+    @property
+    def passed_over(self) -> Mapping[str, str]:
+        return {entry.what: entry.why for entry in self.every(PassedOver)}
+
+    @property
+    def seen(self) -> int:
+        """How many of the requests the search has looked at in any way."""
+        sent = [yardstick.searched for yardstick in self.every(Yardstick)]
+        return max([0, *sent, *(entry.requests for entry in self.every(Seen))])
+
+    @cached_property
+    def held_out(self) -> Sequence[Request]:
+        """The requests left for the confirmation: of other chats too, if there are any."""
+        seen, rest = self.brief.requests[: self.seen], self.brief.requests[self.seen :]
+        groups = {request.group for request in seen} - {None}
+        return [request for request in rest if request.group not in groups] or rest
+
+    def full_confirmation_seconds(self, pair: Pace) -> float:
+        width, budget = self.brief.concurrency, self.brief.budget
+        fresh_waves = (len(self.held_out) // width - 1) // MAX_PAIRS
+        waves = 1 + min(max(fresh_waves, 2), budget.most_fresh_waves_per_pair)
+        return MAX_PAIRS * pair.seconds(waves * width)
+
+    @property
+    def finalist(self) -> Config | None:
+        return latest.config if (latest := self.latest(Finalist)) else None
+
+    def pairs_of(self, finalist: Config | None) -> list[Pair]:
+        return [pair for pair in self.every(Pair) if pair.finalist.config == finalist]
+
+    @property
+    def expected_seconds(self) -> float:
+        """The stated budget, or what an automatic one was estimated to take."""
+        estimate = self.latest(Estimated)
+        return estimate.total_seconds if estimate else self.brief.budget.total_seconds
+
+    @property
+    def interrupted(self) -> bool:
+        return Mark.INTERRUPTED in self.marks
+
+    @cached_property
+    def marks(self) -> Sequence[Mark]:
+        return self.every(Mark)
+
+    @cached_property
+    def _by_config(self) -> Mapping[Config, list[Trial]]:
+        trials = defaultdict(list)
+        for trial in self.launches:
+            trials[trial.config].append(trial)
+        return trials
+
+
+def _timed_against(reference: Reference, trial: Trial) -> Trial:
+    """A trial that timed more requests than the others will is ranked on theirs alone."""
+    has_more = by_request(trial.samples).keys() > reference.keys()
+    return replace(trial, speed=speed_of([trial.samples], reference)) if has_more else trial

@@ -1,0 +1,129 @@
+"""Launches configs on a bench, and is the only thing that adds to a search's history."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tuner.core.config import Config
+from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
+from tuner.core.machine import GpuUse
+from tuner.core.measurement import DepthGoal, Measurement, Outcome, Quality, Sample
+from tuner.core.profile import Skipped, Step, Trial
+from tuner.core.protocols import Bench, Judge, Limits, Tracer
+from tuner.core.request import Request
+from tuner.core.timing import Reference, speed_of
+from tuner.core.units import MIB, size
+from tuner.search.budget import Pace
+from tuner.search.decide.eligibility import judged_trials
+from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
+from tuner.search.history import Brief, History
+
+# A desktop's use of VRAM wavers by less than this, and the reserve is there to absorb it.
+_WAVERING_BYTES = 64 * MIB
+
+
+@dataclass
+class Runner:
+    history: History
+    bench: Bench
+    tracer: Tracer | None = None
+    judge: Judge | None = None
+    on_event: OnEvent = lambda event: None
+    on_launch: Callable[[Finished], None] = lambda finished: None  # saves it for resuming
+
+    @property
+    def brief(self) -> Brief:
+        return self.history.brief
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        return judged_trials(self.history)
+
+    def add(self, *entries: Entry) -> None:
+        """Lengthen the history, and tell of each trial that is new or now reads differently."""
+        before, self.history = self.trials, self.history.plus(*entries)
+        for trial in self.trials[len(before) :]:
+            self.on_event(TrialFinished(trial))
+        for old, new in zip(before, self.trials, strict=False):
+            if old != new:
+                self.on_event(TrialAmended(new))
+
+    def launch(
+        self,
+        step: Step,
+        config: Config,
+        requests: Sequence[Request],
+        limits: Limits,
+        keep_going: Callable[[Sequence[Sample]], bool] = lambda samples: True,
+        depth: DepthGoal | None = None,
+    ) -> Measurement:
+        """The caller checks the replies, and then passes the measurement to `record`."""
+        self.on_event(TrialStarted(step, config))
+        limits = replace(limits, shorten=lambda request: self.history.cut.shorten(request))
+        measured = self.bench.measure(config, requests, limits, keep_going, depth)
+        self._notice_other_programs(measured.gpus)
+        measured = self.history.cut.mark(measured, requests)
+        usual = self.history.yardstick.measurement.abilities
+        lost = [each for each, works in measured.abilities.items() if usual.get(each) and not works]
+        if lost and config != self.brief.baseline and measured.outcome is Outcome.OK:
+            return replace(measured, outcome=Outcome.BAD_OUTPUT, reason=f"it breaks {lost[0]}")
+        return measured
+
+    def record(
+        self, step: Step, measured: Measurement, reference: Reference, *, is_new: bool = True
+    ) -> Trial:
+        """Add a trial, timed against `reference`. One from before an interruption is not new."""
+        history, samples, gpus = self.history, measured.samples, measured.gpus
+        is_comparable = any(sample.request in reference for sample in samples)
+        trial = Trial(
+            number=len(history.launches) + 1,
+            step=step,
+            config=measured.config,
+            argv=list(measured.argv),
+            outcome=measured.outcome,
+            reason=measured.reason,
+            speed=speed_of([samples], reference) if is_comparable else None,
+            ram_bytes=measured.peak_ram_bytes,
+            vram_bytes=sum(use.peak_bytes for use in gpus) if gpus else None,
+            elapsed_seconds=measured.elapsed_seconds,
+            samples=list(samples),
+            gpus=list(gpus),
+            depth=measured.depth,
+            excluded=None,
+            log=measured.log,
+        )
+        if is_new:
+            scores = [(of, q) for of, q in history.qualities.items() if isinstance(q, Quality)]
+            self.on_launch(Finished(step, measured, history.seen, tuple(scores)))
+        has_worked = measured.outcome is Outcome.OK and samples
+        pace = Pace.of(measured, history.cut.seconds_over(samples)) if has_worked else None
+        self.add(Launch(trial, pace))
+        return self.trials[-1]
+
+    def note(self, text: str, *, is_private: bool = False) -> None:
+        self.add(Note(text, is_private))
+        self.on_event(Noted(text))
+
+    def skip(self, what: str, why: str) -> None:
+        """Each reason is told once, and everything that it rules out is listed."""
+        skipped = self.history.every(Skipped)
+        if why not in (each.why for each in skipped):
+            self.note(f"Skipping {what}: {why}.", is_private=True)
+        if what not in (each.what for each in skipped):
+            self.add(Skipped(what, why))
+
+    def leave_out(self, refusals: Mapping[str, str]) -> None:
+        for request, error in refusals.items():
+            self.skip(f"workload {request}", f"the server refused it ({error})")
+
+    def _notice_other_programs(self, uses: Sequence[GpuUse]) -> None:
+        for gpu, use in zip(self.brief.machine.gpus, uses, strict=False):
+            if (free := use.free_before_bytes) is None:
+                continue
+            taken = self.history.headroom.free_now.get(gpu.name, gpu.free_bytes) - free
+            if abs(taken) >= _WAVERING_BYTES:
+                self.note(
+                    f"Other programs now hold {size(abs(taken))} {'more' if taken > 0 else 'less'} "
+                    f"of {gpu.name}, which moves the edge. Tune with them as they are in daily use."
+                )
+            if abs(taken) >= _WAVERING_BYTES or abs(taken) > gpu.reserve_bytes:
+                self.add(FreeVram(gpu.name, free))
