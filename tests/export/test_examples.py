@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.exported import export, profile_with
-from tuner.core.config import MTP, Drafter, Scenario
+from tuner.core.config import Drafter, Scenario
+from tuner.core.settings import MTP
 from tuner.export.targets import TARGETS
 
 FOLDER = Path(__file__).parents[2] / "examples" / "exports"

@@ -6,7 +6,8 @@ import pytest
 from tests.rigs.exported import export, profile_with
 from tests.rigs.files import write_model
 from tuner import InputError
-from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP, Drafter
+from tuner.core.config import Drafter
+from tuner.core.settings import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 
 
 def dropped(document):
@@ -39,7 +40,7 @@ def test_a_modelfile_keeps_what_ollama_has_a_parameter_for():
     assert modelfile("-c 512 -np 1 -ngl 0 -ub 64 -t 2 --top_k 3 --temp .5 -fa on") == (
         [
             *("FROM /m.gguf", "PARAMETER num_ctx 512", "PARAMETER num_gpu 0"),
-            *("PARAMETER num_batch 64", "PARAMETER num_thread 2", "PARAMETER top_k 3"),
+            *("PARAMETER num_thread 2", "PARAMETER num_batch 64", "PARAMETER top_k 3"),
             "PARAMETER temperature 0.5",
         ],
         ["-fa on"],

@@ -12,7 +12,7 @@ def entries(flags):
 def test_flags_become_keys_and_the_last_of_a_repeated_one_wins():
     flags = "-m /m --top_k 3 -ngl 9 --jinja --mmap -s -1 -a -x --gpu-layers 5 --no-mmap"
     assert entries(flags) == [
-        *("model = /m", "top-k = 3", "n-gpu-layers = 5", "jinja = true", "no-mmap = true"),
+        *("model = /m", "top-k = 3", "gpu-layers = 5", "jinja = true", "no-mmap = true"),
         *("seed = -1", "alias = -x"),
     ]
 

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.rigs.fake_server import help_text
+from tuner.core.settings import DRAFTERS
 from tuner.llama.build import parse_help, probe_build
-from tuner.llama.drafters import SETTINGS_OF_TYPE, settings_of, supports
+from tuner.llama.drafters import settings_of, supports
 from tuner.llama.environment import probing_environment
 
 ARITIES = {"-m": 1, "-kvu": 0, "-fa": 1, "-ot": 1, "-hf": 1, "--control-vector-layer-range": 2}
@@ -25,8 +26,8 @@ def test_the_real_help_reads_the_same_despite_a_stale_variable(real_server, monk
     monkeypatch.setenv("LLAMA_ARG_DRAFT_MAX", "16")
     build = probe_build(str(real_server), probing_environment({}))
     check_reading(build)
-    for kind in SETTINGS_OF_TYPE.keys() - {"draft-dflash"}:
-        settings = SETTINGS_OF_TYPE[kind]
+    for kind in DRAFTERS.keys() - {"draft-dflash"}:
+        settings = set(DRAFTERS[kind])
         assert supports(build, kind)
         assert settings_of(build, kind).keys() == settings
 

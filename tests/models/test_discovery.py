@@ -8,8 +8,8 @@ import pytest
 from tests.rigs.files import WORDS, write_headed, write_model, write_shards
 from tests.rigs.hub import cache_file
 from tests.rigs.tiny_model import write_tiny_model
-from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 from tuner.core.errors import InputError
+from tuner.core.settings import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 from tuner.models.discovery import find_neighbours
 from tuner.models.model import open_model
 

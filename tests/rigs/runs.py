@@ -9,10 +9,11 @@ import optuna
 from benchmarks.simulated import MODEL, make_requests
 from tests.rigs.fake_server import help_text
 from tests.rigs.profiles import real_profile
-from tuner.core.config import DRAFTER_SETTINGS, Config, DrafterOffer, Scenario
+from tuner.core.config import Config, DrafterOffer, Scenario
 from tuner.core.events import TrialStarted
 from tuner.core.machine import Machine
 from tuner.core.profile import Quant
+from tuner.core.settings import DRAFTING
 from tuner.core.wishes import Wishes
 from tuner.llama.build import parse_help
 from tuner.llama.drafters import spell_drafters
@@ -32,7 +33,7 @@ from tuner.search.space.file import load_space
 from tuner.search.study.ledger import Ledger
 from tuner.workload.loading import Workload
 
-EVERY_SETTING = frozenset(DRAFTER_SETTINGS)
+EVERY_SETTING = frozenset(each.name for each in DRAFTING)
 OFFERS = [
     DrafterOffer("ngram-simple", None, EVERY_SETTING),
     DrafterOffer("ngram-mod", None, EVERY_SETTING),

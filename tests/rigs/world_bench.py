@@ -10,11 +10,12 @@ import optuna
 from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import tune
 from tests.rigs.world import World
-from tuner.core.config import DRAFTER_SETTINGS, Config, Drafter, DrafterOffer, Prior
+from tuner.core.config import Config, Drafter, DrafterOffer, Prior
 from tuner.core.measurement import Outcome, Quality, Sample, Trace, Transcript
 from tuner.core.profile import Quant
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
+from tuner.core.settings import DRAFTING
 from tuner.core.units import MIB
 from tuner.search.space.choices import Space, make_space
 from tuner.search.space.file import load_space
@@ -101,7 +102,7 @@ class WorldBench(SimulatedBench):
 
 def space_of(world: World) -> Space:
     """The default space, with everything that this world has."""
-    file, settings = load_space(None), frozenset(DRAFTER_SETTINGS)
+    file, settings = load_space(None), frozenset(each.name for each in DRAFTING)
     offers = [
         DrafterOffer(kind, None, settings) for kind in file.drafters if Drafter(kind).is_ngram
     ]

@@ -5,7 +5,7 @@ They share the search's formulas, so they cannot judge it: benchmarks.homes does
 
 from benchmarks.simulated import MODEL
 from tests.rigs.world import Card, Guesser, World
-from tuner.core.config import MTP
+from tuner.core.settings import MTP
 
 # The user has Q5_K_M. Divergences from it are those from F16, added.
 _QUANTS = {

@@ -10,9 +10,10 @@ from tests.rigs.texts import make_text, play
 from tests.rigs.world import World
 from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
-from tuner.core.config import MTP, Drafter
+from tuner.core.config import Drafter
 from tuner.core.measurement import Ability, Outcome, Sample, Trace, Transcript
 from tuner.core.profile import Step, Verdict
+from tuner.core.settings import MTP
 from tuner.core.timing import TIE
 from tuner.predict.curves import fit_curve
 from tuner.predict.replay import Replay

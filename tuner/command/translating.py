@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tuner.core.config import DRAFT_MODEL
 from tuner.core.errors import InputError
+from tuner.core.settings import DRAFT_MODEL
 from tuner.llama.build import Build
 from tuner.llama.drafters import (
     DRAFTER_FLAGS,

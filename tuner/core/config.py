@@ -5,11 +5,17 @@ Both hold meanings, never flags: `tuner.llama.template` spells them for a build.
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
+from typing import Any
 
-DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
+from tuner.core.settings import DRAFT_MODEL, DRAFTING, PLACEMENT, RUNTIME, Cost, Setting, values_set
+
 CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
-DRAFTER_SETTINGS = ("lookup", "n_max", "n_min", "p_min")
+
+
+def _labels(settings: tuple[Setting, ...], part: object) -> list[str]:
+    return [f"{each.label} {each.show(value)}" for each, value in values_set(settings, part)]
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,7 @@ class Drafter:
 
     @property
     def label(self) -> str:
-        words = [self.name]
-        for setting in DRAFTER_SETTINGS:
-            if (value := getattr(self, setting)) is not None:
-                words.append(f"{setting.replace('_', '-')} {value:g}")
+        words = [self.name, *_labels(DRAFTING, self)]
         if self.gpu_layers is not None:
             words.append("on the GPU" if self.gpu_layers else "in RAM")
         return ", ".join(words)
@@ -64,9 +67,7 @@ class Placement:
 
     @property
     def label(self) -> str:
-        split = "/".join(f"{share:g}" for share in self.tensor_split or ()) or None
-        parts = {"ngl": self.gpu_layers, "ncmoe": self.cpu_moe_layers, "split": split}
-        return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
+        return ", ".join(_labels(PLACEMENT, self))
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,10 @@ class Runtime:
 
     @property
     def label(self) -> str:
-        parts = {
-            "threads": self.threads,
-            "batch": self.batch_tokens,
-            "ub": self.micro_batch_tokens,
-            "flash attention": {None: None, True: "on", False: "off"}[self.flash_attention],
-            "split mode": self.split_mode,
-            "KV": self.kv_type,
-        }
-        return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
+        return ", ".join(_labels(RUNTIME, self))
+
+    def values_that_cost(self, cost: Cost) -> tuple[Any, ...]:
+        return tuple(getattr(self, each.name) for each in RUNTIME if each.cost is cost)
 
 
 @dataclass(frozen=True)
@@ -103,10 +99,10 @@ class Config:
     runtime: Runtime = Runtime()
     quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
 
-    @property
+    @cached_property
     def lossy_parts(self) -> LossyParts:
         """What can change the model's predictions: its file and its KV cache type."""
-        return self.model, self.runtime.kv_type
+        return self.model, *self.runtime.values_that_cost(Cost.QUALITY)
 
     @property
     def bare(self) -> "Config":

@@ -8,34 +8,33 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.command import Command, Route
+from tuner.core.settings import SETTINGS
 from tuner.llama.environment import is_carried
+from tuner.llama.flags import flags_of
 from tuner.llama.grouping import Group, split_argv, words_of
 
-# llama-server reads the values of these as numbers, or as words of its own.
-_SETTINGS = """
-    --threads -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio
-    --poll --numa --ctx-size --kv-unified-per-slot --n-predict --batch-size --ubatch-size --keep
-    --parallel --kv-unified -no-kvu -cb -nocb --cont-batching --context-shift --swa-full -ctxcp
-    --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -cram --cache-ram --cache-reuse
-    --cache-prompt --cache-idle-slots -sps --slot-prompt-similarity --flash-attn --cache-type-k
-    --cache-type-v -kvo --kv-offload --repack -nr --no-host --op-offload --mmap --mlock -lm
-    --load-mode -lzm --lazy-mode -dio --direct-io --warmup --perf --device --cpu-moe --n-cpu-moe
-    -ncffn --n-cpu-ffn --moe-cache-mib --moe-cache-cpu-share --n-gpu-layers --split-mode
-    --tensor-split --main-gpu --fit -fitt --fit-target -fitc --fit-ctx --mmproj-offload --no-mmproj
-    --image-min-tokens --image-max-tokens --rope-scaling --rope-scale --rope-freq-base
-    --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow
-    --yarn-beta-fast --control-vector-layer-range --spm-infill --samplers --sampling-seq --seed
-    --temp --top-k --top-p --min-p --top-nsigma --top-n-sigma --typical --xtc-probability
-    --xtc-threshold --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty
-    --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n --dynatemp-range
-    --dynatemp-exp --mirostat --mirostat-lr --mirostat-ent --ignore-eos -bs --backend-sampling
-    --jinja --reasoning-format -rea --reasoning --reasoning-effort --reasoning-budget
-    --reasoning-preserve --prefill-assistant --port --reuse-port -to --timeout --sleep-idle-seconds
-    --metrics --props --slots --webui --ui --offline -v --verbose -lv --verbosity --log-verbosity
-    --log-disable --log-colors --log-prefix --log-timestamps --n-gpu-layers-draft -devd
-    --device-draft -td --threads-draft -tbd --threads-batch-draft -cd --ctx-size-draft -ctkd
-    --cache-type-k-draft -ctvd --cache-type-v-draft -cmoed --cpu-moe-draft -ncmoed --n-cpu-moe-draft
-    -mla --mla-use -amb -fmoe -rtr
+# llama-server reads the values of these, as of the tuned settings, as numbers or its own words.
+_UNTUNED = """
+    -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll
+    --numa --ctx-size --kv-unified-per-slot --n-predict --keep --parallel --kv-unified -no-kvu -cb
+    -nocb --cont-batching --context-shift --swa-full -ctxcp --ctx-checkpoints --swa-checkpoints -cms
+    --checkpoint-min-step -cram --cache-ram --cache-reuse --cache-prompt --cache-idle-slots -sps
+    --slot-prompt-similarity -kvo --kv-offload --repack -nr --no-host --op-offload --mmap --mlock
+    -lm --load-mode -lzm --lazy-mode -dio --direct-io --warmup --perf --device --cpu-moe --n-cpu-ffn
+    --moe-cache-mib --moe-cache-cpu-share --main-gpu --fit -fitt --fit-target -fitc --fit-ctx
+    --mmproj-offload --no-mmproj --image-min-tokens --image-max-tokens --rope-scaling --rope-scale
+    --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor
+    --yarn-beta-slow --yarn-beta-fast --control-vector-layer-range --spm-infill --samplers
+    --sampling-seq --seed --temp --top-k --top-p --min-p --top-nsigma --top-n-sigma --typical
+    --xtc-probability --xtc-threshold --repeat-last-n --repeat-penalty --presence-penalty
+    --frequency-penalty --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n
+    --dynatemp-range --dynatemp-exp --mirostat --mirostat-lr --mirostat-ent --ignore-eos -bs
+    --backend-sampling --jinja --reasoning-format -rea --reasoning --reasoning-effort
+    --reasoning-budget --reasoning-preserve --prefill-assistant --port --reuse-port -to --timeout
+    --sleep-idle-seconds --metrics --props --slots --webui --offline -v --verbose -lv --verbosity
+    --log-verbosity --log-disable --log-colors --log-prefix --log-timestamps --n-gpu-layers-draft
+    --device-draft --threads-draft --threads-batch-draft -cd --ctx-size-draft --cache-type-k-draft
+    --cache-type-v-draft --cpu-moe-draft --n-cpu-moe-draft -mla --mla-use -amb -fmoe -rtr
 """
 _DRAFTING = r"--spec-(type|default|(draft|ngram)-[a-z0-9-]+)"
 _FILES = """
@@ -43,12 +42,7 @@ _FILES = """
     --chat-template-file --grammar-file -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
     --api-key-file --ssl-key-file --ssl-cert-file
 """
-_TENSOR_RULES = (
-    "--override-tensor",
-    "-otd",
-    "--override-tensor-draft",
-    "--spec-draft-override-tensor",
-)
+_TENSOR_RULES = ("--override-tensor", "--override-tensor-draft")
 _PLAIN = re.compile(r"[\w.,:;=+-]*", re.ASCII)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # One item of a variable's value: a number, a path, or a word that drivers and runtimes define.
@@ -70,7 +64,7 @@ def _is_json_of_switches(text: str) -> bool:
 
 
 _RULES: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(_SETTINGS.split(), _PLAIN.fullmatch),
+    **dict.fromkeys([*flags_of(*SETTINGS.values()), *_UNTUNED.split()], _PLAIN.fullmatch),
     # An alias is made to be shown: the server tells it to every client.
     **dict.fromkeys([*_FILES.split(), *_TENSOR_RULES, "--alias"], lambda value: True),
     "--host": _matches(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1?"),

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.core.config import DRAFT_MODEL, MTP
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.core.settings import DRAFT_MODEL, MTP
 from tuner.export.document import Document
 from tuner.export.lossy import ALL_LAYERS, Remainder
 
@@ -32,10 +32,10 @@ def render(profile: Profile) -> Document:
         "contextLength": rest.take_whole("--ctx-size") or profile.scenario.context_tokens,
         "numParallelSessions": rest.take_whole("--parallel") or profile.scenario.slots,
         **_placement(rest, config.model),
-        "llama.flashAttention": _flash_attention(rest),
+        # llama.cpp turns it on by itself, and LM Studio may not. Off, it needs more memory.
+        "llama.flashAttention": True,
         **_kv_cache(rest),
-        "llama.evalBatchSize": rest.take_whole("--batch-size"),
-        "llama.physicalBatchSize": rest.take_whole("--ubatch-size"),
+        **rest.take_settings("lmstudio"),
         **{f"llama.speculativeDecoding.{key}": value for key, value in _drafting(rest).items()},
     }
     document = {
@@ -113,13 +113,6 @@ def _blocks(model: str) -> int | None:
         return open_model(Path(model)).number("block_count") or None
     except InputError:
         return None
-
-
-def _flash_attention(rest: Remainder) -> bool:
-    """llama.cpp turns it on by itself, and LM Studio may not. Without it, more memory is needed."""
-    is_off = rest.peek("--flash-attn") in ("off", "0")
-    rest.take("--flash-attn")
-    return not is_off
 
 
 def _drafting(rest: Remainder) -> dict[str, object]:

@@ -6,35 +6,36 @@ from collections.abc import Collection
 from tuner.core.config import Drafter
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.core.settings import SETTINGS, Cost
 from tuner.export.shell import shell_words
+from tuner.llama.flags import flags_of, long_name, value_in
 from tuner.llama.grouping import Group, split_argv, words_of
 from tuner.llama.options import SERVING
 
 ALL_LAYERS = 999
 # These say where weights go. Without one of them, a count of GPU layers may no longer fit.
-_PLACING = (
-    *("--cpu-moe", "--n-cpu-moe", "--override-tensor", "-ncffn", "--n-cpu-ffn"),
-    *("--tensor-split", "--device", "--split-mode", "--main-gpu", "--no-mmproj-offload"),
-    *("--n-gpu-layers-draft", "-devd", "--device-draft", "--spec-draft-device"),
-    *("-cmoed", "--cpu-moe-draft", "--spec-draft-cpu-moe"),
-    *("-ncmoed", "--n-cpu-moe-draft", "--spec-draft-n-cpu-moe", "--spec-draft-ncmoe"),
-    *("-otd", "--override-tensor-draft", "--spec-draft-override-tensor"),
-)
+_PLACING = """
+    --cpu-moe --n-cpu-moe --override-tensor --n-cpu-ffn --tensor-split --device --split-mode
+    --main-gpu --no-mmproj-offload --n-gpu-layers-draft --device-draft --cpu-moe-draft
+    --n-cpu-moe-draft --override-tensor-draft
+"""
 # What a target may go without: how the server is reached, and what changes only its speed. Any
 # other flag may change the replies or the memory that is needed.
 _SPEED_AND_SERVING = """
-    --alias --tags --parallel --kv-unified -no-kvu --batch-size --ubatch-size --flash-attn --jinja
-    --threads -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio
-    --poll --numa --mlock --mmap -lm --load-mode -dio --direct-io --repack -nr --op-offload --warmup
-    --fit -fitt --fit-target -fitc --fit-ctx -cb -nocb --cont-batching -bs --backend-sampling
-    --cache-prompt -cram --cache-ram --cache-reuse --cache-idle-slots -ctxcp --ctx-checkpoints
-    --swa-checkpoints -cms --checkpoint-min-step -sps --slot-prompt-similarity --no-context-shift
-    --no-mmproj --perf --metrics --slots --webui --ui --offline -to --timeout --sleep-idle-seconds
-    --verbose --verbosity --log-verbosity -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
-    --model-draft -cd --ctx-size-draft -td --threads-draft -tbd --threads-batch-draft -ctkd
-    --cache-type-k-draft -ctvd --cache-type-v-draft
+    --alias --tags --parallel --kv-unified -no-kvu --jinja -tb --threads-batch --threads-http -C
+    --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll --numa --mlock --mmap -lm --load-mode -dio
+    --direct-io --repack -nr --op-offload --warmup --fit -fitt --fit-target -fitc --fit-ctx -cb
+    -nocb --cont-batching -bs --backend-sampling --cache-prompt -cram --cache-ram --cache-reuse
+    --cache-idle-slots -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps
+    --slot-prompt-similarity --no-context-shift --no-mmproj --perf --metrics --slots --webui
+    --offline -to --timeout --sleep-idle-seconds --verbose --verbosity --log-verbosity -lcs
+    --lookup-cache-static -lcd --lookup-cache-dynamic --model-draft -cd --ctx-size-draft
+    --threads-draft --threads-batch-draft --cache-type-k-draft --cache-type-v-draft
 """
-_DISPENSABLE = {*SERVING, "--n-gpu-layers", *_PLACING, *_SPEED_AND_SERVING.split()}
+_DISPENSABLE = {
+    *map(long_name, [*SERVING, *_PLACING.split(), *_SPEED_AND_SERVING.split()]),
+    *flags_of(*(each for each in SETTINGS.values() if each.cost is not Cost.QUALITY)),
+}
 # Flags that only repeat what llama.cpp does anyway, with these values.
 _DEFAULTS = {
     "--cache-type-k": ("f16",),
@@ -79,6 +80,16 @@ class Remainder:
         text = self._take_matching(name, _DECIMAL)
         return None if text is None else float(text)
 
+    def take_settings(self, program: str) -> dict[str, object]:
+        """The tuned settings that the command gives and `program` has, under its own keys."""
+        taken = {}
+        for setting in (each for each in SETTINGS.values() if program in each.exports):
+            value = value_in(setting, (group.words for group in self._groups))
+            if isinstance(value, setting.kind):
+                self.take(*flags_of(setting))
+                taken[setting.exports[program]] = value
+        return taken
+
     def peek_layers(self) -> int | None:
         """The GPU layers that the command asks for; None leaves them to the program.
 
@@ -87,7 +98,7 @@ class Remainder:
         if self.peek("--n-gpu-layers") == "0" or self.peek("--device") == "none":
             return 0
         has_devices = any(name.endswith("_VISIBLE_DEVICES") for name in self._command.env)
-        if self.has(*_PLACING) or (has_devices and self._has_gpus):
+        if self.has(*_PLACING.split()) or (has_devices and self._has_gpus):
             return None
         text = self.peek("--n-gpu-layers") or ""
         return ALL_LAYERS if text == "all" else int(text) if text.isdecimal() else None

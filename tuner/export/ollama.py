@@ -1,15 +1,15 @@
 """An Ollama Modelfile. It is lossy."""
 
+import json
 import re
 
-from tuner.core.config import DFLASH, MTP
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
+from tuner.core.settings import DFLASH, MTP
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.lossy import Remainder
 
 _WHOLE = {
-    "num_thread": "--threads",
     "num_predict": "--n-predict",
     "seed": "--seed",
     "top_k": "--top-k",
@@ -46,7 +46,7 @@ def render(profile: Profile) -> Document:
         "num_ctx": profile.scenario.context_tokens,
         "main_gpu": _only_gpu(rest),
         "num_gpu": _layers(rest),
-        "num_batch": rest.take_whole("--ubatch-size"),
+        **rest.take_settings("ollama"),
         "draft_num_predict": drafter
         and (_DRAFT_TOKENS if drafter.n_max is None else drafter.n_max),
         **{name: rest.take_whole(flag) for name, flag in _WHOLE.items()},
@@ -60,7 +60,7 @@ def render(profile: Profile) -> Document:
         *([f"FROM {_path(projector)}"] if projector else []),
         *([f"ADAPTER {_path(adapter)}"] if adapter else []),
         *([f"DRAFT {_path(drafter.model)}"] if drafter and drafter.model else []),
-        *(f"PARAMETER {name} {value}" for name, value in parameters.items() if value is not None),
+        *(f"PARAMETER {key} {json.dumps(v)}" for key, v in parameters.items() if v is not None),
     ]
     return Document(text_of(lines), notes)
 

@@ -14,8 +14,7 @@ _WHAT = "A preset"
 _OF_THE_ROUTER = (*ADDRESS, "--api-key-file", *TOOLS)
 # Given twice, most flags take the last value. These add to a list, which commas can spell too.
 _LISTS = re.compile(
-    r"--(override-(kv|tensor.*)|spec-draft-override-tensor|lora(-scaled)?|control-vector(-scaled)?"
-    r"|spec-type|alias|tags)|-otd"
+    r"--(override-(kv|tensor.*)|lora(-scaled)?|control-vector(-scaled)?|spec-type|alias|tags)"
 )
 _CUMULATIVE = ("--logit-bias", "--dry-sequence-breaker", "-r", "--reverse-prompt")
 
@@ -45,8 +44,8 @@ def render(profile: Profile) -> Document:
 
 
 def _key(group: Group) -> str:
-    """Long names read better, but only the typed name of a drafter's flag is sure to exist."""
-    return (group.spelling if group.name.startswith("--spec-") else group.name).lstrip("-")
+    """Long names read better, but of a flag's several only the typed one is sure to exist."""
+    return (group.spelling if group.spelling.startswith("--") else group.name).lstrip("-")
 
 
 def _value(group: Group, earlier: tuple[str, str] | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tuner.core.config import DFLASH, EAGLE3, MTP
+from tuner.core.settings import DFLASH, EAGLE3, MTP
 from tuner.models.layouts import shard_names
 
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
+from tuner.core.settings import SETTINGS
 from tuner.core.units import MIB
 from tuner.llama.options import having, last_value
 from tuner.llama.process import run_child
@@ -14,7 +15,7 @@ from tuner.llama.template import Template
 
 _LIST_SECONDS = 60
 _RESERVE_SHARE, _LEAST_RESERVE_BYTES = 0.03, 256 * MIB
-_DEFAULT_BATCH_TOKENS, _DEFAULT_MICRO_BATCH_TOKENS, _LEAST_MICRO_BATCH_TOKENS = 2048, 512, 32
+_LEAST_MICRO_BATCH_TOKENS = 32
 _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
 _UNIFIED_NAME = re.compile(r"Metal|MTL\d+")
 _UNIFIED_VULKAN = re.compile(r"ggml_vulkan: (\d+) = .*\buma: 1")
@@ -72,10 +73,11 @@ def micro_batches(template: Template, longest_prompt_tokens: int) -> tuple[int, 
 
     A larger one speeds up prompts that are longer than it; otherwise a smaller one frees VRAM.
     """
-    typed = (last_value(template.given, [name]) or "" for name in ("-ub", "-b"))
-    micro, batch = (int(text) if text.isdecimal() else 0 for text in typed)
-    batch = batch or _DEFAULT_BATCH_TOKENS
-    micro = min(micro or _DEFAULT_MICRO_BATCH_TOKENS, batch)
+    micro, batch = (
+        own if isinstance(own := template.value_of(each), int) and own else each.default
+        for each in (SETTINGS["micro_batch_tokens"], SETTINGS["batch_tokens"])
+    )
+    micro = min(micro, batch)
     if having(template.pinned, ["-ub"]) or not template.build.accepts("-ub"):
         return micro, None
     larger, smaller = min(micro * 4, batch), max(micro // 4, _LEAST_MICRO_BATCH_TOKENS)

@@ -3,54 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP, Drafter
+from tuner.core.config import Drafter
 from tuner.core.errors import InputError
+from tuner.core.settings import DFLASH, DRAFT_MODEL, DRAFTERS, MTP, SETTINGS
 from tuner.llama.build import Build
 from tuner.llama.options import Option, having, last_value, make_option
-
-# setting -> its spellings, newest first. A spelling of two flags needs both set to the value.
-Spellings = dict[str, tuple[tuple[str, ...], ...]]
-
-_MODEL_SPELLINGS: Spellings = {
-    "n_max": (("--spec-draft-n-max",), ("--draft-max",)),
-    "n_min": (("--spec-draft-n-min",), ("--draft-min",)),
-    "p_min": (("--spec-draft-p-min",), ("--draft-p-min",)),
-}
-
-
-def _lookup_table(kind: str) -> Spellings:
-    return {
-        "lookup": ((f"--spec-{kind}-size-n",), ("--spec-ngram-size-n",)),
-        "n_max": ((f"--spec-{kind}-size-m",), ("--spec-ngram-size-m", "--draft-max")),
-    }
-
-
-_SPELLINGS: dict[str, Spellings] = {
-    **dict.fromkeys((DRAFT_MODEL, MTP, EAGLE3, DFLASH), _MODEL_SPELLINGS),
-    "ngram-simple": _lookup_table("ngram-simple"),
-    "ngram-map-k": _lookup_table("ngram-map-k"),
-    "ngram-map-k4v": _lookup_table("ngram-map-k4v"),
-    "ngram-mod": {
-        "lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
-        "n_max": (("--spec-ngram-mod-n-max",), ("--draft-max",)),
-        "n_min": (("--spec-ngram-mod-n-min",), ("--draft-min",)),
-    },
-    "ngram-cache": {},
-}
-SETTINGS_OF_TYPE = {kind: frozenset(settings) for kind, settings in _SPELLINGS.items()}
 
 # The flags that choose a drafter, and those together with the flags that tune one.
 CHOOSING = frozenset({"--spec-type", "--spec-default", "-md", "-hfd"})
 DRAFTER_FLAGS = CHOOSING | {
     "--spec-ngram-min-hits",
-    *(f"--spec-{kind}-min-hits" for kind in _SPELLINGS),
-    *(
-        name
-        for settings in _SPELLINGS.values()
-        for spellings in settings.values()
-        for spelling in spellings
-        for name in spelling
-    ),
+    *(f"--spec-{kind}-min-hits" for kind in DRAFTERS),
+    *(n for each in DRAFTERS.values() for names in each.values() for n in " ".join(names).split()),
 }
 
 
@@ -155,12 +119,14 @@ def read_settings(options: Sequence[Option], kind: str) -> dict[str, Any]:
     return settings
 
 
-def _spellings(kind: str) -> Spellings:
-    return _SPELLINGS.get(kind, _MODEL_SPELLINGS if kind.startswith("draft-") else {})
+def _spellings(kind: str) -> dict[str, list[tuple[str, ...]]]:
+    """A type that the table lacks is taken to be a model drafter if its name says so."""
+    row = DRAFTERS.get(kind, DRAFTERS[DRAFT_MODEL] if kind.startswith("draft-") else {})
+    return {name: [tuple(each.split()) for each in spellings] for name, spellings in row.items()}
 
 
 def _number(setting: str, name: str, text: str) -> float:
     try:
-        return float(text) if setting == "p_min" else int(text)
+        return float(text) if SETTINGS[setting].kind is float else int(text)
     except ValueError:
         raise InputError(f"{name} takes a number, not {text!r}. Correct that flag.") from None

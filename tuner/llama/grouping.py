@@ -5,45 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tuner.core.command import Command
+from tuner.llama.flags import long_name
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
-# Each flag that an export looks for, by the name that it goes by here, with its other names.
-_ALIASES = {
-    "--agent": "-ag",
-    "--alias": "-a",
-    "--batch-size": "-b",
-    "--cache-type-k": "-ctk",
-    "--cache-type-v": "-ctv",
-    "--cpu-moe": "-cmoe",
-    "--ctx-size": "-c",
-    "--device": "-dev",
-    "--flash-attn": "-fa",
-    "--fit": "-fit",
-    "--kv-unified": "-kvu",
-    "--logit-bias": "-l",
-    "--main-gpu": "-mg",
-    "--mmproj": "-mm",
-    "--model": "-m",
-    "--model-draft": "-md --spec-draft-model",
-    "--n-cpu-moe": "-ncmoe",
-    "--n-gpu-layers": "-ngl --gpu-layers",
-    "--n-gpu-layers-draft": "-ngld --gpu-layers-draft --spec-draft-ngl",
-    "--n-predict": "-n --predict",
-    "--no-agent": "-no-ag",
-    "--no-kv-offload": "-nkvo",
-    "--override-tensor": "-ot",
-    "--parallel": "-np",
-    "--seed": "-s",
-    "--spec-draft-n-max": "--draft --draft-n --draft-max",
-    "--spec-draft-n-min": "--draft-min --draft-n-min",
-    "--spec-draft-p-min": "--draft-p-min",
-    "--split-mode": "-sm",
-    "--temp": "--temperature",
-    "--tensor-split": "-ts",
-    "--threads": "-t",
-    "--ubatch-size": "-ub",
+# Older names of the flags for a model drafter's lengths. N-gram drafters had them too.
+_LENGTHS = {
+    **dict.fromkeys(("--draft", "--draft-n", "--draft-max"), "--spec-draft-n-max"),
+    **dict.fromkeys(("--draft-min", "--draft-n-min"), "--spec-draft-n-min"),
 }
-_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 # Their values are free text, which may look like a flag.
 _TAKE_TEXT = {
     *("--alias", "--tags", "--chat-template", "--grammar", "--reasoning-budget-message"),
@@ -66,7 +35,7 @@ class Group:
     @property
     def name(self) -> str:
         """The same for each spelling of a common flag."""
-        return _NAMES.get(self.spelling, self.spelling)
+        return _LENGTHS.get(self.spelling) or long_name(self.spelling)
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError
 from tuner.llama.build import Build, Flag
+from tuner.llama.flags import synonyms
 
 Locate = Callable[[str], str]
 
@@ -32,37 +33,6 @@ SERVING = (
     *("--log-jsonl", "--log-prompts-dir", "-v", "-lv"),
     *("--props", "--slot-save-path", "--media-path", "--media-allow-private-urls", *TOOLS),
 )
-# Names of one flag, where some builds know only some of them.
-_SYNONYMS = {
-    name: names.split()
-    for names in (
-        "-ngl --gpu-layers --n-gpu-layers",
-        "-ncmoe --n-cpu-moe",
-        "-cmoe --cpu-moe",
-        "-ot --override-tensor",
-        "-mm --mmproj",
-        "-hf -hfr --hf-repo",
-        "-md --model-draft --spec-draft-model",
-        "-hfd --hf-repo-draft --spec-draft-hf",
-        "-ngld --gpu-layers-draft --spec-draft-ngl",
-        "-devd --device-draft --spec-draft-device",
-        "-td --threads-draft --spec-draft-threads",
-        "-tbd --threads-batch-draft --spec-draft-threads-batch",
-        "-ctkd --cache-type-k-draft --spec-draft-type-k",
-        "-ctvd --cache-type-v-draft --spec-draft-type-v",
-        "-otd --override-tensor-draft --spec-draft-override-tensor",
-        "-cmoed --cpu-moe-draft --spec-draft-cpu-moe",
-        "-ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe",
-        "--draft-p-min --spec-draft-p-min",
-        "--draft-p-split --spec-draft-p-split",
-        "--webui --ui",
-        "--no-webui --no-ui",
-        "--webui-config --ui-config",
-        "--webui-config-file --ui-config-file",
-        "--webui-mcp-proxy --ui-mcp-proxy",
-    )
-    for name in names.split()
-}
 _FLAG = re.compile(r"--?[A-Za-z]")
 _NEGATION = re.compile(r"--?no-")
 
@@ -80,7 +50,7 @@ class Option:
         return [self.spelling, *self.values]
 
     def is_one_of(self, names: Collection[str]) -> bool:
-        return any(name in names for own in self.flag.names for name in _SYNONYMS.get(own, [own]))
+        return any(name in names for own in self.flag.names for name in synonyms(own))
 
     def with_absolute_paths(self, locate: Locate | None = None) -> "Option":
         takes_path = self.flag.takes_path or self.flag.values == "DIR"
@@ -98,7 +68,7 @@ def absolute(path: str) -> str:
 
 def name_in(build: Build, name: str) -> str | None:
     """What this build calls the flag."""
-    return next(filter(build.accepts, [name, *_SYNONYMS.get(name, [])]), None)
+    return next(filter(build.accepts, [name, *synonyms(name)]), None)
 
 
 def make_option(build: Build, name: str, *values: object) -> Option:

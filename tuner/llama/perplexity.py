@@ -4,6 +4,7 @@ import re
 
 from tuner.core.config import Config
 from tuner.core.measurement import Quality
+from tuner.core.settings import RUNTIME, Cost, values_set
 from tuner.llama.logs import first_error, out_of_memory_error
 from tuner.llama.options import having
 from tuner.llama.template import Template
@@ -19,8 +20,9 @@ _FIGURES = (r"Mean\s+KLD", "Same top p", r"Mean PPL\(Q\)", r"Mean PPL\(base\)")
 def scoring_flags(template: Template, config: Config, logits: str, window: int) -> list[str]:
     """What both passes share. Its own fitting places the layers, for its own small context."""
     flags = [word for option in having(template.given, _CARRIED) for word in option.words]
-    if kv_type := config.runtime.kv_type:
-        flags += ["-ctk", kv_type, "-ctv", kv_type]
+    for setting, value in values_set(RUNTIME, config.runtime):
+        if setting.cost is Cost.QUALITY:
+            flags += [word for each in template.options_for(setting, value) for word in each.words]
     sizes = ["-c", str(window), "-b", str(window)]
     return ["-m", config.model, *flags, *sizes, "--kl-divergence-base", logits]
 

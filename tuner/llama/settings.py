@@ -1,24 +1,16 @@
-"""What the user's command says of the engine's settings, and which others are worth a launch."""
+"""Which values of the runtime settings are worth a launch, and which of the user's cost speed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.core.machine import Gpu
 from tuner.core.profile import Skipped
+from tuner.core.settings import RUNTIME, SETTINGS, Setting
+from tuner.llama.flags import flags_of
 from tuner.llama.options import having, last_value
 from tuner.llama.template import Template
 
-# setting -> its flag, and llama.cpp's default. Flash attention is on wherever it can be.
-_FLAGS = {
-    "threads": ("-t", None),
-    "flash_attention": ("-fa", "on"),
-    "micro_batch_tokens": ("-ub", "512"),
-    "batch_tokens": ("-b", "2048"),
-    "split_mode": ("-sm", "layer"),
-    "kv_type": ("-ctk", "f16"),
-}
 _FAST_KV_TYPES = ("f16", "bf16", "q8_0", "q4_0", "f8_e4m3")  # and only for K and V alike
-_SPELLED = {"True": "on", "False": "off", "auto": "on", "1": "on", "0": "off"}
 # A request's key, its flag, and the value at which it does nothing.
 _PENALTIES = (
     ("repeat_penalty", "--repeat-penalty", 1),
@@ -38,19 +30,17 @@ def other_values(
 ) -> tuple[dict[str, list[Any]], list[Skipped]]:
     """Of each setting's `wanted` values, those that would change something."""
     offered, skipped = {}, []
-    for setting, values in wanted.items():
-        flag, default = _FLAGS[setting]
-        own = last_value(template.given, [flag]) or default or str(cores)
-        if not values:
+    for setting in (each for each in RUNTIME if wanted[each.name]):
+        if why_not := _why_not(template, setting, wanted[setting.name][0], gpus):
+            skipped.append(Skipped(setting.name.replace("_", " "), why_not))
             continue
-        if why_not := _why_not(template, setting, gpus):
-            skipped.append(Skipped(setting.replace("_", " "), why_not))
-            continue
-        effects = {_effect(setting, own, longest_tokens): None}
-        for value in values:
-            effects.setdefault(_effect(setting, str(value), longest_tokens), value)
+        own = template.value_of(setting)
+        effects: dict[object, Any] = {}
+        for value in (cores if own is None else own, *wanted[setting.name]):
+            is_capped = setting.is_batch and isinstance(value, int)
+            effects.setdefault(min(value, longest_tokens) if is_capped else value, value)
         if others := list(effects.values())[1:]:
-            offered[setting] = others
+            offered[setting.name] = others
     return offered, skipped
 
 
@@ -68,7 +58,7 @@ def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
     """Says so if the command's KV types have no fast kernel in a default CUDA build."""
     keys, values = (last_value(template.given, [flag]) or "f16" for flag in ("-ctk", "-ctv"))
     has_cuda = any(gpu.name.startswith("CUDA") for gpu in gpus)
-    is_off = last_value(template.given, ["-fa"]) in ("off", "0")
+    is_off = not template.value_of(SETTINGS["flash_attention"])
     if not has_cuda or is_off or (keys == values and keys in _FAST_KV_TYPES):
         return None
     return (
@@ -78,23 +68,19 @@ def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
     )
 
 
-def _why_not(template: Template, setting: str, gpus: int) -> str | None:
-    flag = _FLAGS[setting][0]
-    if not template.build.accepts(flag):
-        return f"this llama-server has no {flag}"
-    if having(template.pinned, [flag, "-ctv"] if setting == "kv_type" else [flag]):
+def _why_not(template: Template, setting: Setting, value: Any, gpus: int) -> str | None:
+    flags, own = flags_of(setting), template.value_of(setting)
+    if not template.options_for(setting, value):
+        return f"this llama-server has no {' or '.join(flags)}"
+    if having(template.pinned, flags):
         return "a flag after `--` pins it"
-    if setting == "split_mode" and gpus < 2:
-        return "it needs two GPUs or more"
-    if setting == "kv_type" and last_value(template.given, ["-fa"]) in ("off", "0"):
-        return "a smaller cache needs flash attention, which your command turns off"
-    if setting == "flash_attention" and last_value(template.given, ["-ctv"]) not in (None, "f16"):
-        return "your command's -ctv needs it"
+    if gpus < setting.least_gpus:
+        return f"it needs {setting.least_gpus} GPUs or more"
+    if setting.kind is bool and not isinstance(own, bool):
+        return f"your command sets its flag to {own}, which is neither on nor off"
+    if setting.needs and not template.value_of(SETTINGS[setting.needs]):
+        return f"it needs {SETTINGS[setting.needs].label}, which your command turns off"
+    for other in RUNTIME:
+        if other.needs == setting.name and template.value_of(other) != other.default:
+            return f"your command's {flags_of(other)[-1]} needs it"
     return None
-
-
-def _effect(setting: str, text: str, longest_tokens: int) -> str:
-    """Batches that hold the longest request are all alike."""
-    if setting.endswith("batch_tokens") and text.isdecimal():
-        return str(min(int(text), longest_tokens))
-    return _SPELLED.get(text, text) if setting == "flash_attention" else text

@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
-from tuner.core.config import Config, Placement, Runtime, Scenario
+from tuner.core.config import Config, Scenario
+from tuner.core.settings import PLACEMENT, RUNTIME, Setting, values_set
 from tuner.llama.build import Build
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
 from tuner.llama.environment import Environment
+from tuner.llama.flags import flags_of, spell, value_in
 from tuner.llama.options import (
     CONTEXT,
     MODEL,
@@ -19,11 +22,12 @@ from tuner.llama.options import (
     is_on,
     last_value,
     make_option,
+    name_in,
     without,
 )
 
 # One placement: the user's is kept whole, or replaced whole.
-_PLACEMENT_FLAGS = ("-ngl", "-ts", "-ot", "-cmoe", "-ncmoe", "-ncffn")
+_PLACEMENT_FLAGS = (*flags_of(*PLACEMENT), "-ot", "-cmoe", "-ncffn")
 # ik_llama.cpp's `graph` splits each layer between GPUs, but `-ngl` still counts whole ones.
 _PLACEABLE_SPLITS = (None, "none", "layer", "graph")
 
@@ -71,6 +75,19 @@ class Template:
         if (mode := last_value(self.given, ["-sm"])) not in _PLACEABLE_SPLITS:
             return f"split mode {mode} does not place whole layers"
         return None
+
+    def value_of(self, setting: Setting) -> Any:
+        """The user's, or else llama.cpp's default."""
+        value = value_in(setting, (option.words for option in self.given))
+        return setting.default if value is None else value
+
+    def options_for(self, setting: Setting, value: Any) -> list[Option]:
+        """In the newest spelling that the build has. Empty if it has none."""
+        for spelling in setting.spellings:
+            flags = spell(spelling, value)
+            if all(name_in(self.build, words[0]) for words in flags):
+                return [make_option(self.build, *words) for words in flags]
+        return []
 
     def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
         """Everything but where to listen and what to log."""
@@ -123,32 +140,16 @@ class Template:
         if config.model != baseline.model:
             yield MODEL, [make_option(self.build, "-m", config.model)]
         if config.placement is not None:
-            yield _PLACEMENT_FLAGS, self._set(_placement_values(config.placement))
-        values = _runtime_values(config.runtime)
-        yield [name for name, value in values.items() if value is not None], self._set(values)
+            placed = values_set(PLACEMENT, config.placement)
+            yield (
+                _PLACEMENT_FLAGS,
+                [option for each in placed for option in self.options_for(*each)],
+            )
+        for setting, value in values_set(RUNTIME, config.runtime):
+            yield flags_of(setting), self.options_for(setting, value)
         if config.drafters != baseline.drafters:
             spelled = spell_drafters(self.build, config.drafters)
             devices = last_value(self.given, ["-dev"])
             if devices and having(spelled, ["-md"]) and not having(self.given, ["-devd"]):
-                spelled += self._set({"-devd": devices})  # a draft model need not follow -dev
+                spelled += [make_option(self.build, "-devd", devices)]  # it need not follow -dev
             yield DRAFTER_FLAGS | ({"-ngld"} if having(spelled, ["-ngld"]) else set()), spelled
-
-    def _set(self, values: dict[str, object]) -> list[Option]:
-        return [make_option(self.build, k, v) for k, v in values.items() if v is not None]
-
-
-def _placement_values(placement: Placement) -> dict[str, object]:
-    split = ",".join(f"{share:g}" for share in placement.tensor_split or ()) or None
-    return {"-ngl": placement.gpu_layers, "-ncmoe": placement.cpu_moe_layers, "-ts": split}
-
-
-def _runtime_values(runtime: Runtime) -> dict[str, object]:
-    return {
-        "-t": runtime.threads,
-        "-b": runtime.batch_tokens,
-        "-ub": runtime.micro_batch_tokens,
-        "-fa": {None: None, True: "on", False: "off"}[runtime.flash_attention],
-        "-sm": runtime.split_mode,
-        "-ctk": runtime.kv_type,
-        "-ctv": runtime.kv_type,
-    }

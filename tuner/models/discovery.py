@@ -8,8 +8,8 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from tuner.core.config import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 from tuner.core.profile import FoundDrafter, Quant, Skipped
+from tuner.core.settings import DFLASH, DRAFT_MODEL, EAGLE3, MTP
 from tuner.core.wishes import StrPath
 from tuner.models.drafting import why_head_does_not_fit, why_mtp_cannot_run, why_not_a_draft_model
 from tuner.models.header import UnreadableModel

@@ -1,6 +1,6 @@
 """Whether a file can draft for a target. A misfit crashes llama-server, or silently idles."""
 
-from tuner.core.config import EAGLE3, MTP
+from tuner.core.settings import EAGLE3, MTP
 from tuner.models.model import Model
 
 # llama.cpp's own tolerances between a target's vocabulary and its draft model's.

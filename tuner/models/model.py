@@ -9,9 +9,9 @@ from typing import Any
 
 from gguf.constants import GGMLQuantizationType, LlamaFileType
 
-from tuner.core.config import DFLASH, EAGLE3, MTP
 from tuner.core.errors import InputError
 from tuner.core.machine import Shape
+from tuner.core.settings import DFLASH, EAGLE3, MTP
 from tuner.models.cache import cached_header
 from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limit
 from tuner.models.layouts import shard_names

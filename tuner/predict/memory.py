@@ -1,4 +1,4 @@
-"""Predicts the memory of each placement of a model.
+"""Predicts how much VRAM and RAM each placement of a model takes.
 
 Placements form a ladder: each rung takes more VRAM than the one below, and is faster if it fits.
 A dense model climbs by layers. A mixture of experts first puts every layer on the GPU with its
@@ -6,14 +6,15 @@ experts left in RAM, and then brings the experts over, a block at a time.
 """
 
 import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from tuner.core.config import MTP, Config, Placement
+from tuner.core.config import Config, Placement
 from tuner.core.machine import Footprint, GpuUse, Machine
+from tuner.core.settings import MTP, Cost
 
 _SPLIT_STEPS = 30
-_PLAIN = (), None, None  # the buffers of a launch with no draft model, and the usual settings
 _USUAL_DEPTH = 3
 _KV_SHARES: dict[str | None, float] = {
     "q8_0": 0.53,
@@ -32,23 +33,30 @@ class Prediction:
     ram_bytes: float
 
 
+@dataclass(frozen=True)
 class Ladder:
-    """One for all the quants of `model`, so that what a launch of one teaches serves the rest."""
+    """One for all the quants of a model, so that what a launch of one teaches serves the rest."""
 
-    def __init__(self, machine: Machine, model: str, quants: Sequence[str] = ()) -> None:
-        self._machine = machine
-        self._model = machine.footprints.get(model, _UNKNOWN)
-        # A quant with an MTP head has a block more.
-        self._blocks = max(len(self._footprint(path).block_bytes) for path in (model, *quants))
-        self.all_layers = self._blocks + 1  # the output counts as one
-        self.has_experts = any(self._model.expert_bytes)
-        self.top = self.all_layers + self._blocks * self.has_experts
-        # Measured less predicted bytes on each GPU, by what changes the buffers besides layers.
-        overheads = tuple(machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus)
-        self._errors: dict[object, tuple[float, ...]] = {_PLAIN: overheads}
+    machine: Machine
+    quants: Sequence[str]  # the user's first
+    # Measured less predicted bytes on each GPU, by what changes the buffers besides layers.
+    errors: Mapping[object, tuple[float, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def all_layers(self) -> int:
+        """The output counts as one, and a quant with an MTP head has a block more."""
+        return max(len(self._footprint(path).block_bytes) for path in self.quants) + 1
+
+    @cached_property
+    def has_experts(self) -> bool:
+        return any(self._model.expert_bytes)
+
+    @property
+    def top(self) -> int:
+        return self.all_layers + (self.all_layers - 1) * self.has_experts
 
     def layers(self, rung: int) -> Placement:
-        in_ram = min(self.top - rung, self._blocks) if self.has_experts and rung else 0
+        in_ram = min(self.top - rung, self.all_layers - 1) if self.has_experts and rung else 0
         return Placement(min(rung, self.all_layers), in_ram or None)
 
     def rung_at(self, placement: Placement) -> int | None:
@@ -64,7 +72,7 @@ class Ladder:
         capped: bool = True,
     ) -> int:
         """The highest rung predicted to stay within `limits` and `--max-vram`, or else 0."""
-        cap = self._machine.max_vram_bytes
+        cap = self.machine.max_vram_bytes
 
         def is_over(rung: int) -> bool:
             vram = self.predict(config, rung, limits, context_share).vram_bytes
@@ -92,7 +100,7 @@ class Ladder:
         ram += scratch
         shared = 0.0  # a draft model's layers are split in the target's proportions
         for drafter in config.drafters:
-            if draft := self._machine.footprints.get(drafter.model or ""):
+            if draft := self.machine.footprints.get(drafter.model or ""):
                 every = len(draft.block_bytes) + 1
                 on_gpu = every if drafter.gpu_layers is None else min(drafter.gpu_layers, every)
                 on_gpu *= bool(limits)
@@ -111,13 +119,11 @@ class Ladder:
         split = tuple(float(len(group)) for group in groups) if items and len(limits) > 1 else None
         return Prediction(Placement(layers.gpu_layers, layers.cpu_moe_layers, split), vram, ram)
 
-    def learn(self, config: Config, predicted: Prediction, uses: Sequence[GpuUse]) -> None:
-        """Correct later predictions by what a launch really took."""
-        before = self._errors_for(config)
-        self._errors[_buffers_key(config)] = tuple(
-            error + use.peak_bytes - expected if expected else error
-            for error, use, expected in zip(before, uses, predicted.vram_bytes, strict=True)
-        )
+    def corrected(self, config: Config, predicted: Prediction, uses: Sequence[GpuUse]) -> "Ladder":
+        """A ladder whose predictions allow for what this launch really took."""
+        measured = zip(self._errors_for(config), uses, predicted.vram_bytes, strict=True)
+        errors = tuple(e + use.peak_bytes - vram if vram else e for e, use, vram in measured)
+        return replace(self, errors={**self.errors, _buffers_key(config): errors})
 
     def rung_holding(self, uses: Sequence[GpuUse]) -> int | None:
         """The rung nearest to the weights that a launch put on its GPUs, in whatever way."""
@@ -129,20 +135,26 @@ class Ladder:
             key=lambda rung: abs(sum(_offloaded(self._model, self.layers(rung), 0)) - held),
         )
 
+    @property
+    def _model(self) -> Footprint:
+        return self.machine.footprints.get(self.quants[0], _UNKNOWN)
+
     def _footprint(self, path: str) -> Footprint:
-        return self._machine.footprints.get(path, self._model)
+        return self.machine.footprints.get(path, self._model)
 
     def _errors_for(self, config: Config) -> tuple[float, ...]:
-        return self._errors.get(_buffers_key(config), self._errors[_PLAIN])
+        overheads = tuple(self.machine.overhead_bytes.get(gpu.name, 0) for gpu in self.machine.gpus)
+        plain = self.errors.get(_buffers_key(Config("")), overheads)
+        return self.errors.get(_buffers_key(config), plain)
 
     def _batch_ratio(self, config: Config) -> float:
-        usual = self._machine.micro_batch_tokens
+        usual = self.machine.micro_batch_tokens
         return (config.runtime.micro_batch_tokens or usual) / usual
 
 
 def _buffers_key(config: Config) -> object:
     models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
-    return models, config.runtime.micro_batch_tokens, config.runtime.flash_attention
+    return models, *config.runtime.values_that_cost(Cost.SCRATCH)
 
 
 def _whole(model: Footprint, context_share: float) -> float:

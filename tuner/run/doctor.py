@@ -11,10 +11,10 @@ from enum import StrEnum
 
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
-from tuner.core.config import DRAFT_MODEL
 from tuner.core.errors import InputError
 from tuner.core.installation import cache_folder, spectune_version
 from tuner.core.machine import Gpu
+from tuner.core.settings import DRAFT_MODEL
 from tuner.core.units import MIB, count, size
 from tuner.hardware.activity import other_servers, why_busy
 from tuner.hardware.host import ram_room

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from tuner.core.config import DRAFT_MODEL, MTP, Drafter, DrafterOffer
+from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.errors import InputError
 from tuner.core.profile import FoundDrafter, Quant, Skipped
+from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes, path_text
 from tuner.llama import drafters
-from tuner.llama.drafters import SETTINGS_OF_TYPE, can_load, can_stack
+from tuner.llama.drafters import can_load, can_stack
 from tuner.llama.locating import find_helper
 from tuner.llama.options import having
 from tuner.llama.settings import other_values, penalty_at_work
@@ -34,12 +35,12 @@ class Offer:
 def read_space(source: StrPath | None) -> SpaceFile:
     file = load_space(path_text(source))
     for kind, written in file.drafters.items():
-        if kind not in SETTINGS_OF_TYPE:
+        if kind not in DRAFTERS:
             raise InputError(
                 f"The search space {source} names the drafter {kind!r}, which spectune cannot "
-                f"search. Choose from {', '.join(SETTINGS_OF_TYPE)}."
+                f"search. Choose from {', '.join(DRAFTERS)}."
             )
-        if foreign := written.values.keys() - SETTINGS_OF_TYPE[kind]:
+        if foreign := written.values.keys() - DRAFTERS[kind].keys():
             raise InputError(
                 f"The search space {source} sets `{min(foreign)}` for {kind}, which has no such "
                 "setting. Remove it."
@@ -61,7 +62,7 @@ def make_offer(
     cores = psutil.cpu_count(logical=False) or 1
     runtime, unsearched = other_values(
         template,
-        dict(file.runtime) | {"threads": _threads(file, cores)},
+        {name: _around(cores) if values == "cores" else values for name, values in file.runtime},
         gpus=gpus,
         cores=cores,
         longest_tokens=workload.estimated_context_tokens,
@@ -75,7 +76,9 @@ def make_offer(
         runtime=runtime,
     )
     notes = []
-    if (quants or "kv_type" in runtime) and not find_helper(template.build, "perplexity"):
+    if (quants or any(SETTINGS[name].cost is Cost.QUALITY for name in runtime)) and not find_helper(
+        template.build, "perplexity"
+    ):
         notes.append(
             "llama-perplexity is neither beside llama-server nor on PATH, so other quants and "
             "cache types can be timed but not scored, and none will be recommended."
@@ -122,9 +125,7 @@ def _drafters(
     return [drafter for drafter in found if drafter.path not in near.drafts_with_head]
 
 
-def _threads(file: SpaceFile, cores: int) -> list[int]:
-    if file.runtime.threads != "cores":
-        return file.runtime.threads
+def _around(cores: int) -> list[int]:
     return sorted({cores // 2, cores * 3 // 4, cores, psutil.cpu_count() or cores} - {0})
 
 

@@ -100,7 +100,7 @@ class Note:
 
 class Mark(Enum):
     INTERRUPTED = auto()
-    PROOFS_RAN_OUT = auto()  # a winner fell at the last step, and its successor was not proved
+    PROOFS_RAN_OUT = auto()  # a leader was ruled out late, and its successor is not proved
 
 
 Entry = (

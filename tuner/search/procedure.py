@@ -18,7 +18,7 @@ _MOST_RACES = 2
 
 def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
     """Ctrl-C ends it early, and what was measured stays in `run.history`."""
-    placer = Placer(run, [quant.path for quant in run.brief.space.quants])
+    placer = Placer(run)
     try:
         measure_baseline(run)
         take_in_earlier(run, earlier)
@@ -26,9 +26,10 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
         prove(run, placer)
         for _ in range(_MOST_RACES):
             confirm(run)
-            too_large = [trial.config for trial in held_back_by(run.history, Ground.MEMORY)]
-            if run.history.finalist not in too_large:
+            finalist, too_large = run.history.finalist, held_back_by(run.history, Ground.MEMORY)
+            if not finalist or finalist not in (trial.config for trial in too_large):
                 break
+            placer.take_in(run.history.launches_of(finalist)[-1], placer.rung_of(finalist))
             prove(run, placer)
     except KeyboardInterrupt:
         run.add(Mark.INTERRUPTED)

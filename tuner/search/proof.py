@@ -6,7 +6,7 @@ from tuner.core.config import Config
 from tuner.core.measurement import DepthGoal, Outcome
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import TIE, relative_time
-from tuner.search.decide.eligibility import Ground
+from tuner.search.decide.eligibility import Ground, setbacks
 from tuner.search.decide.ranking import challengers, leader, may_win
 from tuner.search.entries import Mark
 from tuner.search.runner import Runner
@@ -35,7 +35,7 @@ def prove(run: Runner, placer: Placer) -> None:
         else:
             _revive_a_runner_up(run, placer, trial)
     best = leader(run.history)
-    if _has_lost_a_winner(run) and best and not run.history.depth_of(best.config):
+    if setbacks(run.history) and best and not run.history.depth_of(best.config):
         run.add(Mark.PROOFS_RAN_OUT)
 
 
@@ -51,14 +51,9 @@ def _goal(run: Runner, best: Trial) -> DepthGoal | None:
     return DepthGoal(max(usual.seconds, spare))
 
 
-def _has_lost_a_winner(run: Runner) -> bool:
-    late = (trial for trial in run.trials if trial.step in (Step.PROOF, Step.CONFIRM))
-    return any(not trial.is_sound and trial.config != run.brief.baseline for trial in late)
-
-
 def _step_back_where_memory_is_short(run: Runner, placer: Placer) -> None:
     """A config that fitted when it was timed may not fit full, or beside other programs."""
-    if placer.is_active and (run.history.headroom.has_shrunk or _has_lost_a_winner(run)):
+    if placer.is_active and (run.history.headroom.has_shrunk or setbacks(run.history)):
         for trial in challengers(run.history, Ground.MEMORY):
             is_ours = trial.step is not Step.BASELINE
             if is_ours and trial in challengers(run.history, Ground.MEMORY):

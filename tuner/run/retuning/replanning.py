@@ -8,6 +8,7 @@ from tuner.core.config import Scenario
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.provenance import Settings
+from tuner.core.settings import SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes
 from tuner.export.shell import shell_command
 from tuner.export.vetting import vet
@@ -59,7 +60,7 @@ def server_of(command: Command) -> str:
 def _with_the_same_weights(plan: Plan, profile: Profile) -> Plan:
     """Nobody is there to accept a loss of quality. A new quant stays new, for the next retune."""
     known = {quant.path for quant in profile.quants} | {plan.template.baseline.model}
-    runtime = {name: values for name, values in plan.space.runtime.items() if name != "kv_type"}
+    runtime = {n: v for n, v in plan.space.runtime.items() if SETTINGS[n].cost is not Cost.QUALITY}
     return replace(
         plan,
         space=replace(plan.space, quants=(), runtime=runtime),

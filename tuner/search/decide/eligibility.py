@@ -19,7 +19,6 @@ from tuner.search.history import History
 
 IDLE = "drafted too little to matter"
 RETAKEN = "a second launch stands in its place"
-_UNPROVED = "a config like it failed with a full context"
 
 
 class Ground(Enum):
@@ -89,6 +88,17 @@ def why_refused(history: History, config: Config) -> str | None:
     )
 
 
+@lru_cache(maxsize=2)
+def setbacks(history: History) -> Sequence[Trial]:
+    """The proofs and races in which a leader failed, or took more VRAM than it may."""
+    return [
+        trial
+        for trial in history.launches
+        if trial.step in (Step.PROOF, Step.CONFIRM) and trial.config != history.brief.baseline
+        if trial.outcome.is_failure or history.headroom.why_too_large(trial.gpus)
+    ]
+
+
 def _faults(history: History, trial: Trial) -> Iterator[str]:
     config = trial.config
     if _is_idle(history, trial):
@@ -98,15 +108,14 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
     for launch in history.launches_of(config):
         if launch.outcome.is_failure:
             yield f"it failed in trial {launch.number}"
-    for proof in (each for each in history.launches if each.step is Step.PROOF):
+    for setback in setbacks(history):
+        is_broken = (setback.step, setback.outcome) == (Step.PROOF, Outcome.BAD_OUTPUT)
         # What a drafter breaks, it breaks at any length.
-        has_its_drafters = proof.config.sources and {*proof.config.sources} <= {*config.sources}
-        if proof.outcome is Outcome.BAD_OUTPUT and has_its_drafters:
-            yield str(proof.reason)
-        if _casts_doubt(history, proof, trial) and not history.depth_of(config):
-            yield _UNPROVED
-    if Mark.PROOFS_RAN_OUT in history.marks and not history.depth_of(config):
-        yield _UNPROVED
+        if is_broken and setback.config.sources and {*setback.config.sources} <= {*config.sources}:
+            yield str(setback.reason)
+        is_doubted = Mark.PROOFS_RAN_OUT in history.marks or _casts_doubt(history, setback, trial)
+        if is_doubted and not history.depth_of(config):
+            yield f"it is unproved, and a config like it was ruled out in trial {setback.number}"
     if not needs_a_score(history, config) and (refusal := why_refused(history, config)):
         yield refusal
 
@@ -125,13 +134,11 @@ def _is_retaken(history: History, trial: Trial) -> bool:
     return [(t.config, t.step, t.outcome) for t in (trial, *following)] == [alike, alike]
 
 
-def _casts_doubt(history: History, proof: Trial, trial: Trial) -> bool:
-    """Whether a full context was too much for a config that took no more VRAM than this one."""
-    machine = history.brief.machine
-    if not (machine.gpus and machine.may_place and trial.number < proof.number):
+def _casts_doubt(history: History, setback: Trial, trial: Trial) -> bool:
+    """Whether the setback was for lack of memory, in a config that was no larger than this one."""
+    machine, depth = history.brief.machine, setback.depth
+    is_for_memory = setback.outcome in (Outcome.OK, Outcome.OUT_OF_MEMORY, Outcome.SPILLED)
+    if not (machine.gpus and machine.may_place and (is_for_memory or (depth and depth.failed))):
         return False
-    has_fallen = proof.outcome in (Outcome.OUT_OF_MEMORY, Outcome.SPILLED)
-    has_fallen |= bool(proof.depth and proof.depth.failed)
-    is_too_much = has_fallen or bool(history.headroom.why_too_large(proof.gpus))
-    when_searched = history.launches_of(proof.config)[0].vram_bytes or 0
-    return is_too_much and (trial.vram_bytes or 0) >= when_searched
+    when_searched = history.launches_of(setback.config)[0].vram_bytes or 0
+    return trial.number < setback.number and (trial.vram_bytes or 0) >= when_searched

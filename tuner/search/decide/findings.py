@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tuner.core.config import Config, Drafter, Runtime
 from tuner.core.profile import Finding, Trial
+from tuner.core.settings import SETTINGS, Cost
 from tuner.core.timing import TIE, relative_time
 from tuner.core.units import count
 from tuner.search.decide.eligibility import IDLE, RETAKEN, judged_trials, needs_a_score, why_refused
@@ -77,12 +78,12 @@ class _Teller:
     def settings(self) -> Iterator[Finding]:
         pairs = ((name, value) for name, values in self.space.runtime.items() for value in values)
         for name, value in pairs:
-            label = Runtime(**{name: value}).label
+            label, is_lossy = Runtime(**{name: value}).label, SETTINGS[name].cost is Cost.QUALITY
             with_it = (t for t in self.trials if getattr(t.config.runtime, name) == value)
             if trial := next((t for t in with_it if t.excluded != RETAKEN), None):
                 runtime = replace(trial.config.runtime, **{name: None})
                 twin = self._twin(replace(trial.config, runtime=runtime))
-                why = self._why(trial, twin, "yours", self._quality(trial) * (name == "kv_type"))
+                why = self._why(trial, twin, "yours", self._quality(trial) * is_lossy)
                 has_won = getattr(self.recommended.runtime, name) == value
                 yield Finding(label, has_won, why)
             else:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import optuna
 from optuna.distributions import BaseDistribution
 
-from tuner.core.config import MTP, Config, Drafter, DrafterOffer
+from tuner.core.config import Config, Drafter, DrafterOffer
 from tuner.core.profile import Quant
+from tuner.core.settings import MTP, RUNTIME
 from tuner.search.space.file import SpaceFile
 from tuner.search.space.kinds import Kind
 
@@ -72,9 +73,10 @@ class Space:
             n: trial.suggest_categorical(n, [_UNCHANGED, *v]) for n, v in self.runtime.items()
         }
         runtime = replace(start.runtime, **{n: v for n, v in chosen.items() if v != _UNCHANGED})
-        if runtime.kv_type and runtime.flash_attention is False:  # which such a cache needs
-            runtime = replace(runtime, kv_type=None)
-        return replace(config, runtime=runtime)
+        unmet: Params = {
+            s.name: None for s in RUNTIME if s.needs and getattr(runtime, s.needs) is False
+        }
+        return replace(config, runtime=replace(runtime, **unmet))
 
     def params_of(self, config: Config) -> Params:
         """What makes `suggest` give this config."""

@@ -10,18 +10,16 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationError,
+    create_model,
     field_validator,
     model_validator,
 )
 
-from tuner.core.config import DRAFTER_SETTINGS
 from tuner.core.errors import InputError
 from tuner.core.files import first_problem, read_text
+from tuner.core.settings import DRAFTING, RUNTIME, SETTINGS, Setting
 from tuner.core.units import parse_budget
 from tuner.search.budget import AUTO_SEARCH_LAUNCHES
-
-# setting -> the least and the most that makes sense. Only p_min is fractional.
-_BOUNDS = {"lookup": (1, 1024), "n_max": (1, 1024), "n_min": (0, 1024), "p_min": (0.0, 1.0)}
 
 
 class _Strict(BaseModel):
@@ -50,8 +48,7 @@ class _Setting(_Strict):
         return {"values": data if isinstance(data, list) else [data]}
 
     def expand(self, name: str) -> list[float]:
-        least, most = _BOUNDS[name]
-        is_whole = isinstance(least, int)
+        (least, most), is_whole = SETTINGS[name].bounds, SETTINGS[name].kind is int
         written = [self.range.low, self.range.high] if self.range else self.values or []
         if not all(least <= value <= most for value in written):
             raise ValueError(f"`{name}` should be between {least} and {most}")
@@ -67,17 +64,27 @@ class _Setting(_Strict):
         return sorted({int(value) if is_whole else value for value in values})
 
 
-class DrafterSpace(_Strict):
-    lookup: _Setting | None = None
-    n_max: _Setting | None = None
-    n_min: _Setting | None = None
-    p_min: _Setting | None = None
-    start: list[dict[str, float]] = []
+def _list_for(setting: Setting) -> Any:
+    """A setting whose default is the number of cores also takes "cores": a few around that."""
+    low, high = setting.bounds
+    number = Annotated[int, Field(ge=low, le=high)]
+    value: Any = {int: number, str: Literal[setting.choices or ("",)], bool: bool}[setting.kind]
+    return list[value] if setting.default is not None else list[value] | Literal["cores"]
+
+
+_drafting: dict[str, Any] = {each.name: (_Setting | None, None) for each in DRAFTING}
+_runtime: dict[str, Any] = {each.name: (_list_for(each), []) for each in RUNTIME}
+_Drafting: Any = create_model("Drafting", __base__=_Strict, **_drafting)
+_Runtime: Any = create_model("Runtime", __base__=_Strict, **_runtime)
+
+
+class DrafterSpace(_Drafting):  # type: ignore[misc]
+    start: list[dict[str, float]] = Field([])
 
     @property
     def values(self) -> dict[str, list[float]]:
         """Each searched setting's values, in rising order."""
-        written = {name: getattr(self, name) for name in DRAFTER_SETTINGS}
+        written = {each.name: getattr(self, each.name) for each in DRAFTING}
         return {name: setting.expand(name) for name, setting in written.items() if setting}
 
     @model_validator(mode="after")
@@ -90,17 +97,6 @@ class DrafterSpace(_Strict):
         return self
 
 
-class RuntimeSpace(_Strict):
-    """The values to try beside the user's own. "cores" stands for a few around their number."""
-
-    threads: list[PositiveInt] | Literal["cores"] = []
-    flash_attention: list[bool] = []
-    micro_batch_tokens: list[PositiveInt] = []
-    batch_tokens: list[PositiveInt] = []
-    split_mode: list[Literal["none", "layer", "row", "tensor"]] = []
-    kv_type: list[Literal["f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]] = []
-
-
 class SpaceFile(_Strict):
     extends: str | None = None  # a shipped space, whose drafters come after this file's
     budget: str = "auto"  # what --budget auto stands for
@@ -108,7 +104,7 @@ class SpaceFile(_Strict):
     quants: bool = True
     stacks: bool = True
     drafters: dict[str, DrafterSpace] = {}
-    runtime: RuntimeSpace = RuntimeSpace()
+    runtime: _Runtime = _Runtime()  # the values to try beside the user's own
 
     @model_validator(mode="after")
     def _searches_something(self) -> Self:

@@ -46,6 +46,7 @@ def probe_far_side(run: Runner, placer: Placer) -> bool:
         if placer.would_swap(probe, rung):
             return True
         placer.take_in(launch_probe(run, probe, best, run.brief.budget.deadline), rung)
+        ladder = placer.ladder
         if has_cliff(rung):
             return True
     run.note("Launches past the predicted edge showed no cliff.")

@@ -4,8 +4,9 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Set
 
-from tuner.core.config import DRAFT_MODEL, Drafter, Drafters
+from tuner.core.config import Drafter, Drafters
 from tuner.core.measurement import Outcome
+from tuner.core.settings import DRAFT_MODEL
 from tuner.core.timing import TIE, relative_time
 from tuner.predict.forecast import Forecast
 from tuner.predict.replay import forgets, remembers

@@ -1,12 +1,13 @@
 """Places each config at the edge of the VRAM: predict, let the trial be the probe, then bisect."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import CliffKind, Step, Trial
+from tuner.core.settings import Cost
 from tuner.core.units import size
 from tuner.predict.memory import Ladder, Prediction
 from tuner.search.decide.ranking import contenders, seconds_of
@@ -25,9 +26,9 @@ _FIRST_STRIDE = {CliffKind.FULL_CONTEXT: 8}
 class Placer:
     """Every launch of the search goes through here, so that each one teaches the next."""
 
-    def __init__(self, run: Runner, quants: Sequence[str] = ()) -> None:
-        self._run = run
-        self.ladder = Ladder(run.brief.machine, run.brief.baseline.model, quants)
+    def __init__(self, run: Runner) -> None:
+        self._run, quants = run, [quant.path for quant in run.brief.space.quants]
+        self.ladder = Ladder(run.brief.machine, [run.brief.baseline.model, *quants])
         self.edges = EdgeMap(run, self.ladder)
         self.is_active = bool(run.brief.machine.gpus) and run.brief.machine.may_place
         self._ceilings = [math.inf] * len(run.brief.machine.gpus)  # learned from a miss
@@ -43,7 +44,9 @@ class Placer:
         if (rung := self.ladder.rung_holding(trial.gpus)) is not None:
             self._own_rung = rung
             if len(trial.gpus) == 1 and rung:  # with more, its split is not ours to predict
-                self.ladder.learn(trial.config, self.predict(trial.config, rung), trial.gpus)
+                self.ladder = self.ladder.corrected(
+                    trial.config, self.predict(trial.config, rung), trial.gpus
+                )
             self._map(trial, rung, [use.peak_bytes for use in trial.gpus])
         for trial in list(run.trials) if self.is_active else ():
             if trial.step not in (Step.BASELINE, Step.CONFIRM):
@@ -152,7 +155,7 @@ class Placer:
             is_as_predicted = predicted.placement == trial.config.placement
             is_a_lesson = len(trial.gpus) == 1 and self._is_too_large(trial)
             if trial.gpus and rung and (is_as_predicted or is_a_lesson):
-                self.ladder.learn(trial.config, predicted, trial.gpus)
+                self.ladder = self.ladder.corrected(trial.config, predicted, trial.gpus)
             self._map(
                 trial, rung, [use.peak_bytes for use in trial.gpus] or [*predicted.vram_bytes]
             )
@@ -163,7 +166,7 @@ class Placer:
         return points[0].rung if points else None
 
     def would_swap(self, config: Config, rung: int | None) -> bool:
-        """Needing no more RAM than a working baseline is always allowed: the user runs that."""
+        """Needing no more RAM than a working baseline is allowed, since the user runs that."""
         run = self._run
         needed = self._ram_bytes(config, (self._own_rung or 0) if rung is None else rung)
         usual = (
@@ -171,6 +174,8 @@ class Placer:
             if run.history.baseline_works
             else 0
         )
+        if any(value is not None for value in config.runtime.values_that_cost(Cost.RAM)):
+            usual = 0
         if needed <= max(run.bench.ram_room_bytes(), usual):
             return False
         run.skip(

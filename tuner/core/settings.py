@@ -1,0 +1,152 @@
+"""The llama-server settings that spectune tunes, and the drafters, with one row for each.
+
+Commands, search spaces, labels, exports and the manual's tables are all made from these rows. To
+add a setting, add its row here and a field of the same name in config.py.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
+
+# How some builds write a setting: its flags, each followed by the value, with `|` between the names
+# of one flag. A switch gives the whole words for on and for off.
+Spelling = str | Mapping[bool, str]
+
+
+class Cost(Enum):
+    """What a change of the setting may cost, besides time."""
+
+    QUALITY = auto()  # so it is scored, and held to --max-kld
+    SCRATCH = auto()  # the compute buffers' size, so their memory is learned again
+    RAM = auto()  # which the baseline may only map from the disk
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str  # its field in a config, and its key in a search space
+    label: str
+    meaning: str
+    spellings: tuple[Spelling, ...] = ()  # newest first; a drafter's are in DRAFTERS
+    kind: type = int
+    bounds: tuple[float, float] = (1, 1 << 20)  # of a number
+    choices: tuple[str, ...] = ()  # of a word
+    default: Any = None  # llama.cpp's; None for the number of cores
+    cost: Cost | None = None
+    needs: str | None = None  # a switch that must be on for any value but the default
+    least_gpus: int = 0
+    is_batch: bool = False  # all values that hold the longest request act alike
+    exports: Mapping[str, str] = field(default_factory=dict)  # its key in other programs
+
+    def show(self, value: Any) -> str:
+        if isinstance(value, tuple):
+            return "/".join(map(self.show, value))
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+RUNTIME = (
+    Setting(
+        "threads",
+        "threads",
+        "Threads for generation",
+        ("-t|--threads",),
+        exports={"ollama": "num_thread"},
+    ),
+    Setting(
+        "batch_tokens",
+        "batch",
+        "Prompt tokens taken in at once",
+        ("-b|--batch-size",),
+        default=2048,
+        is_batch=True,
+        exports={"lmstudio": "llama.evalBatchSize"},
+    ),
+    Setting(
+        "micro_batch_tokens",
+        "ub",
+        "Prompt tokens computed at once",
+        ("-ub|--ubatch-size",),
+        default=512,
+        cost=Cost.SCRATCH,
+        is_batch=True,
+        exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"},
+    ),
+    Setting(
+        "flash_attention",
+        "flash attention",
+        "Whether to use flash attention",
+        ({True: "-fa|--flash-attn on", False: "-fa off"},),
+        kind=bool,
+        default=True,
+        cost=Cost.SCRATCH,
+        exports={"lmstudio": "llama.flashAttention"},
+    ),
+    Setting(
+        "split_mode",
+        "split mode",
+        "How the model is divided between GPUs",
+        ("-sm|--split-mode",),
+        kind=str,
+        choices=("none", "layer", "row", "tensor"),
+        default="layer",
+        least_gpus=2,
+    ),
+    Setting(
+        "kv_type",
+        "KV",
+        "The type of the KV cache",
+        ("-ctk|--cache-type-k -ctv|--cache-type-v",),
+        kind=str,
+        choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
+        default="f16",
+        cost=Cost.QUALITY,
+        needs="flash_attention",
+    ),
+)
+# These are solved from the memory that there is, so a search space does not list them.
+PLACEMENT = (
+    Setting("gpu_layers", "ngl", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),
+    Setting("cpu_moe_layers", "ncmoe", "Layers with experts in RAM", ("-ncmoe|--n-cpu-moe",)),
+    Setting("tensor_split", "split", "Each GPU's share of them", ("-ts|--tensor-split",), tuple),
+)
+DRAFTING = (
+    Setting("lookup", "lookup", "Tokens that must match", bounds=(1, 1024)),
+    Setting("n_max", "n-max", "The longest draft", bounds=(1, 1024)),
+    Setting("n_min", "n-min", "The shortest draft", bounds=(0, 1024)),
+    Setting("p_min", "p-min", "The confidence below which it stops", kind=float, bounds=(0.0, 1.0)),
+)
+SETTINGS = {setting.name: setting for setting in (*RUNTIME, *PLACEMENT, *DRAFTING)}
+
+
+def _lookup_table(kind: str) -> dict[str, tuple[str, ...]]:
+    return {
+        "lookup": (f"--spec-{kind}-size-n", "--spec-ngram-size-n"),
+        "n_max": (f"--spec-{kind}-size-m", "--spec-ngram-size-m --draft-max"),
+    }
+
+
+_WITH_A_MODEL = {
+    "n_max": ("--spec-draft-n-max", "--draft-max"),
+    "n_min": ("--spec-draft-n-min", "--draft-min"),
+    "p_min": ("--spec-draft-p-min", "--draft-p-min"),
+}
+# Each type of drafter, with the spellings of the settings that it has.
+DRAFTERS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
+    **dict.fromkeys((DRAFT_MODEL, MTP, EAGLE3, DFLASH), _WITH_A_MODEL),
+    **{kind: _lookup_table(kind) for kind in ("ngram-simple", "ngram-map-k", "ngram-map-k4v")},
+    "ngram-mod": {
+        "lookup": ("--spec-ngram-mod-n-match", "--spec-ngram-size-n"),
+        "n_max": ("--spec-ngram-mod-n-max", "--draft-max"),
+        "n_min": ("--spec-ngram-mod-n-min", "--draft-min"),
+    },
+    "ngram-cache": {},
+}
+
+
+def values_set(settings: tuple[Setting, ...], part: object) -> list[tuple[Setting, Any]]:
+    """Those of `settings` to which a part of a config gives a value."""
+    return [(each, value) for each in settings if (value := getattr(part, each.name)) is not None]

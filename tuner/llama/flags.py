@@ -1,0 +1,92 @@
+"""The names of llama-server's flags, and their values in a command. None of it needs a build."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tuner.core.settings import SETTINGS, Setting, Spelling
+
+# The flags that are not tuned, and that go by several names. Some builds know only some of those.
+_OTHERS = """
+    -m|--model -mm|--mmproj -hf|-hfr|--hf-repo -c|--ctx-size -np|--parallel -kvu|--kv-unified
+    -a|--alias -ag|--agent -no-ag|--no-agent -s|--seed -n|--n-predict|--predict -l|--logit-bias
+    --temp|--temperature -fit|--fit -dev|--device -mg|--main-gpu -nkvo|--no-kv-offload
+    -cmoe|--cpu-moe -ncffn|--n-cpu-ffn -ot|--override-tensor -md|--model-draft|--spec-draft-model
+    -hfd|--hf-repo-draft|--spec-draft-hf -devd|--device-draft|--spec-draft-device
+    -ngld|--n-gpu-layers-draft|--gpu-layers-draft|--spec-draft-ngl
+    -td|--threads-draft|--spec-draft-threads -tbd|--threads-batch-draft|--spec-draft-threads-batch
+    -ctkd|--cache-type-k-draft|--spec-draft-type-k -ctvd|--cache-type-v-draft|--spec-draft-type-v
+    -otd|--override-tensor-draft|--spec-draft-override-tensor
+    -cmoed|--cpu-moe-draft|--spec-draft-cpu-moe
+    -ncmoed|--n-cpu-moe-draft|--spec-draft-n-cpu-moe|--spec-draft-ncmoe
+    --spec-draft-p-min|--draft-p-min --spec-draft-p-split|--draft-p-split --webui|--ui
+    --no-webui|--no-ui --webui-config|--ui-config --webui-config-file|--ui-config-file
+    --webui-mcp-proxy|--ui-mcp-proxy
+"""
+_SAME_WORDS = {"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off"}
+
+
+def _flags(spelling: Spelling) -> Iterator[list[str]]:
+    """The names of each flag that it uses."""
+    text = spelling if isinstance(spelling, str) else " ".join(spelling.values())
+    return (word.split("|") for word in text.split() if word.startswith("-"))
+
+
+_SPELLINGS = [_OTHERS, *(each for setting in SETTINGS.values() for each in setting.spellings)]
+_NAMES = {
+    name: names for each in _SPELLINGS for names in _flags(each) for name in names if names[1:]
+}
+
+
+def synonyms(name: str) -> list[str]:
+    return _NAMES.get(name, [name])
+
+
+def long_name(spelling: str) -> str:
+    """The one name that a flag goes by in spectune's lists, however it was typed."""
+    names = synonyms(spelling.replace("_", "-"))
+    return next((name for name in names if name.startswith("--")), names[0])
+
+
+def flags_of(*settings: Setting) -> list[str]:
+    """The long name of every flag that some build sets these with."""
+    spellings = (spelling for setting in settings for spelling in setting.spellings)
+    return list(dict.fromkeys(long_name(names[0]) for each in spellings for names in _flags(each)))
+
+
+def spell(spelling: Spelling, value: Any) -> list[list[str]]:
+    """The words of each flag that gives a setting this value."""
+    if not isinstance(spelling, str):
+        return [re.sub(r"\|\S+", "", spelling[value]).split()]
+    parts = value if isinstance(value, tuple) else [value]
+    text = ",".join(f"{part:g}" if isinstance(part, float) else str(part) for part in parts)
+    return [[names[0], text] for names in _flags(spelling)]
+
+
+def value_in(setting: Setting, command: Iterable[Sequence[str]]) -> Any:
+    """What a command, given as the words of each flag, sets; None if it leaves that open.
+
+    A value that the setting does not have, or two that disagree, come back as text.
+    """
+    flags = flags_of(setting)
+    given = [[long_name(flag), *rest] for flag, *rest in command if long_name(flag) in flags]
+    if not given:
+        return None
+    if setting.kind is bool:
+        return _position(setting, given[-1])
+    latest = {flag: " ".join(values) for flag, *values in given}
+    texts = list(dict.fromkeys(latest.get(flag, str(setting.default)) for flag in flags))
+    text = " and ".join(texts)
+    return int(text) if setting.kind is int and re.fullmatch(r"\d{1,10}", text, re.ASCII) else text
+
+
+def _position(switch: Setting, words: list[str]) -> Any:
+    flag, *values = (_SAME_WORDS.get(word, word) for word in words)
+    if values == ["auto"]:
+        return switch.default
+    for spelling in switch.spellings:
+        for position in (True, False):
+            ((name, *wanted),) = spell(spelling, position)
+            if long_name(name) == flag and values in (wanted, []):
+                return position
+    return " ".join(values)
