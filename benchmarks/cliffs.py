@@ -11,7 +11,7 @@ from benchmarks.homes.visiting import moved_into, tune
 from benchmarks.twin.install import Twin
 from benchmarks.twin.machine import RTX_3060, Machine
 from benchmarks.twin.stopwatch import FAILURES, launched
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 
 _CARD = Machine((RTX_3060,), seed=20)
 _HOME = Home("cliff", _CARD, ("llama-14b-Q4_K_M",), "-c 24576 -np 1", "", "questions")

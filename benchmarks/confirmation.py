@@ -15,7 +15,7 @@ from tuner.core.request import Request
 from tuner.search.baseline import measure_baseline
 from tuner.search.budget import Budget
 from tuner.search.decide.confirmation import summarise
-from tuner.search.history import Brief, History
+from tuner.search.history import Brief
 from tuner.search.race import race
 from tuner.search.runner import Runner
 from tuner.search.space.choices import Space
@@ -71,7 +71,7 @@ def confirmations(
         )
         requests = random.Random(f"prompts {seed}").sample(_POPULATION, _WORKLOAD_SIZE)
         budget = Budget(conditions.budget_seconds, bench.now())
-        run = Runner(History(Brief(_BASELINE, requests, budget, Space((), True))), bench)
+        run = Runner(Brief(_BASELINE, requests, budget, Space((), True)), bench)
         measure_baseline(run)
         # In place of a search, which would favour the finalist on its own prompts.
         first = run.history.yardstick

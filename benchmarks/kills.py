@@ -24,8 +24,7 @@ from pathlib import Path
 import psutil
 
 import tuner
-from tuner.demo.server import fetch_server
-from tuner.demo.smollm2 import fetch_model
+from tuner.demo.downloads import fetch_model, fetch_server
 from tuner.search.decide.eligibility import RETAKEN
 
 GONE_WITHIN_SECONDS = 3

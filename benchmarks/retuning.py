@@ -16,7 +16,7 @@ from benchmarks.homes.home import HOMES, Home
 from benchmarks.homes.judging import judge
 from benchmarks.homes.visiting import moved_into, run_spectune, tune
 from benchmarks.twin.install import install
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 
 _FACTORS = (3, 1 / 3)  # on what each further token adds to a short batch
 

@@ -20,9 +20,8 @@ import tuner
 from benchmarks.own_costs import own_costs
 from benchmarks.sweep import NARROW_GRID, WIDE_GRID, lookup_table, sweep
 from benchmarks.timing import time_commands
-from tuner.core.installation import cache_folder
-from tuner.demo.server import fetch_server
-from tuner.demo.smollm2 import fetch_model
+from tuner.core.cache import cache_folder
+from tuner.demo.downloads import fetch_model, fetch_server
 
 _ADVICE = lookup_table("ngram-map-k", [24], [48])[0]
 _PEER = "--spec-type ngram-mod"  # polyserve 0.1.0's pick, and llama.cpp's --spec-default

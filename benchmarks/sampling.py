@@ -17,8 +17,7 @@ from statistics import fmean, stdev
 import psutil
 
 from benchmarks.timing import call, serving
-from tuner.demo.server import fetch_server
-from tuner.demo.smollm2 import fetch_model
+from tuner.demo.downloads import fetch_model, fetch_server
 from tuner.hardware.ram import INTERVAL_SECONDS, PeakRam
 
 _ROUNDS = 40

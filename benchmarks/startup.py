@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from tuner.cli.catalog import command_names
+from tuner.cli.commands import command_names
 
 _IMPORTS = "import optuna.samplers, rich.console, httpx"
 _COMMANDS = {

@@ -26,8 +26,7 @@ from benchmarks.newest.build import build_server
 from benchmarks.sweep import lookup_table
 from benchmarks.timing import call, serving
 from benchmarks.twin.stopwatch import launched
-from tuner.demo.server import fetch_server
-from tuner.demo.smollm2 import fetch_model
+from tuner.demo.downloads import fetch_model, fetch_server
 
 _WINDOW_TOKENS, _REPLY_TOKENS, _TEMPERATURE = 48, 256, 0.7
 _PROMPTS = {"code": 14, "prose": 6}

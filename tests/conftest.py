@@ -13,8 +13,7 @@ import pytest
 from tests.rigs import fake_server
 from tests.rigs.files import echo_records, write_model, write_workload
 from tuner.cli.app import run_command
-from tuner.demo.server import fetch_server
-from tuner.demo.smollm2 import fetch_model
+from tuner.demo.downloads import fetch_model, fetch_server
 from tuner.llama.environment import is_carried
 
 hypothesis.settings.register_profile(

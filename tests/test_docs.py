@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tuner.cli.catalog import command_names
+from tests.rigs import generated
+from tuner.cli.commands import command_names
 from tuner.cli.parsing import parse
 from tuner.core.errors import InputError
 
@@ -83,6 +84,12 @@ def test_the_manual_shows_every_subcommand():
 )
 def test_a_wrong_command_would_be_noticed(line):
     assert problem_with(line)
+
+
+def test_the_help_page_and_the_tables_of_settings_are_what_the_code_gives():
+    """To write them again: python -m tests.rigs.generated"""
+    assert generated.HELP.read_text("utf-8") == generated.front_page()
+    assert generated.MANUAL.read_text("utf-8") == generated.manual()
 
 
 @each_page

@@ -19,6 +19,7 @@ def test_the_wheel_holds_all_that_a_run_needs(fake, tmp_path):
         return subprocess.check_output([sys.executable, *words], env=env, text=True)
 
     assert python("-c", "import tuner; print(tuner.__file__)").startswith(str(tmp_path))
+    assert "--workload" in python("-m", "tuner", "--help")
     plan = json.loads(python("-m", "tuner", fake.model, "--dry-run", "--json"))
     assert (plan["workload"]["source"], len(plan["drafters"])) == ("built-in mix", 2)
 
@@ -28,5 +29,5 @@ def test_help_does_not_import_the_heavy_libraries():
     result = subprocess.run(command, check=True, capture_output=True, text=True)
     assert "--workload" in result.stdout
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "tuner.cli.help" in imported
+    assert "tuner.cli.app" in imported
     assert not imported & {"optuna", "numpy", "httpx", "rattler"}

@@ -14,11 +14,11 @@ from tests.rigs.tiny_model import write_tiny_model
 from tuner.bench.live import LiveBench
 from tuner.bench.quality import LiveJudge
 from tuner.bench.servers import Servers
-from tuner.bench.tracing import LiveTracer
+from tuner.bench.untimed import LiveTracer
 from tuner.core.config import Config, Drafter
 from tuner.core.protocols import Limits
 from tuner.core.wishes import Wishes
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 from tuner.predict.replay import Replay
 from tuner.run.plan import make_plan
 

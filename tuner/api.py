@@ -6,13 +6,14 @@ The stages of a run are imported late, so that a retune with nothing to do does 
 import time
 from collections.abc import Sequence
 
-from tuner.core.events import Noted, OnEvent
+from tuner.core.events import Event, Noted, OnEvent
 from tuner.core.interrupts import interrupting_once
 from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
-from tuner.run.retuning.checking import what_changed
-from tuner.store.profiles import load_for_retuning
+from tuner.store.profiles import load_for_retuning, load_profile
+
+__all__ = ["Event", "Profile", "load_profile", "retune", "tune"]
 
 
 def tune(
@@ -75,6 +76,8 @@ def retune(
     Raises as `tune` does, and KeyboardInterrupt after Ctrl-C. Unless the new revision was
     already being saved, nothing is then saved or refreshed.
     """
+    from tuner.run.retuning.replanning import what_changed
+
     started, tell = time.monotonic(), on_event or (lambda event: None)
     parse_budget(budget)
     old = profile if isinstance(profile, Profile) else load_for_retuning(profile)

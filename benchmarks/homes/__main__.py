@@ -19,7 +19,7 @@ from benchmarks.homes.drawing import draw_home
 from benchmarks.homes.home import HOMES, Home
 from benchmarks.homes.references import find_reference, stored_reference
 from benchmarks.homes.visiting import Visit, moved_into, visit
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 
 _MOST_TWINS = 3  # beyond this, the host's own work shows in their speeds
 _HEADINGS = ("Home", "Minutes", "Verdict", "Claimed", "Delivered", "Share of the reference")

@@ -11,7 +11,7 @@ from benchmarks.homes.climbing import Climber
 from benchmarks.homes.home import HOMES, Home
 from benchmarks.homes.judging import Limits, judge
 from benchmarks.twin.install import Twin
-from tuner.core.installation import cache_folder
+from tuner.core.cache import cache_folder
 
 
 def stored_reference(home: Home) -> str | None:

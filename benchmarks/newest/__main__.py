@@ -23,7 +23,7 @@ from benchmarks.newest.build import build_server
 from benchmarks.newest.converting import MIXTURE, VISION, convert
 from benchmarks.timing import time_commands
 from benchmarks.twin.machine import RTX_3060, RTX_3090, Machine
-from tuner.demo.smollm2 import fetch_model
+from tuner.demo.downloads import fetch_model
 from tuner.store.encoding import to_json
 
 _MIXED, _SERVING = "edits and questions", "-c 16384 -np 1"

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tuner.demo.cache import cached
+from tuner.demo.downloads import cached
 
 COMMIT = "f5e6915c2"
 _PACKAGE, _VERSION = "llama_cpp_python", "0.3.38"

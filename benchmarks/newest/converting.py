@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from benchmarks.newest.build import source_of
-from tuner.demo.cache import cached
+from tuner.demo.downloads import cached
 
 MIXTURE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 from huggingface_hub import hf_hub_download
 
-from tuner.demo.cache import cached
+from tuner.demo.downloads import cached
 
 _REPOSITORY, _FILE, _OWN_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json", 49152
 _ADDED = {

@@ -2,7 +2,7 @@
 # Copy the model into your own file, or start this one with:
 #   llama-swap --config FILE --listen 127.0.0.1:8081
 models:
-  "coder":
+  coder:
     cmd: |
       /opt/llama.cpp/llama-server
       --port ${PORT}
@@ -15,4 +15,4 @@ models:
       --spec-ngram-mod-n-max 96
       --spec-draft-n-max 3
     env:
-      - "CUDA_VISIBLE_DEVICES=0"
+    - "CUDA_VISIBLE_DEVICES=0"

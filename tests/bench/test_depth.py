@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tuner.bench import depth
+from tuner.bench import proof as depth
 
 
 class SlowingServer:

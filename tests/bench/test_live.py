@@ -6,7 +6,7 @@ import pytest
 
 from tuner.bench.live import LiveBench
 from tuner.bench.servers import Servers
-from tuner.bench.tracing import LiveTracer
+from tuner.bench.untimed import LiveTracer
 from tuner.core.config import Drafter
 from tuner.core.measurement import DepthGoal, Outcome
 from tuner.core.protocols import Limits

@@ -16,9 +16,9 @@ from benchmarks.timing import call, serving
 from tests.rigs import tiny_model
 from tests.rigs.processes import eventually, is_alive, write_script
 from tuner.bench import launch as launching
-from tuner.bench.inspection import inspect_server
 from tuner.bench.live import LiveBench
 from tuner.bench.servers import Servers
+from tuner.bench.untimed import inspect_server
 from tuner.core.config import Drafter, Runtime
 from tuner.core.errors import InputError
 from tuner.core.measurement import Outcome

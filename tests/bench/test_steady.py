@@ -10,7 +10,7 @@ import pytest
 from benchmarks.simulated import SimulatedBench, make_requests
 from tests.rigs.processes import eventually
 from tests.rigs.runs import PLAIN, gains_by_kind, tune
-from tuner.bench import steady, watching
+from tuner.bench import steady
 from tuner.core.measurement import Outcome
 from tuner.core.protocols import Limits
 from tuner.hardware.load import Reading, read_load
@@ -53,8 +53,8 @@ def sensing(isolated, monkeypatch):
     """Simulated time moves a request at a time, so only a long gap can count as a pause."""
     monkeypatch.delenv("SPECTUNE_NO_RETAKES", raising=False)
     monkeypatch.setattr(steady, "cores", lambda: 4)
-    monkeypatch.setattr(watching, "_INTERVAL_SECONDS", 600)
-    monkeypatch.setattr(watching, "_PAUSE_SECONDS", 60)
+    monkeypatch.setattr(steady, "_INTERVAL_SECONDS", 600)
+    monkeypatch.setattr(steady, "_PAUSE_SECONDS", 60)
 
 
 def run(*script, launches=1, usual=0, seconds=10_000, **options):

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from tests.rigs.profiles import real_profile
 from tuner.cli.answer import show_answer
-from tuner.cli.plot import Mark, scatter
+from tuner.cli.front import Mark, scatter
 from tuner.cli.progress import LiveProgress
 from tuner.core.config import Drafter
 from tuner.core.events import Estimated, TrialFinished, TrialStarted

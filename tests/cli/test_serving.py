@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def changes(monkeypatch):
     found = []
-    monkeypatch.setattr("tuner.run.retuning.checking.what_changed", lambda profile: found)
+    monkeypatch.setattr("tuner.run.retuning.replanning.what_changed", lambda profile: found)
     return found
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tuner.core.errors import FetchError
-from tuner.demo.cache import cached
+from tuner.demo.downloads import cached
 
 
 def test_an_entry_is_filled_until_it_succeeds_and_then_never_again(tmp_path, monkeypatch):

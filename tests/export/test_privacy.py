@@ -6,7 +6,7 @@ from tests.rigs.exported import export
 from tests.rigs.results import full_profile
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Finding, Skipped
-from tuner.export.privacy import without_quotes
+from tuner.export.sharing import without_quotes
 from tuner.report.markdown import markdown_report
 from tuner.report.page import html_report
 

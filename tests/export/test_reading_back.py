@@ -14,8 +14,8 @@ from tests.rigs.profiles import real_profile
 from tuner.command.shell.pasted import read_command_file
 from tuner.core.command import Command
 from tuner.core.config import Config
-from tuner.export import llama_swap, powershell, script
 from tuner.export.shell import shell_command
+from tuner.export.targets import TARGETS
 
 VALUES = ["it's", '{"a": "b c"}', "$x ${y} `z` %w% @v", "3,2", "1kb", "a\\", "\u2019\U0001f600", ""]
 COMMAND = Command(
@@ -29,11 +29,11 @@ COMMAND = Command(
 
 
 @pytest.mark.parametrize(
-    ("target", "name"), [(script, "a.sh"), (powershell, "a.ps1"), (llama_swap, "a.yaml")]
+    ("target", "name"), [("sh", "a.sh"), ("ps1", "a.ps1"), ("llama-swap", "a.yaml")]
 )
 def test_an_export_reads_back_as_its_command(target, name):
     profile = real_profile()
-    Path(name).write_text(target.render(replace(profile, recommended=COMMAND)).text)
+    Path(name).write_text(TARGETS[target].render(replace(profile, recommended=COMMAND)).text)
     read = read_command_file(Path(name))
     assert [*read.wrapper, read.program, *read.words] == COMMAND.argv
     assert read.variables == COMMAND.env | {"LLAMA_API_KEY": ""}

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from tests.rigs.files import write_headed
 from tests.rigs.hub import COMMIT, cache_file
 from tuner.core.errors import FetchError, InputError
-from tuner.demo import smollm2
+from tuner.demo import downloads as smollm2
 from tuner.fetch.hub import is_hub_name, resolve_model
 from tuner.fetch.remote import Remote
 from tuner.fetch.repository import join_shards, sort_entries
@@ -37,7 +37,7 @@ def published(hub):
 
 
 def resolve(spec, file=None, **options):
-    return resolve_model(spec, file, **{"say": print, "may_download": True, **options})
+    return resolve_model(spec, file, **{"say": print, **options})
 
 
 def test_only_what_cannot_be_a_path_is_a_hub_name():
@@ -91,7 +91,7 @@ def test_the_projector_nearest_in_precision_comes_along_unless_declined(hub):
     assert resolve(f"{REPO}:F16", with_projector=False).projector is None
     assert hub.sent == ["tiny-F16.gguf"]
     assert resolve(f"{REPO}:Q4_K_M").projector.read_text() == "16"
-    assert resolve(REPO, may_download=False).projector.read_text() == "16"
+    assert resolve(REPO, say=None).projector.read_text() == "16"
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_the_current_snapshot_of_the_cache_that_the_command_names_is_used(hub, t
 
 def test_without_leave_to_download_the_network_is_not_touched(hub):
     with pytest.raises(InputError, match=f"spectune suggest {REPO} --download F16"):
-        resolve(f"{REPO}:F16", may_download=False)
+        resolve(f"{REPO}:F16", say=None)
     assert not hub.requests
 
 
@@ -147,7 +147,7 @@ def test_a_failed_download_leaves_nothing_that_counts_as_the_model(hub):
     with pytest.raises(FetchError, match="Cannot download"):
         resolve(f"{REPO}:Q8_0")
     with pytest.raises(InputError, match="not downloaded yet"):
-        resolve(f"{REPO}:Q8_0", may_download=False)
+        resolve(f"{REPO}:Q8_0", say=None)
 
 
 def test_a_file_larger_than_the_free_disk_is_not_begun(hub, monkeypatch):

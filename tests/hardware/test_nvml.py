@@ -8,13 +8,13 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from tuner.bench.gpus import GpuWatch
+from tuner.bench.servers import GpuWatch
 from tuner.core.machine import Gpu
 from tuner.core.units import MIB
 from tuner.hardware.matching import as_sensed, match_sensors
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Memory
-from tuner.llama.buffers import MemoryLog, read_memory
+from tuner.llama.logs import MemoryLog, read_memory
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 SOURCE = Path(__file__).parent.parent / "rigs" / "fake_nvml.c"

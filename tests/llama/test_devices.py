@@ -2,8 +2,8 @@ import pytest
 
 from tuner.core.units import MIB
 from tuner.core.wishes import Wishes
-from tuner.llama.buffers import read_memory
 from tuner.llama.devices import micro_batches, parse_devices
+from tuner.llama.logs import read_memory
 from tuner.run.plan import make_plan
 
 TWO = """Available devices:

@@ -15,7 +15,7 @@ from tuner.core.errors import InputError
 from tuner.models.discovery import find_neighbours
 from tuner.models.header import UnreadableModel, parse_header, read_header
 from tuner.models.model import open_model
-from tuner.predict.footprint import estimate_footprint
+from tuner.predict.memory import estimate_footprint
 
 Kind = gguf.GGUFValueType
 

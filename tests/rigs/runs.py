@@ -25,7 +25,6 @@ from tuner.run.plan import Plan
 from tuner.run.session import Session, brief_of
 from tuner.run.survey import Survey
 from tuner.search.budget import Budget
-from tuner.search.history import History
 from tuner.search.procedure import measure_all
 from tuner.search.runner import Runner
 from tuner.search.space.choices import make_space
@@ -120,7 +119,7 @@ def tune(
     survey = Survey(real_profile().provenance.fingerprint, plan.scenario, requests, machine)
     brief = brief_of(plan, survey, Budget(budget, bench.now()))
     tracer, judge = (bench if hasattr(bench, method) else None for method in ("trace", "score"))
-    run = Runner(History(brief), bench, tracer, judge, on_event, on_launch)
+    run = Runner(brief, bench, tracer, judge, on_event, on_launch)
     measure_all(run, ledger(run), earlier)
     session = Session(run.history, bench.now() - brief.budget.started, None, Path("journal"))
     return make_answer(plan, survey, session)

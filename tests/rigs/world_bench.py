@@ -133,7 +133,7 @@ def tune_in(bench, budget=None, earlier_winner=None, space=None, **options):
         space=space,
         context_tokens=bench.context_tokens,
         machine=bench.world.machine,
-        prior=Prior(earlier_winner, known, quants) if earlier_winner else None,
+        prior=Prior(known, quants) if earlier_winner else None,
         ledger=lambda run: Ledger(optuna.create_study(), bench.seed),
         **options,
     )

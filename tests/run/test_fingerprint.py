@@ -12,7 +12,6 @@ from tuner.core.wishes import Wishes
 from tuner.llama import binaries
 from tuner.run.fingerprint import differences, take_fingerprint
 from tuner.run.plan import make_plan
-from tuner.store import digests
 
 
 def fingerprint_of(model, **wishes):
@@ -104,20 +103,3 @@ def test_a_rebuilt_library_is_seen_behind_a_script_and_a_link(fake, monkeypatch,
     assert differences(first, take_fingerprint(plan)) == []
     library("ggml", 1)
     assert "llama.cpp changed" in differences(first, take_fingerprint(plan))[0]
-
-
-def test_a_remembered_digest_is_used_until_the_file_is_touched(monkeypatch):
-    def digest():
-        with digests.remembered_digests() as remembered:
-            return remembered.whole("lib")
-
-    monkeypatch.setattr(digests, "_SETTLED_SECONDS", -1)
-    Path("lib").write_text("one")
-    stat, first = os.stat("lib"), digest()
-    with monkeypatch.context() as patch:
-        patch.delattr(digests.hashlib, "file_digest")
-        assert digest() == first
-    while os.stat("lib").st_ctime_ns == stat.st_ctime_ns:
-        Path("lib").write_text("two")
-        os.utime("lib", ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert digest() != first

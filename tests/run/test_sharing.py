@@ -20,8 +20,7 @@ from tuner.core.wishes import Wishes
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import make_plan
 from tuner.run.session import shared_name
-from tuner.search.study.line import Line
-from tuner.search.study.stored import Entry, StoredStudy
+from tuner.search.study.stored import Entry, Line, StoredStudy
 from tuner.store.database import open_database
 from tuner.store.studies import dashboard_url
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.rigs.files import write_workload
 from tuner import InputError
-from tuner.bench.inspection import Inspection
+from tuner.bench.untimed import Inspection
 from tuner.core.wishes import Wishes
 from tuner.run.plan import make_plan
 from tuner.run.survey import take_survey

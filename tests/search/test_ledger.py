@@ -12,8 +12,7 @@ from tests.rigs.runs import PLAIN
 from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Outcome
 from tuner.search.study.ledger import FAILURE_VALUE, Ledger
-from tuner.search.study.line import Line
-from tuner.search.study.stored import Entry, StoredStudy
+from tuner.search.study.stored import Entry, Line, StoredStudy
 from tuner.store.database import open_database
 
 

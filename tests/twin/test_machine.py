@@ -21,7 +21,7 @@ from benchmarks.twin.install import install
 from benchmarks.twin.machine import RTX_3090, Machine
 from benchmarks.twin.stopwatch import launched
 from tests.rigs.twins import ON_THE_TWIN
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 
 pytestmark = ON_THE_TWIN
 MACHINE = Machine((RTX_3090,), seed=1)

@@ -16,7 +16,7 @@ from tests.rigs.workloads import (
     text,
 )
 from tuner import InputError
-from tuner.workload.abilities import Abilities, has_infill_tokens
+from tuner.workload.reader import Abilities, has_infill_tokens
 from tuner.workload.records import DEFAULT_MAX_TOKENS
 
 IMAGE = {"type": "image_url", "image_url": {"url": PIXEL}}

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tuner.bench.abilities import check_abilities
-from tuner.bench.depth import Filling
 from tuner.bench.launch import Launch
+from tuner.bench.proof import Filling, check_abilities
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.measurement import Ability, DepthGoal, Measurement, Outcome, Sample

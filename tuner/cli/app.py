@@ -3,8 +3,10 @@
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
+from tuner.cli.commands import command_names
 from tuner.cli.outlet import BAD_INPUT, FAILED, INTERRUPTED, write_result
 from tuner.core.errors import InputError, SpectuneError
 
@@ -24,19 +26,17 @@ def run_command(words: Sequence[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    from tuner.cli.catalog import command_names
-    from tuner.cli.help import front_page
-
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     split = words.index("--") if "--" in words else len(words)
     ours, pinned = words[:split], words[split + 1 :]
     name = ours[0] if ours and ours[0] in command_names() else None
     if name is None and {"--help", "-h"} & set(ours):
-        write_result(front_page())
+        # cyclopts made this page. Importing it would take longer than all the rest.
+        write_result(Path(__file__).with_name("help.txt").read_text("utf-8"))
         return 0
     if name is None and "--version" in ours:
-        from tuner.core.installation import spectune_version
+        from tuner.core.version import spectune_version
 
         write_result(f"spectune {spectune_version()}\n")
         return 0

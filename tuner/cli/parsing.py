@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
+from cyclopts.help import DefaultFormatter, PanelSpec
+from rich import box
 
 from tuner.cli import commands, tune
-from tuner.cli.catalog import command_names
+from tuner.cli.commands import command_names
 from tuner.cli.console import open_console
-from tuner.cli.help import PlainPage
 from tuner.core.errors import InputError
 
 Function = Callable[..., Any]
@@ -30,8 +31,7 @@ def make_app(default: Function, named: Mapping[str, Function]) -> App:
         console=open_console(),
         default_parameter=Parameter(negative=()),
         version="",  # app.py answers --version; the flag is here to be completed
-        help_format="plaintext",
-        help_formatter=PlainPage(),
+        help_formatter=DefaultFormatter(panel_spec=PanelSpec(box=box.SIMPLE, padding=(0, 0))),
     )
     app.default(default)
     for name, command in named.items():

@@ -1,21 +1,30 @@
-"""Shows a run as it goes: a live table on a terminal, plain lines elsewhere."""
+"""Shows a run's plan and then its progress: a live table on a terminal, plain lines elsewhere."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
-from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
-from tuner.cli.plan import show_plan, show_row
+from tuner.cli.answer import show_answer
+from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, open_console, say
+from tuner.cli.outlet import FAILED, INTERRUPTED, write_result
 from tuner.core import events
+from tuner.core.config import Drafter, Scenario
+from tuner.core.errors import OutputError
+from tuner.core.events import OnEvent
+from tuner.core.interrupts import interrupting_once
+from tuner.core.machine import Gpu
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Step, Trial
-from tuner.core.units import count, duration
+from tuner.core.profile import Overview, Profile, Step, Trial
+from tuner.core.units import count, duration, size
 from tuner.core.wording import mebibytes, speed_cells
+from tuner.export.shell import shell_command
+from tuner.store.encoding import to_json
 
 # Drawing shares the processor with the server that is being timed.
 _REFRESHES_PER_SECOND = 1
@@ -140,3 +149,73 @@ def _status(trial: Trial) -> str:
     if trial.outcome is not Outcome.OK:
         return f"{trial.outcome} ({trial.reason}{f'; log in {trial.log}' if trial.log else ''})"
     return f"ruled out ({trial.excluded})" if trial.excluded else trial.outcome
+
+
+def show_plan(console: Console, overview: Overview, budget_seconds: float | None) -> None:
+    workload = overview.workload
+    drafters = [Drafter(drafter.type, drafter.path).name for drafter in overview.drafters]
+    own, *others = (quant.name or quant.path for quant in overview.quants)
+    rows = [
+        ("Model", overview.baseline.config.model),
+        (
+            "Workload",
+            f"{workload.source}: up to {workload.requests} of {workload.records} requests",
+        ),
+        ("Context", _context(overview.scenario)),
+        *(("GPU", _gpu(gpu)) for gpu in overview.gpus),
+        ("Baseline", shell_command(overview.baseline)),
+        *([("Quants", f"{own} (yours), {', '.join(others)}")] if others else []),
+        ("Drafters", ", ".join(drafters) or "none to try"),
+        ("Budget", duration(budget_seconds) if budget_seconds else "sized after the baseline"),
+        *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
+        *(("Note", note) for note in overview.notes),
+    ]
+    for label, text in rows:
+        show_row(console, label, text)
+
+
+def show_row(console: Console, label: str, text: str) -> None:
+    heading = Text(f"{label:<9} ", "yellow" if label == "Note" else "bold")
+    console.print(Text.assemble(heading, literal(text)), soft_wrap=True)
+
+
+def _gpu(gpu: Gpu) -> str:
+    return (
+        f"{gpu.name} ({gpu.description}): {size(gpu.free_bytes)} free of {size(gpu.total_bytes)}, "
+        f"keeping {size(gpu.reserve_bytes)} in reserve"
+    )
+
+
+def _context(scenario: Scenario) -> str:
+    tokens = (
+        f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's choice"
+    )
+    slots = count(scenario.slots, "slot") if scenario.slots else "its own number of slots"
+    return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time"
+
+
+def run_and_show(work: Callable[[OnEvent], Profile], started: float, *, as_json: bool) -> int:
+    with interrupting_once():
+        with open_progress(open_console(stderr=True), started) as progress:
+            profile = work(progress)
+        is_shown = _show(profile, as_json=as_json)
+    if profile.interrupted:
+        return INTERRUPTED
+    return 0 if is_shown else FAILED
+
+
+def _show(profile: Profile, *, as_json: bool) -> bool:
+    """An answer that stdout cannot take goes to stderr. False if a reader may be misled."""
+    try:
+        if as_json:
+            write_result(to_json(profile) + "\n")
+        else:
+            show_answer(open_console(), profile)
+    except BrokenPipeError:
+        show_answer(open_console(stderr=True), profile)
+    except OutputError as error:
+        console = open_console(stderr=True)
+        show_answer(console, profile)
+        say(console, f"spectune: {error}", "red")
+        return False
+    return True

@@ -3,18 +3,18 @@
 import json
 import time
 import traceback
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 
 from tuner.cli.console import open_console, say
 from tuner.cli.outlet import INTERRUPTED, STALE, write_result
-from tuner.cli.running import run_and_show
+from tuner.cli.progress import run_and_show
 from tuner.core.errors import DeviceBusy, SpectuneError
 from tuner.core.events import OnEvent
 from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
-from tuner.run.retuning.checking import what_changed
 from tuner.run.retuning.crowding import insist_on_quiet
+from tuner.run.retuning.replanning import what_changed
 from tuner.schedule.schedulers import make_private
 from tuner.store.encoding import to_json
 from tuner.store.log import RetuneLog
@@ -77,8 +77,7 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
 
 def run_unattended(name: str | None, given: Wishes, *, force: bool) -> int:
     """Only a failure is also printed, so that cron mails nothing else."""
-    log = RetuneLog()
-    with redirect_stdout(log), redirect_stderr(log):
+    with closing(RetuneLog()) as log, redirect_stdout(log), redirect_stderr(log):
         console = open_console()
         say(console, f"== {time.strftime('%Y-%m-%d %H:%M:%S %z')} retune {name or ''}".rstrip())
         try:

@@ -1,6 +1,7 @@
 """`spectune MODEL`, the main job."""
 
 import time
+from dataclasses import fields
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -35,6 +36,10 @@ def command(
     pinned: Pinned = (),
 ) -> int:
     """Find the fastest llama-server command for your model, your machine and your prompts.
+
+    For example: `spectune model.gguf --workload code`, or, with your own command as the baseline,
+    `spectune --from 'llama-server -m model.gguf -c 8192' --workload my.jsonl`. Flags after `--` go
+    to llama-server. `spectune demo` needs no model, and `spectune COMMAND --help` says more.
 
     Parameters
     ----------
@@ -83,37 +88,19 @@ def command(
     as_json
         Print the result as one JSON document.
     """
-    started = time.monotonic()
+    given, started = {**locals(), "models_dirs": models_dir or ()}, time.monotonic()
     wishes = Wishes(
-        model=model,
-        workload=workload,
-        budget=budget,
-        server=server,
-        from_command=from_command,
-        ctx=ctx,
-        concurrency=concurrency,
-        space=space,
-        pinned=pinned,
-        name=name,
-        seed=seed,
-        storage=storage,
-        vram_reserve=vram_reserve,
-        max_vram=max_vram,
-        before=before,
-        after=after,
-        models_dirs=models_dir or (),
-        max_kld=max_kld,
-        keep_quant=keep_quant,
+        **{each.name: given[each.name] for each in fields(Wishes) if each.name in given}
     )
     if not dry_run:
-        from tuner.cli.running import run_and_show
+        from tuner.cli.progress import run_and_show
         from tuner.run.stages import fulfil
 
         return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)
 
     from tuner.cli.console import open_console
     from tuner.cli.outlet import write_result
-    from tuner.cli.plan import show_plan
+    from tuner.cli.progress import show_plan
     from tuner.run.plan import make_plan
     from tuner.store.encoding import to_json
 

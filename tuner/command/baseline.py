@@ -2,44 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.command.reading import read_template, without_context
 from tuner.command.shell.pasted import read_command_file, split_command
+from tuner.command.sources import Hub
 from tuner.command.typed import TypedCommand
 from tuner.core.errors import InputError
 from tuner.core.events import Say
 from tuner.core.wishes import Wishes, path_text
-from tuner.fetch.hub import is_hub_name, resolve_model
+from tuner.fetch.hub import is_hub_name
 from tuner.llama.build import probe_build
 from tuner.llama.environment import probing_environment
 from tuner.llama.locating import find_server
 from tuner.llama.template import Template
 from tuner.models.model import open_model
-
-
-@dataclass(frozen=True)
-class _Hub:
-    say: Say | None
-    env: Mapping[str, str]
-
-    def is_name(self, text: str) -> bool:
-        return is_hub_name(text)
-
-    def files(
-        self, name: str, file: str | None, *, with_projector: bool, offline: bool
-    ) -> tuple[str, str | None]:
-        found = resolve_model(
-            name,
-            file,
-            say=self.say or (lambda _: None),
-            may_download=self.say is not None and not offline,
-            with_projector=with_projector,
-            env=self.env,
-        )
-        return str(found.path), path_text(found.projector)
 
 
 def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list[str]]:
@@ -58,7 +36,7 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
     server = find_server(path_text(wishes.server), command.program)
     env = probing_environment(command.variables, command.unset)
     build = probe_build(server, env)
-    hub = _Hub(say, env | ({"HF_TOKEN": token} if (token := _hub_token(command)) else {}))
+    hub = Hub(say, env | ({"HF_TOKEN": token} if (token := _hub_token(command)) else {}))
     template, notes = read_template(build, command, list(map(str, wishes.pinned)), model, hub)
     if command.wrapper and not shutil.which(command.wrapper[0], path=env.get("PATH")):
         problem = f"--from starts with {command.wrapper[0]}, which is not installed here."

@@ -1,5 +1,6 @@
-"""Reads the user's command and pinned flags into a Template for the build at hand."""
+"""Reads the user's flags and `LLAMA_ARG_*` variables into a Template for the build at hand."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,26 +8,33 @@ from tuner.command.router import without_router
 from tuner.command.sources import Hub, with_local_drafts, with_local_files
 from tuner.command.translating import TRANSLATABLE, translate
 from tuner.command.typed import TypedCommand
-from tuner.command.variables import has_secret, read_environment
+from tuner.core.command import LIBRARY_PATHS
 from tuner.core.config import Scenario
 from tuner.core.errors import InputError
-from tuner.llama.build import Build
+from tuner.llama.build import Build, Flag
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect
-from tuner.llama.environment import API_KEY, SECRET_FLAGS
+from tuner.llama.environment import (
+    API_KEY,
+    LOOKS_SECRET,
+    SECRET_FLAGS,
+    SETTING_PREFIX,
+    Environment,
+    is_carried,
+)
 from tuner.llama.options import (
-    CONTEXT,
-    MODEL,
-    SHARED_CONTEXT,
-    SLOTS,
+    SERVING,
+    Locate,
     Option,
     having,
     is_on,
     last_value,
     parse_options,
+    switch_name,
     without,
 )
 from tuner.llama.template import Template
 
+_NO_DOWNLOADS = Hub()
 _ONE_OFF = (
     "--help",
     "--version",
@@ -35,6 +43,7 @@ _ONE_OFF = (
     "--cache-list",
     "--completion-bash",
 )
+_ON = {"1", "on", "true", "enabled"}
 
 
 def read_template(
@@ -42,7 +51,7 @@ def read_template(
     command: TypedCommand,
     pinned_words: Sequence[str],
     model: str | None,
-    hub: Hub | None = None,
+    hub: Hub = _NO_DOWNLOADS,
 ) -> tuple[Template, list[str]]:
     """The template, and notes on anything in the command that had to change."""
     is_fork, locate, notes = not knows_dialect(build), command.locate, list(command.notes)
@@ -80,9 +89,9 @@ def read_template(
 
 def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
     """Context and slots, as far as the command itself settles them."""
-    context = _positive(template.given, CONTEXT)
-    slots = _positive(template.given, SLOTS) if having(template.given, SLOTS) else default_slots
-    shared = slots is None or is_on(template.given, SHARED_CONTEXT)
+    context = _positive(template.given, ["-c"])
+    slots = _positive(template.given, ["-np"]) if having(template.given, ["-np"]) else default_slots
+    shared = slots is None or is_on(template.given, ["-kvu"])
     per_request = context // slots if context and slots and not shared else context
     pinned = tuple(word for option in template.pinned for word in option.words)
     return Scenario(per_request, slots, shared, pinned=pinned)
@@ -90,9 +99,9 @@ def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
 
 def without_context(template: Template) -> Template:
     """For `--ctx`, which takes the place of the command's own context."""
-    if having(template.pinned, CONTEXT):
+    if having(template.pinned, ["-c"]):
         raise InputError("Both --ctx and a flag after `--` set the context. Drop one of them.")
-    return replace(template, options=tuple(without(template.options, CONTEXT)))
+    return replace(template, options=tuple(without(template.options, ["-c"])))
 
 
 def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str, ...]:
@@ -109,9 +118,9 @@ def _without_overridden(typed: list[Option], pinned: list[Option]) -> list[Optio
     """Drop what a later flag overrides, and an automatic slot count, which is written out."""
     pinned_drafting = {name for o in having(pinned, DRAFTER_FLAGS) for name in o.flag.names}
     options = without(typed, pinned_drafting)
-    for names in (MODEL, CONTEXT, SLOTS):
+    for names in (["-m"], ["-c"], ["-np"]):
         winners = having([*options, *pinned], names)[-1:]
-        if names == SLOTS and _positive(winners, SLOTS) is None:
+        if names == ["-np"] and _positive(winners, ["-np"]) is None:
             winners = []
         options = [o for o in options if not o.is_one_of(names) or any(o is w for w in winners)]
     return options
@@ -123,3 +132,72 @@ def _positive(options: Sequence[Option], names: Sequence[str]) -> int | None:
         return int(text) if int(text) > 0 else None
     except ValueError:
         raise InputError(f"{names[0]} takes a whole number, not {text!r}. Correct it.") from None
+
+
+def read_environment(
+    build: Build, command: TypedCommand, notes: list[str]
+) -> tuple[Environment, list[Option]]:
+    """The environment of launches, and the options that its settings stand for.
+
+    llama-server reads those that the command inherits just as it does those that it sets.
+    """
+    known, typed, secrets = build.variables, command.variables, set(SECRET_FLAGS.values())
+    serving = {name for name, flag in known.items() if Option(flag, "").is_one_of(SERVING)}
+    inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
+    settings = {
+        name
+        for name in {*inherited, *typed} - secrets
+        if name in known or name.startswith(SETTING_PREFIX)
+    }
+    adopted = {} if command.saved else {n: inherited[n] for n in sorted(settings - set(typed))}
+    adopted = {name: value for name, value in adopted.items() if value}
+    if adopted:
+        notes.append(f"From the environment, these are read as flags: {', '.join(adopted)}.")
+    carried = set(filter(is_carried, inherited.keys() - typed.keys()))
+    # What a retune's shell happens to have must reach neither its trials nor the user's service.
+    foreign = carried if command.saved and command.saved.has_inherited else set()
+    assigned = {name: _anchored(name, inherited[name]) for name in sorted(carried - foreign)}
+    if assigned:
+        notes.append(f"From the environment, the answer sets these: {', '.join(assigned)}.")
+    options = []
+    for name, value in (adopted | typed).items():
+        affirmative = name.replace("_ARG_NO_", "_ARG_")
+        if name in secrets:
+            continue
+        if name not in settings and LOOKS_SECRET.fullmatch(name):
+            notes.append(f"{name} looks like a secret, so it is left out.")
+        elif name not in settings:
+            assigned[name] = value
+        elif name in known:
+            options += _as_option(known[name], value, command.locate)
+        elif affirmative in known and not known[affirmative].arity:
+            options += _as_option(known[affirmative], "off", command.locate)
+        else:
+            notes.append(f"{name} means nothing to this llama-server, so it is left out.")
+    unset = (settings - serving) | (settings & {*adopted, *typed}) | command.unset
+    return Environment(
+        assigned, frozenset(unset), frozenset({*serving, *foreign, API_KEY})
+    ), options
+
+
+def has_secret(command: TypedCommand, name: str) -> bool:
+    """Whether the command sets this variable, or inherits it."""
+    is_inherited = bool(os.environ.get(name)) and name not in command.unset
+    return name in command.variables or (is_inherited and not command.saved)
+
+
+def _anchored(name: str, value: str) -> str:
+    """The answer will be run from other folders."""
+    if name not in (*LIBRARY_PATHS, "VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
+        return value
+    paths = filter(None, value.split(os.pathsep))
+    return os.pathsep.join(path if path[0] == "$" else os.path.abspath(path) for path in paths)
+
+
+def _as_option(flag: Flag, value: str, locate: Locate) -> list[Option]:
+    if flag.arity:
+        name = flag.names[-1] if flag.is_removed else flag.names[0]
+        return [Option(flag, name, (value,)).with_absolute_paths(locate)]
+    first = next((name for name in flag.names if name.startswith("--")), flag.names[0])
+    switch = switch_name(flag, first, is_on=value.lower() in _ON)
+    return [Option(flag, switch)] if switch else []

@@ -10,15 +10,7 @@ from tuner.command.typed import TypedCommand
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.llama.build import Build
-from tuner.llama.options import (
-    MODEL,
-    Option,
-    having,
-    last_value,
-    make_option,
-    parse_options,
-    without,
-)
+from tuner.llama.options import Option, having, last_value, make_option, parse_options, without
 
 ROUTER = (
     *("--models-preset", "--models-dir", "--models-max", "--models-autoload"),
@@ -52,7 +44,7 @@ def without_router(
     typed = [*from_variables, *flags]
     text, file = command.preset, last_value(typed, ["--models-preset"])
     folder = last_value(typed, ["--models-dir"])
-    has_model = having(typed, [*MODEL, *HUB_MODEL]) or not command.is_given
+    has_model = having(typed, ["-m", *HUB_MODEL]) or not command.is_given
     if has_model or not (text or file or folder):
         return without(typed, ROUTER), []
 

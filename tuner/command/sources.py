@@ -1,35 +1,28 @@
 """Settles which files a command loads: MODEL, `-m`, or a name on the hub."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
 
 from tuner.command.router import HUB_MODEL, ROUTER
 from tuner.core.errors import InputError, SpectuneError
+from tuner.core.events import Say
+from tuner.core.wishes import path_text
+from tuner.fetch.hub import is_hub_name, resolve_model
 from tuner.llama.build import Build
-from tuner.llama.options import (
-    MODEL,
-    Option,
-    absolute,
-    having,
-    last_value,
-    make_option,
-    without,
-)
+from tuner.llama.options import Option, absolute, having, last_value, make_option, without
 
 _PROJECTOR = ("-mm", "--mmproj-url")
 _ELSEWHERE = ("--model-url", "--docker-repo")
 
 
-class Hub(Protocol):
-    def is_name(self, text: str) -> bool: ...
+@dataclass(frozen=True)
+class Hub:
+    """Without `say`, which is told of downloads, there are none."""
 
-    def files(
-        self, name: str, file: str | None, *, with_projector: bool, offline: bool
-    ) -> tuple[str, str | None]:
-        """The model's path and its projector's. Raises if they cannot be had."""
+    say: Say | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
 def with_local_files(
@@ -37,14 +30,14 @@ def with_local_files(
     typed: list[Option],
     pinned: Sequence[Option],
     model: str | None,
-    hub: Hub | None,
+    hub: Hub,
     notes: list[str],
 ) -> list[Option]:
     """The options with one local file for the model, and for a draft model from the hub."""
-    if having(pinned, [*MODEL, *HUB_MODEL, *ROUTER, *_ELSEWHERE]):
+    if having(pinned, ["-m", *HUB_MODEL, *ROUTER, *_ELSEWHERE]):
         raise InputError("The model cannot be pinned after `--`. Give it first: spectune MODEL.")
     given, options = [*typed, *pinned], without(typed, [*HUB_MODEL, *_ELSEWHERE])
-    own, name = last_value(typed, MODEL), last_value(typed, ["-hf"])
+    own, name = last_value(typed, ["-m"]), last_value(typed, ["-hf"])
     is_local = own is not None and (os.path.exists(own) or not name)
     if (remote := having(typed, _ELSEWHERE)) and not model and not (own and os.path.exists(own)):
         raise InputError(
@@ -52,14 +45,14 @@ def with_local_files(
             "Give the downloaded file first: spectune MODEL --from ..."
         )
     path, projector = own, None
-    if model and hub and hub.is_name(model):
+    if model and is_hub_name(model):
         path, projector = _fetch(hub, model, None, given, with_projector=not is_local)
     elif model:
         path = absolute(model)
-        if name and hub and not is_local:
+        if name and not is_local:
             with suppress(SpectuneError):  # its projector, if `-hf` has already fetched one
                 _, projector = _fetch(hub, name, None, given, offline=True)
-    elif name and hub and not is_local:
+    elif name and not is_local:
         file = last_value(typed, ["--hf-file"]) or (own and os.path.basename(own))
         path, projector = _fetch(hub, name, file, given)
         notes.append(f"`-hf {name}` is {path}{' and its projector' if projector else ''}.")
@@ -68,17 +61,17 @@ def with_local_files(
     if model and (replaced := own or name) not in (None, path, model):
         notes.append(f"Using {path} in place of the command's model, {replaced}.")
 
-    options = [replace(o, values=(path,)) if o.is_one_of(MODEL) else o for o in options]
+    options = [replace(o, values=(path,)) if o.is_one_of(["-m"]) else o for o in options]
     added = [] if own else [make_option(build, "-m", path)]
     added += [make_option(build, "--mmproj", projector)] if projector else []
     return with_local_drafts(build, [*added, *options], given, hub)
 
 
 def with_local_drafts(
-    build: Build, options: list[Option], given: Sequence[Option], hub: Hub | None
+    build: Build, options: list[Option], given: Sequence[Option], hub: Hub
 ) -> list[Option]:
     def local(option: Option) -> Option:
-        if not (hub and option.is_one_of(["-hfd"]) and option.values):
+        if not (option.is_one_of(["-hfd"]) and option.values):
             return option
         path, _ = _fetch(hub, option.values[0], None, given, with_projector=False)
         return make_option(build, "-md", path)
@@ -97,9 +90,11 @@ def _fetch(
 ) -> tuple[str, str | None]:
     switches = having(given, ["--no-mmproj"])
     is_declined = bool(switches) and switches[-1].spelling.startswith("--no")
-    return hub.files(
+    found = resolve_model(
         name,
         file,
+        say=None if offline or having(given, ["--offline"]) else hub.say,
         with_projector=with_projector and not is_declined and not having(given, _PROJECTOR),
-        offline=offline or bool(having(given, ["--offline"])),
+        env=hub.env,
     )
+    return str(found.path), path_text(found.projector)

@@ -13,7 +13,7 @@ from tuner.llama.drafters import (
     spell_drafters,
     supports,
 )
-from tuner.llama.options import FLASH_ATTENTION, Option, having, last_value, make_option, without
+from tuner.llama.options import Option, having, last_value, make_option, without
 
 # Later builds size a draft model's context themselves, and do not translate its tokens.
 _RETIRED = ("-cd", "--ctx-size-draft", "--spec-replace")
@@ -26,9 +26,7 @@ _LOAD_MODES = {
     "mmap+mlock": ["--mlock"],
     "auto": [],
 }
-TRANSLATABLE = frozenset(
-    {*DRAFTER_FLAGS, *_RETIRED, *_LOAD_SWITCHES, *_LOAD_MODE, *FLASH_ATTENTION}
-)
+TRANSLATABLE = frozenset({*DRAFTER_FLAGS, *_RETIRED, *_LOAD_SWITCHES, *_LOAD_MODE, "-fa"})
 
 
 def translate(
@@ -39,7 +37,7 @@ def translate(
     if retired := _foreign(build, having(options, _RETIRED)):
         notes.append(f"This llama-server has no use for {_shown(retired)}, so it is left out.")
         options = [option for option in options if option not in retired]
-    if bare := [o for o in having(options, FLASH_ATTENTION) if o.flag.arity and not o.values]:
+    if bare := [o for o in having(options, ["-fa"]) if o.flag.arity and not o.values]:
         notes.append(f"This llama-server needs a value for {_shown(bare[:1])}: it is given `on`.")
         options = [replace(o, values=("on",)) if o in bare else o for o in options]
     return _translate_drafters(build, _translate_loading(build, options, notes), pinned, notes)

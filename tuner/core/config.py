@@ -163,8 +163,7 @@ class DrafterOffer:
 
 @dataclass(frozen=True)
 class Prior:
-    """What an earlier tune of the same model and workload found."""
+    """What an earlier tune of the same model and workload had already tried."""
 
-    winner: Config  # the new run's baseline
-    drafters: frozenset[tuple[str, str | None]]  # the source of each one that it had
-    quants: frozenset[str]
+    drafters: frozenset[tuple[str, str | None]] = frozenset()  # by their sources
+    quants: frozenset[str] = frozenset()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,10 @@ _MOST_BYTES = 64 * MIB
 
 class NotText(InputError):
     """A file's bytes are not in any Unicode encoding."""
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def read_text(path: Path, what: str) -> str:

@@ -48,65 +48,25 @@ class Setting:
         return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+# fmt: off
 RUNTIME = (
-    Setting(
-        "threads",
-        "threads",
-        "Threads for generation",
-        ("-t|--threads",),
-        exports={"ollama": "num_thread"},
-    ),
-    Setting(
-        "batch_tokens",
-        "batch",
-        "Prompt tokens taken in at once",
-        ("-b|--batch-size",),
-        default=2048,
-        is_batch=True,
-        exports={"lmstudio": "llama.evalBatchSize"},
-    ),
-    Setting(
-        "micro_batch_tokens",
-        "ub",
-        "Prompt tokens computed at once",
-        ("-ub|--ubatch-size",),
-        default=512,
-        cost=Cost.SCRATCH,
-        is_batch=True,
-        exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"},
-    ),
-    Setting(
-        "flash_attention",
-        "flash attention",
-        "Whether to use flash attention",
-        ({True: "-fa|--flash-attn on", False: "-fa off"},),
-        kind=bool,
-        default=True,
-        cost=Cost.SCRATCH,
-        exports={"lmstudio": "llama.flashAttention"},
-    ),
-    Setting(
-        "split_mode",
-        "split mode",
-        "How the model is divided between GPUs",
-        ("-sm|--split-mode",),
-        kind=str,
-        choices=("none", "layer", "row", "tensor"),
-        default="layer",
-        least_gpus=2,
-    ),
-    Setting(
-        "kv_type",
-        "KV",
-        "The type of the KV cache",
-        ("-ctk|--cache-type-k -ctv|--cache-type-v",),
-        kind=str,
-        choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
-        default="f16",
-        cost=Cost.QUALITY,
-        needs="flash_attention",
-    ),
+    Setting("threads", "threads", "Threads for generation", ("-t|--threads",),
+            exports={"ollama": "num_thread"}),
+    Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
+            default=2048, is_batch=True, exports={"lmstudio": "llama.evalBatchSize"}),
+    Setting("micro_batch_tokens", "ub", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
+            default=512, is_batch=True, cost=Cost.SCRATCH,
+            exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"}),
+    Setting("flash_attention", "flash attention", "Whether to use flash attention",
+            ({True: "-fa|--flash-attn on", False: "-fa off"},),
+            bool, default=True, cost=Cost.SCRATCH, exports={"lmstudio": "llama.flashAttention"}),
+    Setting("split_mode", "split mode", "How the GPUs share the model", ("-sm|--split-mode",),
+            str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2),
+    Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
+            str, choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
+            default="f16", cost=Cost.QUALITY, needs="flash_attention"),
 )
+# fmt: on
 # These are solved from the memory that there is, so a search space does not list them.
 PLACEMENT = (
     Setting("gpu_layers", "ngl", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),

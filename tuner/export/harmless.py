@@ -10,8 +10,7 @@ from typing import Any
 from tuner.core.command import Command, Route
 from tuner.core.settings import SETTINGS
 from tuner.llama.environment import is_carried
-from tuner.llama.flags import flags_of
-from tuner.llama.grouping import Group, split_argv, words_of
+from tuner.llama.flags import Group, flags_of, split_argv, words_of
 
 # llama-server reads the values of these, as of the tuned settings, as numbers or its own words.
 _UNTUNED = """

@@ -2,25 +2,35 @@
 
 import itertools
 import json
+import math
 import re
 import shlex
 import subprocess
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
 
 from tuner.core.command import Command
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.shell import shell_words
 from tuner.llama.environment import API_KEY
-from tuner.llama.grouping import ADDRESS, Group, split_argv, words_of
+from tuner.llama.flags import ADDRESS, Group, split_argv, words_of
 
 _WHAT = "A llama-swap file"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TLS = {"--ssl-cert-file": "--tls-cert-file", "--ssl-key-file": "--tls-key-file"}
-# llama-swap's own pages show logs and requests, and can unload models.
-_KEYS = ["apiKeys:", f'  - "${{env.{API_KEY}}}"']
 _MACRO = re.compile(r"\$\{[\w.-]+\}")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        """Text other than a word is quoted, since llama-swap reads more as numbers than PyYAML."""
+        if tag.endswith(":str") and not value.isidentifier():
+            style = "|" if "\n" in value else '"'
+        return super().represent_scalar(tag, value, style)
 
 
 def render(profile: Profile) -> Document:
@@ -39,26 +49,25 @@ def render(profile: Profile) -> Document:
     rows += [join(program), "--port ${PORT}"]
     rows += [join(group.words) for group in groups if group.name not in address]
 
-    env = [_string(f"{name}={value}") for name, value in command.env.items()]
-    env += [f'"{name}=${{env.{name}}}"' for name in command.requires]
+    env = [_plain(f"{name}={value}") for name, value in command.env.items()]
+    env += [f"{name}=${{env.{name}}}" for name in command.requires]
     given = [value for group in groups if group.name == "--alias" for value in group.values]
     names = ",".join([*given, *command.route.names])
-    aliases = [
-        a for a in dict.fromkeys(map(str.strip, names.split(","))) if a not in ("", profile.name)
-    ]
-    lines = [
-        *heading(profile, "Copy the model into your own file, or start this one with:"),
-        comment(f"  {start}"),
-        *(_KEYS if API_KEY in command.requires and host not in _LOOPBACK else []),
-        "models:",
-        f"  {_string(profile.name)}:",
-        "    cmd: |",
-        *(f"      {row}" for row in rows),
-        *_list("env", env),
-        *_list("aliases", [_string(alias) for alias in aliases]),
-        *_filters(command),
-    ]
-    return Document(text_of(lines), notes)
+    aliases = dict.fromkeys(map(str.strip, names.split(",")))
+    _plain(json.dumps(command.route.filters, ensure_ascii=False))
+    model = {
+        "cmd": text_of(rows),
+        "env": env,
+        "aliases": [_plain(alias) for alias in aliases if alias not in ("", profile.name)],
+        "filters": command.route.filters,
+    }
+    # llama-swap's own pages show logs and requests, and can unload models.
+    is_exposed = API_KEY in command.requires and host not in _LOOPBACK
+    document: dict[str, object] = {"apiKeys": [f"${{env.{API_KEY}}}"]} if is_exposed else {}
+    document["models"] = {profile.name: {key: value for key, value in model.items() if value}}
+    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    top = heading(profile, "Copy the model into your own file, or start this one with:")
+    return Document(text_of([*top, comment(f"  {start}")]) + body, notes)
 
 
 def _host(address: Mapping[str, Group]) -> str:
@@ -75,12 +84,6 @@ def _start(address: Mapping[str, Group]) -> list[str]:
     return ["llama-swap", "--config", "FILE", "--listen", listen, *itertools.chain(*tls)]
 
 
-def _filters(command: Command) -> list[str]:
-    """JSON is YAML too."""
-    text = json.dumps(command.route.filters, ensure_ascii=False)
-    return [f"    filters: {_without_macros(_printable(text))}"] if command.route.filters else []
-
-
 def _guard(command: Command) -> list[str]:
     """`env` can only add variables, and `${env.NAME}` lets an empty key through."""
     steps = [f"unset {' '.join(command.unset)}"] if command.unset else []
@@ -94,16 +97,8 @@ def _posix_words(words: Iterable[str]) -> str:
 
 
 def _windows_words(words: Iterable[str]) -> str:
-    line = subprocess.list2cmdline(_without_macros(_printable(word)) for word in words)
+    line = subprocess.list2cmdline(_plain(word) for word in words)
     return re.sub(r"(\\+)$", r'\1\1""', line)  # a final backslash would continue the line
-
-
-def _list(key: str, items: list[str]) -> list[str]:
-    return [f"    {key}:", *(f"      - {item}" for item in items)] if items else []
-
-
-def _string(text: str) -> str:
-    return json.dumps(_without_macros(_printable(text)), ensure_ascii=False)
 
 
 def _printable(word: str) -> str:
@@ -112,7 +107,7 @@ def _printable(word: str) -> str:
     return word
 
 
-def _without_macros(text: str) -> str:
-    if macro := _MACRO.search(text):
+def _plain(text: str) -> str:
+    if macro := _MACRO.search(_printable(text)):
         raise cannot_hold(_WHAT, text, f"llama-swap would read {macro[0]} as a macro")
     return text

@@ -8,8 +8,7 @@ from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.settings import SETTINGS, Cost
 from tuner.export.shell import shell_words
-from tuner.llama.flags import flags_of, long_name, value_in
-from tuner.llama.grouping import Group, split_argv, words_of
+from tuner.llama.flags import Group, flags_of, long_name, split_argv, value_in, words_of
 from tuner.llama.options import SERVING
 
 ALL_LAYERS = 999

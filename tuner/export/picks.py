@@ -6,7 +6,7 @@ from tuner.core.command import Changes, Command
 from tuner.core.errors import InputError
 from tuner.core.profile import ParetoPoint, Profile, Speed, Verdict
 from tuner.export.document import caveats
-from tuner.llama.grouping import split_argv
+from tuner.llama.flags import split_argv
 
 _NOT_RECOMMENDED = "This is not the recommended point: its speed is from one launch."
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.shell import shell_command
-from tuner.llama.grouping import ADDRESS, Group, split_argv, words_of
+from tuner.llama.flags import ADDRESS, Group, split_argv, words_of
 from tuner.llama.options import TOOLS
 
 _WHAT = "A preset"

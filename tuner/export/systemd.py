@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, heading, text_of
-from tuner.llama.grouping import split_argv
+from tuner.llama.flags import split_argv
 
 _PLAIN = re.compile(r"[\w/.,:=+@-]+", re.ASCII)
 _PLAIN_PROGRAM = re.compile(r"/[\w/.+-]+", re.ASCII)

@@ -1,25 +1,22 @@
-"""The table of export targets."""
+"""The table of export targets, and the checks that a profile passes before any of them."""
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
-from tuner.export import (
-    llama_swap,
-    lmstudio,
-    ollama,
-    powershell,
-    preset,
-    script,
-    systemd,
-)
+from tuner.export import llama_swap, lmstudio, ollama, preset, scripts, systemd
 from tuner.export.document import Document
 from tuner.export.picks import with_pick
 from tuner.export.sharing import shared_json
-from tuner.export.vetting import vet
-from tuner.llama.grouping import has_api_key
+from tuner.llama.environment import SECRET_FLAGS
+from tuner.llama.flags import has_api_key, split_argv
 from tuner.store.exports import Recipe
+from tuner.store.profiles import check_name
+
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,8 @@ class Target:
 
 
 TARGETS = {
-    "sh": Target(script.render, is_executable=True),
-    "ps1": Target(powershell.render),
+    "sh": Target(scripts.render_sh, is_executable=True),
+    "ps1": Target(scripts.render_ps1),
     "json": Target(shared_json),
     "llama-swap": Target(llama_swap.render, lists_models=True),
     "preset": Target(
@@ -64,3 +61,37 @@ def render(profile: Profile, recipe: Recipe) -> Document:
         )
     document = target.render(picked)
     return Document(document.text, [*warnings, *document.notes])
+
+
+def vet(profile: Profile) -> None:
+    check_name(profile.name)
+    if problem := _problem(profile):
+        raise InputError(
+            f"The command in the profile {profile.name} {problem}. Correct the file, or tune again."
+        )
+
+
+def _problem(profile: Profile) -> str | None:
+    command = profile.recommended
+    if not command.argv or command.argv[0][:1] in ("", "-"):
+        return "does not start with a program"
+    for name in (*command.env, *command.unset, *command.requires):
+        if not _VARIABLE.fullmatch(name):
+            return f"has a variable named {name!r}, which is not a variable's name"
+    for word in (*command.argv, *command.env.values()):
+        if not _can_be_passed(word):
+            return f"holds {word!r}, which no program can be given"
+    flags = {group.name for group in split_argv(command)[1]}
+    for flag, name in SECRET_FLAGS.items():
+        if flag in flags or name in command.env:
+            return f'holds a secret, which belongs in the environment with "{name}" in `requires`'
+    if unset := sorted(set(command.requires) & set(command.unset)):
+        return f"both requires and unsets {unset[0]}"
+    return None
+
+
+def _can_be_passed(word: str) -> bool:
+    try:
+        return b"\0" not in os.fsencode(word)
+    except UnicodeEncodeError:
+        return False

@@ -44,19 +44,18 @@ def resolve_model(
     spec: str,
     file: str | None = None,
     *,
-    say: Say,
-    may_download: bool,
+    say: Say | None,
     with_projector: bool = True,
     env: Environment = os.environ,
 ) -> HubModel:
-    """`file` is `-hff`, which outranks the quant. A model that is here costs no request."""
+    """`file` is `-hff`, which outranks the quant. Without `say`, nothing is downloaded."""
     repository, quant = split_name(spec)
     # `-hfd`, which never takes a projector, may well mean a head.
     here = local_contents(repository, env, with_heads=bool(file) or not with_projector)
     if (model := _choose(here, quant, file)) and model.path:
         projector = here.projector(model) if with_projector else None
         return HubModel(model.path, projector.path if projector else None)
-    if not may_download:
+    if not say:
         raise InputError(
             f"{f'{file} of {repository}' if file else spec} is not downloaded yet. Get it with "
             f"`spectune suggest {repository} --download {file or quant or 'NAME'}`."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tuner.models.model import Model
-from tuner.predict.footprint import estimate_footprint
+from tuner.predict.memory import estimate_footprint
 
 _MICRO_BATCH_TOKENS = 512
 

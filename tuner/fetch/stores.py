@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from tuner.core.files import absolute_path
 from tuner.fetch.repository import Entry, join_shards
 from tuner.models.layouts import hub_cache_folder, lm_studio_folder, ollama_store
 from tuner.models.model import Model
@@ -32,21 +33,21 @@ _REPOSITORY_URL = re.compile(r"https?://(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)
 def hub_caches(env: Environment) -> list[Path]:
     """Downloads go to the first. Other programs may have filled any of the rest."""
     named = [Path(env[name], part) for name, part in _CACHE_VARIABLES.items() if env.get(name)]
-    return [_absolute(folder) for folder in (*named, Path("~/.cache/huggingface/hub"))]
+    return [absolute_path(folder) for folder in (*named, Path("~/.cache/huggingface/hub"))]
 
 
 def local_entries(repository: str, env: Environment) -> list[Entry]:
     """The whole files of a repository that are here already, the current ones first."""
     folders = [
         *(folder for cache in hub_caches(env) for folder in _snapshots(cache, repository)),
-        *(_absolute(store) / repository for store in _LM_STUDIO_STORES),
+        *(absolute_path(store) / repository for store in _LM_STUDIO_STORES),
     ]
     listings = [{p.relative_to(f).as_posix(): p for p in f.rglob("*.gguf")} for f in folders]
     # Older builds keep one flat folder, and put the repository in front of each name.
     old_cache = env.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False)
     prefix = flat_name(repository, "")
     listings.append(
-        {p.name.removeprefix(prefix): p for p in _absolute(old_cache).glob(f"{prefix}*.gguf")}
+        {p.name.removeprefix(prefix): p for p in absolute_path(old_cache).glob(f"{prefix}*.gguf")}
     )
     return [
         replace(entry, path=paths[entry.name])
@@ -63,7 +64,7 @@ def flat_name(repository: str, name: str) -> str:
 
 def repository_of(model: Model) -> str | None:
     """From where the file lies, which is surer than what its header says."""
-    for path in (_absolute(model.path), model.path.resolve()):
+    for path in (absolute_path(model.path), model.path.resolve()):
         if folder := hub_cache_folder(path):
             return folder.name.removeprefix("models--").replace("--", "/", 1)
         if folder := lm_studio_folder(path):
@@ -94,7 +95,3 @@ def _snapshots(cache: Path, repository: str) -> list[Path]:
     with suppress(OSError, ValueError):
         current = (folder / "refs" / "main").read_text().strip()
     return sorted(folder.glob("snapshots/*"), key=lambda path: (path.name != current, path.name))
-
-
-def _absolute(path: str | Path) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))

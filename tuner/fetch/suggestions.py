@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from tuner.core.errors import InputError
 from tuner.core.events import Say
+from tuner.core.files import absolute_path
 from tuner.fetch.hub import is_hub_name, local_contents, not_in_repository, split_name
 from tuner.fetch.remote import Remote
 from tuner.fetch.repository import Contents, Entry, join_shards
@@ -61,7 +62,7 @@ def find_origin(given: str) -> Origin:
         repository, quant = split_name(given)
         entry = local_contents(repository, os.environ, with_heads=False).model(quant)
         return Origin(repository, quant, open_model(entry.path) if entry and entry.path else None)
-    model = open_model(Path(os.path.abspath(os.path.expanduser(given))))
+    model = open_model(absolute_path(given))
     if not (found := repository_of(model)):
         raise InputError(
             f"Neither the folder nor the header of {given} names its repository on Hugging Face. "

@@ -7,9 +7,9 @@ from dataclasses import replace
 from tuner.core.errors import DeviceBusy
 from tuner.core.machine import Gpu
 from tuner.core.units import size
-from tuner.hardware.activity import other_servers
 from tuner.hardware.drm import drm_sensors
 from tuner.hardware.host import UnifiedSensor
+from tuner.hardware.load import other_servers
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Sensor, parse_pci_id
 

@@ -103,3 +103,11 @@ def _ask_for_help(argv: Sequence[str], env: Mapping[str, str]) -> Child:
     except subprocess.TimeoutExpired as error:
         raise InputError(f"{argv[0]} --help took over {_HELP_SECONDS} s. {_ADVICE}") from error
     return child
+
+
+def logging_flags(build: Build) -> list[str]:
+    """The builds that renamed the draft flags also stopped logging buffers by default.
+
+    On older ones, the same level logs every token and would slow the trial.
+    """
+    return ["-lv", "4"] if build.accepts("--spec-draft-n-max") and build.accepts("-lv") else []

@@ -1,9 +1,14 @@
-"""The names of llama-server's flags, and their values in a command. None of it needs a build."""
+"""The names of llama-server's flags, and their values in a command.
+
+None of it asks a build, so it serves for a profile whose server is on another machine.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from tuner.core.command import Command
 from tuner.core.settings import SETTINGS, Setting, Spelling
 
 # The flags that are not tuned, and that go by several names. Some builds know only some of those.
@@ -24,6 +29,20 @@ _OTHERS = """
     --webui-mcp-proxy|--ui-mcp-proxy
 """
 _SAME_WORDS = {"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off"}
+_SPELLINGS = [_OTHERS, *(each for setting in SETTINGS.values() for each in setting.spellings)]
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
+# Older names of the flags for a model drafter's lengths. N-gram drafters had them too.
+_LENGTHS = {
+    **dict.fromkeys(("--draft", "--draft-n", "--draft-max"), "--spec-draft-n-max"),
+    **dict.fromkeys(("--draft-min", "--draft-n-min"), "--spec-draft-n-min"),
+}
+# Their values are free text, which may look like a flag.
+_TAKE_TEXT = {
+    *("--alias", "--tags", "--chat-template", "--grammar", "--reasoning-budget-message"),
+    *("--dry-sequence-breaker", "-r", "--reverse-prompt"),
+}
+# These say how clients reach a server. Behind a proxy or a router, they are that program's.
+ADDRESS = ("--host", "--port", "--reuse-port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file")
 
 
 def _flags(spelling: Spelling) -> Iterator[list[str]]:
@@ -32,7 +51,6 @@ def _flags(spelling: Spelling) -> Iterator[list[str]]:
     return (word.split("|") for word in text.split() if word.startswith("-"))
 
 
-_SPELLINGS = [_OTHERS, *(each for setting in SETTINGS.values() for each in setting.spellings)]
 _NAMES = {
     name: names for each in _SPELLINGS for names in _flags(each) for name in names if names[1:]
 }
@@ -90,3 +108,49 @@ def _position(switch: Setting, words: list[str]) -> Any:
             if long_name(name) == flag and values in (wanted, []):
                 return position
     return " ".join(values)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A flag as it was typed, with its values."""
+
+    words: tuple[str, ...]
+
+    @property
+    def spelling(self) -> str:
+        return self.words[0].replace("_", "-")
+
+    @property
+    def name(self) -> str:
+        """The same for each spelling of a common flag."""
+        return _LENGTHS.get(self.spelling) or long_name(self.spelling)
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.words[1:]
+
+
+def split_argv(command: Command) -> tuple[list[str], list[Group]]:
+    """The words that start the server, with any wrapper or subcommand, and then its flags."""
+    start = command.server_index + 1
+    program = command.argv[:start]
+    groups: list[list[str]] = []
+    for word in command.argv[start:]:
+        if _FLAG.fullmatch(word) and not (groups and _awaits_text(groups[-1])):
+            groups.append([word])
+        else:
+            (groups[-1] if groups else program).append(word)
+    return program, [Group(tuple(words)) for words in groups]
+
+
+def has_api_key(command: Command) -> bool:
+    names = {group.name for group in split_argv(command)[1]}
+    return "LLAMA_API_KEY" in command.requires or "--api-key-file" in names
+
+
+def words_of(groups: Sequence[Group]) -> list[str]:
+    return [word for group in groups for word in group.words]
+
+
+def _awaits_text(words: list[str]) -> bool:
+    return len(words) == 1 and Group(tuple(words)).name in _TAKE_TEXT

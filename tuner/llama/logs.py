@@ -1,8 +1,17 @@
-"""Reads a server's log: the cause of a failure, which exit codes do not tell, and drafts kept."""
+"""Reads a server's log: what it allocated, why it failed, and how many drafts it kept."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
+from tuner.core.units import MIB
+
+_NEW_MODEL = "loading model tensors"
+# Metal adds the buffer's mode to the device's name. `_Host` buffers are RAM, and keep theirs.
+_BUFFER = re.compile(
+    r"(\S+?)(?:_Mapped|_Private|_Split)? +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB"
+)
+_DEVICE = re.compile(r"using device (\S+) \(.*\) \(([^()]*)\) - (\d+) MiB free")
 _PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OUT_OF_MEMORY = re.compile(
@@ -27,6 +36,45 @@ _MAX_LINE_CHARACTERS = 400
 _ACCEPTANCE = re.compile(
     r"draft acceptance(?: rate)? = \S+ \( *(\d+) accepted / *(\d+) generated\)"
 )
+
+
+@dataclass
+class ModelBuffers:
+    sizes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by device and kind
+
+    def bytes_on(self, device: str | None, *kinds: str) -> int:
+        """No device means all of them and the host; no kinds means every kind."""
+        return sum(
+            size
+            for (place, kind), size in self.sizes.items()
+            if device in (None, place) and (not kinds or kind in kinds)
+        )
+
+    def largest(self, kind: str) -> int:
+        return max((size for (_, each), size in self.sizes.items() if each == kind), default=0)
+
+
+@dataclass
+class MemoryLog:
+    models: list[ModelBuffers] = field(default_factory=list)  # the target, then any draft model
+    pci_ids: dict[str, str] = field(default_factory=dict)
+    free_bytes: dict[str, int] = field(default_factory=dict)  # before anything was loaded
+
+    def bytes_on(self, device: str) -> int:
+        return sum(model.bytes_on(device) for model in self.models)
+
+
+def read_memory(log: str) -> MemoryLog:
+    memory = MemoryLog()
+    for name, pci_id, free in reversed(_DEVICE.findall(log)):
+        memory.pci_ids[name], memory.free_bytes[name] = pci_id, int(free) * MIB
+    for section in log.split(_NEW_MODEL)[1:]:
+        model = ModelBuffers()
+        for device, kind, size in _BUFFER.findall(section):
+            model.sizes[device, kind] += round(float(size) * MIB)
+        if model.bytes_on(None, "model"):  # the dry runs of --fit load no weights
+            memory.models.append(model)
+    return memory
 
 
 def first_error(log: str) -> str | None:

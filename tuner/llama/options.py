@@ -12,11 +12,6 @@ from tuner.llama.flags import synonyms
 
 Locate = Callable[[str], str]
 
-MODEL = ("-m",)
-CONTEXT = ("-c",)
-SLOTS = ("-np",)
-SHARED_CONTEXT = ("-kvu",)
-FLASH_ATTENTION = ("-fa",)
 # With these, whoever reaches the server can run commands, or read files and secrets. A trial has
 # no key, so any program on the machine, and any web page in its browser, could reach it.
 TOOLS = (
@@ -132,12 +127,12 @@ def parse_options(
         if not is_known and not (is_fork and name not in build.flags and _FLAG.match(name)):
             raise InputError(_refusal(name, build, where))
         end = position + 1 + option.flag.arity
-        was_a_switch = option.is_one_of(FLASH_ATTENTION) and option.is_one_of(translatable)
+        was_a_switch = option.is_one_of(["-fa"]) and option.is_one_of(translatable)
         if is_fork or was_a_switch or name not in build.flags:
             following = range(position + 1, len(words))
             end = next((at for at in following if _FLAG.match(words[at])), len(words))
         values = tuple(words[position + 1 : end])
-        may_be_bare = was_a_switch or (is_fork and option.is_one_of(FLASH_ATTENTION))
+        may_be_bare = was_a_switch or (is_fork and option.is_one_of(["-fa"]))
         is_short = len(values) < option.flag.arity and not may_be_bare
         if is_short or any(value in build.flags for value in values):
             raise InputError(f"{word} {where} has no value. Write `{word} {option.flag.values}`.")

@@ -12,11 +12,7 @@ from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, sp
 from tuner.llama.environment import Environment
 from tuner.llama.flags import flags_of, spell, value_in
 from tuner.llama.options import (
-    CONTEXT,
-    MODEL,
     SERVING,
-    SHARED_CONTEXT,
-    SLOTS,
     Option,
     having,
     is_on,
@@ -54,7 +50,7 @@ class Template:
     def baseline(self) -> Config:
         """A drafter in an unknown dialect stays among the flags that no config touches."""
         drafters = read_drafters(self.given) if knows_dialect(self.build) else ()
-        return Config(last_value(self.given, MODEL) or "", drafters)
+        return Config(last_value(self.given, ["-m"]) or "", drafters)
 
     @property
     def has_projector(self) -> bool:
@@ -62,7 +58,7 @@ class Template:
 
     @property
     def sets_context(self) -> bool:
-        return bool(having(self.given, CONTEXT))
+        return bool(having(self.given, ["-c"]))
 
     @property
     def sets_chat_template(self) -> bool:
@@ -127,18 +123,18 @@ class Template:
         """Write out whichever the command leaves to the server, so that no config can move it."""
         if scenario.context_tokens and not self.sets_context:
             yield make_option(self.build, "-c", scenario.context_tokens * scenario.contexts)
-        if scenario.slots and not having(self.given, SLOTS):
+        if scenario.slots and not having(self.given, ["-np"]):
             yield make_option(self.build, "-np", scenario.slots)
             needs_sharing = scenario.shared_context and scenario.slots > 1
             # Without -np the server shares its context, whatever the command says.
-            if needs_sharing and not is_on(self.given, SHARED_CONTEXT):
+            if needs_sharing and not is_on(self.given, ["-kvu"]):
                 yield make_option(self.build, "-kvu")
 
     def _differences(self, config: Config) -> Iterator[tuple[Collection[str], list[Option]]]:
         """For each way in which `config` departs from the baseline: flags out, options in."""
         baseline = self.baseline
         if config.model != baseline.model:
-            yield MODEL, [make_option(self.build, "-m", config.model)]
+            yield ["-m"], [make_option(self.build, "-m", config.model)]
         if config.placement is not None:
             placed = values_set(PLACEMENT, config.placement)
             yield (

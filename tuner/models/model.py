@@ -9,11 +9,11 @@ from typing import Any
 
 from gguf.constants import GGMLQuantizationType, LlamaFileType
 
+from tuner.core.cache import remembered
 from tuner.core.errors import InputError
 from tuner.core.machine import Shape
 from tuner.core.settings import DFLASH, EAGLE3, MTP
-from tuner.models.cache import cached_header
-from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limit
+from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limit, read_header
 from tuner.models.layouts import shard_names
 
 _MAX_SHARDS = 1000
@@ -115,11 +115,11 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    header = cached_header(path)
+    header = remembered(read_header, path)
     later = _later_shards(path, header)
     for number, shard_path in enumerate(later, start=1):
         try:
-            shard = cached_header(shard_path)
+            shard = remembered(read_header, shard_path)
             if shard.metadata.get("split.no") != number:
                 raise UnreadableModel("holds another part")
         except UnreadableModel as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.core.errors import InputError
+from tuner.core.files import absolute_path
 from tuner.core.profile import Skipped
 from tuner.core.wishes import StrPath
 from tuner.models.header import MAGIC
@@ -49,7 +50,7 @@ def identity(path: Path) -> Identity:
 
 
 def _checked(given: StrPath) -> Path:
-    folder = Path(os.path.abspath(os.path.expanduser(given)))
+    folder = absolute_path(given)
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise InputError(f"--models-dir {given} {problem}. Give a folder that holds GGUF files.")

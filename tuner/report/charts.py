@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from tuner.core.config import Config, Placement
 from tuner.core.measurement import Outcome
@@ -38,8 +39,8 @@ def layer_plots(profile: Profile) -> list[Plot]:
         _layer_plot(profile, model, what, flag, read)
         for model in _files(profile)
         for what, flag, read in (
-            ("GPU layers", "-ngl", _gpu_layers),
-            ("layers with experts in RAM", "-ncmoe", _expert_layers),
+            ("GPU layers", "-ngl", attrgetter("gpu_layers")),
+            ("layers with experts in RAM", "-ncmoe", attrgetter("cpu_moe_layers")),
         )
     ]
     return [plot for plot in plots if plot]
@@ -125,14 +126,6 @@ def _plain_level(profile: Profile, model: str) -> Level | None:
     if speeds:
         return Level("no drafter", max(speeds))
     return _baseline_level(profile) if model == profile.baseline.config.model else None
-
-
-def _gpu_layers(placement: Placement) -> int | None:
-    return placement.gpu_layers
-
-
-def _expert_layers(placement: Placement) -> int | None:
-    return placement.cpu_moe_layers
 
 
 def _plottable(profile: Profile) -> list[Trial]:

@@ -9,15 +9,14 @@ from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Cliff, ParetoPoint, Profile, Skipped, TradeOff
-from tuner.export.privacy import without_quotes
+from tuner.export.sharing import without_quotes
 from tuner.run.plan import Plan
 from tuner.run.saving import provenance_of
 from tuner.run.session import Session
 from tuner.run.survey import Survey
 from tuner.search.decide.eligibility import judged_trials, why_refused
 from tuner.search.decide.findings import findings
-from tuner.search.decide.front import front_through, picks
-from tuner.search.decide.ranking import seconds_of
+from tuner.search.decide.ranking import front_through, picks, seconds_of
 from tuner.search.decide.verdict import decide, loss_at_depth
 from tuner.search.entries import Note
 from tuner.search.history import History

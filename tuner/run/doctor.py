@@ -11,14 +11,14 @@ from enum import StrEnum
 
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
+from tuner.core.cache import cache_folder
 from tuner.core.errors import InputError
-from tuner.core.installation import cache_folder, spectune_version
 from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFT_MODEL
 from tuner.core.units import MIB, count, size
-from tuner.hardware.activity import other_servers, why_busy
-from tuner.hardware.host import ram_room
-from tuner.hardware.identity import describe_host
+from tuner.core.version import spectune_version
+from tuner.hardware.host import describe_host, ram_room
+from tuner.hardware.load import other_servers, why_busy
 from tuner.hardware.matching import as_sensed, find_sensors, match_sensors
 from tuner.hardware.sensor import Sensor
 from tuner.llama.binaries import trace_build

@@ -1,19 +1,25 @@
 """Takes the fingerprint of all that an answer depends on, and says how two differ."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
+from tuner.core.cache import remembered
 from tuner.core.machine import Gpu
 from tuner.core.provenance import BuildPrint, Fingerprint, ModelPrint, digest_of
+from tuner.core.units import MIB
 from tuner.core.wishes import path_text
-from tuner.hardware.activity import other_servers
-from tuner.hardware.identity import describe_driver, describe_host
+from tuner.hardware.host import describe_driver, describe_host
+from tuner.hardware.load import other_servers
 from tuner.llama.binaries import trace_build
 from tuner.models.layouts import shard_names
 from tuner.run.plan import Plan
 from tuner.search.space.file import load_space
-from tuner.store.digests import Digests, remembered_digests
+
+# The start holds a header, even with the largest vocabulary, and the end tells fine-tunes apart.
+_START_BYTES, _END_BYTES = 32 * MIB, MIB
 
 
 def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerprint:
@@ -21,20 +27,17 @@ def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerpri
     build, gpus = plan.template.build, plan.gpus if gpus is None else gpus
     trace = trace_build(build, plan.template.environment.for_trials(), has_gpu=bool(gpus))
     flags = sorted([name, flag.values, flag.is_removed] for name, flag in build.flags.items())
-    with remembered_digests() as digests:
-        files = _contents(trace.files, digests)
-        script = next(iter(_contents(filter(None, [trace.script]), digests).values()), None)
-        driver_files = sorted(_contents(trace.driver_files, digests).values())
-        models = list(_models(plan, digests))
+    script = next(iter(_contents(filter(None, [trace.script])).values()), None)
+    driver_files = sorted(_contents(trace.driver_files).values())
     # Without defaults, so that a release which adds a setting leaves a user's space the same.
     space = load_space(path_text(plan.wishes.space)).model_dump(mode="json", exclude_defaults=True)
     libraries = f" #{digest_of(driver_files)[:8]}" if driver_files else ""
     return Fingerprint(
-        build=BuildPrint(trace.version, digest_of(flags), files, script),
+        build=BuildPrint(trace.version, digest_of(flags), _contents(trace.files), script),
         host=describe_host(),
         gpus=[f"{gpu.description}, {gpu.total_bytes / (1 << 30):.0f} GiB" for gpu in gpus],
         driver=describe_driver() + libraries if gpus else None,
-        models=models,
+        models=list(_models(plan)),
         drafter_types=sorted({offer.type for offer in plan.offers}),
         workload=plan.workload.digest,
         space=digest_of(space),
@@ -78,15 +81,15 @@ def _model_differences(old: Fingerprint, new: Fingerprint) -> Iterator[str]:
     yield from (f"The model file {path} is gone." for path in before if not os.path.exists(path))
 
 
-def _contents(paths: Iterable[str], digests: Digests) -> dict[str, str]:
+def _contents(paths: Iterable[str]) -> dict[str, str]:
     contents = {}
     for path in sorted(paths):
         with suppress(OSError):  # a program may be allowed to run, and not to be read
-            contents[os.path.basename(path)] = digests.whole(path)
+            contents[os.path.basename(path)] = remembered(_digest, Path(path))
     return contents
 
 
-def _models(plan: Plan, digests: Digests) -> Iterator[ModelPrint]:
+def _models(plan: Plan) -> Iterator[ModelPrint]:
     """The command's own files, projectors and adapters among them, and those to be tried."""
     baseline = plan.template.baseline
     values = [value for option in plan.template.given for value in option.values]
@@ -100,9 +103,23 @@ def _models(plan: Plan, digests: Digests) -> Iterator[ModelPrint]:
     for path in dict.fromkeys(shard for first in paths if first for shard in _shards(first)):
         with suppress(OSError):
             stat = os.stat(path)
-            yield ModelPrint(path, stat.st_size, stat.st_mtime_ns, digests.ends(path))
+            yield ModelPrint(
+                path, stat.st_size, stat.st_mtime_ns, remembered(_digest_of_ends, Path(path))
+            )
 
 
 def _shards(path: str) -> list[str]:
     folder, name = os.path.split(path)
     return [os.path.join(folder, shard) for shard in shard_names(name)]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest_of_ends(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES)
+        file.seek(max(path.stat().st_size - _END_BYTES, file.tell()))
+        return hashlib.sha256(start + file.read(_END_BYTES)).hexdigest()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.bench.inspection import Inspection
+from tuner.bench.untimed import Inspection
 from tuner.core.config import Scenario
 from tuner.core.errors import MeasurementError
 from tuner.core.machine import Footprint, Gpu, Machine
@@ -15,7 +15,7 @@ from tuner.llama.devices import micro_batches, overflows_into_ram
 from tuner.llama.options import having
 from tuner.models.header import UnreadableModel
 from tuner.models.model import read_model
-from tuner.predict.footprint import estimate_footprint, has_plain_kv_cache
+from tuner.predict.memory import estimate_footprint, has_plain_kv_cache
 from tuner.run.plan import Plan
 
 

@@ -1,7 +1,7 @@
 """Cuts a search space to what the build, the files and the pinned flags allow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -58,7 +58,11 @@ def make_offer(
 ) -> Offer:
     skipped: list[Skipped] = []
     quants = _quants(wishes, file, template, near, skipped)
-    offers = find_offers(template, list(file.drafters), _drafters(template, near, quants, skipped))
+    found = _drafters(template, near, quants, skipped)
+    offers = find_offers(template, list(file.drafters), found, skipped)
+    is_free = drafters.knows_dialect(template.build) and not having(
+        template.pinned, drafters.CHOOSING
+    )
     cores = psutil.cpu_count(logical=False) or 1
     runtime, unsearched = other_values(
         template,
@@ -68,8 +72,8 @@ def make_offer(
         longest_tokens=workload.estimated_context_tokens,
     )
     space = replace(
-        make_space(file, offers.drafters, allows_no_drafter=offers.allows_none),
-        allows_stacks=file.stacks and offers.allows_none and can_stack(template.build),
+        make_space(file, offers, allows_no_drafter=is_free),
+        allows_stacks=file.stacks and is_free and can_stack(template.build),
         quants=tuple(quants),
         own_size_bytes=near.quants[0].size_bytes,
         headless=frozenset(quant.path for quant in near.quants) - near.with_head,
@@ -92,9 +96,7 @@ def make_offer(
             f"A repeat penalty ({penalty}) works against n-gram drafters, which guess that text "
             "repeats. They are measured with it; without it they may gain more."
         )
-    return Offer(
-        space, tuple(offers.drafters), (*skipped, *offers.skipped, *unsearched), tuple(notes)
-    )
+    return Offer(space, tuple(offers), (*skipped, *unsearched), tuple(notes))
 
 
 def _quants(
@@ -129,21 +131,16 @@ def _around(cores: int) -> list[int]:
     return sorted({cores // 2, cores * 3 // 4, cores, psutil.cpu_count() or cores} - {0})
 
 
-@dataclass
-class Offers:
-    allows_none: bool
-    drafters: list[DrafterOffer] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-
-
-def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundDrafter]) -> Offers:
-    """`kinds` are the types that the search space asks for."""
-    build, pinned = template.build, template.pinned
+def find_offers(
+    template: Template, kinds: Sequence[str], found: Sequence[FoundDrafter], skipped: list[Skipped]
+) -> list[DrafterOffer]:
+    """The drafters that can be tried, of the types that the search space asks for."""
+    build, pinned, offers = template.build, template.pinned, []
     if not drafters.knows_dialect(build):
         why = "this llama-server spells them in an unknown way, so yours is kept as typed"
-        return Offers(allows_none=False, skipped=[Skipped("drafters", why)])
-    offers = Offers(allows_none=not having(pinned, drafters.CHOOSING))
-    if not offers.allows_none:
+        skipped.append(Skipped("drafters", why))
+        return []
+    if having(pinned, drafters.CHOOSING):
         # The pinned drafter stays. Its lengths are still searched, unless it is a stack.
         chosen = template.baseline.drafters
         if not having(pinned, ["--spec-type"]):  # `-md` alone may name a head
@@ -152,18 +149,18 @@ def find_offers(template: Template, kinds: Sequence[str], found: Sequence[FoundD
         kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
         if having(pinned, ["-md"]):
             found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
-        offers.skipped.append(Skipped("other drafters", "a flag after `--` pins the drafter"))
+        skipped.append(Skipped("other drafters", "a flag after `--` pins the drafter"))
     for kind in kinds:
         paths = [None] if Drafter(kind).is_ngram else [f.path for f in found if f.type == kind]
         if not drafters.supports(build, kind):
-            offers.skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
+            skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
         elif fault := drafters.known_fault(build, kind):
-            offers.skipped.append(Skipped(kind, fault))
+            skipped.append(Skipped(kind, fault))
         elif kind == DRAFT_MODEL and not paths:
             none = "no smaller model with a compatible vocabulary was found; see --models-dir"
-            offers.skipped.append(Skipped(kind, none))
+            skipped.append(Skipped(kind, none))
         else:
             flags = drafters.settings_of(build, kind)
             fixed = {n: v for n, v in drafters.read_settings(pinned, kind).items() if n in flags}
-            offers.drafters += [DrafterOffer(kind, path, frozenset(flags), fixed) for path in paths]
+            offers += [DrafterOffer(kind, path, frozenset(flags), fixed) for path in paths]
     return offers

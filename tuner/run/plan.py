@@ -24,8 +24,8 @@ from tuner.run.offers import make_offer, read_space
 from tuner.run.room import least_context, usual_context
 from tuner.search.space.choices import Space
 from tuner.store.profiles import check_name
-from tuner.workload.abilities import Abilities, has_infill_tokens
 from tuner.workload.loading import Workload, load_workload
+from tuner.workload.reader import Abilities, has_infill_tokens
 
 # Enough for the longest search (16 waves) and confirmation (the anchor and 24 more).
 _MOST_WAVES = 48

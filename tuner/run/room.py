@@ -9,7 +9,7 @@ from tuner.llama.build import probe_build
 from tuner.llama.devices import list_gpus
 from tuner.llama.environment import probing_environment
 from tuner.models.model import Model
-from tuner.predict.footprint import estimate_footprint, has_plain_kv_cache
+from tuner.predict.memory import estimate_footprint, has_plain_kv_cache
 
 # Enough for a coding agent's first prompt.
 _USUAL_TOKENS = 32768

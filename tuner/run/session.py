@@ -14,7 +14,7 @@ from tuner.bench.live import LiveBench
 from tuner.bench.quality import LiveJudge
 from tuner.bench.servers import Servers
 from tuner.bench.steady import SteadyBench
-from tuner.bench.tracing import LiveTracer
+from tuner.bench.untimed import LiveTracer
 from tuner.core.config import Scenario
 from tuner.core.events import Noted, OnEvent
 from tuner.core.provenance import Fingerprint, digest_of
@@ -26,8 +26,7 @@ from tuner.search.history import Brief, History
 from tuner.search.procedure import measure_all
 from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
-from tuner.search.study.line import Line
-from tuner.search.study.stored import StoredStudy
+from tuner.search.study.stored import Line, StoredStudy
 from tuner.store.database import Database
 from tuner.store.home import state_folder
 from tuner.store.journal import Journal
@@ -56,7 +55,7 @@ def measure(
     gpus, sensors = survey.machine.gpus, survey.sensors
     servers = Servers(template, scenario, folder / "logs", gpus, sensors, survey.load_seconds)
     run: Runner = Runner(
-        History(brief_of(plan, survey, budget)),
+        brief_of(plan, survey, budget),
         SteadyBench(LiveBench(servers), lambda text: run.note(text), since=survey.usual_load_since),
         LiveTracer(servers),
         LiveJudge(template, survey.requests, folder / "quality"),

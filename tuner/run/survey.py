@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.bench.inspection import Inspection, inspect_server
 from tuner.bench.servers import Servers
+from tuner.bench.untimed import Inspection, inspect_server
 from tuner.core.config import Config, Placement, Scenario
 from tuner.core.errors import InputError
 from tuner.core.events import Say
@@ -19,8 +19,7 @@ from tuner.core.profile import Skipped
 from tuner.core.provenance import Fingerprint
 from tuner.core.request import Request
 from tuner.core.units import count
-from tuner.hardware.activity import other_servers
-from tuner.hardware.load import Reading, read_load
+from tuner.hardware.load import Reading, other_servers, read_load
 from tuner.hardware.matching import bind_sensors, notes_on_company
 from tuner.hardware.sensor import Sensor
 from tuner.llama.devices import list_gpus

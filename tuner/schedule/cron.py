@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from tuner.export.document import text_of
-from tuner.export.script import script_lines
+from tuner.export.scripts import script_lines
 from tuner.schedule.job import Job
 from tuner.schedule.system import ask, insist, read_files, refusal, writing
 from tuner.store.home import state_folder

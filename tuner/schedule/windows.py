@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from xml.sax.saxutils import escape
 
 from tuner.export.document import text_of
-from tuner.export.powershell import powershell_lines
+from tuner.export.scripts import powershell_lines
 from tuner.schedule.job import Job
 from tuner.schedule.system import ask, insist, read_files, writing
 from tuner.store.home import state_folder

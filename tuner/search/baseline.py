@@ -28,12 +28,12 @@ _FLAW_WORDS = {
 
 def measure_baseline(run: Runner) -> None:
     """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
-    trial = measure_reference(run, Step.BASELINE, run.brief.baseline, fills=True)
+    trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
     if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT, Outcome.OUT_OF_MEMORY):
-        trial = measure_reference(run, Step.BASELINE, run.brief.baseline, fills=True)
+        trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
     if trial.outcome is Outcome.RACED_OUT:
         raise MeasurementError(
-            f"The budget of {duration(run.brief.budget.total_seconds)} ran out before the baseline "
+            f"The budget of {duration(run.budget.total_seconds)} ran out before the baseline "
             "finished one request. Give a longer --budget, or leave it out."
         )
     if not run.history.baseline_works:
@@ -43,9 +43,7 @@ def measure_baseline(run: Runner) -> None:
 def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -> Trial:
     """Time as many requests as the budget allows each trial; if that works, size the run by it."""
     width = run.brief.concurrency
-    waves = min(
-        max(len(run.brief.requests) // width // 2, 1), run.brief.budget.most_waves_per_trial
-    )
+    waves = min(max(len(run.brief.requests) // width // 2, 1), run.budget.most_waves_per_trial)
     offered, started = run.brief.requests[: waves * width], run.bench.now()
     overheads: list[float] = []  # the least, or a retake would count the take before it
 
@@ -54,16 +52,14 @@ def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -
             return True
         spent = sum(sample.seconds for sample in samples) / width
         overheads.append(run.bench.now() - started - spent)
-        if cut := run.history.cut.needed_for(
-            samples, run.brief.budget.wave_seconds(min(overheads))
-        ):
+        if cut := run.history.cut.needed_for(samples, run.budget.wave_seconds(min(overheads))):
             run.add(cut)
         spent -= run.history.cut.seconds_over(samples) / width
         done = len(samples) / width
         shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
-        return spent + spent / done <= shares * run.brief.budget.baseline_seconds
+        return spent + spent / done <= shares * run.budget.baseline_seconds
 
-    limits = Limits(run.brief.budget.deadline, _FIRST_REQUEST_SECONDS)
+    limits = Limits(run.budget.deadline, _FIRST_REQUEST_SECONDS)
     depth = run.brief.depth_goal(after_samples=1) if fills else None
     measurement = run.launch(step, config, offered, limits, has_time, depth)
     if step is Step.BASELINE:
@@ -104,7 +100,7 @@ def _warn_of_poor_replies(run: Runner, measurement: Measurement) -> None:
 
 
 def _size_the_run(run: Runner, first: Trial) -> None:
-    history, budget, now = run.history, run.brief.budget, run.bench.now()
+    history, budget, now = run.history, run.budget, run.bench.now()
     pace, filling = history.usual_pace, first.depth.seconds if first.depth else 0
     checking = history.full_confirmation_seconds(pace + pace) + filling
     total = budget.estimate(now, pace.seconds(history.yardstick.searched), checking)

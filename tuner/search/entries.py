@@ -10,8 +10,7 @@ from tuner.core.measurement import Measurement, Outcome, Quality
 from tuner.core.profile import Cliff, Skipped, Step, Trial
 from tuner.core.timing import Reference
 from tuner.predict.forecast import Forecast
-from tuner.search.budget import Pace
-from tuner.search.cut import Cut
+from tuner.search.budget import Cut, Pace
 
 
 @dataclass(frozen=True)

@@ -18,26 +18,13 @@ from tuner.core.request import Request
 from tuner.core.timing import Reference, by_request, speed_of
 from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.predict.forecast import Forecast
-from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Pace
-from tuner.search.cut import Cut
-from tuner.search.entries import (
-    Entry,
-    Fault,
-    Finalist,
-    FreeVram,
-    Launch,
-    Mark,
-    Pair,
-    PassedOver,
-    Score,
-    Seen,
-    Yardstick,
-)
+from tuner.search import entries as kinds
+from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Cut, Pace
 from tuner.search.headroom import Headroom
 from tuner.search.space.choices import Space
 
 _Kind = TypeVar("_Kind")
-_NO_YARDSTICK = Yardstick(Measurement(Config(""), Outcome.OK), {}, 0)
+_NO_YARDSTICK = kinds.Yardstick(Measurement(Config(""), Outcome.OK), {}, 0)
 
 
 @dataclass(frozen=True)
@@ -66,10 +53,14 @@ class Brief:
 @dataclass(frozen=True, eq=False)
 class History:
     brief: Brief
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[kinds.Entry, ...] = ()
 
-    def plus(self, *entries: Entry) -> "History":
+    def plus(self, *entries: kinds.Entry) -> "History":
         return History(self.brief, (*self.entries, *entries))
+
+    @property
+    def baseline(self) -> Config:
+        return self.brief.baseline
 
     def every(self, kind: type[_Kind]) -> list[_Kind]:
         return [entry for entry in self.entries if isinstance(entry, kind)]
@@ -82,12 +73,12 @@ class History:
         """The trials, with what later entries showed of them, and none ruled out yet."""
         trials: list[Trial] = []
         for entry in self.entries:
-            if isinstance(entry, Launch):
+            if isinstance(entry, kinds.Launch):
                 trials.append(entry.trial)
-            elif isinstance(entry, Fault):
+            elif isinstance(entry, kinds.Fault):
                 at = entry.trial - 1
                 trials[at] = replace(trials[at], outcome=entry.outcome, reason=entry.reason)
-            elif isinstance(entry, Yardstick):
+            elif isinstance(entry, kinds.Yardstick):
                 trials = [_timed_against(entry.reference, trial) for trial in trials]
         return trials
 
@@ -100,8 +91,8 @@ class History:
         return max(depths, key=lambda depth: depth.tokens, default=None)
 
     @cached_property
-    def yardstick(self) -> Yardstick:
-        return self.latest(Yardstick) or _NO_YARDSTICK
+    def yardstick(self) -> kinds.Yardstick:
+        return self.latest(kinds.Yardstick) or _NO_YARDSTICK
 
     @property
     def reference(self) -> Reference:
@@ -110,7 +101,7 @@ class History:
 
     @property
     def baseline_works(self) -> bool:
-        return self.yardstick.measurement.config == self.brief.baseline
+        return self.yardstick.measurement.config == self.baseline
 
     @property
     def slowest_seconds(self) -> float:
@@ -121,7 +112,7 @@ class History:
     @cached_property
     def paces(self) -> Mapping[Config, Pace]:
         """From each config's first launch that worked."""
-        return {e.trial.config: e.pace for e in reversed(self.every(Launch)) if e.pace}
+        return {e.trial.config: e.pace for e in reversed(self.every(kinds.Launch)) if e.pace}
 
     @property
     def usual_pace(self) -> Pace:
@@ -133,13 +124,13 @@ class History:
 
     @cached_property
     def headroom(self) -> Headroom:
-        free = {entry.gpu: entry.free_bytes for entry in self.every(FreeVram)}
+        free = {entry.gpu: entry.free_bytes for entry in self.every(kinds.FreeVram)}
         baseline = self.yardstick.measurement.gpus if self.baseline_works else ()
         return Headroom(self.brief.machine, free, baseline)
 
     @cached_property
     def qualities(self) -> Mapping[LossyParts, Quality | str]:
-        return {score.parts: score.quality for score in self.every(Score)}
+        return {score.parts: score.quality for score in self.every(kinds.Score)}
 
     def quality_of(self, config: Config) -> Quality | None:
         quality = self.qualities.get(config.lossy_parts)
@@ -151,13 +142,13 @@ class History:
 
     @property
     def passed_over(self) -> Mapping[str, str]:
-        return {entry.what: entry.why for entry in self.every(PassedOver)}
+        return {entry.what: entry.why for entry in self.every(kinds.PassedOver)}
 
     @property
     def seen(self) -> int:
         """How many of the requests the search has looked at in any way."""
-        sent = [yardstick.searched for yardstick in self.every(Yardstick)]
-        return max([0, *sent, *(entry.requests for entry in self.every(Seen))])
+        sent = [yardstick.searched for yardstick in self.every(kinds.Yardstick)]
+        return max([0, *sent, *(entry.requests for entry in self.every(kinds.Seen))])
 
     @cached_property
     def held_out(self) -> Sequence[Request]:
@@ -174,10 +165,10 @@ class History:
 
     @property
     def finalist(self) -> Config | None:
-        return latest.config if (latest := self.latest(Finalist)) else None
+        return latest.config if (latest := self.latest(kinds.Finalist)) else None
 
-    def pairs_of(self, finalist: Config | None) -> list[Pair]:
-        return [pair for pair in self.every(Pair) if pair.finalist.config == finalist]
+    def pairs_of(self, finalist: Config | None) -> list[kinds.Pair]:
+        return [pair for pair in self.every(kinds.Pair) if pair.finalist.config == finalist]
 
     @property
     def expected_seconds(self) -> float:
@@ -187,11 +178,11 @@ class History:
 
     @property
     def interrupted(self) -> bool:
-        return Mark.INTERRUPTED in self.marks
+        return kinds.Mark.INTERRUPTED in self.marks
 
     @cached_property
-    def marks(self) -> Sequence[Mark]:
-        return self.every(Mark)
+    def marks(self) -> Sequence[kinds.Mark]:
+        return self.every(kinds.Mark)
 
     @cached_property
     def _by_config(self) -> Mapping[Config, list[Trial]]:

@@ -22,7 +22,7 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
     try:
         measure_baseline(run)
         take_in_earlier(run, earlier)
-        search(run, placer, run.brief.space, ledger)
+        search(run, placer, ledger)
         prove(run, placer)
         for _ in range(_MOST_RACES):
             confirm(run)

@@ -12,7 +12,7 @@ from tuner.search.entries import Mark
 from tuner.search.runner import Runner
 from tuner.search.study.launching import has_time, launch_proof, launch_trial, proof_deadline
 from tuner.search.study.placement import Placer
-from tuner.search.study.quality import score_challengers
+from tuner.search.study.quants import score_challengers
 
 _MOST_PROOFS = 4
 # With time to spare, the winner's test may take this many times the usual allowance.
@@ -46,7 +46,7 @@ def _goal(run: Runner, best: Trial) -> DepthGoal | None:
         return None
     ready = run.bench.now() + 2 * run.history.paces[best.config].overhead_seconds
     spare = min(proof_deadline(run) - ready, _MOST_ALLOWANCES * usual.seconds)
-    if ready > run.brief.budget.deadline or (proved and spare < 2 * proved.seconds):
+    if ready > run.budget.deadline or (proved and spare < 2 * proved.seconds):
         return None
     return DepthGoal(max(usual.seconds, spare))
 
@@ -62,14 +62,14 @@ def _step_back_where_memory_is_short(run: Runner, placer: Placer) -> None:
 
 def _step_back(run: Runner, placer: Placer, config: Config, *, exactly: bool) -> None:
     """Launch it with less on the GPU until it fits, filling the context at each try."""
-    deadline = run.brief.budget.deadline
+    deadline = run.budget.deadline
     placer.settle(config, Step.PLACEMENT, lambda _: deadline, fills=True, exactly=exactly)
     score_challengers(run)
 
 
 def _revive_a_runner_up(run: Runner, placer: Placer, broken: Trial) -> None:
     """Time in full the best trial that was stopped only for being behind the one that broke."""
-    best, reference = leader(run.history), run.history.reference
+    best, reference = leader(run.history), run.reference
     times = {
         trial.config: time
         for trial in run.trials

@@ -89,7 +89,7 @@ def _launch_pair(
     run: Runner, finalist: Config, requests: Sequence[Request], *, baseline_first: bool
 ) -> tuple[Measurement, Measurement] | None:
     """The baseline's launch and the finalist's; None if one failed or the finalist is out."""
-    baseline, budget = run.brief.baseline, run.brief.budget
+    baseline, budget = run.baseline, run.budget
     limits = Limits(
         budget.deadline + _GRACE * budget.total_seconds,
         _HANG_SECONDS + _HANG_SLACK * run.history.slowest_seconds,

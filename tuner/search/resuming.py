@@ -19,11 +19,7 @@ def take_in_earlier(run: Runner, earlier: Sequence[Sitting]) -> None:
     comparable = []
     for sitting in earlier:
         yardstick = _yardstick(run, sitting)
-        if (
-            yardstick
-            and not run.history.reference
-            and yardstick.measurement.config != run.brief.baseline
-        ):
+        if yardstick and not run.reference and yardstick.measurement.config != run.baseline:
             measure_reference(run, yardstick.step, yardstick.measurement.config, fills=False)
         if _is_comparable(run, yardstick):
             comparable.append((sitting, yardstick))
@@ -44,7 +40,7 @@ def _yardstick(run: Runner, sitting: Sitting) -> Finished | None:
     for each in sitting:
         measurement = each.measurement
         works = measurement.outcome is Outcome.OK and bool(measurement.samples)
-        is_baseline = measurement.config == run.brief.baseline
+        is_baseline = measurement.config == run.baseline
         if works and not run.history.headroom.why_too_large(
             measurement.gpus, is_baseline=is_baseline
         ):
@@ -57,7 +53,7 @@ def _is_comparable(run: Runner, yardstick: Finished | None) -> bool:
         return not run.history.baseline_works
     then = yardstick.measurement
     is_same = run.history.yardstick.measurement.config == then.config
-    return is_same and any(sample.request in run.history.reference for sample in then.samples)
+    return is_same and any(sample.request in run.reference for sample in then.samples)
 
 
 def _time_the_same_requests(run: Runner, then: Measurement) -> None:
@@ -70,7 +66,7 @@ def _time_the_same_requests(run: Runner, then: Measurement) -> None:
 
 def _drift(run: Runner, then: Measurement) -> float:
     """How many times as long the same launch takes today."""
-    return 1 / (relative_time(then.samples, run.history.reference) or 1)
+    return 1 / (relative_time(then.samples, run.reference) or 1)
 
 
 def _record(run: Runner, sitting: Sitting, drift: float) -> None:
@@ -92,16 +88,14 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
             "comes late in a reply counts only for today's. Start afresh to time all alike."
         )
     for each in scaled:
-        reference = (
-            _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.history.reference
-        )
+        reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
         run.record(each.step, each.measurement, reference, is_new=False)
 
 
 def _of_the_race(run: Runner, sitting: Sitting) -> Reference:
     """The confirmation has requests of its own. The baseline's samples of them go last, to win."""
     race = [each.measurement for each in sitting if each.step is Step.CONFIRM]
-    race.sort(key=lambda measurement: measurement.config == run.brief.baseline)
+    race.sort(key=lambda measurement: measurement.config == run.baseline)
     return by_request([sample for measurement in race for sample in measurement.samples])
 
 

@@ -1,7 +1,7 @@
 """Launches configs on a bench, and is the only thing that adds to a search's history."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
@@ -14,25 +14,33 @@ from tuner.core.timing import Reference, speed_of
 from tuner.core.units import MIB, size
 from tuner.search.budget import Pace
 from tuner.search.decide.eligibility import judged_trials
-from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
+from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note, PassedOver
 from tuner.search.history import Brief, History
 
 # A desktop's use of VRAM wavers by less than this, and the reserve is there to absorb it.
 _WAVERING_BYTES = 64 * MIB
 
 
-@dataclass
 class Runner:
-    history: History
-    bench: Bench
-    tracer: Tracer | None = None
-    judge: Judge | None = None
-    on_event: OnEvent = lambda event: None
-    on_launch: Callable[[Finished], None] = lambda finished: None  # saves it for resuming
+    """`on_launch` gets each new launch, to save it for resuming."""
+
+    def __init__(
+        self,
+        brief: Brief,
+        bench: Bench,
+        tracer: Tracer | None = None,
+        judge: Judge | None = None,
+        on_event: OnEvent = lambda event: None,
+        on_launch: Callable[[Finished], None] = lambda finished: None,
+    ) -> None:
+        self.brief, self.space, self.history = brief, brief.space, History(brief)
+        self.baseline, self.budget, self.machine = brief.baseline, brief.budget, brief.machine
+        self.bench, self.tracer, self.judge = bench, tracer, judge
+        self.on_event, self.on_launch = on_event, on_launch
 
     @property
-    def brief(self) -> Brief:
-        return self.history.brief
+    def reference(self) -> Reference:
+        return self.history.reference
 
     @property
     def trials(self) -> Sequence[Trial]:
@@ -64,7 +72,7 @@ class Runner:
         measured = self.history.cut.mark(measured, requests)
         usual = self.history.yardstick.measurement.abilities
         lost = [each for each, works in measured.abilities.items() if usual.get(each) and not works]
-        if lost and config != self.brief.baseline and measured.outcome is Outcome.OK:
+        if lost and config != self.baseline and measured.outcome is Outcome.OK:
             return replace(measured, outcome=Outcome.BAD_OUTPUT, reason=f"it breaks {lost[0]}")
         return measured
 
@@ -103,6 +111,9 @@ class Runner:
         self.add(Note(text, is_private))
         self.on_event(Noted(text))
 
+    def pass_over(self, what: str, why: str) -> None:
+        self.add(PassedOver(what, why))
+
     def skip(self, what: str, why: str) -> None:
         """Each reason is told once, and everything that it rules out is listed."""
         skipped = self.history.every(Skipped)
@@ -116,7 +127,7 @@ class Runner:
             self.skip(f"workload {request}", f"the server refused it ({error})")
 
     def _notice_other_programs(self, uses: Sequence[GpuUse]) -> None:
-        for gpu, use in zip(self.brief.machine.gpus, uses, strict=False):
+        for gpu, use in zip(self.machine.gpus, uses, strict=False):
             if (free := use.free_before_bytes) is None:
                 continue
             taken = self.history.headroom.free_now.get(gpu.name, gpu.free_bytes) - free

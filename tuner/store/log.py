@@ -1,9 +1,11 @@
 """The log of unattended retunes: one file, and the one before it."""
 
 import io
+import logging
 import os
 import sys
 from contextlib import suppress
+from logging.handlers import RotatingFileHandler
 
 from tuner.core.units import MIB
 from tuner.store.home import private_folder, retune_log
@@ -11,25 +13,24 @@ from tuner.store.home import private_folder, retune_log
 MOST_BYTES = MIB
 
 
-class RetuneLog(io.StringIO):
+class RetuneLog(RotatingFileHandler):
     """Stands in for stdout and stderr. What the file cannot take goes to the real stderr."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._path, self._fallback = retune_log(), sys.stderr
+    terminator = ""
 
-    def write(self, text: str) -> int:
-        try:
-            private_folder()
-            if self._path.exists() and self._path.stat().st_size + len(text) > MOST_BYTES:
-                self._path.replace(f"{self._path}.1")
-            with open(self._path, "ab", opener=_open_privately) as file:
-                file.write(text.encode(errors="backslashreplace"))
-        except OSError:
-            with suppress(OSError):
-                self._fallback.write(text)
+    def __init__(self) -> None:
+        super().__init__(retune_log(), "a", MOST_BYTES, backupCount=1, encoding="utf-8", delay=True)
+        self._fallback = sys.stderr
+
+    def write(self, text: str, /) -> int:
+        self.handle(logging.makeLogRecord({"msg": text}))
         return len(text)
 
+    def handleError(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            self._fallback.write(record.msg)
 
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+    def _open(self) -> io.TextIOWrapper:
+        private_folder()
+        private = os.open(self.baseFilename, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        return open(private, "a", encoding="utf-8", errors="backslashreplace")

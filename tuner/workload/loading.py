@@ -11,9 +11,8 @@ from tuner.core.errors import InputError
 from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.request import Request
 from tuner.core.units import count
-from tuner.workload.abilities import Abilities
 from tuner.workload.fields import Entry
-from tuner.workload.reader import Reader, Scan
+from tuner.workload.reader import Abilities, Reader, Scan
 from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
 from tuner.workload.sampling import Pool
 from tuner.workload.sources import Entries, open_entries

@@ -1,24 +1,59 @@
 """Reads a workload's records twice: to sample its requests, and then for the chosen ones' text."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from tuner.core.command import Route
 from tuner.core.errors import InputError
 from tuner.core.profile import Skipped
+from tuner.core.request import Request
 from tuner.core.units import count
-from tuner.workload.abilities import Abilities
 from tuner.workload.fields import Entry, Unusable, refusal
 from tuner.workload.records import MOST_TURNS, Record, read_record
 from tuner.workload.sampling import Candidate, Pool
 from tuner.workload.shapes import NoPrompt
 from tuner.workload.sources import Entries
 
+_INFILL_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
+# llama.cpp also knows these tokens by name. This matches more than it does; the server decides.
+_INFILL_TOKEN = re.compile(rb"<.*(fim|prefix|PRE).*>")
+_LONGEST_TOKEN = 128
 _NAMED_PLACES = 5
 _MOST_REASONS = 20
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a model can serve, as far as that is known before a launch."""
+
+    media: bool = True
+    infill: bool = True
+    context_tokens: int | None = None
+
+    def why_not(self, request: Request) -> str | None:
+        if request.is_infill:  # which the server trims to fit
+            return None if self.infill else "it is an infill, and the model has no tokens for that"
+        if not self.media and request.media:
+            return "it has an image or sound, and the command has no projector (--mmproj)"
+        if self.context_tokens and _surely_overflows(request.text, self.context_tokens):
+            return f"its words do not fit the context of {self.context_tokens} tokens"
+        return None
+
+
+def has_infill_tokens(metadata: Mapping[str, Any], tokens: Iterable[bytes]) -> bool:
+    return any(key in metadata for key in _INFILL_KEYS) or any(map(_INFILL_TOKEN.search, tokens))
+
+
+def _surely_overflows(text: str, tokens: int) -> bool:
+    """A word is at least one token."""
+    if len(text) < tokens:
+        return False
+    return len(text) > tokens * _LONGEST_TOKEN or len(text.split(maxsplit=tokens)) > tokens
 
 
 class _LeftOut:

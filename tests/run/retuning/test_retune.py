@@ -17,8 +17,8 @@ from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
 from tuner.run.plan import make_plan
 from tuner.run.retuning import crowding, renewing
-from tuner.run.retuning.checking import what_changed
-from tuner.run.retuning.drift import measure_drift
+from tuner.run.retuning.renewing import measure_drift
+from tuner.run.retuning.replanning import what_changed
 from tuner.run.saving import keep
 from tuner.store import log
 from tuner.store.encoding import to_json

@@ -13,7 +13,7 @@ from tests.rigs.files import echo_records, write_workload
 from tests.rigs.profiles import saved_profile
 from tests.rigs.tiny_model import write_tiny_model
 from tuner.core.config import Drafter
-from tuner.demo.server import fetch_server
+from tuner.demo.downloads import fetch_server
 
 pytestmark = pytest.mark.live
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin, get_type_hints
 
 from tuner.cli import tune
-from tuner.cli.catalog import command_names
+from tuner.cli.commands import command_names
 from tuner.cli.outlet import write_result
 from tuner.cli.parsing import Function, load_command, make_app
 

@@ -17,10 +17,9 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
         Print the result as one JSON document.
     """
     from tuner.cli.console import open_console, say
-    from tuner.cli.running import run_and_show
+    from tuner.cli.progress import run_and_show
     from tuner.core.units import parse_budget
-    from tuner.demo.server import fetch_server
-    from tuner.demo.smollm2 import fetch_model
+    from tuner.demo.downloads import fetch_model, fetch_server
     from tuner.run.stages import fulfil
 
     parse_budget(budget)  # refuse a bad one before downloading

@@ -20,7 +20,7 @@ def command(
 
     from tuner.cli.console import open_console, say
     from tuner.core.units import count
-    from tuner.recorder.serving import record
+    from tuner.recorder.proxy import record
 
     progress, path = open_console(stderr=True), Path(output).expanduser()
     saved = record(path, upstream, port, lambda text: say(progress, text))

@@ -32,7 +32,7 @@ def command(
     from tuner.cli.console import open_console, say, warn
     from tuner.cli.outlet import write_result
     from tuner.export.files import write_output
-    from tuner.export.vetting import vet
+    from tuner.export.targets import vet
     from tuner.report.markdown import markdown_report
     from tuner.report.page import html_report
     from tuner.store.profiles import load_history, load_profile

@@ -21,8 +21,8 @@ def command(profile: str | None = None, /, *, pick: str | None = None, pinned: P
     from tuner.cli.serving import serve
     from tuner.export.picks import with_pick
     from tuner.export.shell import shell_command
-    from tuner.export.vetting import vet
-    from tuner.run.retuning.checking import what_changed
+    from tuner.export.targets import vet
+    from tuner.run.retuning.replanning import what_changed
     from tuner.store.profiles import load_profile
 
     loaded = load_profile(profile)

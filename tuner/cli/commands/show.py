@@ -16,7 +16,7 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
     from tuner.cli.history import show_dashboard, show_exports, show_history
     from tuner.export.picks import with_pick
     from tuner.export.shell import shell_command
-    from tuner.export.vetting import vet
+    from tuner.export.targets import vet
     from tuner.store.exports import exports_of
     from tuner.store.profiles import load_history, load_profile
     from tuner.store.studies import dashboard_url

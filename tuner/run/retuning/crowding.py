@@ -8,7 +8,7 @@ from tuner.core.machine import Gpu
 from tuner.core.profile import Profile
 from tuner.core.units import MIB, size
 from tuner.core.wishes import Wishes
-from tuner.hardware.activity import why_busy
+from tuner.hardware.load import why_busy
 from tuner.run.retuning.replanning import replan
 from tuner.store.home import private_folder, state_folder, write_privately
 

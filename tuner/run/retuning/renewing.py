@@ -6,24 +6,27 @@ That answer is the baseline, so it gives way only to a confirmed gain, or if it 
 from dataclasses import replace
 
 from tuner.core.command import Command
-from tuner.core.config import Prior
+from tuner.core.config import Config, Prior
 from tuner.core.errors import DeviceBusy, InputError
 from tuner.core.events import Event, Noted, OnEvent, Saved
-from tuner.core.measurement import Outcome
+from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
+from tuner.core.timing import by_request, speed_of
 from tuner.core.units import count
 from tuner.core.wishes import Wishes
 from tuner.export.refreshing import refresh_exports
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import Plan
 from tuner.run.retuning.crowding import why_crowded
-from tuner.run.retuning.drift import measure_drift
 from tuner.run.retuning.replanning import replan, server_of
 from tuner.run.saving import keep
 from tuner.run.stages import carry_out
 from tuner.store.exports import exports_of
 from tuner.store.profiles import first_command, is_namesake, list_profiles, load_history
+
+# The runs did not alternate, so only a wide gap says anything.
+_LEAST_SLOWDOWN, _NOISES = 0.1, 2.5
 
 
 def renew(
@@ -100,18 +103,13 @@ def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
     """What lost before is left out, unless it lost on other text, weights or hardware."""
     then = old.provenance.fingerprint
     was_cut_short = old.interrupted or old.verdict is Verdict.UNCONFIRMED
-    if was_cut_short or _grounds(then) != _grounds(now):
-        return Prior(plan.template.baseline, frozenset(), frozenset())
     headers = {model.path: model.header for model in then.models}
     replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
-    if plan.template.baseline.model in replaced:
-        return Prior(plan.template.baseline, frozenset(), frozenset())
+    if was_cut_short or _grounds(then) != _grounds(now) or plan.template.baseline.model in replaced:
+        return Prior()
     known = {(found.type, found.path) for found in old.drafters if found.path not in replaced}
-    return Prior(
-        plan.template.baseline,
-        frozenset(known if then.build.digest == now.build.digest else known - _broken(old)),
-        frozenset(quant.path for quant in old.quants) - replaced,
-    )
+    known -= set() if then.build.digest == now.build.digest else _broken(old)
+    return Prior(frozenset(known), frozenset(quant.path for quant in old.quants) - replaced)
 
 
 def _broken(profile: Profile) -> set[tuple[str, str | None]]:
@@ -191,3 +189,21 @@ def _left_behind(old: Profile, new: Profile) -> list[str]:
         for each in list_profiles()
         if build(each) == build(old) != build(new) and exports_of(each.name)
     ]
+
+
+def measure_drift(old: Profile, new: Profile) -> Drift | None:
+    """`new` has the command that `old` recommends as its baseline."""
+    if old.workload.digest != new.workload.digest:
+        return None  # a request's id may stand for another prompt now
+    before, now = _launches(old, old.recommended.config), _launches(new, new.baseline.config)
+    timed_now = {sample.request for samples in now for sample in samples}
+    reference = by_request([s for samples in before for s in samples if s.request in timed_now])
+    if not reference:
+        return None
+    was, has_become = (speed_of(each, reference).tokens_per_second for each in (before, now))
+    noise = max((p.confirmation.launch_noise for p in (old, new) if p.confirmation), default=0)
+    return Drift(was, has_become, has_become * (1 + max(_LEAST_SLOWDOWN, _NOISES * noise)) < was)
+
+
+def _launches(profile: Profile, config: Config) -> list[list[Sample]]:
+    return [t.samples for t in profile.trials if t.config == config and t.outcome is Outcome.OK]

@@ -1,4 +1,4 @@
-"""Makes a plan from one of a profile's commands, for the build that is there now."""
+"""Plans a saved profile again for the build that is there now, and says what has changed."""
 
 import os
 from dataclasses import replace
@@ -9,13 +9,14 @@ from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.provenance import Settings
 from tuner.core.settings import SETTINGS, Cost
-from tuner.core.wishes import StrPath, Wishes
+from tuner.core.wishes import StrPath, Wishes, path_text
 from tuner.export.shell import shell_command
-from tuner.export.vetting import vet
+from tuner.export.targets import vet
 from tuner.llama.drafters import read_settings, settings_of
 from tuner.llama.locating import find_server
 from tuner.llama.options import Option, having
 from tuner.llama.template import Template
+from tuner.run.fingerprint import differences, take_fingerprint
 from tuner.run.plan import Plan, make_plan
 from tuner.store.copies import find_copy, load_workload_copy
 from tuner.workload.loading import Workload
@@ -141,3 +142,19 @@ def _space(name: str, settings: Settings, notes: list[str]) -> str | None:
         notes.append(f"The search space {settings.space} is gone; its copy is used from now on.")
         return str(copy)
     return settings.space
+
+
+def what_changed(
+    profile: Profile, server: StrPath | None = None, *, is_unattended: bool = False
+) -> list[str]:
+    """Empty for a fresh profile. Launches no model, and raises only if `server` is not there."""
+    changes, was = [], server_of(profile.recommended)
+    if server is not None and (chosen := find_server(path_text(server), None)) != was:
+        changes.append(f"The server is to be {chosen}, not {was}.")
+    try:
+        # From the baseline, as the recorded one was: another model has other files beside it.
+        given = Wishes(server=server, is_unattended=is_unattended)
+        current = take_fingerprint(replan(profile, profile.baseline, given))
+    except InputError as error:
+        return [*changes, f"The run cannot be repeated as it was. {error}"]
+    return changes + differences(profile.provenance.fingerprint, current)

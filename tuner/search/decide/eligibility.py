@@ -36,7 +36,7 @@ class Objection:
 
 def objection_to(history: History, trial: Trial) -> Objection | None:
     """None if the trial's config may be recommended on the strength of it."""
-    config, is_baseline = trial.config, trial.config == history.brief.baseline
+    config, is_baseline = trial.config, trial.config == history.baseline
     if trial.outcome.is_failure:
         return Objection(Ground.UNTIMED)
     too_large = history.headroom.why_too_large(trial.gpus, is_baseline=is_baseline)
@@ -67,12 +67,12 @@ def held_back_by(history: History, ground: Ground | None) -> list[Trial]:
 
 
 def needs_a_score(history: History, config: Config) -> bool:
-    return config.lossy_parts not in (history.brief.baseline.lossy_parts, *history.qualities)
+    return config.lossy_parts not in (history.baseline.lossy_parts, *history.qualities)
 
 
 def why_refused(history: History, config: Config) -> str | None:
     """Why the config's quant or KV cache type does not pass `--max-kld`, if it does not."""
-    if config.lossy_parts == history.brief.baseline.lossy_parts:
+    if config.lossy_parts == history.baseline.lossy_parts:
         return None
     unscored = "the run was interrupted" if history.interrupted else "it could not win"
     quality, limit = history.qualities.get(config.lossy_parts, unscored), history.brief.max_kld
@@ -94,7 +94,7 @@ def setbacks(history: History) -> Sequence[Trial]:
     return [
         trial
         for trial in history.launches
-        if trial.step in (Step.PROOF, Step.CONFIRM) and trial.config != history.brief.baseline
+        if trial.step in (Step.PROOF, Step.CONFIRM) and trial.config != history.baseline
         if trial.outcome.is_failure or history.headroom.why_too_large(trial.gpus)
     ]
 
@@ -122,7 +122,7 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
 
 def _is_idle(history: History, trial: Trial) -> bool:
     """A new drafter whose drafts cannot explain a gain would win only by luck."""
-    is_new = trial.config.drafters not in ((), history.brief.baseline.drafters)
+    is_new = trial.config.drafters not in ((), history.baseline.drafters)
     is_compared = bool(history.reference) and trial.config != history.yardstick.measurement.config
     is_searched = trial.step is Step.SEARCH
     return is_new and is_compared and is_searched and not drafting_mattered(trial.samples)

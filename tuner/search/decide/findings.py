@@ -57,7 +57,7 @@ class _Teller:
                 continue
             # Against the user's file where both ran alike, and otherwise against any other.
             others = [
-                self.history.brief.baseline.model,
+                self.history.baseline.model,
                 *(q.path for q in self.space.quants if q != quant),
             ]
             pairs = (
@@ -110,7 +110,7 @@ class _Teller:
             and self._time(trial) > self._chosen_time() * TIE
         ):
             details = [*details, "the answer is faster still"]
-        elif is_chosen and gain < 1 / TIE and trial.config == history.brief.baseline:
+        elif is_chosen and gain < 1 / TIE and trial.config == history.baseline:
             details = [*details, "kept, since no gain was confirmed"]
         return "; ".join([f"{word} than {twin_name} ({gain:.2f} times)", *details])
 

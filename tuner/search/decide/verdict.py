@@ -32,28 +32,23 @@ class Decision:
 
 def decide(history: History) -> Decision:
     decision = _from_trials(history)
-    if decision.config != history.brief.baseline:
+    if decision.config != history.baseline:
         return _with_warnings(history, decision)
     launched = {(t.config.model, t.config.drafting) for t in history.launches if not _was_cut(t)}
-    untried = [
-        u.config
-        for u in history.every(Untried)
-        if (u.config.model, u.config.drafting) not in launched
-    ]
+    wanted = (each.config for each in history.every(Untried))
+    untried = [config for config in wanted if (config.model, config.drafting) not in launched]
     if decision.verdict is not Verdict.KEEP or not untried:
         return decision
     reason = (
         f"{decision.reason} There was no time to try {untried[0].label}, which may be faster. "
         f"Try --budget {_longer_budget(history)}."
     )
-    return Decision(
-        Verdict.UNCONFIRMED, history.brief.baseline, reason, None, decision.confirmation
-    )
+    return Decision(Verdict.UNCONFIRMED, history.baseline, reason, None, decision.confirmation)
 
 
 def loss_at_depth(history: History, config: Config) -> str | None:
     """Says so if `config` generates clearly more slowly than the baseline in a filled context."""
-    ours, theirs = history.depth_of(config), history.depth_of(history.brief.baseline)
+    ours, theirs = history.depth_of(config), history.depth_of(history.baseline)
     if not (ours and theirs and slowdown_at_depth(ours, theirs) > _SLOWER_AT):
         return None
     return (
@@ -79,9 +74,7 @@ def _from_trials(history: History) -> Decision:
             raise KeyboardInterrupt
         failed = [trial for trial in trials if trial.fault]
         lossy = (t.config for t in trials if t.outcome is Outcome.OK and t.config.quant)
-        refusals = [
-            f"{c.quant} works, but {why}.\n" for c in lossy if (why := why_refused(history, c))
-        ]
+        refusals = [f"{c.quant} works, but {w}.\n" for c in lossy if (w := why_refused(history, c))]
         raise MeasurementError(
             f"Nothing could be measured that works: {len(failed)} of "
             f"{count(len(trials), 'launch')} failed or were ruled out. "
@@ -89,9 +82,10 @@ def _from_trials(history: History) -> Decision:
             f"{''.join(refusals[:1])}"
             "Fix that, and check that the baseline from --dry-run starts by hand."
         )
-    if failure := _finalist_failure(history):
+    raced = history.launches_of(history.finalist) if history.finalist else ()
+    if failure := next((trial for trial in raced if trial.outcome.is_failure), None):
         reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
-        return Decision(Verdict.KEEP, history.brief.baseline, reason, _UNCHANGED)
+        return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)
     if history.interrupted:
         reason = (
             "The run was interrupted; this is the best config measured so far. "
@@ -104,12 +98,11 @@ def _from_trials(history: History) -> Decision:
         reason = f"The baseline will not do ({trials[0].fault}); this config does."
         return Decision(Verdict.FIXED, best.config, reason)
     if best.step is not Step.BASELINE:
-        return Decision(
-            Verdict.UNCONFIRMED, _best_so_far(history, best), _why_unconfirmed(history, best)
-        )
+        reason = _why_unconfirmed(history, best)
+        return Decision(Verdict.UNCONFIRMED, _best_so_far(history, best), reason)
 
     # The last trial of each config, so that a failed proof speaks for it.
-    tried = {t.config: t for t in trials if t.config != history.brief.baseline and not _was_cut(t)}
+    tried = {t.config: t for t in trials if t.config != history.baseline and not _was_cut(t)}
     if tried:
         reason = f"The search tried {count(len(tried), 'other config')}, and found no gain."
         if failed := [t for t in tried.values() if t.outcome.is_failure]:
@@ -120,12 +113,12 @@ def _from_trials(history: History) -> Decision:
             reason = reason.replace("no gain", "no gain within --max-kld")
         for trial in challengers(history, Ground.MEMORY)[:1]:
             reason += f" One was faster ({trial.config.label}), but {trial.excluded}."
-    elif space.has_alternatives or (space.choices and history.brief.baseline.drafters):
+    elif space.has_alternatives or (space.choices and history.baseline.drafters):
         reason = "The budget left no time to try another config. Give a longer --budget."
-        return Decision(Verdict.UNCONFIRMED, history.brief.baseline, reason)
+        return Decision(Verdict.UNCONFIRMED, history.baseline, reason)
     else:
         reason = "There was no other config to try."
-    return Decision(Verdict.KEEP, history.brief.baseline, reason, _UNCHANGED)
+    return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)
 
 
 def _from_confirmation(history: History, confirmation: Confirmation) -> Decision:
@@ -156,7 +149,7 @@ def _from_confirmation(history: History, confirmation: Confirmation) -> Decision
     )
     if confirmation.launch_noise > _NOISY:
         reason += f" {_too_noisy(confirmation)}"
-    return Decision(Verdict.KEEP, history.brief.baseline, reason, _UNCHANGED, confirmation)
+    return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED, confirmation)
 
 
 def _what_would_settle(history: History, confirmation: Confirmation) -> str:
@@ -165,10 +158,9 @@ def _what_would_settle(history: History, confirmation: Confirmation) -> str:
     raced = f"It was raced on {count(confirmation.requests, 'request')}"
     if confirmation.requests >= len(history.held_out):
         return f"{raced}, and the workload has no more to spare. Add prompts, and tune again."
-    most = history.brief.concurrency * (
-        1 + MAX_PAIRS * history.brief.budget.most_fresh_waves_per_pair
-    )
-    if confirmation.requests >= most and history.brief.budget.is_stated:
+    budget = history.brief.budget
+    most = history.brief.concurrency * (1 + MAX_PAIRS * budget.most_fresh_waves_per_pair)
+    if confirmation.requests >= most and budget.is_stated:
         return f"{raced}, whose gains differ widely. Tune each kind of prompt by itself."
     return f"{raced}. To race more of them, try --budget {_longer_budget(history)}."
 
@@ -184,11 +176,6 @@ def _longer_budget(history: History, least_seconds: float = 0) -> str:
     return f"{math.ceil(max(least_seconds, 2 * history.expected_seconds) / 60)}m"
 
 
-def _finalist_failure(history: History) -> Trial | None:
-    launches = history.launches_of(history.finalist) if history.finalist else ()
-    return next((trial for trial in launches if trial.outcome.is_failure), None)
-
-
 def _was_cut(trial: Trial) -> bool:
     return trial.outcome is Outcome.RACED_OUT and not trial.samples
 
@@ -200,16 +187,15 @@ def _best_so_far(history: History, best: Trial) -> Config:
         - sum(sample.seconds for sample in pair.finalist.samples)
         for pair in history.pairs_of(best.config)
     )
-    return history.brief.baseline if saved < 0 else best.config
+    return history.baseline if saved < 0 else best.config
 
 
 def _why_unconfirmed(history: History, best: Trial) -> str:
-    for trial in history.launches_of(history.brief.baseline):
+    for trial in history.launches_of(history.baseline):
         if trial.step is Step.CONFIRM and trial.outcome.is_failure:
             return f"The baseline failed during the confirmation ({trial.reason})."
-    needed = history.brief.least_confirmation_seconds(
-        history.paces[history.brief.baseline] + history.paces[best.config]
-    )
+    pair = history.paces[history.baseline] + history.paces[best.config]
+    needed = history.brief.least_confirmation_seconds(pair)
     return (
         "There was no time to confirm it, so this is only the best config measured so far. "
         f"Try --budget {_longer_budget(history, total_for(needed) * 1.2)}."

@@ -23,15 +23,13 @@ def probe_far_side(run: Runner, placer: Placer) -> bool:
     best, ladder, free = leader(run.history), placer.ladder, run.history.headroom.free_bytes
     if not placer.is_active or best is None:
         return best is not None
-    own = [
-        trial for trial in contenders(run.history) if trial.config.model == run.brief.baseline.model
-    ]
+    own = [trial for trial in contenders(run.history) if trial.config.model == run.baseline.model]
     if own and placer.fits_whole(best.config):  # another quant leads, and has no far side
         best = min(own, key=seconds_of)
     config, first = best.config, ladder.highest(best.config, free, capped=False) + 1
 
     def has_cliff(rung: int) -> bool:
-        cliffs = (placer.edges.lowest_cliff(each) for each in (config, run.brief.baseline))
+        cliffs = (placer.edges.lowest_cliff(each) for each in (config, run.baseline))
         return any(cliff.rung <= rung for cliff in cliffs if cliff)
 
     first = max(first, (placer.rung_of(config) or 0) + 1)
@@ -45,7 +43,7 @@ def probe_far_side(run: Runner, placer: Placer) -> bool:
             return True
         if placer.would_swap(probe, rung):
             return True
-        placer.take_in(launch_probe(run, probe, best, run.brief.budget.deadline), rung)
+        placer.take_in(launch_probe(run, probe, best, run.budget.deadline), rung)
         ladder = placer.ladder
         if has_cliff(rung):
             return True
@@ -54,24 +52,21 @@ def probe_far_side(run: Runner, placer: Placer) -> bool:
 
 
 def _why_not_probe(run: Runner, vram_bytes: float) -> str | None:
-    if run.brief.machine.can_freeze:
+    if run.machine.can_freeze:
         return "on unified memory, running out can freeze the machine"
-    if (
-        run.brief.machine.max_vram_bytes is not None
-        and vram_bytes > run.brief.machine.max_vram_bytes
-    ):
+    if run.machine.max_vram_bytes is not None and vram_bytes > run.machine.max_vram_bytes:
         return "it would break --max-vram"
-    return None if has_time(run, run.brief.budget.deadline) else "there is no time"
+    return None if has_time(run, run.budget.deadline) else "there is no time"
 
 
 def try_other_micro_batch(run: Runner, placer: Placer, config: Config) -> Config:
     """With experts in RAM, the micro-batch trades prefill speed against room for experts."""
-    tokens, ladder = run.brief.machine.other_micro_batch_tokens, placer.ladder
+    tokens, ladder = run.machine.other_micro_batch_tokens, placer.ladder
     if not (placer.is_active and ladder.has_experts and tokens):
         return config
     other = replace(config, runtime=replace(config.runtime, micro_batch_tokens=tokens))
     rung, other_rung = (ladder.highest(each, placer.limits) for each in (config, other))
-    if rung == ladder.top or (tokens < run.brief.machine.micro_batch_tokens and other_rung == rung):
+    if rung == ladder.top or (tokens < run.machine.micro_batch_tokens and other_rung == rung):
         return config
     placer.settle(other, Step.PLACEMENT, search_deadline, fills=True, exactly=True)
     best = leader(run.history)
@@ -83,7 +78,7 @@ def spread_the_front(run: Runner, placer: Placer) -> None:
     best = leader(run.history)
     if not placer.is_active or not best or not best.vram_bytes:
         return
-    if placer.has_room_to_spare(best.config) and placer.has_room_to_spare(run.brief.baseline):
+    if placer.has_room_to_spare(best.config) and placer.has_room_to_spare(run.baseline):
         return
     for share in _SPREAD:
         spent = sum(trial.step in (Step.PLACEMENT, Step.PROBE) for trial in run.trials)

@@ -11,10 +11,8 @@ from tuner.core.timing import TIE, relative_time
 from tuner.predict.forecast import Forecast
 from tuner.predict.replay import forgets, remembers
 from tuner.search.decide.ranking import leader
-from tuner.search.entries import PassedOver
 from tuner.search.runner import Runner
-from tuner.search.space.choices import Space
-from tuner.search.space.kinds import Kind
+from tuner.search.space.choices import Kind
 from tuner.search.study.tracing import drafted_trials
 
 # A prediction this far behind the best may still be wrong enough to win.
@@ -30,9 +28,9 @@ class Ideas:
     Without a forecast, or where it cannot tell, the space's starting points stand in.
     """
 
-    def __init__(self, run: Runner, space: Space, asked: Set[Drafters]) -> None:
-        self._run, self._space, self._asked = run, space, asked
-        self._grids = {kind.type: kind.grid() for kind in space.kinds if kind.is_ngram}
+    def __init__(self, run: Runner, asked: Set[Drafters]) -> None:
+        self._run, self._space, self._asked = run, run.space, asked
+        self._grids = {kind.type: kind.grid() for kind in run.space.kinds if kind.is_ngram}
 
     @property
     def _forecast(self) -> Forecast | None:
@@ -90,7 +88,7 @@ class Ideas:
                 found = f"it gains {gain:.2f} times at best, and is unlikely to win"
                 found = found if gain > TIE else "no setting of it gains 2%"
                 why = f"replayed over the baseline's replies, {found}"
-                self._run.add(PassedOver(drafter.name, why))
+                self._run.pass_over(drafter.name, why)
 
     def replayed_where_possible(self, starts: Iterable[Drafters]) -> Iterator[Drafters]:
         """These, but each n-gram drafter at its best prediction, and only if that comes close."""
@@ -244,7 +242,7 @@ class Ideas:
         return {trial.config.drafting for trial in self._run.trials} | self._asked
 
     def _was_run(self, drafter: Drafter) -> bool:
-        trials = (t for t in self._run.trials if t.config != self._run.brief.baseline)
+        trials = (t for t in self._run.trials if t.config != self._run.baseline)
         return any([d.source for d in t.config.drafters] == [drafter.source] for t in trials)
 
     def _cannot_run(self, drafter: Drafter) -> bool:
@@ -260,7 +258,7 @@ class Ideas:
         """Each working drafter's best time, against the reference's."""
         times: dict[Drafters, float] = {}
         for trial in self._run.trials:
-            time = relative_time(trial.samples, self._run.history.reference)
+            time = relative_time(trial.samples, self._run.reference)
             if time and trial.is_sound:
                 times[trial.config.drafting] = min(time, times.get(trial.config.drafting, time))
         return times

@@ -30,9 +30,8 @@ _LEAST_WAVES = 2
 
 def has_time(run: Runner, deadline: float) -> bool:
     """A new config is taken to be as slow as the middling one so far."""
-    costs = sorted(
-        pace.seconds(run.history.yardstick.searched) for pace in run.history.paces.values()
-    ) or [0]
+    searched = run.history.yardstick.searched
+    costs = sorted(pace.seconds(searched) for pace in run.history.paces.values()) or [0]
     return run.bench.now() + costs[len(costs) // 2] < deadline
 
 
@@ -46,19 +45,16 @@ def search_deadline(run: Runner) -> float:
 
 def proof_deadline(run: Runner) -> float:
     """The end of the budget, less the confirmation's time if there is enough for one."""
-    best, deadline = leader(run.history), run.brief.budget.deadline
+    best, deadline = leader(run.history), run.budget.deadline
     if best is None or not run.history.baseline_works:
         return deadline
-    baseline, finalist = run.history.paces[run.brief.baseline], run.history.paces[best.config]
+    baseline, finalist = run.history.paces[run.baseline], run.history.paces[best.config]
     hoped = Pace(baseline.overhead_seconds, baseline.request_seconds / _HOPED_GAIN)
     likely = hoped if best.step is Step.BASELINE else finalist
-    if (
-        run.brief.least_confirmation_seconds(baseline + likely)
-        > run.brief.budget.confirmation_seconds
-    ):
+    if run.brief.least_confirmation_seconds(baseline + likely) > run.budget.confirmation_seconds:
         return deadline
     wanted = run.history.full_confirmation_seconds(baseline + finalist)
-    return deadline - min(wanted, run.brief.budget.confirmation_seconds)
+    return deadline - min(wanted, run.budget.confirmation_seconds)
 
 
 def launch_trial(
@@ -71,25 +67,23 @@ def launch_trial(
     races: bool = True,
 ) -> Trial:
     """Time the search's requests. `fills` adds the full-context test; `races` stops a loser."""
-    if not run.history.reference:
+    if not run.reference:
         return measure_reference(run, step, config, fills=fills)
-    requests = [request for request in run.brief.requests if request.id in run.history.reference]
+    requests = [request for request in run.brief.requests if request.id in run.reference]
     slack = _HANG_SLACK if races else _SLOW_POINT_SLACK
     limits = Limits(deadline, _HANG_SECONDS + slack * run.history.slowest_seconds)
     if fills:  # cut short, the test would pass a config that dies a little deeper
-        limits = Limits(
-            run.brief.budget.deadline, _FILLING_SECONDS + slack * run.history.slowest_seconds
-        )
-    can_still_win = race(run, step, config) if races else lambda samples: True
+        limits = Limits(run.budget.deadline, _FILLING_SECONDS + slack * run.history.slowest_seconds)
+    can_still_win = _racer(run, step, config) if races else lambda samples: True
     depth = run.brief.depth_goal(after_samples=len(requests)) if fills else None
     measurement = run.launch(step, config, requests, limits, can_still_win, depth)
     if measurement.outcome is Outcome.OK:
-        if broke := what_broke(measurement.samples, measurement.refusals, run.history.reference):
+        if broke := what_broke(measurement.samples, measurement.refusals, run.reference):
             measurement = replace(measurement, outcome=Outcome.BAD_OUTPUT, reason=broke)
         elif (done := len(measurement.samples)) < len(requests):
             reason = f"too slow to win after {done} of {len(requests)} requests"
             measurement = replace(measurement, outcome=Outcome.RACED_OUT, reason=reason)
-    return run.record(step, measurement, run.history.reference)
+    return run.record(step, measurement, run.reference)
 
 
 def launch_probe(run: Runner, config: Config, beside: Trial, deadline: float) -> Trial:
@@ -102,33 +96,29 @@ def launch_probe(run: Runner, config: Config, beside: Trial, deadline: float) ->
     slowest = max([sample.seconds for sample in first] + priming)
     limits = Limits(deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest)
     measurement = run.launch(Step.PROBE, config, requests, limits)
-    return run.record(Step.PROBE, measurement, run.history.reference)
+    return run.record(Step.PROBE, measurement, run.reference)
 
 
 def launch_proof(run: Runner, config: Config, goal: DepthGoal) -> Trial:
     """The full-context test alone."""
     limits = Limits(
-        run.brief.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
+        run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
     )
     measurement = run.launch(Step.PROOF, config, [], limits, depth=goal)
     return run.record(Step.PROOF, measurement, {})
 
 
-def race(run: Runner, step: Step, config: Config) -> Callable[[Sequence[Sample]], bool]:
+def _racer(run: Runner, step: Step, config: Config) -> Callable[[Sequence[Sample]], bool]:
     """Only the leader's like are raced against it: others may earn a place on the front."""
-    usual = sum(
-        comparable_seconds(list(run.history.reference.values()), run.history.reference).values()
-    )
+    usual = sum(comparable_seconds(list(run.reference.values()), run.reference).values())
     best = leader(run.history)
-    is_plain = replace(config, model=run.brief.baseline.model) == replace(
-        run.brief.baseline, drafters=()
-    )
+    is_plain = replace(config, model=run.baseline.model) == replace(run.baseline, drafters=())
     rival = {}
     if best and step is Step.SEARCH and config.model == best.config.model and not is_plain:
-        rival = comparable_seconds(best.samples, run.history.reference)
+        rival = comparable_seconds(best.samples, run.reference)
 
     def can_still_win(samples: Sequence[Sample]) -> bool:
-        ours = comparable_seconds(samples, run.history.reference)
+        ours = comparable_seconds(samples, run.reference)
         spent = sum(ours.values())
         if rival and len(ours) >= _LEAST_WAVES * run.brief.concurrency:
             left = sum(seconds for request, seconds in rival.items() if request not in ours)

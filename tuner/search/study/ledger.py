@@ -18,8 +18,8 @@ from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Trial
 from tuner.core.timing import TIE
-from tuner.search.space.choices import Distributions, Params
-from tuner.search.study.stored import CONSTRAINT, Entry, StoredStudy
+from tuner.search.space.choices import Params
+from tuner.search.study.stored import CONSTRAINT, Distributions, Entry, StoredStudy
 
 # The sampler ignores trials marked as failed and would repeat them, so they get a bad value.
 FAILURE_VALUE = math.log(4)

@@ -27,11 +27,11 @@ class Placer:
     """Every launch of the search goes through here, so that each one teaches the next."""
 
     def __init__(self, run: Runner) -> None:
-        self._run, quants = run, [quant.path for quant in run.brief.space.quants]
-        self.ladder = Ladder(run.brief.machine, [run.brief.baseline.model, *quants])
+        self._run, quants = run, [quant.path for quant in run.space.quants]
+        self.ladder = Ladder(run.machine, [run.baseline.model, *quants])
         self.edges = EdgeMap(run, self.ladder)
-        self.is_active = bool(run.brief.machine.gpus) and run.brief.machine.may_place
-        self._ceilings = [math.inf] * len(run.brief.machine.gpus)  # learned from a miss
+        self.is_active = bool(run.machine.gpus) and run.machine.may_place
+        self._ceilings = [math.inf] * len(run.machine.gpus)  # learned from a miss
         self._own_rung: int | None = None  # where the baseline's own placement stands
         self._own_is_best = False
         self._draft_layers: dict[str, int] = {}  # the better choice, once both were measured
@@ -44,9 +44,8 @@ class Placer:
         if (rung := self.ladder.rung_holding(trial.gpus)) is not None:
             self._own_rung = rung
             if len(trial.gpus) == 1 and rung:  # with more, its split is not ours to predict
-                self.ladder = self.ladder.corrected(
-                    trial.config, self.predict(trial.config, rung), trial.gpus
-                )
+                predicted = self.predict(trial.config, rung)
+                self.ladder = self.ladder.corrected(trial.config, predicted, trial.gpus)
             self._map(trial, rung, [use.peak_bytes for use in trial.gpus])
         for trial in list(run.trials) if self.is_active else ():
             if trial.step not in (Step.BASELINE, Step.CONFIRM):
@@ -76,7 +75,7 @@ class Placer:
         self.settle(config, Step.PLACEMENT, _edge_deadline, fills=fills, exactly=True)
         good = self.edges.highest_good(config)
         if good and run.history.baseline_works and not self._own_has_fallen:
-            own = next(t for t in run.trials if t.config == run.brief.baseline and t.samples)
+            own = next(t for t in run.trials if t.config == run.baseline and t.samples)
             is_faster = seconds_of(own) < seconds_of(self.edges.trial(good))
             self._own_is_best = is_faster and not run.history.headroom.why_too_large(own.gpus)
 
@@ -169,13 +168,9 @@ class Placer:
         """Needing no more RAM than a working baseline is allowed, since the user runs that."""
         run = self._run
         needed = self._ram_bytes(config, (self._own_rung or 0) if rung is None else rung)
-        usual = (
-            self._ram_bytes(run.brief.baseline, self._own_rung or 0)
-            if run.history.baseline_works
-            else 0
-        )
-        if any(value is not None for value in config.runtime.values_that_cost(Cost.RAM)):
-            usual = 0
+        is_alike = all(value is None for value in config.runtime.values_that_cost(Cost.RAM))
+        is_alike &= run.history.baseline_works
+        usual = self._ram_bytes(run.baseline, self._own_rung or 0) if is_alike else 0
         if needed <= max(run.bench.ram_room_bytes(), usual):
             return False
         run.skip(
@@ -185,8 +180,8 @@ class Placer:
         return True
 
     def _ram_bytes(self, config: Config, rung: int) -> float:
-        predicted = self.predict(config, rung if self._run.brief.machine.gpus else 0)
-        pairs = zip(self._run.brief.machine.gpus, predicted.vram_bytes, strict=True)
+        predicted = self.predict(config, rung if self._run.machine.gpus else 0)
+        pairs = zip(self._run.machine.gpus, predicted.vram_bytes, strict=True)
         return predicted.ram_bytes + sum(vram for gpu, vram in pairs if gpu.is_unified)
 
     def _map(self, trial: Trial, rung: int, vram_bytes: list[float]) -> None:
@@ -221,11 +216,11 @@ class Placer:
 
     @property
     def _own_has_fallen(self) -> bool:
-        return self.edges.has_fallen(self._run.brief.baseline)
+        return self.edges.has_fallen(self._run.baseline)
 
     @property
     def _is_plain_layers(self) -> bool:
-        return len(self._run.brief.machine.gpus) == 1 and not self.ladder.has_experts
+        return len(self._run.machine.gpus) == 1 and not self.ladder.has_experts
 
     def _placed(self, config: Config, rung: int) -> Config:
         """The user's own placement stays where it already is the right one."""
@@ -241,7 +236,7 @@ class Placer:
 
     def _shares_own_buffers(self, config: Config) -> bool:
         """llama.cpp's fitting forgets a draft model, so a new one must be placed by us."""
-        own = self._run.brief.baseline
+        own = self._run.baseline
         is_light = all(drafter.is_ngram or drafter in own.drafters for drafter in config.drafters)
         had_more = any(not d.is_ngram and d not in config.drafters for d in own.drafters)
         is_same = (config.model, config.runtime) == (own.model, own.runtime)
@@ -258,13 +253,9 @@ class Placer:
 
     def _draft_variants(self, config: Config) -> list[Config]:
         """A draft model that costs the target layers is measured on the GPU and off it, once."""
-        footprints = self._run.brief.machine.footprints
+        footprints = self._run.machine.footprints
         model = next((d.model for d in config.drafters if d.model in footprints), None)
-        if (
-            not model
-            or not self._run.brief.machine.may_place_draft
-            or self.has_room_to_spare(config)
-        ):
+        if not model or not self._run.machine.may_place_draft or self.has_room_to_spare(config):
             return [config]
         choices = [len(footprints[model].block_bytes) + 1, 0]
         variants = [
@@ -290,4 +281,4 @@ class Placer:
 def _edge_deadline(run: Runner) -> float:
     """A placement that works is worth more than the time to confirm one that was never found."""
     has_one = any(trial.step is not Step.BASELINE for trial in contenders(run.history))
-    return search_deadline(run) if has_one else run.brief.budget.deadline
+    return search_deadline(run) if has_one else run.budget.deadline

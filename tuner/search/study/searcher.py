@@ -14,11 +14,10 @@ from tuner.search.decide.eligibility import needs_a_score, why_refused
 from tuner.search.decide.ranking import expected_seconds, leader
 from tuner.search.entries import PassedOver, Untried
 from tuner.search.runner import Runner
-from tuner.search.space.choices import Space
 from tuner.search.study.launching import has_time, launch_trial, search_deadline
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.placement import Placer
-from tuner.search.study.quality import score_challengers
+from tuner.search.study.quants import score_challengers
 from tuner.search.study.tracing import refit_forecast
 
 # The sampler has nothing new after this many idle suggestions for each launch of patience.
@@ -31,10 +30,10 @@ _NARROW = 1.25
 class Searcher:
     """`start` is the baseline, with whatever placement has changed in its runtime."""
 
-    def __init__(self, run: Runner, placer: Placer, space: Space, ledger: Ledger) -> None:
-        self._run, self._placer, self._space, self._ledger = run, placer, space, ledger
-        self.start = run.brief.baseline
-        self.most_launches = run.brief.budget.search_launches
+    def __init__(self, run: Runner, placer: Placer, ledger: Ledger) -> None:
+        self._run, self._placer, self._space, self._ledger = run, placer, run.space, ledger
+        self.start = run.baseline
+        self.most_launches = run.budget.search_launches
         self.asked: set[Drafters] = set()  # whether they were launched or not
         self.is_opening = True  # what is asked for now is a likely win, and not a refinement
         self._failures = self._measured = 0
@@ -56,7 +55,7 @@ class Searcher:
     def _has_time(self) -> bool:
         """Time is kept for the best that other machines have found."""
         run = self._run
-        owed = len(self._ledger.best_elsewhere()) if run.history.reference else 0
+        owed = len(self._ledger.best_elsewhere()) if run.reference else 0
         kept = owed and owed * run.history.usual_pace.seconds(run.history.yardstick.searched)
         return has_time(run, search_deadline(run) - kept)
 
@@ -86,9 +85,9 @@ class Searcher:
                 names = (config.model, *(drafter.name for drafter in config.drafters))
                 self._run.add(*(PassedOver(name, why) for name in names))
         else:
-            is_own = config.drafters == self._run.brief.baseline.drafting
+            is_own = config.drafters == self._run.baseline.drafting
             self._measure(
-                replace(config, drafters=self._run.brief.baseline.drafters) if is_own else config
+                replace(config, drafters=self._run.baseline.drafters) if is_own else config
             )
 
     def try_best_elsewhere(self) -> None:
@@ -180,5 +179,5 @@ class Searcher:
 
     def _log_time(self, trial: Trial) -> float | None:
         """Against the reference; None if the trial failed."""
-        time = relative_time(trial.samples, self._run.history.reference)
+        time = relative_time(trial.samples, self._run.reference)
         return math.log(time) if trial.is_sound and time else None

@@ -13,7 +13,6 @@ from tuner.predict.replay import Replay, can_replay
 from tuner.search.decide.eligibility import RETAKEN
 from tuner.search.entries import Seen
 from tuner.search.runner import Runner
-from tuner.search.space.choices import Space
 from tuner.search.study.launching import search_deadline
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
@@ -22,10 +21,10 @@ _LAUNCHES_TO_FOLLOW = 2
 _EAGER, _COPIED_SHARE = Drafter("ngram-mod", lookup=4, n_max=16, n_min=1), 0.15
 
 
-def begin_forecast(run: Runner, space: Space, plain: Trial) -> None:
+def begin_forecast(run: Runner, plain: Trial) -> None:
     """`plain` is a trial without a drafter."""
     trace, limits = (
-        _trace(run, space, plain.config),
+        _trace(run, plain.config),
         {r.id: r.max_tokens for r in run.brief.requests},
     )
     replays = [
@@ -35,7 +34,7 @@ def begin_forecast(run: Runner, space: Space, plain: Trial) -> None:
     ]
     prefill = plain.speed.prefill_tokens_per_second if plain.speed else None
     batches = BatchTimes.fit(trace.batch_seconds, seconds_per_token(plain.samples) or 1, prefill)
-    run.add(Forecast(plain, run.history.reference, replays, batches))
+    run.add(Forecast(plain, run.reference, replays, batches))
     refit_forecast(run)
 
 
@@ -56,13 +55,13 @@ def drafted_trials(run: Runner) -> list[Trial]:
     ]
 
 
-def _trace(run: Runner, space: Space, plain: Config) -> Trace:
+def _trace(run: Runner, plain: Config) -> Trace:
     """Six prompts rank n-gram settings poorly, so this has more answered than trials can time."""
-    kinds = [k for k in space.kinds if k.is_ngram and can_replay(k.starting_points(None)[0])]
+    kinds = [k for k in run.space.kinds if k.is_ngram and can_replay(k.starting_points(None)[0])]
     points = [drafter for kind in kinds for drafter in kind.grid()]
     pace, now = run.history.paces.get(plain, run.history.usual_pace), run.bench.now()
     deadline = min(
-        now + pace.overhead_seconds + run.brief.budget.trace_seconds,
+        now + pace.overhead_seconds + run.budget.trace_seconds,
         search_deadline(run) - _LAUNCHES_TO_FOLLOW * pace.seconds(run.history.yardstick.searched),
     )
     if run.tracer is None or len(points) < 2 or now + pace.seconds(1) > deadline:

@@ -1,21 +1,26 @@
-"""The Tracer of a real llama-server."""
+"""Launches that time no request: the survey's questions, and tokens to replay drafters on."""
 
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
-from tuner.core.measurement import Trace, Transcript
+from tuner.core.errors import InputError
+from tuner.core.machine import GpuUse
+from tuner.core.measurement import Outcome, Trace, Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.llama.client import Client, Refused, Unparsed
+from tuner.llama.logs import MemoryLog, read_memory, refused_argument
 
 # A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
 _BATCHES = (1, 2, 4, 9, 1, 2, 4, 9, 17, 31, 33, 49, 65, 97, 129, 193, 257)
 _PREFIX_TOKENS = 32
 _BATCH_SHARE = 0.5  # of the time
+_ANSWER_SECONDS = 30
 
 
 class LiveTracer:
@@ -85,3 +90,34 @@ def _transcribe(client: Client, request: Request, reply: str) -> Transcript:
     prompt = client.tokenize(client.render(request), add_special=True)
     tokens = client.tokenize(reply)[: request.max_tokens]
     return Transcript(request.id, prompt, tokens, request.max_tokens)
+
+
+@dataclass
+class Inspection:
+    context_tokens: int | None = None
+    slots: int | None = None
+    prompt_tokens: dict[str, int] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    memory: MemoryLog = field(default_factory=MemoryLog)
+    gpus: tuple[GpuUse, ...] = ()
+
+
+def inspect_server(
+    servers: Servers, config: Config, requests: Sequence[Request], deadline: float
+) -> Inspection | None:
+    """None if the server did not come up."""
+    found = Inspection()
+
+    def ask(client: Client) -> None:
+        found.context_tokens, found.slots = client.context_and_slots()
+        for request in requests:
+            try:
+                found.prompt_tokens[request.id] = client.prompt_tokens(request)
+            except Refused as refusal:
+                found.refusals[request.id] = str(refusal)
+
+    launch = servers.launch(config, Limits(deadline, _ANSWER_SECONDS), ask)
+    if refused := refused_argument(launch.log):
+        raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
+    found.memory, found.gpus = read_memory(launch.log), launch.gpus
+    return found if launch.outcome is Outcome.OK else None

@@ -1,13 +1,16 @@
-"""Fills a server's context, to see whether it still works and how fast it then is."""
+"""The proof of a launch: fills its context, then checks what a drafter might have broken."""
 
+import base64
 import random
+import struct
 import time
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 
-from tuner.core.measurement import Depth
+from tuner.core.measurement import Ability, Depth
 from tuner.core.request import Request
-from tuner.llama.client import Client, Refused, Unparsed
+from tuner.llama.client import Client, Late, Refused, Unparsed, Unreachable
 
 # The filler is these words at random, so that an n-gram drafter has nothing to copy.
 _WORDS = (
@@ -21,6 +24,10 @@ _FIRST_STEP, _LEAST_STEP, _MOST_STEP = 64, 32, 8192
 # Prefill slows with depth, and a step can double the depth.
 _SLOWING = 2
 _REPLY_AS_PREFILL_TOKENS = 16 * _REPLY_TOKENS
+# Long enough for a server that keeps checkpoints, rather than every token, to make one.
+_QUESTION = "Which of these is the odd one out? " + ", ".join(f"shelf {n}" for n in range(10, 28))
+_CHECK_TOKENS = 4
+_IMAGE_SIDE = 64
 
 
 class Filling:
@@ -76,3 +83,50 @@ class Filling:
 def _ask(tokens: list[int], reply_tokens: int) -> Request:
     settings = {"temperature": 0, "ignore_eos": True, "cache_prompt": True}
     return Request("full context", {"prompt": tokens, "max_tokens": reply_tokens, **settings})
+
+
+def check_abilities(client: Client, deadline: float, *, has_projector: bool) -> dict[Ability, bool]:
+    """One that could not be checked is left out. A server that dies or hangs has failed."""
+    checks = {Ability.PROMPT_CACHE: _reuses_a_turn}
+    checks |= {Ability.IMAGES: _reads_an_image} if has_projector else {}
+    abilities = {}
+    for ability, check in checks.items():
+        try:
+            abilities[ability] = check(client)
+        except Unparsed:
+            continue
+        except (Refused, Unreachable):
+            abilities[ability] = False
+        except Late:
+            return abilities | ({ability: False} if time.monotonic() + 1 < deadline else {})
+    return abilities
+
+
+def _reuses_a_turn(client: Client) -> bool:
+    messages: list[object] = [{"role": "user", "content": _QUESTION}]
+    first = client.complete(_chat(messages))
+    messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "Why?"}]
+    prompt_tokens = first.sample.prefill_tokens + first.sample.cached_tokens
+    return client.complete(_chat(messages)).sample.cached_tokens >= prompt_tokens / 2
+
+
+def _reads_an_image(client: Client) -> bool:
+    url = f"data:image/png;base64,{base64.b64encode(_grey_png()).decode()}"
+    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Colour?"}]
+    return bool(
+        client.complete(_chat([{"role": "user", "content": parts}])).sample.generated_tokens
+    )
+
+
+def _chat(messages: list[object]) -> Request:
+    return Request("check", {"messages": messages, "max_tokens": _CHECK_TOKENS, "temperature": 0})
+
+
+def _grey_png() -> bytes:
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", _IMAGE_SIDE, _IMAGE_SIDE, 8, 0, 0, 0, 0),
+        b"IDAT" + zlib.compress((b"\0" + b"\x80" * _IMAGE_SIDE) * _IMAGE_SIDE),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
