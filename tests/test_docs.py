@@ -88,7 +88,7 @@ def test_a_wrong_command_would_be_noticed(line):
 
 def test_the_help_page_and_the_tables_of_settings_are_what_the_code_gives():
     """To write them again: python -m tests.rigs.generated"""
-    assert generated.HELP.read_text("utf-8") == generated.front_page()
+    assert generated.HELP.read_text("utf-8").split() == generated.front_page().split()
     assert generated.MANUAL.read_text("utf-8") == generated.manual()
 
 

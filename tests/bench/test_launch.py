@@ -17,8 +17,7 @@ import pytest
 from tests.rigs import fake_server
 from tests.rigs.processes import write_script
 from tuner.bench import launch as launching
-from tuner.bench import pacing
-from tuner.bench import servers as kept_logs
+from tuner.bench import pacing, servers
 from tuner.bench.hooks import hooks
 from tuner.bench.launch import Launch, Launcher
 from tuner.bench.live import LiveBench
@@ -202,7 +201,7 @@ def test_only_the_latest_logs_are_kept():
     (folder / "notes.txt").touch()
     paths = []
     for number in range(60):
-        paths.append(kept_logs.save_log(folder, Launch(argv=["server"], log=f"log {number}")))
+        paths.append(servers._save_log(folder, Launch(argv=["server"], log=f"log {number}")))
         os.utime(paths[-1], (number, number))
     assert {p.name for p in folder.iterdir()} == {"notes.txt", *(Path(p).name for p in paths[10:])}
 

@@ -40,8 +40,8 @@ def test_the_front_page_has_every_command_and_the_flags_that_the_parser_takes(sp
     page = spectune("--help").out
     arguments = make_app(tune.command, {}).assemble_argument_collection()
     taken = {a.name for a in arguments if a.parse and a.name.startswith("--")}
-    assert set(re.findall(r"^  (--[\w-]+)", page, re.M)) == taken | {"--help", "--version"}
-    assert all(re.search(rf"^  {name} +[A-Z]", page, re.M) for name in command_names())
+    assert set(re.findall(r"^ +(--[\w-]+)", page, re.M)) == taken | {"--help", "--version"}
+    assert all(re.search(rf"^ {name} +[A-Z]", page, re.M) for name in command_names())
     assert (page.isascii(), "[default: 0.08]" in " ".join(page.split())) == (True, True)
     assert spectune("model.gguf", "-h").out == spectune("help").out == page
 

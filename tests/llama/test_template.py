@@ -188,18 +188,24 @@ def test_a_pinned_flag_reaches_every_launch_once():
 
 def test_a_pinned_setting_is_not_searched():
     kinds = ["ngram-simple", "ngram-mod", "draft-simple"]
-    offers = find_offers(read("x -m /m.gguf", "--spec-draft-n-max 3")[0], kinds, FOUND)
-    assert [dict(offer.pinned) for offer in offers.drafters] == [{}, {}, {"n_max": 3}]
-    offers = find_offers(read("x -m /m.gguf", "--spec-type ngram-mod")[0], kinds, FOUND)
-    assert ([offer.type for offer in offers.drafters], offers.allows_none) == (["ngram-mod"], False)
-    assert not find_offers(read("x -m /m.gguf", "--spec-type none")[0], kinds, []).drafters
+
+    def offers(pinned):
+        return find_offers(read("x -m /m.gguf", pinned)[0], kinds, FOUND, [])
+
+    assert [dict(offer.pinned) for offer in offers("--spec-draft-n-max 3")] == [
+        {},
+        {},
+        {"n_max": 3},
+    ]
+    assert [offer.type for offer in offers("--spec-type ngram-mod")] == ["ngram-mod"]
+    assert not offers("--spec-type none")
 
 
 def test_a_type_that_the_build_lacks_is_skipped_by_name():
     template, _ = read("x -m /m.gguf", dialect="model-only")
-    offers = find_offers(template, ["ngram-mod", "draft-simple"], FOUND)
-    assert [offer.type for offer in offers.drafters] == ["draft-simple"]
-    assert [skipped.what for skipped in offers.skipped] == ["ngram-mod"]
+    offers = find_offers(template, ["ngram-mod", "draft-simple"], FOUND, skipped := [])
+    assert [offer.type for offer in offers] == ["draft-simple"]
+    assert [each.what for each in skipped] == ["ngram-mod"]
 
 
 def test_quotes_comments_and_continuations_are_read_as_a_shell_would():

@@ -16,7 +16,6 @@ HELP, MANUAL = ROOT / "tuner" / "cli" / "help.txt", ROOT / "docs" / "search-spac
 
 def front_page():
     app = make_app(tune.command, {name: load_command(name) for name in command_names()})
-    app.console.width = 80
     with app.console.capture() as page:
         app.help_print([])
     return re.sub(r"\n{3,}", "\n\n", re.sub(r" +\n", "\n", page.get())).rstrip() + "\n"

@@ -160,3 +160,8 @@ def test_a_pinned_file_that_is_a_head_is_not_launched_as_a_draft_model(fake):
     write_headed(fake.model, "no-mtp")
     head = write_headed(Path("head.gguf"), "head-only")
     assert make_plan(Wishes(fake.model, pinned=["-md", str(head)])).space.choices == ["draft-mtp"]
+
+
+def test_a_pinned_drafter_is_never_taken_away(fake):
+    space = make_plan(Wishes(fake.model, pinned=["--spec-type", "ngram-mod"])).space
+    assert space.choices == ["ngram-mod"]

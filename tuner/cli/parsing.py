@@ -17,6 +17,7 @@ from tuner.cli.console import open_console
 from tuner.core.errors import InputError
 
 Function = Callable[..., Any]
+_HELP_WIDTH = 80
 _HINTS = {"tune": "MODEL.gguf", "version": "--version"}  # words that people take for commands
 
 
@@ -26,9 +27,11 @@ def load_command(name: str) -> Function:
 
 
 def make_app(default: Function, named: Mapping[str, Function]) -> App:
+    console = open_console()
+    console.width = min(console.width, _HELP_WIDTH)
     app = App(
         name="spectune",
-        console=open_console(),
+        console=console,
         default_parameter=Parameter(negative=()),
         version="",  # app.py answers --version; the flag is here to be completed
         help_formatter=DefaultFormatter(panel_spec=PanelSpec(box=box.SIMPLE, padding=(0, 0))),

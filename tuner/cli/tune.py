@@ -37,9 +37,10 @@ def command(
 ) -> int:
     """Find the fastest llama-server command for your model, your machine and your prompts.
 
-    For example: `spectune model.gguf --workload code`, or, with your own command as the baseline,
-    `spectune --from 'llama-server -m model.gguf -c 8192' --workload my.jsonl`. Flags after `--` go
-    to llama-server. `spectune demo` needs no model, and `spectune COMMAND --help` says more.
+    Flags after `--` go to llama-server. For example:
+
+        spectune model.gguf --workload code
+        spectune --from 'llama-server -m model.gguf -c 8192' --workload my.jsonl
 
     Parameters
     ----------

@@ -220,7 +220,7 @@ def test_only_a_new_drafter_is_new_until_the_workload_changes(tuned, fake, unmea
     draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
     plans = unmeasured()
     tuner.retune()
-    assert plans[0].prior.winner.drafters == (NGRAM,)
+    assert plans[0].template.baseline.drafters == (NGRAM,)
     offered = {(offer.type, offer.path) for offer in plans[0].offers}
     assert offered - plans[0].prior.drafters == {("draft-simple", str(draft))}
     fake.workload.write_text(fake.workload.read_text().replace("Stock", "Guest"))
