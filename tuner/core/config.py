@@ -80,6 +80,7 @@ class Runtime:
     flash_attention: bool | None = None
     split_mode: str | None = None
     kv_type: str | None = None
+    mmap: bool | None = None
 
     @property
     def label(self) -> str:

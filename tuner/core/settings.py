@@ -65,6 +65,11 @@ RUNTIME = (
     Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
             str, choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
             default="f16", cost=Cost.QUALITY, needs="flash_attention"),
+    Setting("mmap", "mmap", "Whether the weights are mapped from their file, or read into RAM",
+            ({True: "--load-mode|-lm mmap", False: "--load-mode none"},
+             {True: "--mmap", False: "--no-mmap"}),
+            bool, default=True, cost=Cost.RAM,
+            exports={"ollama": "use_mmap", "lmstudio": "llama.tryMmap"}),
 )
 # fmt: on
 # These are solved from the memory that there is, so a search space does not list them.
