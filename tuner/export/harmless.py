@@ -18,21 +18,21 @@ _UNTUNED = """
     --numa --ctx-size --kv-unified-per-slot --n-predict --keep --parallel --kv-unified -no-kvu -cb
     -nocb --cont-batching --context-shift --swa-full -ctxcp --ctx-checkpoints --swa-checkpoints -cms
     --checkpoint-min-step -cram --cache-ram --cache-reuse --cache-prompt --cache-idle-slots -sps
-    --slot-prompt-similarity -kvo --kv-offload --repack -nr --no-host --op-offload --mmap --mlock
-    -lm --load-mode -lzm --lazy-mode -dio --direct-io --warmup --perf --device --cpu-moe --n-cpu-ffn
-    --moe-cache-mib --moe-cache-cpu-share --main-gpu --fit -fitt --fit-target -fitc --fit-ctx
-    --mmproj-offload --no-mmproj --image-min-tokens --image-max-tokens --rope-scaling --rope-scale
-    --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor
-    --yarn-beta-slow --yarn-beta-fast --control-vector-layer-range --spm-infill --samplers
-    --sampling-seq --seed --temp --top-k --top-p --min-p --top-nsigma --top-n-sigma --typical
-    --xtc-probability --xtc-threshold --repeat-last-n --repeat-penalty --presence-penalty
-    --frequency-penalty --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n
-    --dynatemp-range --dynatemp-exp --mirostat --mirostat-lr --mirostat-ent --ignore-eos -bs
-    --backend-sampling --jinja --reasoning-format -rea --reasoning --reasoning-effort
-    --reasoning-budget --reasoning-preserve --prefill-assistant --port --reuse-port -to --timeout
-    --sleep-idle-seconds --metrics --props --slots --webui --offline -v --verbose -lv --verbosity
-    --log-verbosity --log-disable --log-colors --log-prefix --log-timestamps --n-gpu-layers-draft
-    --device-draft --threads-draft --threads-batch-draft -cd --ctx-size-draft --cache-type-k-draft
+    --slot-prompt-similarity -kvo --kv-offload --repack -nr --no-host --op-offload --mlock -lzm
+    --lazy-mode -dio --direct-io --warmup --perf --device --cpu-moe --n-cpu-ffn --moe-cache-mib
+    --moe-cache-cpu-share --main-gpu --fit -fitt --fit-target -fitc --fit-ctx --mmproj-offload
+    --no-mmproj --image-min-tokens --image-max-tokens --rope-scaling --rope-scale --rope-freq-base
+    --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow
+    --yarn-beta-fast --control-vector-layer-range --spm-infill --samplers --sampling-seq --seed
+    --temp --top-k --top-p --min-p --top-nsigma --top-n-sigma --typical --xtc-probability
+    --xtc-threshold --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty
+    --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n --dynatemp-range
+    --dynatemp-exp --mirostat --mirostat-lr --mirostat-ent --ignore-eos -bs --backend-sampling
+    --jinja --reasoning-format -rea --reasoning --reasoning-effort --reasoning-budget
+    --reasoning-preserve --prefill-assistant --port --reuse-port -to --timeout --sleep-idle-seconds
+    --metrics --props --slots --webui --offline -v --verbose -lv --verbosity --log-verbosity
+    --log-disable --log-colors --log-prefix --log-timestamps --n-gpu-layers-draft --device-draft
+    --threads-draft --threads-batch-draft -cd --ctx-size-draft --cache-type-k-draft
     --cache-type-v-draft --cpu-moe-draft --n-cpu-moe-draft -mla --mla-use -amb -fmoe -rtr
 """
 _DRAFTING = r"--spec-(type|default|(draft|ngram)-[a-z0-9-]+)"

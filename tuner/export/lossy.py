@@ -22,14 +22,14 @@ _PLACING = """
 # other flag may change the replies or the memory that is needed.
 _SPEED_AND_SERVING = """
     --alias --tags --parallel --kv-unified -no-kvu --jinja -tb --threads-batch --threads-http -C
-    --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll --numa --mlock --mmap -lm --load-mode -dio
-    --direct-io --repack -nr --op-offload --warmup --fit -fitt --fit-target -fitc --fit-ctx -cb
-    -nocb --cont-batching -bs --backend-sampling --cache-prompt -cram --cache-ram --cache-reuse
-    --cache-idle-slots -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps
-    --slot-prompt-similarity --no-context-shift --no-mmproj --perf --metrics --slots --webui
-    --offline -to --timeout --sleep-idle-seconds --verbose --verbosity --log-verbosity -lcs
-    --lookup-cache-static -lcd --lookup-cache-dynamic --model-draft -cd --ctx-size-draft
-    --threads-draft --threads-batch-draft --cache-type-k-draft --cache-type-v-draft
+    --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll --numa --mlock -dio --direct-io --repack
+    -nr --op-offload --warmup --fit -fitt --fit-target -fitc --fit-ctx -cb -nocb --cont-batching -bs
+    --backend-sampling --cache-prompt -cram --cache-ram --cache-reuse --cache-idle-slots -ctxcp
+    --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps --slot-prompt-similarity
+    --no-context-shift --no-mmproj --perf --metrics --slots --webui --offline -to --timeout
+    --sleep-idle-seconds --verbose --verbosity --log-verbosity -lcs --lookup-cache-static -lcd
+    --lookup-cache-dynamic --model-draft -cd --ctx-size-draft --threads-draft --threads-batch-draft
+    --cache-type-k-draft --cache-type-v-draft
 """
 _DISPENSABLE = {
     *map(long_name, [*SERVING, *_PLACING.split(), *_SPEED_AND_SERVING.split()]),
