@@ -17,7 +17,8 @@ import pytest
 from tests.rigs import fake_server
 from tests.rigs.processes import write_script
 from tuner.bench import launch as launching
-from tuner.bench import pacing, servers
+from tuner.bench import launch as pacing
+from tuner.bench import servers
 from tuner.bench.hooks import hooks
 from tuner.bench.launch import Launch, Launcher
 from tuner.bench.live import LiveBench

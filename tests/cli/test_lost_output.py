@@ -17,7 +17,7 @@ from tests.rigs.profiles import real_profile
 from tuner import load_profile
 from tuner.cli.console import open_console, say
 from tuner.cli.outlet import write_result
-from tuner.cli.progress import run_and_show
+from tuner.cli.running import run_and_show
 from tuner.core.errors import OutputError
 
 # Makes the terminal on stdin its own, as a shell does for a command that the user types.

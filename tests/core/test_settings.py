@@ -112,6 +112,7 @@ def test_weights_that_only_fit_by_being_mapped_are_never_read_into_ram(ram_mib, 
     [
         ("-fa off", {"kv_type": ["q8_0"]}, {}, "needs flash attention"),
         ("-ctv q8_0", {"flash_attention": [False]}, {}, "--cache-type-v needs it"),
+        ("-ctk q8_0", {"flash_attention": [False]}, {"flash_attention": [False]}, ""),
         ("-ctk q8_0 -ctv q8_0", {"kv_type": ["f16", "q8_0"]}, {"kv_type": ["f16"]}, ""),
         ("-ctk q8_0", {"kv_type": ["f16", "q8_0"]}, {"kv_type": ["f16", "q8_0"]}, ""),
         ("--flash-attn auto", {"flash_attention": [True, False]}, {"flash_attention": [False]}, ""),
@@ -123,3 +124,9 @@ def test_weights_that_only_fit_by_being_mapped_are_never_read_into_ram(ram_mib, 
 def test_only_values_that_would_change_something_are_offered(flags, wanted, values, why):
     found, reasons = offered(template_of(flags), **wanted)
     assert (found, why in "".join(reasons), bool(reasons)) == (values, True, bool(why))
+
+
+def test_a_placement_that_the_build_cannot_spell_is_an_error():
+    template = template_of("", help_text().replace("-ncmoe, --n-cpu-moe", "--something-else   "))
+    with pytest.raises(tuner.InputError, match="has no -ncmoe flag"):
+        template.command(replace(template.baseline, placement=Placement(9, 4)), Scenario())

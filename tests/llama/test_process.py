@@ -13,7 +13,8 @@ from tuner.llama.process import run_child
 STUBBORN = "sh -c 'trap \"\" TERM HUP; echo $$ > pid; exec sleep 600'"
 OWNER = """
 import os, sys, time
-from tuner.llama import guard, process
+from tuner.llama import process as guard
+from tuner.llama import process
 guard._HAS_GROUPS = sys.argv[2] == "groups"
 with process.run_child([sys.argv[1]], os.environ) as child:
     while not os.path.exists("pid"):

@@ -118,6 +118,31 @@ def test_whatever_time_is_left_no_answer_was_seen_over_the_cap(budget):
     )
     assert most_taken_mib(profile, winner(profile)) <= 5000
     assert profile.elapsed_seconds <= 1.05 * budget
+    assert profile.verdict is Verdict.FASTER or "over the --max-vram" in profile.reason
+    assert profile.verdict is Verdict.FASTER or budget < 400
+
+
+def test_a_winner_that_takes_what_the_baseline_does_is_not_ruled_out_by_a_few_mib():
+    cards = Cards(own=Placement(25), gains={"ngram-simple": 1.6})  # 20 MiB short of the card
+    profile = tune_on(cards, when_full=2, when_raced=6, reserve_is_stated=False)
+    assert_a_proved_drafter_won(profile)
+    assert winner(profile).placement is None
+
+
+def test_with_no_baseline_and_no_time_to_step_back_there_is_still_an_answer():
+    cards = Cards((CARD,), own=Placement(99))
+    bench = cards.bench()
+
+    def on_event(event):
+        if isinstance(event, TrialStarted) and len(bench.launches) >= 2:
+            cards.taken_by_others = 150
+            if len(bench.launches) > 2:
+                raise KeyboardInterrupt
+
+    machine, space = cards.machine(reserve=RESERVE), space_with(OFFERS[:1])
+    profile = tune(bench, machine=replace(machine, can_freeze=True), space=space, on_event=on_event)
+    assert winner(profile).placement == Placement(23)
+    assert "needs that memory back" in profile.notes[-1]
 
 
 def test_the_events_add_up_to_the_profiles_trials():

@@ -158,3 +158,19 @@ def test_a_baseline_that_worked_then_does_not_vouch_for_one_that_fails_now():
     profile, _ = sit([first], baseline=BROKEN, outcome=fails_if_broken)
     assert profile.verdict == "fixed"
     assert any("left out" in note for note in profile.notes)
+
+
+def test_trials_that_were_timed_against_a_refused_quant_are_not_lost():
+    world = OPEN["a quant that does not fit"]
+    quants = {MODEL: (9900, 0), "Q3": (7000, 0.2)}
+    world, first = replace(world, card=replace(world.card, quants=quants)), []
+
+    def tuned(**options):
+        bench = WorldBench(world, 0)
+        fits = bench.outcome
+        bench.outcome = lambda config: Outcome.OUT_OF_MEMORY if config == PLAIN else fits(config)
+        return tune_in(bench, space=replace(space_of(world), kinds=()), **options)
+
+    assert tuned(on_launch=first.append).trials[1].config.quant == "Q3"
+    notes = tuned(earlier=[first]).notes
+    assert (any("from before" in n for n in notes), any("left out" in n for n in notes)) == (1, 0)

@@ -37,6 +37,7 @@ def make_app(default: Function, named: Mapping[str, Function]) -> App:
         help_formatter=DefaultFormatter(panel_spec=PanelSpec(box=box.SIMPLE, padding=(0, 0))),
     )
     app.default(default)
+    app.usage = "Usage: spectune [MODEL] [OPTIONS] [-- LLAMA-SERVER FLAGS] | COMMAND\n"
     for name, command in named.items():
         app.command(command, name=name, version_flags=())
     return app

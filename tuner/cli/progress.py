@@ -1,7 +1,7 @@
 """Shows a run's plan and then its progress: a live table on a terminal, plain lines elsewhere."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
@@ -10,21 +10,15 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.answer import show_answer
-from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, open_console, say
-from tuner.cli.outlet import FAILED, INTERRUPTED, write_result
+from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
 from tuner.core import events
 from tuner.core.config import Drafter, Scenario
-from tuner.core.errors import OutputError
-from tuner.core.events import OnEvent
-from tuner.core.interrupts import interrupting_once
 from tuner.core.machine import Gpu
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Overview, Profile, Step, Trial
+from tuner.core.profile import Overview, Step, Trial
 from tuner.core.units import count, duration, size
 from tuner.core.wording import mebibytes, speed_cells
 from tuner.export.shell import shell_command
-from tuner.store.encoding import to_json
 
 # Drawing shares the processor with the server that is being timed.
 _REFRESHES_PER_SECOND = 1
@@ -192,30 +186,3 @@ def _context(scenario: Scenario) -> str:
     )
     slots = count(scenario.slots, "slot") if scenario.slots else "its own number of slots"
     return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time"
-
-
-def run_and_show(work: Callable[[OnEvent], Profile], started: float, *, as_json: bool) -> int:
-    with interrupting_once():
-        with open_progress(open_console(stderr=True), started) as progress:
-            profile = work(progress)
-        is_shown = _show(profile, as_json=as_json)
-    if profile.interrupted:
-        return INTERRUPTED
-    return 0 if is_shown else FAILED
-
-
-def _show(profile: Profile, *, as_json: bool) -> bool:
-    """An answer that stdout cannot take goes to stderr. False if a reader may be misled."""
-    try:
-        if as_json:
-            write_result(to_json(profile) + "\n")
-        else:
-            show_answer(open_console(), profile)
-    except BrokenPipeError:
-        show_answer(open_console(stderr=True), profile)
-    except OutputError as error:
-        console = open_console(stderr=True)
-        show_answer(console, profile)
-        say(console, f"spectune: {error}", "red")
-        return False
-    return True

@@ -7,7 +7,7 @@ from contextlib import closing, redirect_stderr, redirect_stdout
 
 from tuner.cli.console import open_console, say
 from tuner.cli.outlet import INTERRUPTED, STALE, write_result
-from tuner.cli.progress import run_and_show
+from tuner.cli.running import run_and_show
 from tuner.core.errors import DeviceBusy, SpectuneError
 from tuner.core.events import OnEvent
 from tuner.core.profile import Profile

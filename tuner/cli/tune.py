@@ -94,7 +94,7 @@ def command(
         **{each.name: given[each.name] for each in fields(Wishes) if each.name in given}
     )
     if not dry_run:
-        from tuner.cli.progress import run_and_show
+        from tuner.cli.running import run_and_show
         from tuner.run.stages import fulfil
 
         return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)

@@ -35,14 +35,7 @@ from tuner.llama.options import (
 from tuner.llama.template import Template
 
 _NO_DOWNLOADS = Hub()
-_ONE_OFF = (
-    "--help",
-    "--version",
-    "--license",
-    "--list-devices",
-    "--cache-list",
-    "--completion-bash",
-)
+_ONE_OFF = "--help --version --license --list-devices --cache-list --completion-bash"
 _ON = {"1", "on", "true", "enabled"}
 
 
@@ -61,7 +54,7 @@ def read_template(
     pinned = parse_options(pinned_words, build, "after `--`", is_fork=is_fork)
     environment, from_variables = read_environment(build, command, notes)
     typed, names = without_router(build, command, from_variables, flags, model, notes)
-    if one_off := having([*typed, *pinned], _ONE_OFF):
+    if one_off := having([*typed, *pinned], _ONE_OFF.split()):
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
     if is_fork and (unlisted := [o.spelling for o in flags + pinned if not o.flag.description]):
         notes.append(f"Kept as typed, though --help does not list it: {', '.join(unlisted)}.")

@@ -17,7 +17,7 @@ SETTLED_SECONDS = 2
 
 _Result = TypeVar("_Result")
 # A cache that cannot be written only costs time, and needs no warning.
-warnings.filterwarnings("ignore", module="joblib")
+warnings.filterwarnings("ignore", "Unable to cache to disk")
 
 
 def cache_folder() -> Path:

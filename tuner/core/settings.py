@@ -35,7 +35,7 @@ class Setting:
     choices: tuple[str, ...] = ()  # of a word
     default: Any = None  # llama.cpp's; None for the number of cores
     cost: Cost | None = None
-    needs: str | None = None  # a switch that must be on for any value but the default
+    needs: str | None = None  # a switch that must be on to give its last flag another value
     least_gpus: int = 0
     is_batch: bool = False  # all values that hold the longest request act alike
     exports: Mapping[str, str] = field(default_factory=dict)  # its key in other programs
@@ -48,18 +48,19 @@ class Setting:
         return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+# A search tries these in this order.
 # fmt: off
 RUNTIME = (
     Setting("threads", "threads", "Threads for generation", ("-t|--threads",),
             exports={"ollama": "num_thread"}),
-    Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
-            default=2048, is_batch=True, exports={"lmstudio": "llama.evalBatchSize"}),
-    Setting("micro_batch_tokens", "ub", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
-            default=512, is_batch=True, cost=Cost.SCRATCH,
-            exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"}),
     Setting("flash_attention", "flash attention", "Whether to use flash attention",
             ({True: "-fa|--flash-attn on", False: "-fa off"},),
             bool, default=True, cost=Cost.SCRATCH, exports={"lmstudio": "llama.flashAttention"}),
+    Setting("micro_batch_tokens", "ub", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
+            default=512, is_batch=True, cost=Cost.SCRATCH,
+            exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"}),
+    Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
+            default=2048, is_batch=True, exports={"lmstudio": "llama.evalBatchSize"}),
     Setting("split_mode", "split mode", "How the GPUs share the model", ("-sm|--split-mode",),
             str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2),
     Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),

@@ -1,1 +1,1 @@
-"""Downloads: models from Hugging Face, and the demo's llama-server and model."""
+"""Finds and downloads models on Hugging Face, and suggests what else is worth fetching."""

@@ -31,7 +31,7 @@ def other_values(
     """Of each setting's `wanted` values, those that would change something."""
     offered, skipped = {}, []
     for setting in (each for each in RUNTIME if wanted[each.name]):
-        if why_not := _why_not(template, setting, wanted[setting.name][0], gpus):
+        if why_not := _why_not(template, setting, gpus):
             skipped.append(Skipped(setting.name.replace("_", " "), why_not))
             continue
         own = template.value_of(setting)
@@ -68,9 +68,9 @@ def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
     )
 
 
-def _why_not(template: Template, setting: Setting, value: Any, gpus: int) -> str | None:
+def _why_not(template: Template, setting: Setting, gpus: int) -> str | None:
     flags, own = flags_of(setting), template.value_of(setting)
-    if not template.options_for(setting, value):
+    if not template.spelling_of(setting):
         return f"this llama-server has no {' or '.join(flags)}"
     if having(template.pinned, flags):
         return "a flag after `--` pins it"
@@ -80,7 +80,7 @@ def _why_not(template: Template, setting: Setting, value: Any, gpus: int) -> str
         return f"your command sets its flag to {own}, which is neither on nor off"
     if setting.needs and not template.value_of(SETTINGS[setting.needs]):
         return f"it needs {SETTINGS[setting.needs].label}, which your command turns off"
-    for other in RUNTIME:
-        if other.needs == setting.name and template.value_of(other) != other.default:
-            return f"your command's {flags_of(other)[-1]} needs it"
+    for other in (each for each in RUNTIME if each.needs == setting.name):
+        if last_value(template.given, flag := flags_of(other)[-1:]) not in (None, other.default):
+            return f"your command's {flag[0]} needs it"
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
 from tuner.core.config import Config, Scenario
-from tuner.core.settings import PLACEMENT, RUNTIME, Setting, values_set
+from tuner.core.settings import PLACEMENT, RUNTIME, Setting, Spelling, values_set
 from tuner.llama.build import Build
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
 from tuner.llama.environment import Environment
@@ -77,13 +77,17 @@ class Template:
         value = value_in(setting, (option.words for option in self.given))
         return setting.default if value is None else value
 
-    def options_for(self, setting: Setting, value: Any) -> list[Option]:
-        """In the newest spelling that the build has. Empty if it has none."""
+    def spelling_of(self, setting: Setting) -> Spelling | None:
+        """The newest that the build has."""
         for spelling in setting.spellings:
-            flags = spell(spelling, value)
-            if all(name_in(self.build, words[0]) for words in flags):
-                return [make_option(self.build, *words) for words in flags]
-        return []
+            if all(name_in(self.build, words[0]) for words in spell(spelling, True)):
+                return spelling
+        return None
+
+    def options_for(self, setting: Setting, value: Any) -> list[Option]:
+        """Raises InputError if the build cannot set it."""
+        spelling = self.spelling_of(setting) or setting.spellings[0]
+        return [make_option(self.build, *words) for words in spell(spelling, value)]
 
     def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
         """Everything but where to listen and what to log."""

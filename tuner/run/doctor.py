@@ -17,7 +17,8 @@ from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFT_MODEL
 from tuner.core.units import MIB, count, size
 from tuner.core.version import spectune_version
-from tuner.hardware.host import describe_host, ram_room
+from tuner.hardware.host import ram_room
+from tuner.hardware.identity import describe_host
 from tuner.hardware.load import other_servers, why_busy
 from tuner.hardware.matching import as_sensed, find_sensors, match_sensors
 from tuner.hardware.sensor import Sensor

@@ -11,7 +11,7 @@ from tuner.core.machine import Gpu
 from tuner.core.provenance import BuildPrint, Fingerprint, ModelPrint, digest_of
 from tuner.core.units import MIB
 from tuner.core.wishes import path_text
-from tuner.hardware.host import describe_driver, describe_host
+from tuner.hardware.identity import describe_driver, describe_host
 from tuner.hardware.load import other_servers
 from tuner.llama.binaries import trace_build
 from tuner.models.layouts import shard_names

@@ -41,14 +41,7 @@ _TASK = """\
   </Actions>
 </Task>
 """
-_SWITCHES = (
-    "-NoProfile",
-    "-NonInteractive",
-    "-WindowStyle",
-    "Hidden",
-    "-ExecutionPolicy",
-    "Bypass",
-)
+_SWITCHES = "-NoProfile -NonInteractive -WindowStyle Hidden -ExecutionPolicy Bypass"
 
 
 def is_available() -> bool:
@@ -62,7 +55,7 @@ def entry(job: Job) -> dict[str, str]:
         time=job.period.time,
         schedule={"hour": _HOURLY + _DAILY, "day": _DAILY, "week": _WEEKLY}[job.period.every],
         program=escape(str(root / r"System32\WindowsPowerShell\v1.0\powershell.exe")),
-        arguments=escape(subprocess.list2cmdline([*_SWITCHES, "-File", str(script)])),
+        arguments=escape(subprocess.list2cmdline([*_SWITCHES.split(), "-File", str(script)])),
         folder=escape(str(Path.home())),
     )
     return {str(task): xml, str(script): text_of(powershell_lines(job.command))}

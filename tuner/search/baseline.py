@@ -68,7 +68,8 @@ def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -
         measurement = as_the_user_has_it(measurement)
     reference = by_request(measurement.samples)
     trial = run.record(step, measurement, reference)
-    if trial.outcome is not Outcome.OK or trial.excluded:
+    too_large = run.history.headroom.why_too_large(trial.gpus, is_baseline=config == run.baseline)
+    if trial.outcome is not Outcome.OK or too_large:  # a refused quant still serves to time by
         return trial
     searched = len(measurement.samples) + len(measurement.refusals)
     run.add(Yardstick(measurement, reference, searched))

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.core.machine import GpuUse, Machine
-from tuner.core.units import size
+from tuner.core.units import MIB, size
 
+# What a desktop or a server takes wavers by less than this, which the reserve is there to absorb.
+WAVERING_BYTES = 64 * MIB
 _NEARLY_FULL = 0.85
 
 
@@ -28,15 +30,20 @@ class Headroom:
 
     @cached_property
     def limits(self) -> Sequence[float]:
-        """A default reserve gives way to what a baseline takes, unless that one has spilled."""
+        gpus = zip(self.machine.gpus, self.free_bytes, self._allowances, strict=True)
+        return [max(free - gpu.reserve_bytes, allowed) for gpu, free, allowed in gpus]
+
+    @cached_property
+    def _allowances(self) -> Sequence[int]:
+        """A default reserve gives way to a baseline that reaches into it, unless that spilled."""
         gpus, taken = self.machine.gpus, [use.peak_bytes for use in self.baseline]
         # On unified memory, the free figure errs low.
         rooms = [gpu.total_bytes if gpu.is_unified else gpu.free_bytes for gpu in gpus]
         has_spilled = any(used > room for used, room in zip(taken, rooms, strict=False))
         if not taken or has_spilled or self.machine.reserve_is_stated:
-            taken = [0] * len(gpus)
+            return [0] * len(gpus)
         return [
-            max(free - gpu.reserve_bytes, used - (gpu.free_bytes - free), 0)
+            max(used - (gpu.free_bytes - free), 0) * (used > gpu.free_bytes - gpu.reserve_bytes)
             for gpu, free, used in zip(gpus, self.free_bytes, taken, strict=True)
         ]
 
@@ -45,8 +52,9 @@ class Headroom:
         total, cap = sum(use.peak_bytes for use in uses), self.machine.max_vram_bytes
         if cap is not None and total > cap:
             return f"it takes {size(total)} of VRAM, over the --max-vram of {size(cap)}"
-        for use, limit in zip(uses, self.limits, strict=False):
-            if use.peak_bytes > limit and not is_baseline:
+        for use, limit, allowed in zip(uses, self.limits, self._allowances, strict=False):
+            is_as_the_baseline = allowed and use.peak_bytes < allowed + WAVERING_BYTES
+            if use.peak_bytes > limit and not (is_baseline or is_as_the_baseline):
                 taken = f"{size(use.peak_bytes)} of {use.gpu}"
                 return f"it takes {taken}, where {size(limit)} may be used"
         return None

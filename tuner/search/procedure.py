@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from tuner.core.config import Config
 from tuner.search.baseline import measure_baseline
 from tuner.search.decide.eligibility import Ground, held_back_by
-from tuner.search.entries import Mark, Sitting
+from tuner.search.decide.ranking import leader
+from tuner.search.entries import FreeVram, Mark, Sitting
 from tuner.search.proof import prove
 from tuner.search.race import confirm
 from tuner.search.resuming import take_in_earlier
@@ -12,8 +14,6 @@ from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.order import search
 from tuner.search.study.placement import Placer
-
-_MOST_RACES = 2
 
 
 def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
@@ -24,11 +24,7 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
         take_in_earlier(run, earlier)
         search(run, placer, ledger)
         prove(run, placer)
-        for _ in range(_MOST_RACES):
-            confirm(run)
-            finalist, too_large = run.history.finalist, held_back_by(run.history, Ground.MEMORY)
-            if not finalist or finalist not in (trial.config for trial in too_large):
-                break
+        while (finalist := confirm(run)) and _is_too_large(run, finalist):
             placer.take_in(run.history.launches_of(finalist)[-1], placer.rung_of(finalist))
             prove(run, placer)
     except KeyboardInterrupt:
@@ -37,3 +33,10 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
         if run.judge:
             run.judge.release()
     run.add(*placer.edges.cliffs())
+    if run.history.headroom.has_shrunk and not leader(run.history):
+        run.note("Nothing fits beside what other programs took. The answer needs that memory back.")
+        run.add(*(FreeVram(gpu.name, gpu.free_bytes) for gpu in run.machine.gpus))
+
+
+def _is_too_large(run: Runner, config: Config) -> bool:
+    return any(trial.config == config for trial in held_back_by(run.history, Ground.MEMORY))

@@ -25,10 +25,13 @@ _SPARE_ATTEMPTS = 2
 _HANG_SECONDS, _HANG_SLACK = 60, 20  # held-out requests may be far longer than the search's
 
 
-def confirm(run: Runner) -> None:
+def confirm(run: Runner) -> Config | None:
+    """Races the leader, and gives its config, unless there is nothing to confirm."""
     best = leader(run.history)
-    if best and best.step is not Step.BASELINE and run.history.baseline_works:
-        race(run, best.config)
+    if not best or best.step is Step.BASELINE or not run.history.baseline_works:
+        return None
+    race(run, best.config)
+    return best.config
 
 
 def race(run: Runner, finalist: Config) -> None:

@@ -11,14 +11,12 @@ from tuner.core.profile import Skipped, Step, Trial
 from tuner.core.protocols import Bench, Judge, Limits, Tracer
 from tuner.core.request import Request
 from tuner.core.timing import Reference, speed_of
-from tuner.core.units import MIB, size
+from tuner.core.units import size
 from tuner.search.budget import Pace
 from tuner.search.decide.eligibility import judged_trials
 from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note, PassedOver
+from tuner.search.headroom import WAVERING_BYTES
 from tuner.search.history import Brief, History
-
-# A desktop's use of VRAM wavers by less than this, and the reserve is there to absorb it.
-_WAVERING_BYTES = 64 * MIB
 
 
 class Runner:
@@ -131,10 +129,10 @@ class Runner:
             if (free := use.free_before_bytes) is None:
                 continue
             taken = self.history.headroom.free_now.get(gpu.name, gpu.free_bytes) - free
-            if abs(taken) >= _WAVERING_BYTES:
+            if abs(taken) >= WAVERING_BYTES:
                 self.note(
                     f"Other programs now hold {size(abs(taken))} {'more' if taken > 0 else 'less'} "
                     f"of {gpu.name}, which moves the edge. Tune with them as they are in daily use."
                 )
-            if abs(taken) >= _WAVERING_BYTES or abs(taken) > gpu.reserve_bytes:
+            if abs(taken) >= WAVERING_BYTES or abs(taken) > gpu.reserve_bytes:
                 self.add(FreeVram(gpu.name, free))

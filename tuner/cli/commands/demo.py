@@ -17,7 +17,7 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
         Print the result as one JSON document.
     """
     from tuner.cli.console import open_console, say
-    from tuner.cli.progress import run_and_show
+    from tuner.cli.running import run_and_show
     from tuner.core.units import parse_budget
     from tuner.demo.downloads import fetch_model, fetch_server
     from tuner.run.stages import fulfil

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.command.presets import choose_model, is_preset, is_same_model
+from tuner.command.router import choose_model, is_preset, is_same_model
 from tuner.command.shell import cmd, posix, powershell
 from tuner.command.shell.dialects import declared_shell, detect_shell
 from tuner.command.shell.llama_swap import Entry, expand_macros, is_llama_swap, read_entries

@@ -1,17 +1,162 @@
 """The statements of an sh or bash text."""
 
+import os
 import re
 from collections.abc import Iterator
 
-from tuner.command.shell.expansion import read_word
-from tuner.command.shell.scope import BREAK, Scope, Statement, as_array, as_text, as_words, unclosed
+from tuner.command.shell.scope import (
+    BREAK,
+    QUOTED,
+    Scope,
+    Statement,
+    as_array,
+    as_text,
+    as_words,
+    unclosed,
+)
+from tuner.core.errors import InputError
 
+_END = re.compile(r"[\s;&|<>()]|\\[^\S\n]+\n|\\\Z|\Z")
+_LLAMA_SWAP_END = re.compile(r"\s|;\s|\\[^\S\n]*(?:\n|\Z)|\Z")  # it uses no shell
+_HOME = re.compile(r"~[\w.-]*(?=[/\s:;]|\Z)")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:\\\S*")
+_ALL_OF = re.compile(r'"(\$@|\$\{\w*(?:\[@]|@)})"')
+_SINGLE_QUOTED = re.compile(r"'([^']*)'|\$'((?:\\.|[^'\\])*)'", re.DOTALL)
+_C_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
+_C_LETTERS = dict(zip(b"abefnrtv\\'\"", b"\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
+_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?!$])", re.ASCII)
+_PARAMETER = re.compile(r"(?:env\.)?(\w+|[@*])(?:\[[@*]])?(?:(:[-=+?])(.*))?", re.DOTALL)
+_PRINTF = re.compile(r"\$\(printf '((?:\\[0-7]{3})+)'\)")  # dash's way to a control character
+_NOISE = re.compile(r'2>&1|[2&]?>\s*/dev/null|&&|-[-fP]|[\s";]')
+_OWN_FOLDER = re.compile(
+    r"\$\{0%/\*}|(\$\((cd|realpath|readlink))*\$\(dirname(\$\((realpath|readlink))?"
+    r"\$\{?(0|BASH_SOURCE(\[0])?)}?\)+(pwd\))?"
+)
 # Spaces and comments, with continuations, which a web page may have joined to the next flag.
 _GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*(?:\n|\Z)|\\ +(?=-)|`#[^`\n]*`)*(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"\d?>&[\d-]|(?:\d?>[>&|]?|&>>?|<(?=\s*/dev/null))[^\S\n]*")
 _OPERATOR = re.compile(r"&&|\|\||\|&?|[\n;&]|\Z")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(\(?)", re.ASCII)
 _DECLARING = ("export", "declare", "readonly", "local")
+
+
+def read_word(text: str, at: int, scope: Scope, *, is_value: bool = False) -> tuple[str, int]:
+    """The word that starts at `at`, and where it ends. An assignment's value is not split."""
+    parts, end = [], _LLAMA_SWAP_END if scope.is_llama_swap else _END
+    if start := _HOME.match(text, at) or _WINDOWS_PATH.match(text, at):
+        parts, at = [os.path.expanduser(start[0])], start.end()
+    elif text.startswith(("\u2018", "\u201c"), at):
+        raise InputError(f"--from has a typographic quote, {text[at]}. Type a plain one for it.")
+    while not end.match(text, at):
+        if every := _ALL_OF.match(text, at):
+            part, at = _expand(every[1], 0, scope)[0], every.end()
+        elif text[at] == '"':
+            part, at = _double_quoted(text, at, scope)
+        elif text.startswith(("'", "$'"), at):
+            part, at = _single_quoted(text, at)
+        elif text[at] == "\\":
+            part, at = text[at + 1].replace("\n", ""), at + 2
+        else:
+            part, at = _expand(text, at, scope)
+            part = part if is_value else re.sub(r"[ \t\n]+", BREAK, part)
+        parts.append(part)
+    return "".join(parts), at
+
+
+def _single_quoted(text: str, at: int) -> tuple[str, int]:
+    string = _SINGLE_QUOTED.match(text, at)
+    if string is None:
+        raise unclosed(text[at:])
+    if string[2] is None:
+        return QUOTED + string[1], string.end()
+    return QUOTED + _unescaped(string[2]), string.end()
+
+
+def _unescaped(text: str) -> str:
+    return os.fsdecode(_C_ESCAPE.sub(_c_character, os.fsencode(text)).partition(b"\0")[0])
+
+
+def _c_character(escape: re.Match[bytes]) -> bytes:
+    if escape[3] is None:
+        return bytes([int(escape[1], 8) if escape[1] else int(escape[2], 16)])
+    return bytes([_C_LETTERS[escape[3][0]]]) if escape[3][0] in _C_LETTERS else escape[0]
+
+
+def _double_quoted(text: str, start: int, scope: Scope) -> tuple[str, int]:
+    parts, at = [QUOTED], start + 1
+    while not text.startswith('"', at):
+        if at == len(text):
+            raise unclosed(text[start:])
+        if text[at] == "\\" and text.startswith(("$", "`", '"', "\\", "\n"), at + 1):
+            part, at = text[at + 1].replace("\n", ""), at + 2
+        else:
+            part, at = _expand(text, at, scope)
+        parts.append(as_text(part))
+    return "".join(parts), at + 1
+
+
+def _expand(text: str, at: int, scope: Scope) -> tuple[str, int]:
+    """The expansion that starts at `at`, or else the one character there."""
+    if variable := _VARIABLE.match(text, at):
+        return _parameter(variable[1], variable[0], scope), variable.end()
+    if printed := _PRINTF.match(text, at):
+        return _unescaped(printed[1]), printed.end()
+    if not text.startswith(("${", "$(", "`"), at):
+        return text[at], at + 1
+    end = _closing(text, at)
+    source = text[at:end]
+    tidied = _NOISE.sub("", source)
+    if _OWN_FOLDER.fullmatch(tidied):
+        if scope.script and re.search(r"dirname\$\(re", tidied):
+            return str(scope.script.resolve().parent), end
+        return scope.script_folder(source), end
+    if tidied in ("$(pwd)", "`pwd`"):
+        return scope.folders[0], end
+    is_parameter = source.startswith("${")
+    return _parameter(source[2:-1], source, scope) if is_parameter else scope.unknown(source), end
+
+
+def _closing(text: str, at: int) -> int:
+    if text[at] == "`":
+        if end := text.find("`", at + 1) + 1:
+            return end
+        raise unclosed(text[at:])
+    opening, depth = text[at + 1], 0
+    for bracket in re.compile("[{}]" if opening == "{" else "[()]").finditer(text, at):
+        depth += 1 if bracket[0] == opening else -1
+        if depth == 0:
+            return bracket.end()
+    raise unclosed(text[at:])
+
+
+def _parameter(inner: str, source: str, scope: Scope) -> str:
+    parameter = _PARAMETER.fullmatch(inner)
+    if parameter is None or (scope.is_llama_swap and source == "${PORT}"):
+        return scope.unknown(source)
+    name, operator, other = parameter.groups()
+    if name in ("@", "*"):
+        return ""  # the script's own arguments, of which there are none
+    value = scope.folders[0] if name == "PWD" else scope.get(name)
+    if operator == ":?":
+        scope.required.add(name)
+    elif operator == ":+":
+        return _default(other, scope) if value else ""
+    elif operator and not value:
+        value = _default(other, scope)
+        if operator == ":=":
+            scope.assign(name, value)
+    if value is None and name.startswith(("LD_", "DYLD_")):
+        return ""  # scripts add to these whether or not they are set
+    return scope.unknown(source) if value is None else value
+
+
+def _default(text: str, scope: Scope) -> str:
+    parts, at = [], 0
+    while at < len(text):
+        part, end = read_word(text, at, scope, is_value=True)
+        parts.append(part + text[end : end + 1])
+        at = end + 1
+    return as_text("".join(parts))
 
 
 def statements(text: str, scope: Scope) -> Iterator[Statement]:

@@ -32,6 +32,12 @@ class Decision:
 
 def decide(history: History) -> Decision:
     decision = _from_trials(history)
+    too_large = [t for t in challengers(history, Ground.MEMORY) if t.step is not Step.BASELINE]
+    if too_large and decision.verdict in (Verdict.KEEP, Verdict.UNCONFIRMED):
+        why = (
+            f"A faster config ({too_large[0].config.label}) is ruled out: {too_large[0].excluded}."
+        )
+        decision = replace(decision, reason=f"{decision.reason} {why}")
     if decision.config != history.baseline:
         return _with_warnings(history, decision)
     launched = {(t.config.model, t.config.drafting) for t in history.launches if not _was_cut(t)}
@@ -111,8 +117,6 @@ def _from_trials(history: History) -> Decision:
             reason += f" {idle} drafted too little to make a difference."
         if any(why_refused(history, c) and not needs_a_score(history, c) for c in tried):
             reason = reason.replace("no gain", "no gain within --max-kld")
-        for trial in challengers(history, Ground.MEMORY)[:1]:
-            reason += f" One was faster ({trial.config.label}), but {trial.excluded}."
     elif space.has_alternatives or (space.choices and history.baseline.drafters):
         reason = "The budget left no time to try another config. Give a longer --budget."
         return Decision(Verdict.UNCONFIRMED, history.baseline, reason)
