@@ -102,6 +102,23 @@ def test_a_winner_that_grows_past_the_cap_or_into_the_reserve_steps_back(limit, 
     assert all(most_taken_mib(profile, point.config) <= 5000 for point in profile.pareto)
 
 
+def test_near_a_limit_the_proof_counts_what_requests_and_a_full_context_take_together():
+    cards = Cards(own=Placement(20), gains={"ngram-simple": 1.6})
+    bench = cards.bench()
+    measure = bench.measure
+
+    def growing(config, *rest):
+        measured = measure(config, *rest)
+        more = 70 * MIB * (bool(measured.samples) + bool(measured.depth)) * bool(config.drafters)
+        uses = (replace(use, peak_bytes=use.peak_bytes + more) for use in measured.gpus)
+        return replace(measured, gpus=tuple(uses))
+
+    bench.measure = growing
+    profile = cards.tune(bench=bench, offers=OFFERS[:1], max_vram_bytes=5000 * MIB)
+    assert_a_proved_drafter_won(profile)
+    assert winner(profile).placement == Placement(19)
+
+
 def test_a_winner_that_cannot_step_back_is_named_with_what_it_took():
     cards = Cards(own=Placement(20), gains={"ngram-simple": 1.6})
     profile = tune_on(cards, when_full=400, max_vram_bytes=5000 * MIB, may_place=False)

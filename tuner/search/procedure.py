@@ -26,7 +26,7 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
         prove(run, placer)
         while (finalist := confirm(run)) and _is_too_large(run, finalist):
             placer.take_in(run.history.launches_of(finalist)[-1], placer.rung_of(finalist))
-            prove(run, placer)
+            prove(run, placer, too_large=finalist)
     except KeyboardInterrupt:
         run.add(Mark.INTERRUPTED)
     finally:

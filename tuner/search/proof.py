@@ -7,7 +7,7 @@ from tuner.core.measurement import DepthGoal, Outcome
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import TIE, relative_time
 from tuner.search.decide.eligibility import Ground, setbacks
-from tuner.search.decide.ranking import challengers, leader, may_win
+from tuner.search.decide.ranking import challengers, leader, may_win, seconds_of
 from tuner.search.entries import Mark
 from tuner.search.runner import Runner
 from tuner.search.study.launching import has_time, launch_proof, launch_trial, proof_deadline
@@ -17,19 +17,24 @@ from tuner.search.study.quants import score_challengers
 _MOST_PROOFS = 4
 # With time to spare, the winner's test may take this many times the usual allowance.
 _MOST_ALLOWANCES = 3
+_FAR_AHEAD = 1.15  # so that it is likely to lead still, with a layer fewer
 
 
-def prove(run: Runner, placer: Placer) -> None:
-    _step_back_where_memory_is_short(run, placer)
+def prove(run: Runner, placer: Placer, too_large: Config | None = None) -> None:
+    """`too_large` is a finalist that took more VRAM in its race than it may."""
+    if too_large:
+        _step_back(run, placer, too_large)
+    else:
+        _step_back_after_a_shrink(run, placer)
     for _ in range(_MOST_PROOFS):
         best = leader(run.history)
         if best is None or (goal := _goal(run, best)) is None:
             break
-        trial = placer.take_in(launch_proof(run, best.config, goal), placer.rung_of(best.config))
+        trial = placer.take_in(launch_proof(run, best, goal), placer.rung_of(best.config))
         if may_win(run.history, best.config):
             break
         if not trial.outcome.is_failure:
-            _step_back_where_memory_is_short(run, placer)
+            _step_back(run, placer, best.config)
         elif placer.is_active and placer.edges.lowest_cliff(best.config):
             _step_back(run, placer, best.config, exactly=True)
         else:
@@ -51,19 +56,20 @@ def _goal(run: Runner, best: Trial) -> DepthGoal | None:
     return DepthGoal(max(usual.seconds, spare))
 
 
-def _step_back_where_memory_is_short(run: Runner, placer: Placer) -> None:
-    """A config that fitted when it was timed may not fit full, or beside other programs."""
-    if placer.is_active and (run.history.headroom.has_shrunk or setbacks(run.history)):
-        for trial in challengers(run.history, Ground.MEMORY):
-            is_ours = trial.step is not Step.BASELINE
-            if is_ours and trial in challengers(run.history, Ground.MEMORY):
-                _step_back(run, placer, trial.config, exactly=False)
+def _step_back_after_a_shrink(run: Runner, placer: Placer) -> None:
+    """Where other programs have crowded out a config that was far ahead of today's leader."""
+    best, history = leader(run.history), run.history
+    ours = [t for t in challengers(history, Ground.MEMORY) if t.step is not Step.BASELINE]
+    is_far_ahead = ours and (not best or seconds_of(ours[0]) * _FAR_AHEAD < seconds_of(best))
+    if history.headroom.has_shrunk and is_far_ahead:
+        _step_back(run, placer, ours[0].config)
 
 
-def _step_back(run: Runner, placer: Placer, config: Config, *, exactly: bool) -> None:
+def _step_back(run: Runner, placer: Placer, config: Config, *, exactly: bool = False) -> None:
     """Launch it with less on the GPU until it fits, filling the context at each try."""
     deadline = run.budget.deadline
-    placer.settle(config, Step.PLACEMENT, lambda _: deadline, fills=True, exactly=exactly)
+    if placer.is_active:
+        placer.settle(config, Step.PLACEMENT, lambda _: deadline, fills=True, exactly=exactly)
     score_challengers(run)
 
 

@@ -26,6 +26,7 @@ _LOST_AT = 1.15
 # take the second.
 _BEST_CASE, _CLEARLY_BEHIND = 0.85, 1.1
 _LEAST_WAVES = 2
+_NEAR_BYTES = 128 << 20
 
 
 def has_time(run: Runner, deadline: float) -> bool:
@@ -70,6 +71,7 @@ def launch_trial(
     if not run.reference:
         return measure_reference(run, step, config, fills=fills)
     requests = [request for request in run.brief.requests if request.id in run.reference]
+    races &= bool(leader(run.history))  # with none, even a slow config is the answer
     slack = _HANG_SLACK if races else _SLOW_POINT_SLACK
     limits = Limits(deadline, _HANG_SECONDS + slack * run.history.slowest_seconds)
     if fills:  # cut short, the test would pass a config that dies a little deeper
@@ -99,12 +101,14 @@ def launch_probe(run: Runner, config: Config, beside: Trial, deadline: float) ->
     return run.record(Step.PROBE, measurement, run.reference)
 
 
-def launch_proof(run: Runner, config: Config, goal: DepthGoal) -> Trial:
-    """The full-context test alone."""
-    limits = Limits(
-        run.budget.deadline, _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
-    )
-    measurement = run.launch(Step.PROOF, config, [], limits, depth=goal)
+def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
+    """The full-context test. Requests grow buffers too, so near a limit it follows the search's."""
+    patience = _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
+    limits = Limits(run.budget.deadline, patience)
+    grown = [replace(use, peak_bytes=use.peak_bytes + _NEAR_BYTES) for use in best.gpus]
+    is_near = run.history.headroom.why_too_large(grown) and has_time(run, proof_deadline(run))
+    requests = [r for r in run.brief.requests if is_near and r.id in run.reference]
+    measurement = run.launch(Step.PROOF, best.config, requests, limits, depth=goal)
     return run.record(Step.PROOF, measurement, {})
 
 
