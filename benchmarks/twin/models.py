@@ -11,11 +11,13 @@ Shapes = dict[str, tuple[int, ...]]  # in GGUF's order
 _ATTENTION_EVERY = 4  # a hybrid's other blocks are recurrent
 _STATE_WIDTH, _STATE_GROUPS, _KERNEL = 128, 16, 4
 _EXPERTS_USED = 8
+_QUERY_RANK, _ROTATED_WIDTH = 768, 64  # of latent attention
 _NORMS = {
     "llama": ("ffn_norm",),
     "gemma3": ("post_attention_norm", "ffn_norm", "post_ffw_norm"),
     "qwen35": ("post_attention_norm",),
     "qwen35moe": ("post_attention_norm",),
+    "deepseek2": ("ffn_norm",),
     "eagle3": ("ffn_norm", "attn_norm_2"),
     "dflash": ("ffn_norm",),
 }
@@ -52,6 +54,7 @@ class Model:
     is_tied: bool = False  # the embeddings serve as the output layer
     recurrent_heads: int = 0  # a hybrid's. The hybrids here think, and come with an MTP head
     experts: int = 0
+    latent_width: int = 0  # with latent attention (MLA), what the cache keeps of a token
     target_layers: tuple[int, ...] = ()  # those that a head reads in the model it drafts for
     more_keys: Mapping[str, int] = field(default_factory=dict)
     misses: float = 1  # its wrong guesses as a drafter, against an MTP head's
@@ -85,6 +88,12 @@ class Model:
                 self.recurrent_heads,
             )
             keys["ssm.inner_size"] = self.recurrent_heads * _STATE_WIDTH
+        if self.latent_width:
+            keys["attention.q_lora_rank"] = _QUERY_RANK
+            keys["attention.kv_lora_rank"] = keys["attention.value_length"] = self.latent_width
+            keys["attention.key_length"] = self.latent_width + _ROTATED_WIDTH
+            keys["attention.key_length_mla"] = keys["attention.value_length_mla"] = self.head_width
+            keys["rope.dimension_count"], keys["expert_shared_count"] = _ROTATED_WIDTH, 1
         if self.experts:
             keys["expert_count"], keys["expert_used_count"] = self.experts, _EXPERTS_USED
             keys["expert_feed_forward_length"] = self.feed_forward
@@ -113,6 +122,8 @@ class Model:
         return {f"blk.{index}.{name}": shape for name, shape in shapes.items()}
 
     def _attention(self) -> Shapes:
+        if self.latent_width:
+            return self._latent_attention()
         queries, values = self.head_width * self.heads, self.head_width * self.kv_heads
         inputs = self.width * (2 if self.architecture == "eagle3" else 1)
         shapes: Shapes = {
@@ -124,6 +135,18 @@ class Model:
         if self.architecture not in ("llama", "eagle3"):
             shapes |= dict.fromkeys(["attn_q_norm", "attn_k_norm"], (self.head_width,))
         return shapes
+
+    def _latent_attention(self) -> Shapes:
+        return {
+            "attn_q_a": (self.width, _QUERY_RANK),
+            "attn_q_a_norm": (_QUERY_RANK,),
+            "attn_q_b": (_QUERY_RANK, self.heads * self.head_width),
+            "attn_kv_a_mqa": (self.width, self.latent_width + _ROTATED_WIDTH),
+            "attn_kv_a_norm": (self.latent_width,),
+            "attn_k_b": (self.head_width - _ROTATED_WIDTH, self.latent_width, self.heads),
+            "attn_v_b": (self.latent_width, self.head_width, self.heads),
+            "attn_output": (self.heads * self.head_width, self.width),
+        }
 
     def _recurrence(self) -> Shapes:
         inner = self.recurrent_heads * _STATE_WIDTH
@@ -147,7 +170,7 @@ class Model:
             return dense
         return {
             "ffn_gate_inp": (self.width, self.experts),
-            "ffn_gate_inp_shexp": (self.width,),
+            **({"ffn_gate_inp_shexp": (self.width,)} if self.is_hybrid else {}),
             **{f"{name}_exps": (*shape, self.experts) for name, shape in dense.items()},
             **{f"{name}_shexp": shape for name, shape in dense.items()},
         }
@@ -173,6 +196,9 @@ MODELS = {
     ),
     "gemma-27b": _gemma(62, 5376, 32, 16, 21504, 1024),
     "gemma-1b": replace(_gemma(26, 1152, 4, 1, 6912, 512), head_width=256, misses=1.15),
+    "glm-30b-a3b": Model(
+        "deepseek2", 154880, 47, 2048, 20, 1, 1536, 256, experts=64, latent_width=512
+    ),
     "llama-70b": Model("llama", 128256, 80, 8192, 64, 8, 28672),
     "llama-14b": Model("llama", 128256, 48, 5120, 40, 8, 13824),
     "llama-1b": Model("llama", 128256, 16, 2048, 32, 8, 8192, 64, is_tied=True, misses=1.15),

@@ -1,0 +1,1 @@
+"""Checks predictions of VRAM against the twin's own count."""
