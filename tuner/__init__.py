@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tuner.core.errors import DeviceBusy, InputError, MeasurementError, SpectuneError
 
 if TYPE_CHECKING:
-    from tuner.api import Event, Profile, load_profile, retune, tune
+    from tuner.api import Estimate, Event, Profile, estimate, load_profile, retune, tune
 
 __all__ = ["DeviceBusy", "InputError", "MeasurementError", "SpectuneError"]
-__all__ += ["Event", "Profile", "load_profile", "retune", "tune"]
+__all__ += ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]
 
 
 def __getattr__(name: str) -> Any:

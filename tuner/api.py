@@ -1,4 +1,4 @@
-"""The Python API: `tune` and `retune`.
+"""The Python API: `tune`, `retune` and `estimate`.
 
 The stages of a run are imported late, so that a retune with nothing to do does not wait for Optuna.
 """
@@ -6,6 +6,7 @@ The stages of a run are imported late, so that a retune with nothing to do does 
 import time
 from collections.abc import Sequence
 
+from tuner.core.estimate import Estimate
 from tuner.core.events import Event, Noted, OnEvent
 from tuner.core.interrupts import interrupting_once
 from tuner.core.profile import Profile
@@ -13,7 +14,7 @@ from tuner.core.units import parse_budget
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
 from tuner.store.profiles import load_for_retuning, load_profile
 
-__all__ = ["Event", "Profile", "load_profile", "retune", "tune"]
+__all__ = ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]
 
 
 def tune(
@@ -37,6 +38,7 @@ def tune(
     models_dirs: Sequence[StrPath] = (),
     max_kld: float = DEFAULT_MAX_KLD,
     keep_quant: bool = False,
+    reply_tokens: int | None = None,
     on_event: OnEvent | None = None,
 ) -> Profile:
     """Tune llama-server for `model`, save the profile, and return it.
@@ -54,6 +56,29 @@ def tune(
 
     with interrupting_once():
         return fulfil(wishes, on_event or (lambda event: None), time.monotonic())
+
+
+def estimate(
+    model: StrPath | None = None,
+    *,
+    server: StrPath | None = None,
+    from_command: str | None = None,
+    ctx: int | None = None,
+    vram_reserve: str | int | None = None,
+    max_vram: str | int | None = None,
+    models_dirs: Sequence[StrPath] = (),
+    pinned: Sequence[str] = (),
+) -> Estimate:
+    """Predict what fits, and give one command to start with. No model is loaded.
+
+    The arguments are those of `tune`. Raises InputError for bad input, and for a model that
+    cannot fit at all.
+    """
+    wishes = Wishes(**locals())
+
+    from tuner.run.estimate import estimate_for
+
+    return estimate_for(wishes)
 
 
 def retune(

@@ -42,7 +42,9 @@ def draw(seed: int) -> Draw:
         f"-c {rng.choice((4096, 8192, 16384, 32768, 65536))}",
         rng.choice(("", "-np 1", "-np 1", "-np 2")),
         f"-ub {rng.choice((128, 256, 512, 512, 512, 1024, 2048))}",
-        rng.choice(("", "", "", "-fa off", *(f"-ctk {t} -ctv {t}" for t in ("q8_0", "q8_0", "q4_0")))),
+        rng.choice(
+            ("", "", "", "-fa off", *(f"-ctk {t} -ctv {t}" for t in ("q8_0", "q8_0", "q4_0")))
+        ),
     ]
     if drafters and rng.random() < 0.6:
         flags.append(f"{rng.choice(drafters)} --spec-draft-n-max {rng.randint(1, 8)}")

@@ -14,7 +14,7 @@ from tuner.core.units import MIB
 from tuner.hardware.matching import as_sensed, match_sensors
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Memory
-from tuner.llama.logs import MemoryLog, read_memory
+from tuner.llama.memory_log import MemoryLog, read_memory
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 SOURCE = Path(__file__).parent.parent / "rigs" / "fake_nvml.c"

@@ -2,8 +2,9 @@ import pytest
 
 from tuner.core.units import MIB
 from tuner.core.wishes import Wishes
-from tuner.llama.devices import micro_batches, parse_devices
-from tuner.llama.logs import read_memory
+from tuner.llama.devices import other_micro_batch, parse_devices
+from tuner.llama.memory_log import read_memory
+from tuner.llama.setup import read_setup
 from tuner.run.plan import make_plan
 
 TWO = """Available devices:
@@ -45,7 +46,9 @@ def test_only_a_placement_flag_pins_the_placement(fake, flags, is_fixed):
 )
 def test_the_other_micro_batch_follows_the_prompts(fake, flags, prompt_tokens, expected):
     plan = make_plan(Wishes(fake.model, pinned=flags.split()))
-    assert micro_batches(plan.template, prompt_tokens) == expected
+    setup = read_setup(plan.template, plan.scenario, 8192)
+    other = other_micro_batch(plan.template, setup, prompt_tokens)
+    assert (setup.micro_batch_tokens, other) == expected
 
 
 def test_unified_devices_are_recognised():
@@ -82,5 +85,5 @@ def test_buffers_are_summed_by_model_without_the_dry_run_or_the_host():
         loading model tensors
         CUDA0 model buffer size =    30.50 MiB"""
     )
-    assert [model.bytes_on("CUDA0") / MIB for model in log.models] == [118, 30.5]
+    assert [model.bytes_on("CUDA0") / MIB for model in log.contexts] == [118, 30.5]
     assert log.free_bytes == {"CUDA0": 900 * MIB}

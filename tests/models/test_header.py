@@ -15,7 +15,7 @@ from tuner.core.errors import InputError
 from tuner.models.discovery import find_neighbours
 from tuner.models.header import UnreadableModel, parse_header, read_header
 from tuner.models.model import open_model
-from tuner.predict.memory import estimate_footprint
+from tuner.models.shape import shape_of
 
 Kind = gguf.GGUFValueType
 
@@ -164,4 +164,4 @@ def test_a_mutated_header_is_used_or_refused_but_never_crashes(edits):
     except InputError:
         return
     assert find_neighbours(mutant).quants[0].size_bytes == len(data)
-    assert estimate_footprint(mutant.shape, 4096, 512).input_bytes >= 0
+    assert shape_of(mutant).input_bytes >= 0

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import kind_of, space_with, tune
-from tuner.core.config import Placement
-from tuner.core.machine import Footprint, Gpu, GpuUse, Machine
+from tests.rigs.shapes import shape_in_mib
+from tuner.core.config import Placement, Runtime
+from tuner.core.machine import Gpu, GpuUse, Machine, Setup
 from tuner.core.measurement import Outcome
 from tuner.core.units import MIB
 
@@ -84,20 +85,17 @@ class Cards:
 
         return SimulatedBench(seed, self.gain, outcome, gpu_uses=self.uses, gain_at_depth=at_depth)
 
-    def machine(self, *, reserve=0, unified=False, **options):
-        def footprint(blocks, block, experts, output, compute):
-            parts = [(size * MIB,) * blocks for size in (block, experts, KV)]
-            return Footprint(100 * MIB, output * MIB, *parts, compute * MIB)
-
+    def machine(self, *, reserve=0, unified=False, mapped=False, **options):
         gpus = tuple(
             Gpu(f"GPU{i}", "", size * MIB, size * MIB, "simulated", reserve * MIB, unified)
             for i, size in enumerate(self.sizes)
         )
-        footprints = {
-            MODEL: footprint(BLOCKS, BLOCK, self.experts, OUTPUT, COMPUTE),
-            DRAFT: footprint(DRAFT_BLOCKS, DRAFT_BLOCK, 0, 0, 0),
+        setup = Setup(self.bench().context_tokens, runtime=Runtime(mmap=mapped))
+        shapes = {
+            MODEL: shape_in_mib(setup, BLOCKS, BLOCK, KV, OUTPUT, COMPUTE, self.experts, 100),
+            DRAFT: shape_in_mib(setup, DRAFT_BLOCKS, DRAFT_BLOCK, KV, 0, 0, 0, 100),
         }
-        return Machine(gpus, footprints, can_freeze=unified, **options)
+        return Machine(gpus, shapes, setup, can_freeze=unified, **options)
 
     def tune(self, *, bench=None, offers=(), budget=None, **machine):
         bench = bench or self.bench()

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from benchmarks.simulated import MODEL
+from tests.rigs.shapes import shape_in_mib
 from tests.rigs.texts import Text, make_text, play
 from tuner.core.config import Config, Drafter
-from tuner.core.machine import Footprint, Gpu, GpuUse, Machine
+from tuner.core.machine import Gpu, GpuUse, Machine, Setup
 from tuner.core.measurement import Sample
 from tuner.core.request import Request
 from tuner.core.units import MIB
@@ -143,13 +144,13 @@ class World:
     def machine(self) -> Machine:
         if not self.card:
             return Machine()
-        layers = {path: int(self._layer_mib(path) * MIB) for path in self.card.quants}
-        kv, total = (_KV_MIB * MIB,) * _BLOCKS, self.card.mebibytes * MIB
-        footprints = {
-            path: Footprint(0, size, (size,) * _BLOCKS, (0,) * _BLOCKS, kv, _COMPUTE_MIB * MIB, 0)
-            for path, size in layers.items()
+        setup, total = Setup(8192), self.card.mebibytes * MIB
+        shapes = {
+            path: shape_in_mib(setup, _BLOCKS, layer, _KV_MIB, layer, _COMPUTE_MIB)
+            for path in self.card.quants
+            if (layer := self._layer_mib(path))
         }
-        return Machine((Gpu("GPU", "", total, total, "simulated"),), footprints)
+        return Machine((Gpu("GPU", "", total, total, "simulated"),), shapes, setup)
 
     def _layer_mib(self, path: str) -> float:
         return self.card.quants[path][0] / (_BLOCKS + 1) if self.card else 0

@@ -84,6 +84,10 @@ class Launch:
     loading_log: str = ""  # the start of `log`, up to when the server was ready
     is_worth_retrying: bool = False
 
+    @property
+    def serving_log(self) -> str:
+        return self.log.removeprefix(self.loading_log)
+
 
 class _Stranger(Exception):
     """Something answers on the port, and it cannot be shown to be our child."""
@@ -203,7 +207,7 @@ class Launcher:
 
 def _explain_crash(launch: Launch, *, is_quick: bool) -> None:
     """What a server complained of while it loaded well did not end it later."""
-    log = launch.log.removeprefix(launch.loading_log)
+    log = launch.serving_log
     if line := logs.out_of_memory_error(log):
         launch.outcome, launch.reason = Outcome.OUT_OF_MEMORY, line
     elif line := logs.first_error(log):

@@ -1,5 +1,6 @@
 """The Bench that measures a real llama-server."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tuner.bench.launch import Launch
-from tuner.bench.proof import Filling, check_abilities
+from tuner.bench.proof import Filling, check_abilities, few_checkpoints
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.measurement import Ability, DepthGoal, Measurement, Outcome, Sample
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
-from tuner.hardware.host import ram_room
+from tuner.hardware.host import allows_swap, ram_room
 from tuner.llama import logs
 from tuner.llama.client import Client, Refused, Reply
 
@@ -39,7 +40,7 @@ class LiveBench:
         return time.monotonic()
 
     def ram_room_bytes(self) -> int:
-        return ram_room().free_bytes
+        return sys.maxsize if allows_swap() else ram_room().free_bytes
 
     def measure(
         self,
@@ -64,13 +65,14 @@ class LiveBench:
 
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
         with ThreadPoolExecutor(self.servers.scenario.concurrency) as pool:
-            launch = self.servers.launch(config, limits, work)
+            flags = [] if requests else few_checkpoints(self.servers.template)
+            launch = self.servers.launch(config, limits, work, flags)
         if filling.depth and launch.outcome is Outcome.RACED_OUT:  # out of time, not at fault
             launch.outcome, filling.depth = Outcome.OK, replace(filling.depth, failed=False)
         elif filling.depth and filling.depth.failed:
             launch.reason = f"past {filling.depth.tokens} tokens of context: {launch.reason}"
         outcome, reason = _judge(config, launch, timings, is_timed=bool(requests))
-        if outcome in (Outcome.DID_NOT_DRAFT, Outcome.BAD_OUTPUT):
+        if outcome in (Outcome.DID_NOT_DRAFT, Outcome.BAD_OUTPUT, Outcome.OUT_OF_MEMORY):
             self.servers.keep_log(launch)
         return Measurement(
             config=config,
@@ -133,6 +135,9 @@ def _judge(
 ) -> tuple[Outcome, str | None]:
     if launch.outcome is not Outcome.OK:
         return launch.outcome, launch.reason
+    # Out of memory, Metal's server stays up and answers with an error.
+    if timings.refusals and (line := logs.out_of_memory_error(launch.serving_log)):
+        return Outcome.OUT_OF_MEMORY, line
     if not is_timed:
         return Outcome.OK, None
     if not timings.samples:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from tuner.core.measurement import Ability, Depth
 from tuner.core.request import Request
 from tuner.llama.client import Client, Late, Refused, Unparsed, Unreachable
+from tuner.llama.options import last_value
+from tuner.llama.template import Template
 
 # The filler is these words at random, so that an n-gram drafter has nothing to copy.
 _WORDS = (
@@ -27,6 +29,7 @@ _REPLY_AS_PREFILL_TOKENS = 16 * _REPLY_TOKENS
 # Long enough for a server that keeps checkpoints, rather than every token, to make one.
 _QUESTION = "Which of these is the odd one out? " + ", ".join(f"shelf {n}" for n in range(10, 28))
 _CHECK_TOKENS = 4
+_CHECKPOINTS = 2  # as many as one prompt leaves
 _IMAGE_SIDE = 64
 
 
@@ -78,6 +81,18 @@ class Filling:
                 speed = (generated - 1) / last.decode_seconds
         tokens = done + len(ending) + generated
         self.depth = Depth(tokens, is_full=done == target, tokens_per_second=speed)
+
+
+def few_checkpoints(template: Template) -> list[str]:
+    """Flags for a launch that only fills. Each step would leave checkpoints of its state in RAM.
+
+    With none at all, a hybrid model would fail the check of its prompt cache.
+    """
+    names = ["-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"]
+    own = last_value(template.given, names) or ""
+    has_few = own.isdecimal() and int(own) <= _CHECKPOINTS
+    name = next(filter(template.build.accepts, names), None)
+    return [name, str(_CHECKPOINTS)] if name and not has_few else []
 
 
 def _ask(tokens: list[int], reply_tokens: int) -> Request:

@@ -16,7 +16,7 @@ from tuner.core.protocols import Limits
 from tuner.hardware.sensor import Sensor
 from tuner.llama.build import logging_flags
 from tuner.llama.client import Client
-from tuner.llama.logs import MemoryLog, read_memory
+from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.llama.template import Template
 
 # How long a load may stand still. The first may compile GPU code; later ones are judged against
@@ -35,7 +35,7 @@ class GpuWatch:
         self._gpus = gpus
         self._sensors = {name: s for name, s in sensors.items() if not s.identity.is_unified}
         self._free_before = {
-            name: memory.free_bytes for name, s in self._sensors.items() if (memory := s.memory())
+            name: memory.free_bytes for name, s in sensors.items() if (memory := s.memory())
         }
         self._by_process: dict[str, int] = {}
         self._by_change: dict[str, int] = {}
@@ -57,18 +57,22 @@ class GpuWatch:
                 figures.append((self._by_process[name], f"{self._source(name)}-process"))
             elif self._by_change.get(name):
                 figures.append((self._by_change[name], f"{self._source(name)}-device"))
-            if log.models:
+            if log.contexts:
                 figures.append((log.bytes_on(name), "server-log"))
             if not figures:
                 return ()
             # The log is the larger where memory has spilled, which a sensor does not see.
             peak, source = max(figures)
-            weights = log.models[0].bytes_on(name, "model") if log.models else None
-            free = (
-                self._free_before.get(name) if name in self._sensors else log.free_bytes.get(name)
-            )
-            uses.append(GpuUse(name, peak, source, weights, free))
+            weights = log.contexts[0].bytes_on(name, "model") if log.contexts else None
+            uses.append(GpuUse(name, peak, source, weights, self._free(name, log)))
         return tuple(uses)
+
+    def _free(self, name: str, log: MemoryLog) -> int | None:
+        """Counted as the device's own figure was. Metal's does not see what other programs hold."""
+        sensed, logged = self._free_before.get(name), log.devices.get(name)
+        if name in self._sensors or not (logged and logged.free_bytes):
+            return sensed if name in self._sensors else None
+        return logged.free_bytes if sensed is None else min(sensed, logged.free_bytes)
 
     def _source(self, name: str) -> str:
         return self._sensors[name].identity.source
@@ -83,13 +87,20 @@ class Servers:
     sensors: Mapping[str, Sensor] = field(default_factory=dict)
     slowest_load_seconds: float | None = None
 
-    def launch(self, config: Config, limits: Limits, work: Callable[[Client], None]) -> Launch:
+    def launch(
+        self,
+        config: Config,
+        limits: Limits,
+        work: Callable[[Client], None],
+        flags: Sequence[str] = (),
+    ) -> Launch:
+        """`flags` are for this launch alone, and no part of the config."""
         slowest = self.slowest_load_seconds
         patience = _LATER_LOAD_SECONDS + _LOAD_SLACK * slowest if slowest else _FIRST_LOAD_SECONDS
         watch = GpuWatch(self.gpus, self.sensors)
         logging = logging_flags(self.template.build) if self.gpus else []
         launch = Launcher(
-            argv=[*self.template.trial_argv(config, self.scenario), *logging],
+            argv=[*self.template.trial_argv(config, self.scenario), *flags, *logging],
             env=self.template.environment.for_trials(),
             seed=self.scenario.seed,
             limits=limits,

@@ -13,8 +13,10 @@ from tuner.core.machine import GpuUse
 from tuner.core.measurement import Outcome, Trace, Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
+from tuner.llama.build import logging_flags
 from tuner.llama.client import Client, Refused, Unparsed
-from tuner.llama.logs import MemoryLog, read_memory, refused_argument
+from tuner.llama.logs import refused_argument
+from tuner.llama.memory_log import MemoryLog, read_memory
 
 # A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
 _BATCHES = (1, 2, 4, 9, 1, 2, 4, 9, 17, 31, 33, 49, 65, 97, 129, 193, 257)
@@ -100,13 +102,14 @@ class Inspection:
     refusals: dict[str, str] = field(default_factory=dict)
     memory: MemoryLog = field(default_factory=MemoryLog)
     gpus: tuple[GpuUse, ...] = ()
+    config: Config | None = None  # what was launched
+    outcome: Outcome | None = None
 
 
 def inspect_server(
     servers: Servers, config: Config, requests: Sequence[Request], deadline: float
-) -> Inspection | None:
-    """None if the server did not come up."""
-    found = Inspection()
+) -> Inspection:
+    found = Inspection(config=config)
 
     def ask(client: Client) -> None:
         found.context_tokens, found.slots = client.context_and_slots()
@@ -116,8 +119,9 @@ def inspect_server(
             except Refused as refusal:
                 found.refusals[request.id] = str(refusal)
 
-    launch = servers.launch(config, Limits(deadline, _ANSWER_SECONDS), ask)
+    logging = [] if servers.gpus else logging_flags(servers.template.build)  # else they are given
+    launch = servers.launch(config, Limits(deadline, _ANSWER_SECONDS), ask, logging)
     if refused := refused_argument(launch.log):
         raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
-    found.memory, found.gpus = read_memory(launch.log), launch.gpus
-    return found if launch.outcome is Outcome.OK else None
+    found.memory, found.gpus, found.outcome = read_memory(launch.log), launch.gpus, launch.outcome
+    return found

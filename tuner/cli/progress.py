@@ -156,7 +156,7 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
             f"{workload.source}: up to {workload.requests} of {workload.records} requests",
         ),
         ("Context", _context(overview.scenario)),
-        *(("GPU", _gpu(gpu)) for gpu in overview.gpus),
+        *(("GPU", describe_gpu(gpu)) for gpu in overview.gpus),
         ("Baseline", shell_command(overview.baseline)),
         *([("Quants", f"{own} (yours), {', '.join(others)}")] if others else []),
         ("Drafters", ", ".join(drafters) or "none to try"),
@@ -173,7 +173,7 @@ def show_row(console: Console, label: str, text: str) -> None:
     console.print(Text.assemble(heading, literal(text)), soft_wrap=True)
 
 
-def _gpu(gpu: Gpu) -> str:
+def describe_gpu(gpu: Gpu) -> str:
     return (
         f"{gpu.name} ({gpu.description}): {size(gpu.free_bytes)} free of {size(gpu.total_bytes)}, "
         f"keeping {size(gpu.reserve_bytes)} in reserve"

@@ -20,6 +20,7 @@ def command(
     from_command: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None,
     ctx: int | None = None,
     concurrency: int = 1,
+    reply_tokens: int | None = None,
     vram_reserve: str | None = None,
     max_vram: str | None = None,
     before: str | None = None,
@@ -60,6 +61,8 @@ def command(
         Tokens of context for each request. Default: as in --from, else enough for the workload.
     concurrency
         How many requests are sent at once.
+    reply_tokens
+        The most tokens in a reply, thinking included. Default: as in the workload.
     vram_reserve
         VRAM to leave free on each GPU, such as 512M. Default: your --fit-target, else 3% and at
         least 256M.

@@ -32,7 +32,7 @@ from tuner.llama.options import (
     switch_name,
     without,
 )
-from tuner.llama.template import Template
+from tuner.llama.template import PER_SLOT, Template
 
 _NO_DOWNLOADS = Hub()
 _ONE_OFF = "--help --version --license --list-devices --cache-list --completion-bash"
@@ -47,7 +47,8 @@ def read_template(
     hub: Hub = _NO_DOWNLOADS,
 ) -> tuple[Template, list[str]]:
     """The template, and notes on anything in the command that had to change."""
-    is_fork, locate, notes = not knows_dialect(build), command.locate, list(command.notes)
+    is_fork = build.has_stages or not knows_dialect(build)
+    locate, notes = command.locate, list(command.notes)
     flags = parse_options(
         command.words, build, "in --from", TRANSLATABLE, locate=locate, is_fork=is_fork
     )
@@ -58,6 +59,11 @@ def read_template(
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
     if is_fork and (unlisted := [o.spelling for o in flags + pinned if not o.flag.description]):
         notes.append(f"Kept as typed, though --help does not list it: {', '.join(unlisted)}.")
+    notes += (
+        f"llama-server takes settings from {path} too, in every trial and in the answer. They are "
+        "in no label or prediction, so `no drafter` may draft. Move them into the command."
+        for path in build.config_files
+    )
     requires = _required_secrets([*typed, *pinned], command)
     typed, pinned = without(typed, SECRET_FLAGS), without(pinned, SECRET_FLAGS)
     if API_KEY in requires:
@@ -86,15 +92,17 @@ def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
     slots = _positive(template.given, ["-np"]) if having(template.given, ["-np"]) else default_slots
     shared = slots is None or is_on(template.given, ["-kvu"])
     per_request = context // slots if context and slots and not shared else context
+    if per_slot := _positive(template.given, [PER_SLOT]):
+        per_request = min(per_request or per_slot, per_slot)
     pinned = tuple(word for option in template.pinned for word in option.words)
     return Scenario(per_request, slots, shared, pinned=pinned)
 
 
 def without_context(template: Template) -> Template:
     """For `--ctx`, which takes the place of the command's own context."""
-    if having(template.pinned, ["-c"]):
+    if having(template.pinned, ["-c", PER_SLOT]):
         raise InputError("Both --ctx and a flag after `--` set the context. Drop one of them.")
-    return replace(template, options=tuple(without(template.options, ["-c"])))
+    return replace(template, options=tuple(without(template.options, ["-c", PER_SLOT])))
 
 
 def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str, ...]:

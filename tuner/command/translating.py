@@ -14,6 +14,7 @@ from tuner.llama.drafters import (
     supports,
 )
 from tuner.llama.options import Option, having, last_value, make_option, without
+from tuner.llama.stages import takes_as_a_stage
 
 # Later builds size a draft model's context themselves, and do not translate its tokens.
 _RETIRED = ("-cd", "--ctx-size-draft", "--spec-replace")
@@ -34,6 +35,8 @@ def translate(
 ) -> list[Option]:
     if not knows_dialect(build):
         return options
+    if build.has_stages:  # such a fork's help leaves out flags, so its others stay as typed
+        return _translate_drafters(build, options, pinned, notes)
     if retired := _foreign(build, having(options, _RETIRED)):
         notes.append(f"This llama-server has no use for {_shown(retired)}, so it is left out.")
         options = [option for option in options if option not in retired]
@@ -71,7 +74,10 @@ def _translate_drafters(
     types = having(options, ["--spec-type"])
     takes_one_type = DRAFT_MODEL not in build.drafter_types
     listed = [kind for option in types for kind in option.values[0].split(",")]
-    if {*listed} - {"none", *build.drafter_types} or (takes_one_type and listed[1:]):
+    is_unread = bool({*listed} - {"none", *build.drafter_types} or (takes_one_type and listed[1:]))
+    if build.has_stages:
+        is_unread = not all(takes_as_a_stage(option.values[0]) for option in types)
+    if is_unread:
         foreign = list(dict.fromkeys([*types, *foreign]))
     if not foreign:
         return options

@@ -81,6 +81,10 @@ class Runtime:
     split_mode: str | None = None
     kv_type: str | None = None
     mmap: bool | None = None
+    moe_cache_mib: int | None = None
+    moe_cache_cpu_share: float | None = None
+    draft_micro_batch_tokens: int | None = None
+    draft_sampling: str | None = None
 
     @property
     def label(self) -> str:

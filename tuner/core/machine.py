@@ -1,8 +1,9 @@
 """The memory that a machine has, and the memory that a model needs."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from tuner.core.config import Placement, Runtime
 
 
 @dataclass(frozen=True)
@@ -30,38 +31,82 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What a model's header says that bears on its memory."""
+class Block:
+    """One layer of a model, by what it takes of memory."""
 
-    tensor_bytes: Mapping[str, int]
-    sizes: Counter[str]  # by their GGUF keys, less the architecture's name
-    vocabulary_tokens: int
+    weight_bytes: int  # without the experts
+    expert_bytes: int = 0
+    key_items: float = 0  # what the KV cache keeps of each token
+    value_items: float = 0
+    window_tokens: int = 0  # if it attends only to the latest ones
+    state_bytes: float = 0  # a recurrent layer's, for one slot
+    is_head: bool = False  # an MTP head, which only the drafter runs
 
 
 @dataclass(frozen=True)
-class Footprint:
-    """A model's bytes, by the parts that can be placed. The tuples have one item a block."""
+class Shape:
+    """What a model's header says that bears on its memory."""
 
-    input_bytes: int  # the embeddings, which stay in RAM
-    output_bytes: int
-    block_bytes: tuple[int, ...]  # without the experts
-    expert_bytes: tuple[int, ...]
-    context_bytes: tuple[int, ...]  # the KV cache or recurrent state, at the run's context
-    compute_bytes: int  # scratch space, at the baseline's micro-batch
-    recurrent_bytes: int = 0  # the part of the context that MTP keeps once for each draft token
+    blocks: tuple[Block, ...]
+    input_bytes: int = 0  # the embeddings, which stay in RAM
+    output_bytes: int = 0
+    vocabulary_tokens: int = 0
+    width: int = 0
+    heads: int = 0
+    working_items: float = 0  # the most that one token needs at once inside a layer
+    largest_weight_bytes: int = 0  # of one tensor in a layer, which a long batch borrows from RAM
+    largest_expert_bytes: int = 0
+    tapped_layers: int = 0  # how many of its target's layers an EAGLE-3 or DFlash head reads
+    copies_state: bool = False  # a model drafter makes it keep a state for each draft token
+    is_rough: bool = False  # the architecture is unknown, so its cache and scratch are guessed
+
+    @property
+    def weight_bytes(self) -> int:
+        layers = sum(block.weight_bytes + block.expert_bytes for block in self.blocks)
+        return self.input_bytes + layers + self.output_bytes
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the user's command and build say that bears on memory. A config changes some of it."""
+
+    context_tokens: int = 4096  # of each KV cache
+    caches: int = 1  # one for each slot, unless they share it
+    slots: int = 1
+    runtime: Runtime = field(default_factory=Runtime)  # with every value that the command has
+    kv_types: tuple[str, str] = ("f16", "f16")
+    draft_kv_types: tuple[str, str] = ("f16", "f16")
+    placement: Placement | None = None  # if flags state it, and not llama.cpp's own fitting
+    offloads_cache: bool = True
+    keeps_whole_windows: bool = False
+    locks_weights: bool = False
+    repacked_share: float = 0  # of the weights in RAM, those that are copied though mapped
+    projector_bytes: int = 0  # with its scratch space
+    projector_is_offloaded: bool = True
+    default_draft_tokens: int = 3
+    limits_logits: bool = False  # newer builds reserve them for drafts, and not for a whole batch
+    skips_unused_head: bool = False
+
+    @property
+    def batch_tokens(self) -> int:
+        return min(self.runtime.batch_tokens or 2048, self.context_tokens * self.caches)
+
+    @property
+    def micro_batch_tokens(self) -> int:
+        return min(self.runtime.micro_batch_tokens or 512, self.batch_tokens)
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What the search knows about memory before it starts."""
+    """What is known about memory before the search starts."""
 
     gpus: tuple[Gpu, ...] = ()
-    footprints: Mapping[str, Footprint] = field(default_factory=dict)  # by model path
-    overhead_bytes: Mapping[str, int] = field(default_factory=dict)  # by GPU: what no log shows
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # by model path
+    setup: Setup = field(default_factory=Setup)
+    overhead_bytes: Mapping[str, float] = field(default_factory=dict)  # by GPU: what no log shows
     max_vram_bytes: int | None = None  # over all devices
     reserve_is_stated: bool = False
     can_freeze: bool = False  # VRAM that runs out takes the machine's RAM with it
     may_place: bool = True  # no flag pins the target's layers
     may_place_draft: bool = True
-    micro_batch_tokens: int = 512
     other_micro_batch_tokens: int | None = None  # worth trying, if experts stay in RAM

@@ -79,6 +79,7 @@ class Settings:
     max_kld: float
     keep_quant: bool
     has_default_context: bool = False
+    reply_tokens: int | None = None
 
 
 @dataclass(frozen=True)

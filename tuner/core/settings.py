@@ -36,7 +36,9 @@ class Setting:
     default: Any = None  # llama.cpp's; None for the number of cores
     cost: Cost | None = None
     needs: str | None = None  # a switch that must be on to give its last flag another value
+    value_needs: Mapping[str, str] = field(default_factory=dict)  # the same, for single values
     least_gpus: int = 0
+    only_on: Mapping[str, str] = field(default_factory=dict)  # the one back end that has a value
     is_batch: bool = False  # all values that hold the longest request act alike
     exports: Mapping[str, str] = field(default_factory=dict)  # its key in other programs
 
@@ -62,7 +64,8 @@ RUNTIME = (
     Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
             default=2048, is_batch=True, exports={"lmstudio": "llama.evalBatchSize"}),
     Setting("split_mode", "split mode", "How the GPUs share the model", ("-sm|--split-mode",),
-            str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2),
+            str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2,
+            only_on={"row": "SYCL"}, value_needs={"tensor": "flash_attention"}),
     Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
             str, choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
             default="f16", cost=Cost.QUALITY, needs="flash_attention"),
@@ -71,6 +74,14 @@ RUNTIME = (
              {True: "--mmap", False: "--no-mmap"}),
             bool, default=True, cost=Cost.RAM,
             exports={"ollama": "use_mmap", "lmstudio": "llama.tryMmap"}),
+    Setting("moe_cache_mib", "MoE cache", "MiB of VRAM that cache the experts left in RAM",
+            ("--moe-cache-mib",), bounds=(0, 1 << 20), default=0, least_gpus=1),
+    Setting("moe_cache_cpu_share", "CPU share", "The share of that cache's misses left to the CPU",
+            ("--moe-cache-cpu-share",), float, bounds=(0, 1), default=0.0, least_gpus=1),
+    Setting("draft_micro_batch_tokens", "draft ub", "A model drafter's own -ub; 0 for the target's",
+            ("--spec-draft-n-ubatch",), bounds=(0, 1 << 20), default=0, cost=Cost.SCRATCH),
+    Setting("draft_sampling", "draft sampling", "How a model drafter picks its tokens",
+            ("--spec-draft-sampling",), str, choices=("greedy", "probabilistic"), default="greedy"),
 )
 # fmt: on
 # These are solved from the memory that there is, so a search space does not list them.

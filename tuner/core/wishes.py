@@ -33,6 +33,7 @@ class Wishes:
     models_dirs: Sequence[StrPath] = ()
     max_kld: float = DEFAULT_MAX_KLD
     keep_quant: bool = False
+    reply_tokens: int | None = None
     saved: Command | None = None  # the profile's command that `from_command` spells
     is_unattended: bool = False
 

@@ -1,5 +1,6 @@
 """How much RAM a launch may take without pushing the machine into swap."""
 
+import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,10 @@ def ram_room(cgroup: Path = Path("/sys/fs/cgroup")) -> Memory:
             total, free = min(total, limit), min(free, limit - used + cache)
     margin = max(total * _MARGIN_SHARE, min(_MARGIN_BYTES, total * _MARGIN_MOST_SHARE))
     return Memory(total, max(free - int(margin), 0))
+
+
+def allows_swap() -> bool:
+    return os.environ.get("SPECTUNE_ALLOW_SWAP", "") not in ("", "0")
 
 
 class UnifiedSensor:

@@ -12,7 +12,7 @@ import pynvml
 
 # Linux counts a guest's time as user time too. Time stolen by a host is another's load.
 _NOT_BUSY = ("idle", "iowait", "guest", "guest_nice")
-_BUSY_PERCENT = 40
+_BUSY_PERCENT, _IDLE_PERCENT = 40, 10
 _LOOKS, _LOOK_SECONDS = 5, 1
 _EXIT_POLL_SECONDS = 0.2
 
@@ -94,6 +94,19 @@ def other_servers(wait_seconds: float = 0) -> dict[int, str]:
         if not found or time.monotonic() >= deadline:
             return found
         time.sleep(_EXIT_POLL_SECONDS)
+
+
+def is_idle(pid: int) -> bool:
+    """A server keeps a core busy while it works, even on a GPU."""
+    with suppress(psutil.Error):
+        return psutil.Process(pid).cpu_percent(_LOOK_SECONDS) < _IDLE_PERCENT
+    return True
+
+
+def resident_bytes(pid: int) -> int:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss
+    return 0
 
 
 def _is_server(info: Mapping[str, object]) -> bool:

@@ -6,20 +6,32 @@ from dataclasses import replace
 
 from tuner.core.errors import DeviceBusy
 from tuner.core.machine import Gpu
-from tuner.core.units import size
+from tuner.core.units import MIB, size
 from tuner.hardware.drm import drm_sensors
 from tuner.hardware.host import UnifiedSensor
-from tuner.hardware.load import other_servers
+from tuner.hardware.load import is_idle, other_servers, resident_bytes
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Sensor, parse_pci_id
 
 # An APU's backend reports its small carve-out together with much of the RAM.
 _APU_RATIO = 1.5
 _SAME_SIZE = 0.05
+_USUAL_DRIVER_BYTES, _MOST_DRIVER_BYTES = 400 * MIB, 1536 * MIB
+_SMALL_SERVER = 0.15  # of the device: an embedding model or a reranker
 
 
 def find_sensors() -> list[Sensor]:
     return [*nvml_sensors(), *drm_sensors()]
+
+
+def sensed_cards() -> list[Gpu]:
+    """NVIDIA's cards as a CUDA server would list them, which is after the driver's share."""
+    readings = [(sensor.identity, sensor.memory()) for sensor in nvml_sensors()]
+    return [
+        Gpu(f"CUDA{index}", card.name or "", memory.total_bytes, free, card.source)
+        for index, (card, memory) in enumerate(readings)
+        if memory and (free := max(memory.free_bytes - _USUAL_DRIVER_BYTES, 0))
+    ]
 
 
 def match_sensors(
@@ -41,9 +53,12 @@ def match_sensors(
 
 
 def _looks_like(gpu: Gpu, sensor: Sensor) -> bool:
+    return sensor.identity.name == gpu.description or _is_as_large(gpu, sensor)
+
+
+def _is_as_large(gpu: Gpu, sensor: Sensor) -> bool:
     memory = sensor.memory()
-    is_as_large = memory and math.isclose(memory.total_bytes, gpu.total_bytes, rel_tol=_SAME_SIZE)
-    return sensor.identity.name == gpu.description or bool(is_as_large)
+    return bool(memory and math.isclose(memory.total_bytes, gpu.total_bytes, rel_tol=_SAME_SIZE))
 
 
 def _shares_ram(gpu: Gpu, sensor: Sensor) -> bool:
@@ -66,11 +81,29 @@ def as_sensed(gpu: Gpu, sensor: Sensor | None) -> Gpu:
 def bind_sensors(
     gpus: Sequence[Gpu], pci_ids: Mapping[str, str]
 ) -> tuple[tuple[Gpu, ...], dict[str, Sensor]]:
-    """The devices as their sensors see them, and those sensors. Refuses one that a server holds."""
-    sensors, others = match_sensors(gpus, pci_ids, find_sensors() if gpus else []), other_servers()
-    for name, sensor in sensors.items():
-        _refuse_if_held(name, sensor, others)
+    """The devices as their sensors see them, and those sensors."""
+    sensors = match_sensors(gpus, pci_ids, find_sensors() if gpus else [])
     return tuple(as_sensed(gpu, sensors.get(gpu.name)) for gpu in gpus), sensors
+
+
+def driver_bytes(listed: Sequence[Gpu]) -> dict[str, int]:
+    """What the driver takes of each device for a process, or 0 where no sensor shows it.
+
+    A server lists what is free once it has taken that. Identical cards need not be told apart.
+    """
+    sensors, shares = find_sensors() if listed else [], {}
+    for gpu in listed:
+        alike = [
+            each.free_bytes
+            for each in listed
+            if each.description == gpu.description and each.total_bytes == gpu.total_bytes
+        ]
+        readings = (sensor.memory() for sensor in sensors if _is_as_large(gpu, sensor))
+        sensed = [memory.free_bytes for memory in readings if memory]
+        share = (sum(sensed) - sum(alike)) // len(alike)
+        is_shown = len(sensed) == len(alike) and not gpu.is_unified
+        shares[gpu.name] = share if is_shown and 0 < share < _MOST_DRIVER_BYTES else 0
+    return shares
 
 
 def notes_on_company(gpus: Sequence[Gpu]) -> list[str]:
@@ -87,11 +120,18 @@ def notes_on_company(gpus: Sequence[Gpu]) -> list[str]:
     return notes
 
 
-def _refuse_if_held(gpu: str, sensor: Sensor, servers: Mapping[int, str]) -> None:
-    for pid, held in sensor.processes(servers.keys()).items():
-        part = f"{size(held)} of " if held else ""
-        raise DeviceBusy(
-            f"Your {servers[pid]} (process {pid}) holds {part}{gpu}, "
-            "so no measurement would be right. Stop it, or let spectune stop and restart it with "
-            "--before CMD and --after CMD."
-        )
+def refuse_if_held(gpus: Sequence[Gpu], sensors: Mapping[str, Sensor]) -> None:
+    """Raises DeviceBusy for another llama-server on a GPU, unless it is small and idle."""
+    servers = other_servers() if sensors else {}
+    for gpu in (each for each in gpus if each.name in sensors):
+        for pid, held in sensors[gpu.name].processes(servers.keys()).items():
+            unknown = resident_bytes(pid) if gpu.is_unified else gpu.total_bytes - gpu.free_bytes
+            is_small = (held or unknown) <= _SMALL_SERVER * gpu.total_bytes
+            if is_small and is_idle(pid):
+                continue
+            part = f"{size(held)} of " if held else ""
+            raise DeviceBusy(
+                f"Your {servers[pid]} (process {pid}) holds {part}{gpu.name}"
+                f"{' and is at work' if is_small else ''}, so no measurement would be right. Stop "
+                "it, or let spectune stop and restart it with --before CMD and --after CMD."
+            )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tuner.core.errors import InputError
 from tuner.llama.logs import first_error
 from tuner.llama.process import Child, run_child
+from tuner.llama.stages import listed_types
 
 _HELP_SECONDS = 60
 _ENTRY = re.compile(r"^-{1,2}[A-Za-z].*(?:\n(?: .*|))*", re.MULTILINE)
@@ -15,6 +16,7 @@ _INDENT = re.compile(r"^ {1,12}(?=-{1,2}[A-Za-z])", re.MULTILINE)  # some forks 
 _HEAD = re.compile(r"(?P<names>(?:-[^\s,]+,\s*)*-[^\s,]+)(?: (?P<values>\S+(?: \S+)*))?")
 _PATH_VALUE = re.compile(r"FNAME|FILE|PATH")
 _SERVE_COMMAND = re.compile(r"^ +serve +\S", re.MULTILINE)
+_CONFIG_FILE = re.compile(r"using config file: (.*\S)")
 _ADVICE = "Point --server at a working llama-server, or at a script that runs one."
 
 
@@ -48,6 +50,7 @@ class Build:
     server: str
     flags: Mapping[str, Flag]  # by each of their names
     is_unified: bool = False  # the one `llama` program, whose subcommands are llama.cpp's tools
+    config_files: tuple[str, ...] = ()  # which it reads before its flags
 
     @property
     def argv(self) -> list[str]:
@@ -62,8 +65,15 @@ class Build:
         return {flag.variable: flag for flag in self.flags.values() if flag.variable}
 
     @property
+    def has_stages(self) -> bool:
+        """Whether a drafter's settings go inside `--spec-type`, as in ik_llama.cpp."""
+        return self.accepts("--spec-type") and ":" in self.flags["--spec-type"].values
+
+    @property
     def drafter_types(self) -> frozenset[str]:
-        """The names that `--spec-type` lists."""
+        """The types that `--spec-type` lists, by llama.cpp's names."""
+        if self.has_stages:
+            return listed_types(self.flags["--spec-type"].description)
         values = self.flags["--spec-type"].values if self.accepts("--spec-type") else ""
         return frozenset(re.findall(r"(?:draft|ngram)-[\w-]+", values))
 
@@ -75,7 +85,7 @@ def parse_help(server: str, text: str) -> Build:
             names = tuple(re.findall(r"[^\s,]+", head["names"]))
             flag = Flag(names, head["values"] or "", " ".join(entry[head.end() :].split()))
             flags.update(dict.fromkeys(names, flag))
-    return Build(server, flags)
+    return Build(server, flags, config_files=tuple(dict.fromkeys(_CONFIG_FILE.findall(text))))
 
 
 def probe_build(server: str, env: Mapping[str, str]) -> Build:

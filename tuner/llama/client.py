@@ -1,6 +1,7 @@
 """Talks to one llama-server on loopback."""
 
 import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ _HEALTH_SECONDS = 1
 # A reply loops if it ends in this many repeats of one piece, which fill this many characters.
 _LOOP_REPEATS, _LOOP_CHARACTERS = 4, 200
 _LONGEST_PIECE = 500
-_UNPARSED = "Failed to parse input"
+_UNPARSED = re.compile(r"^Failed to parse input|does not match the expected")
 _INFILL_PROBE = Request("infill", {"input_prefix": "a", "input_suffix": "", "max_tokens": 1})
 
 
@@ -144,7 +145,7 @@ class Client:
             if response.is_success:
                 return answer
             message = str(answer["error"]["message"])[:200]
-            if message.startswith(_UNPARSED):
+            if _UNPARSED.search(message):
                 raise Unparsed(f"HTTP {response.status_code}: {message}")
             raise Refused(f"HTTP {response.status_code}: {message}", response.status_code)
         raise Refused(f"HTTP {response.status_code}, with a body that cannot be read")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.errors import InputError
-from tuner.core.machine import Gpu
-from tuner.core.settings import SETTINGS
+from tuner.core.machine import Gpu, Setup
 from tuner.core.units import MIB
+from tuner.hardware.matching import sensed_cards
+from tuner.llama.memory_log import MemoryLog
 from tuner.llama.options import having, last_value
 from tuner.llama.process import run_child
 from tuner.llama.template import Template
@@ -20,14 +21,24 @@ _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULT
 _UNIFIED_NAME = re.compile(r"Metal|MTL\d+")
 _UNIFIED_VULKAN = re.compile(r"ggml_vulkan: (\d+) = .*\buma: 1")
 # With one of these set, running out of VRAM takes RAM instead of failing.
-_OVERFLOW_VARIABLES = ("GGML_CUDA_ENABLE_UNIFIED_MEMORY", "GGML_VK_PREFER_HOST_MEMORY")
+_OVERFLOW_VARIABLES = (
+    "GGML_CUDA_ENABLE_UNIFIED_MEMORY",
+    "GGML_VK_PREFER_HOST_MEMORY",
+    "GGML_VK_ALLOW_SYSMEM_FALLBACK",
+)
 
 
 def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
-    """In the order that `-ts` counts them. Without a reserve, each gets the user's `-fitt`."""
+    """In the order that `-ts` counts them. Without a reserve, each gets the user's `-fitt`.
+
+    ik_llama.cpp lists none, so until it is launched, it is taken to use NVIDIA's cards.
+    """
     if not template.build.accepts("--list-devices"):
-        return ()
-    server, argv = template.build.server, [*template.build.argv, "--list-devices"]
+        has_gpus = template.build.has_stages and template.build.accepts("-ngl")
+        return _with_reserves(sensed_cards() if has_gpus else [], template, reserve_bytes)
+    server = template.build.server
+    verbose = ["-v"] * template.build.accepts("-v")  # newer builds tell of `uma` only then
+    argv = [*template.build.argv, *verbose, "--list-devices"]
     try:
         with run_child(argv, template.environment.for_trials()) as child:
             child.process.wait(_LIST_SECONDS)
@@ -35,7 +46,27 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
         raise InputError(
             f"{server} --list-devices gave no answer ({error}). Check the GPU's driver."
         ) from error
-    gpus = _chosen(parse_devices(child.output), template)
+    return _with_reserves(_chosen(parse_devices(child.output), template), template, reserve_bytes)
+
+
+def gpus_in_use(
+    listed: Sequence[Gpu], log: MemoryLog, template: Template, reserve_bytes: int | None
+) -> tuple[Gpu, ...]:
+    """Those that a launch used, in its order."""
+    if not log.devices:
+        return tuple(listed)
+    known = {gpu.name: gpu for gpu in listed}
+    for name, logged in log.devices.items():
+        if logged.free_bytes and not template.build.accepts("--list-devices"):
+            total = logged.total_bytes or logged.free_bytes
+            known[name] = Gpu(name, logged.description, total, logged.free_bytes, "server")
+    used = [known[name] for name in log.devices if name in known]
+    return _with_reserves(used, template, reserve_bytes)
+
+
+def _with_reserves(
+    gpus: Sequence[Gpu], template: Template, reserve_bytes: int | None
+) -> tuple[Gpu, ...]:
     targets = re.findall(r"\d+", last_value(template.given, ["-fitt"]) or "")
     reserves = [int(mib) * MIB for mib in targets] if reserve_bytes is None else [reserve_bytes]
     reserves *= len(gpus) if len(reserves) == 1 else 1  # one figure serves every device
@@ -68,26 +99,24 @@ def parse_devices(text: str) -> list[Gpu]:
     ]
 
 
-def micro_batches(template: Template, longest_prompt_tokens: int) -> tuple[int, int | None]:
-    """The command's micro-batch, and another worth trying with experts in RAM.
+def other_micro_batch(template: Template, setup: Setup, longest_prompt_tokens: int) -> int | None:
+    """A micro-batch that is worth trying with experts in RAM.
 
     A larger one speeds up prompts that are longer than it; otherwise a smaller one frees VRAM.
     """
-    micro, batch = (
-        own if isinstance(own := template.value_of(each), int) and own else each.default
-        for each in (SETTINGS["micro_batch_tokens"], SETTINGS["batch_tokens"])
-    )
-    micro = min(micro, batch)
     if having(template.pinned, ["-ub"]) or not template.build.accepts("-ub"):
-        return micro, None
-    larger, smaller = min(micro * 4, batch), max(micro // 4, _LEAST_MICRO_BATCH_TOKENS)
+        return None
+    micro = setup.micro_batch_tokens
+    larger, smaller = min(micro * 4, setup.batch_tokens), max(micro // 4, _LEAST_MICRO_BATCH_TOKENS)
     other = larger if longest_prompt_tokens > micro else min(smaller, micro)
-    return micro, None if other == micro else other
+    return None if other == micro else other
 
 
 def _chosen(gpus: Sequence[Gpu], template: Template) -> tuple[Gpu, ...]:
     if (names := last_value(template.given, ["-dev"])) is not None:
         gpus = [gpu for name in names.split(",") for gpu in gpus if gpu.name == name]
+    elif not all(gpu.is_unified for gpu in gpus):  # beside a card, llama.cpp leaves those unused
+        gpus = [gpu for gpu in gpus if not gpu.is_unified]
     if last_value(template.given, ["-sm"]) == "none":
         main = last_value(template.given, ["-mg"]) or "0"
         gpus = [gpu for index, gpu in enumerate(gpus) if str(index) == main]

@@ -8,6 +8,7 @@ from tuner.core.errors import InputError
 from tuner.core.settings import DFLASH, DRAFT_MODEL, DRAFTERS, MTP, SETTINGS
 from tuner.llama.build import Build
 from tuner.llama.options import Option, having, last_value, make_option
+from tuner.llama.stages import is_a_stage, keys_of, read_stage, spell_stage
 
 # The flags that choose a drafter, and those together with the flags that tune one.
 CHOOSING = frozenset({"--spec-type", "--spec-default", "-md", "-hfd"})
@@ -20,8 +21,6 @@ DRAFTER_FLAGS = CHOOSING | {
 
 def knows_dialect(build: Build) -> bool:
     """A fork may give `--spec-type` values of its own, or drop the flags for draft lengths."""
-    if build.accepts("--spec-type") and ":" in build.flags["--spec-type"].values:
-        return False
     is_typed = bool(build.drafter_types) or not build.accepts("--spec-type")
     return is_typed and "n_max" in settings_of(build, DRAFT_MODEL)
 
@@ -49,6 +48,8 @@ def can_load(build: Build, *, has_head: bool, is_stripped: bool) -> bool:
 
 def settings_of(build: Build, kind: str) -> dict[str, tuple[str, ...]]:
     """The flags of each setting that this build lets a drafter of this type change."""
+    if build.has_stages:
+        return keys_of(kind)
     return {
         setting: usable[0]
         for setting, spellings in _spellings(kind).items()
@@ -60,7 +61,10 @@ def spell_drafters(build: Build, drafters: Sequence[Drafter]) -> list[Option]:
     options = []
     # Older builds do not list the draft model as a type: there, `-md` alone turns it on.
     kinds = [d.type for d in drafters if d.type != DRAFT_MODEL or d.type in build.drafter_types]
-    if kinds:
+    if build.has_stages:  # an n-gram drafter must come first
+        in_order = sorted(drafters, key=lambda drafter: not drafter.is_ngram)
+        options += [make_option(build, "--spec-type", spell_stage(each)) for each in in_order]
+    elif kinds:
         options.append(make_option(build, "--spec-type", ",".join(kinds)))
     for drafter in drafters:
         if drafter.model:
@@ -68,7 +72,7 @@ def spell_drafters(build: Build, drafters: Sequence[Drafter]) -> list[Option]:
         if drafter.gpu_layers is not None:
             options.append(make_option(build, "-ngld", drafter.gpu_layers))
         for setting, names in settings_of(build, drafter.type).items():
-            if (value := getattr(drafter, setting)) is not None:
+            if (value := getattr(drafter, setting)) is not None and not build.has_stages:
                 options += [make_option(build, name, f"{value:g}") for name in names]
     return options
 
@@ -87,7 +91,8 @@ def respell_min_hits(
 
 def read_drafters(options: Sequence[Option]) -> tuple[Drafter, ...]:
     """The drafters that these options ask for, whichever build they were written for."""
-    listed = ",".join(option.values[0] for option in having(options, ["--spec-type"]))
+    typed = [option.values[0] for option in having(options, ["--spec-type"])]
+    listed = ",".join(read_stage(value)[0] if is_a_stage(value) else value for value in typed)
     kinds = [kind for kind in listed.split(",") if kind not in ("", "none")]
     if having(options, ["--spec-default"]):
         kinds.append("ngram-mod")
@@ -116,6 +121,10 @@ def read_settings(options: Sequence[Option], kind: str) -> dict[str, Any]:
             if values:
                 settings[setting] = min(values)
                 break
+    for staged, texts in (read_stage(o.values[0]) for o in having(options, ["--spec-type"])):
+        for setting, keys in keys_of(kind).items() if staged == kind else ():
+            if values := [_number(setting, key, texts[key]) for key in keys if key in texts]:
+                settings[setting] = min(values)
     return settings
 
 

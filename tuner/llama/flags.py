@@ -29,6 +29,7 @@ _OTHERS = """
     --webui-mcp-proxy|--ui-mcp-proxy
 """
 _SAME_WORDS = {"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off"}
+_NUMBERS = {int: r"\d{1,10}", float: r"\d{1,10}(\.\d+)?"}
 _SPELLINGS = [_OTHERS, *(each for setting in SETTINGS.values() for each in setting.spellings)]
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
 # Older names of the flags for a model drafter's lengths. N-gram drafters had them too.
@@ -95,7 +96,8 @@ def value_in(setting: Setting, command: Iterable[Sequence[str]]) -> Any:
     latest = {flag: " ".join(values) for flag, *values in given}
     texts = list(dict.fromkeys(latest.get(flag, str(setting.default)) for flag in flags))
     text = " and ".join(texts)
-    return int(text) if setting.kind is int and re.fullmatch(r"\d{1,10}", text, re.ASCII) else text
+    number = _NUMBERS.get(setting.kind)
+    return setting.kind(text) if number and re.fullmatch(number, text, re.ASCII) else text
 
 
 def _position(switch: Setting, words: list[str]) -> Any:

@@ -44,12 +44,12 @@ def installed_servers() -> list[str]:
     return list(by_file.values())
 
 
-def find_helper(build: Build, name: str) -> list[str] | None:
+def find_helper(build: Build, name: str, *, on_path: bool = True) -> list[str] | None:
     """The words that start a program such as "perplexity": beside the server, else on PATH."""
     if build.is_unified:
         return [build.server, name]
     folders = [os.path.dirname(path) for path in (build.server, os.path.realpath(build.server))]
-    found = (shutil.which(f"llama-{name}", path=folder) for folder in (*folders, None))
+    found = (shutil.which(f"llama-{name}", path=folder) for folder in (*folders, *[None] * on_path))
     return next(([path] for path in found if path), None)
 
 

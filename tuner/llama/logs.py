@@ -1,22 +1,15 @@
-"""Reads a server's log: what it allocated, why it failed, and how many drafts it kept."""
+"""Reads a server's log: why it failed, and how many drafts it kept."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tuner.core.units import MIB
-
-_NEW_MODEL = "loading model tensors"
-# Metal adds the buffer's mode to the device's name. `_Host` buffers are RAM, and keep theirs.
-_BUFFER = re.compile(
-    r"(\S+?)(?:_Mapped|_Private|_Split)? +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB"
-)
-_DEVICE = re.compile(r"using device (\S+) \(.*\) \(([^()]*)\) - (\d+) MiB free")
 _PREFIX = re.compile(r"^(?:\d+\.){3}\d+ (?:[A-Z] )?")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|cudaMalloc failed|OutOfDeviceMemory|Device memory allocation of size"
-    r"|insufficient memory|(?:unable|failed) to allocate|bad_alloc",
+    r"|insufficient memory|(?:unable to|failed to|can't|cannot) allocate(?! memory in static TLS)"
+    r"|bad_alloc|resource allocation failed|STATUS_ALLOC_FAILED|ErrorOutOf(?:Host)?Memory"
+    r"|OUT_OF_(?:DEVICE|HOST)_MEMORY",
     re.IGNORECASE,
 )
 # An abort names its source file, in the folder where llama.cpp was built.
@@ -27,54 +20,18 @@ _ERROR = re.compile(
     re.IGNORECASE,
 )
 # Fitting complains on healthy launches too, and otherwise only echoes an earlier error.
-# Pinned host memory and `--mlock` are wishes, and the server goes on without them.
+# Pinned host memory, `--mlock` and some device copies are wishes: the server goes on without them.
 # An abort attaches gdb where there is one, which lists frames and sources that it cannot find.
-_NOISE = re.compile(r"fit params|-fit off|pinned memory|failed to m(?:un)?lock|^#\d+ |^\d+\t")
+_NOISE = re.compile(
+    r"fit params|-fit off|pinned memory|failed to m(?:un)?lock|using host copies|skipping reorder"
+    r"|^#\d+ |^\d+\t"
+)
 _REFUSED_ARGUMENT = re.compile(r"^error while handling argument.*|^error: invalid argument.*", re.M)
 _NO_DRAFTING = re.compile(r"not compatible|speculative.*not supported|failed.*speculative")
 _MAX_LINE_CHARACTERS = 400
 _ACCEPTANCE = re.compile(
     r"draft acceptance(?: rate)? = \S+ \( *(\d+) accepted / *(\d+) generated\)"
 )
-
-
-@dataclass
-class ModelBuffers:
-    sizes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by device and kind
-
-    def bytes_on(self, device: str | None, *kinds: str) -> int:
-        """No device means all of them and the host; no kinds means every kind."""
-        return sum(
-            size
-            for (place, kind), size in self.sizes.items()
-            if device in (None, place) and (not kinds or kind in kinds)
-        )
-
-    def largest(self, kind: str) -> int:
-        return max((size for (_, each), size in self.sizes.items() if each == kind), default=0)
-
-
-@dataclass
-class MemoryLog:
-    models: list[ModelBuffers] = field(default_factory=list)  # the target, then any draft model
-    pci_ids: dict[str, str] = field(default_factory=dict)
-    free_bytes: dict[str, int] = field(default_factory=dict)  # before anything was loaded
-
-    def bytes_on(self, device: str) -> int:
-        return sum(model.bytes_on(device) for model in self.models)
-
-
-def read_memory(log: str) -> MemoryLog:
-    memory = MemoryLog()
-    for name, pci_id, free in reversed(_DEVICE.findall(log)):
-        memory.pci_ids[name], memory.free_bytes[name] = pci_id, int(free) * MIB
-    for section in log.split(_NEW_MODEL)[1:]:
-        model = ModelBuffers()
-        for device, kind, size in _BUFFER.findall(section):
-            model.sizes[device, kind] += round(float(size) * MIB)
-        if model.bytes_on(None, "model"):  # the dry runs of --fit load no weights
-            memory.models.append(model)
-    return memory
 
 
 def first_error(log: str) -> str | None:

@@ -24,19 +24,22 @@ def other_values(
     template: Template,
     wanted: Mapping[str, Sequence[Any]],
     *,
-    gpus: int,
+    gpus: Sequence[Gpu],
     cores: int,
     longest_tokens: int,
 ) -> tuple[dict[str, list[Any]], list[Skipped]]:
     """Of each setting's `wanted` values, those that would change something."""
     offered, skipped = {}, []
     for setting in (each for each in RUNTIME if wanted[each.name]):
-        if why_not := _why_not(template, setting, gpus):
+        if why_not := _why_not(template, setting, len(gpus)):
             skipped.append(Skipped(setting.name.replace("_", " "), why_not))
             continue
         own = template.value_of(setting)
         effects: dict[object, Any] = {}
-        for value in (cores if own is None else own, *wanted[setting.name]):
+        usable = (
+            value for value in wanted[setting.name] if _can_be(template, setting, value, gpus)
+        )
+        for value in (cores if own is None else own, *usable):
             is_capped = setting.is_batch and isinstance(value, int)
             effects.setdefault(min(value, longest_tokens) if is_capped else value, value)
         if others := list(effects.values())[1:]:
@@ -66,6 +69,20 @@ def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
         f"{values}, which can make it several times slower. Tune with `-ctk q8_0 -ctv q8_0` too, "
         "and compare."
     )
+
+
+def can_set(template: Template, setting: Setting, gpus: int) -> bool:
+    return _why_not(template, setting, gpus) is None
+
+
+def _can_be(template: Template, setting: Setting, value: Any, gpus: Sequence[Gpu]) -> bool:
+    """Whether this build, on these GPUs, has that value."""
+    listed = template.options_for(setting, value)[0].flag.values
+    if listed.startswith("{") and str(value) not in listed:
+        return False
+    needed = SETTINGS.get(setting.value_needs.get(value, ""))
+    has_back_end = all(gpu.name.startswith(setting.only_on.get(value, "")) for gpu in gpus)
+    return has_back_end and (needed is None or bool(template.value_of(needed)))
 
 
 def _why_not(template: Template, setting: Setting, gpus: int) -> str | None:

@@ -22,6 +22,7 @@ from tuner.llama.options import (
     without,
 )
 
+PER_SLOT = "--kv-unified-per-slot"  # without -c, it sizes the context as so much for each slot
 # One placement: the user's is kept whole, or replaced whole.
 _PLACEMENT_FLAGS = (*flags_of(*PLACEMENT), "-ot", "-cmoe", "-ncffn")
 # ik_llama.cpp's `graph` splits each layer between GPUs, but `-ngl` still counts whole ones.
@@ -58,7 +59,7 @@ class Template:
 
     @property
     def sets_context(self) -> bool:
-        return bool(having(self.given, ["-c"]))
+        return bool(having(self.given, ["-c", PER_SLOT]))
 
     @property
     def sets_chat_template(self) -> bool:

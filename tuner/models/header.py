@@ -36,7 +36,7 @@ _MAX_TEXT_BYTES = 16 * MIB
 _MAX_ARRAY_ITEMS = 4_000_000  # in one array, and strings in all arrays together
 _MAX_DIMENSIONS = 4
 
-_KEPT_ARRAY_ITEMS = 64
+_KEPT_ARRAY_ITEMS = 512  # enough for a size that is given for each layer
 _SAMPLE_BYTES = 256
 _SAMPLED_NORM = re.compile(r"(blk\.[0-3]\.\w+|output)_norm\.weight")
 _TOKENS_KEY = "tokenizer.ggml.tokens"

@@ -11,7 +11,6 @@ from gguf.constants import GGMLQuantizationType, LlamaFileType
 
 from tuner.core.cache import remembered
 from tuner.core.errors import InputError
-from tuner.core.machine import Shape
 from tuner.core.settings import DFLASH, EAGLE3, MTP
 from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limit, read_header
 from tuner.models.layouts import shard_names
@@ -27,6 +26,7 @@ class Model:
     path: Path
     header: Header
     later_shards: tuple[Path, ...] = ()
+    cut_files: tuple[Path, ...] = ()  # those that are shorter than their headers say
 
     @property
     def architecture(self) -> str:
@@ -94,12 +94,6 @@ class Model:
             return "an embedding model"
         return None
 
-    @property
-    def shape(self) -> Shape:
-        names = (key.removeprefix(f"{self.architecture}.") for key in self.header.metadata)
-        sizes = Counter({name: self.number(name) for name in names})
-        return Shape(self.header.tensor_bytes, sizes, len(self.header.tokens))
-
     def number(self, name: str) -> int:
         """One of the architecture's sizes, or 0 where the header gives no single one."""
         value = self._property(name)
@@ -116,7 +110,7 @@ class Model:
 
 def read_model(path: Path) -> Model:
     header = remembered(read_header, path)
-    later = _later_shards(path, header)
+    later, cut = _later_shards(path, header), [path] * (not header.is_complete)
     for number, shard_path in enumerate(later, start=1):
         try:
             shard = remembered(read_header, shard_path)
@@ -124,6 +118,7 @@ def read_model(path: Path) -> Model:
                 raise UnreadableModel("holds another part")
         except UnreadableModel as error:
             raise UnreadableModel(f"needs the shard {shard_path.name}, which {error}") from error
+        cut += [shard_path] * (not shard.is_complete)
         header = replace(
             header,
             shapes={**header.shapes, **shard.shapes},
@@ -134,7 +129,7 @@ def read_model(path: Path) -> Model:
             is_complete=header.is_complete and shard.is_complete,
         )
         check_limit(len(header.shapes), MAX_TENSORS, "tensors")
-    return Model(path, header, later)
+    return Model(path, header, later, tuple(cut))
 
 
 def open_model(path: Path, role: str = "model") -> Model:

@@ -18,6 +18,7 @@ _FIRST_CHECKING_COST, _LEAST_CHECKING_COST, _MOST_CHECKING_COST = 1.2, 0.4, 4
 _WEIGHT_OF_FIRST = 0.1  # as a share of the tokens replayed
 _ALIKE = 0.2  # a live reply whose counts differ from the replay's by more had other text
 _BELIED_AT = 2
+_COPIED_BYTES_A_SECOND = 15e9  # a usual bus; the checking cost, which is fitted, corrects it
 # A measurement is moved half way to its prediction, but no further than launches vary.
 _MOST_SMOOTHING = 1.04
 # For an n-gram drafter that cannot be replayed, this shows how far the timed prompts flatter it.
@@ -32,6 +33,7 @@ class Forecast:
     reference: Reference
     replays: Sequence[Replay]
     batches: BatchTimes
+    state_bytes: float = 0  # a hybrid model's recurrent state, for one slot
     trials: Sequence[Trial] = ()  # those with a drafter that it was fitted to
     checking_cost: float = _FIRST_CHECKING_COST
     # For each model drafter, by its source: its curve, and its prefill time over the plain one's.
@@ -118,7 +120,18 @@ class Forecast:
     def _extra_cost(self, steps: Steps) -> float:
         """What the drafts add to the single tokens that their steps would have cost anyway."""
         extra = sum(self.batches.extra_seconds(k + 1) * times for k, times in steps.drafts.items())
-        return max(extra, 0) / self._token_seconds
+        return max(extra + self._rewinding_seconds(steps), 0) / self._token_seconds
+
+    def _rewinding_seconds(self, steps: Steps) -> float:
+        """A hybrid model saves its state before each draft.
+
+        After a miss it restores that, and decodes the accepted part again.
+        """
+        if not self.state_bytes:
+            return 0
+        copying = (steps.drafts.total() + steps.misses) * self.state_bytes / _COPIED_BYTES_A_SECOND
+        again = 1 + round(steps.accepted_in_misses / max(steps.misses, 1))
+        return copying + steps.misses * (self._token_seconds + self.batches.extra_seconds(again))
 
     def _check_replays(self, trials: Sequence[Trial]) -> tuple[Sequence[Replay], float]:
         """The replays, unless the launches drafted far more; and the cost of checking a draft."""

@@ -1,247 +1,218 @@
-"""Predicts from a model's header how much VRAM and RAM each of its placements takes.
+"""Predicts what a launch takes of each GPU and of RAM with its context full, layer by layer."""
 
-Placements form a ladder: each rung takes more VRAM than the one below, and is faster if it fits.
-A dense model climbs by layers. A mixture of experts first puts every layer on the GPU with its
-experts left in RAM, and then brings the experts over, a block at a time.
-"""
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
-import bisect
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from tuner.core.config import Config, Drafter, Placement
+from tuner.core.machine import Block, Machine, Setup, Shape
+from tuner.core.settings import DFLASH, EAGLE3, MTP, RUNTIME, values_set
+from tuner.core.units import MIB
+from tuner.predict.buffers import kv_bytes, scratch_bytes, widening_bytes
 
-from tuner.core.config import Config, Placement
-from tuner.core.machine import Footprint, GpuUse, Machine, Shape
-from tuner.core.settings import MTP, Cost
-
-_SPLIT_STEPS = 30
-_USUAL_DEPTH = 3
-_KV_SHARES: dict[str | None, float] = {
-    "q8_0": 0.53,
-    "q5_1": 0.38,
-    "q5_0": 0.34,
-    "q4_1": 0.31,
-    "q4_0": 0.28,
-}
-_UNKNOWN = Footprint(0, 0, (), (), (), 0)
-_KV_ITEM_BYTES = 2
-_FLOAT_BYTES = 4
-_ACTIVATIONS_PER_TOKEN = 8  # in multiples of the model's width
+_RAM = -1  # where a device's index is wanted
+_FLOAT = 4
+_LONGEST_NGRAM_DRAFT = 64  # of llama.cpp's defaults
+_EXPERT_TENSORS = 1.35  # borrowed at once: one or two, as the allocator happens to reuse space
+_NO_SHAPE = Shape(())
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The tuples have one item for each GPU, but for `layer_bytes`."""
+
     placement: Placement
-    vram_bytes: tuple[float, ...]  # for each GPU
-    ram_bytes: float
+    vram_bytes: tuple[float, ...]
+    late_bytes: tuple[float, ...]  # the part of it that is taken only as the context fills
+    weight_bytes: tuple[float, ...]  # the target's weights alone
+    layer_bytes: tuple[float, ...]  # of each of the target's layers on a GPU, with its cache
+    placed_bytes: tuple[float, ...]  # the sum of those layers on each GPU
+    ram_bytes: float  # what would go to swap if RAM ran out
+    mapped_bytes: float  # weights in RAM that the system can read from their file again
 
 
-@dataclass(frozen=True)
-class Ladder:
-    """One for all the quants of a model, so that what a launch of one teaches serves the rest."""
+class _Tally:
+    """Bytes by device, with RAM last."""
 
-    machine: Machine
-    quants: Sequence[str]  # the user's first
-    # Measured less predicted bytes on each GPU, by what changes the buffers besides layers.
-    errors: Mapping[object, tuple[float, ...]] = field(default_factory=dict)
+    def __init__(self, gpus: int) -> None:
+        self.weights, self.buffers, self.late = ([0.0] * (gpus + 1) for _ in range(3))
 
-    @cached_property
-    def all_layers(self) -> int:
-        """The output counts as one, and a quant with an MTP head has a block more."""
-        return max(len(self._footprint(path).block_bytes) for path in self.quants) + 1
 
-    @cached_property
-    def has_experts(self) -> bool:
-        return any(self._model.expert_bytes)
+def setup_for(machine: Machine, config: Config) -> Setup:
+    own, kv_type = machine.setup, config.runtime.kv_type
+    changed = {setting.name: value for setting, value in values_set(RUNTIME, config.runtime)}
+    kv_types = (kv_type, kv_type) if kv_type else own.kv_types
+    return replace(own, runtime=replace(own.runtime, **changed), kv_types=kv_types)
 
-    @property
-    def top(self) -> int:
-        return self.all_layers + (self.all_layers - 1) * self.has_experts
 
-    def layers(self, rung: int) -> Placement:
-        in_ram = min(self.top - rung, self.all_layers - 1) if self.has_experts and rung else 0
-        return Placement(min(rung, self.all_layers), in_ram or None)
+def state_copies(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:
+    """Of a recurrent layer's state: one for each slot, and one more for each token of a draft."""
+    heads = [each for each in drafters if each.type in (MTP, EAGLE3, DFLASH)]
+    depth = max((_longest_draft(each, setup) for each in heads), default=0)
+    return setup.slots * (1 + depth * shape.copies_state)
 
-    def rung_at(self, placement: Placement) -> int | None:
-        wanted = Placement(placement.gpu_layers, placement.cpu_moe_layers)
-        return next((rung for rung in range(self.top + 1) if self.layers(rung) == wanted), None)
 
-    def highest(
-        self,
-        config: Config,
-        limits: Sequence[float],
-        context_share: float = 1,
-        *,
-        capped: bool = True,
-    ) -> int:
-        """The highest rung predicted to stay within `limits` and `--max-vram`, or else 0."""
-        cap = self.machine.max_vram_bytes
+def predict_memory(machine: Machine, config: Config, placement: Placement) -> Prediction:
+    """`placement` stands in for the config's own. With no split, the GPUs' free memory gives it."""
+    shape, setup = machine.shapes.get(config.model, _NO_SHAPE), setup_for(machine, config)
+    shares = placement.tensor_split or [gpu.free_bytes for gpu in machine.gpus]
+    shares = [*shares, *[0] * len(machine.gpus)][: len(machine.gpus)]
+    devices = _devices(shape, placement.gpu_layers, shares)
+    tally = _Tally(len(machine.gpus))
+    layers = _add_target(tally, shape, setup, config.drafters, devices, placement.cpu_moe_layers)
+    own_weights = tuple(tally.weights[:_RAM])
+    for drafter in (each for each in config.drafters if not each.is_ngram):
+        if draft := machine.shapes.get(drafter.model or ""):
+            places = _devices(draft, drafter.gpu_layers, shares)
+            _add_weights(tally, draft, places)
+            _add_drafter(tally, draft, setup, drafter, places, devices)
+        elif drafter.type == MTP:
+            _add_drafter(tally, shape, setup, drafter, devices, devices)
+    is_offloaded = machine.gpus and setup.projector_is_offloaded
+    tally.buffers[0 if is_offloaded else _RAM] += setup.projector_bytes
+    if placement.cpu_moe_layers:
+        for index, share in enumerate(shares):
+            tally.buffers[index] += (setup.runtime.moe_cache_mib or 0) * MIB * share / sum(shares)
 
-        def is_over(rung: int) -> bool:
-            vram = self.predict(config, rung, limits, context_share).vram_bytes
-            is_over_all = capped and cap is not None and sum(vram) > cap
-            return is_over_all or any(
-                used > limit for used, limit in zip(vram, limits, strict=True)
-            )
+    totals = list(map(sum, zip(tally.weights, tally.buffers, tally.late, strict=True)))
+    is_mapped = setup.runtime.mmap is not False and not setup.locks_weights
+    mapped = tally.weights[_RAM] * (1 - setup.repacked_share) * is_mapped
+    shared = sum(
+        totals[index] - tally.weights[index] * is_mapped
+        for index, gpu in enumerate(machine.gpus)
+        if gpu.is_unified
+    )
+    overheads = [machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus]
+    placed = [0.0] * len(machine.gpus)
+    for device, size in zip(devices[devices.count(_RAM) :], layers, strict=True):
+        placed[device] += size
+    return Prediction(
+        placement=placement,
+        vram_bytes=tuple(map(sum, zip(totals, overheads, strict=False))),
+        late_bytes=tuple(tally.late[:_RAM]),
+        weight_bytes=own_weights,
+        layer_bytes=layers,
+        placed_bytes=tuple(placed),
+        ram_bytes=totals[_RAM] - mapped + shared,
+        mapped_bytes=mapped,
+    )
 
-        return bisect.bisect_left(range(1, self.top + 1), True, key=is_over)
 
-    def predict(
-        self, config: Config, rung: int, limits: Sequence[float], context_share: float = 1
-    ) -> Prediction:
-        """With several GPUs, the layers are split to fill each one's limit about equally."""
-        layers = self.layers(rung)
-        model = self._footprint(config.model)
-        own_share = context_share * _KV_SHARES.get(config.runtime.kv_type, 1)
-        scratch = model.compute_bytes * self._batch_ratio(config)
-        for head in (drafter for drafter in config.drafters if drafter.type == MTP):
-            copies = model.recurrent_bytes * (head.n_max or _USUAL_DEPTH)
-            own_share += copies / (sum(model.context_bytes) or 1)
-            scratch *= 1 if head.model else 2  # a head inside the model has a context of its own
-        parts = _offloaded(model, layers, own_share)
-        ram = _whole(model, own_share) - sum(parts)
-        ram += scratch
-        shared = 0.0  # a draft model's layers are split in the target's proportions
-        for drafter in config.drafters:
-            if draft := self.machine.footprints.get(drafter.model or ""):
-                every = len(draft.block_bytes) + 1
-                on_gpu = every if drafter.gpu_layers is None else min(drafter.gpu_layers, every)
-                on_gpu *= bool(limits)
-                offloaded = sum(_offloaded(draft, Placement(on_gpu), context_share))
-                its_scratch = draft.compute_bytes * self._batch_ratio(config)
-                shared += offloaded
-                scratch += its_scratch if on_gpu else 0
-                ram += _whole(draft, context_share) - offloaded + its_scratch
-        if not limits:
-            return Prediction(layers, (), ram)
+def _devices(shape: Shape, gpu_layers: int | None, shares: Sequence[float]) -> list[int]:
+    """Where each block goes, and then the output. The GPUs take the last ones."""
+    every = len(shape.blocks) + 1
+    offloaded = min(every if gpu_layers is None else gpu_layers, every) if any(shares) else 0
+    ends = [end * offloaded for end in accumulate(shares)]
+    on_gpus = [bisect_right(ends, index * sum(shares)) for index in range(offloaded)]
+    return [_RAM] * (every - offloaded) + on_gpus
 
-        fixed = [scratch + error for error in self._errors_for(config)]
-        items = [part + shared / len(parts) for part in parts] or [shared] * bool(shared)
-        groups = _split(items, fixed, limits)
-        vram = tuple(sum(g) + extra if g else 0 for g, extra in zip(groups, fixed, strict=True))
-        split = tuple(float(len(group)) for group in groups) if items and len(limits) > 1 else None
-        return Prediction(Placement(layers.gpu_layers, layers.cpu_moe_layers, split), vram, ram)
 
-    def corrected(self, config: Config, predicted: Prediction, uses: Sequence[GpuUse]) -> "Ladder":
-        """A ladder whose predictions allow for what this launch really took."""
-        measured = zip(self._errors_for(config), uses, predicted.vram_bytes, strict=True)
-        errors = tuple(e + use.peak_bytes - vram if vram else e for e, use, vram in measured)
-        return replace(self, errors={**self.errors, _buffers_key(config): errors})
+def _longest_draft(drafter: Drafter, setup: Setup) -> int:
+    default = _LONGEST_NGRAM_DRAFT if drafter.is_ngram else setup.default_draft_tokens
+    return default if drafter.n_max is None else drafter.n_max
 
-    def rung_holding(self, uses: Sequence[GpuUse]) -> int | None:
-        """The rung nearest to the weights that a launch put on its GPUs, in whatever way."""
-        if not uses or any(use.weight_bytes is None for use in uses):
-            return None
-        held = sum(use.weight_bytes or 0 for use in uses)
-        return min(
-            range(self.top, -1, -1),
-            key=lambda rung: abs(sum(_offloaded(self._model, self.layers(rung), 0)) - held),
+
+def _add_weights(
+    tally: _Tally, shape: Shape, devices: Sequence[int], cpu_moe_layers: int = 0
+) -> None:
+    tally.weights[_RAM] += shape.input_bytes
+    tally.weights[devices[-1]] += shape.output_bytes
+    for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
+        tally.weights[device] += block.weight_bytes
+        tally.weights[_RAM if index < cpu_moe_layers else device] += block.expert_bytes
+
+
+def _add_target(
+    tally: _Tally,
+    shape: Shape,
+    setup: Setup,
+    drafters: Sequence[Drafter],
+    devices: Sequence[int],
+    cpu_moe_layers: int | None,
+) -> tuple[float, ...]:
+    """Gives the bytes of each layer that it put on a GPU."""
+    uses_head = any(each.type == MTP and not each.model for each in drafters)
+    if setup.skips_unused_head and not uses_head:  # which still counts as a layer
+        loaded = (Block(0, is_head=True) if block.is_head else block for block in shape.blocks)
+        shape = replace(shape, blocks=tuple(loaded))
+    in_ram, copies = cpu_moe_layers or 0, state_copies(shape, setup, drafters)
+    _add_weights(tally, shape, devices, in_ram)
+    longest = max((_longest_draft(each, setup) for each in drafters), default=0)
+    logits = setup.slots * (1 + longest) if setup.limits_logits else setup.micro_batch_tokens
+    runs = [not block.is_head for block in shape.blocks]
+    caches = _add_context(tally, shape, setup, devices, runs, logits, copies, in_ram)
+    layers = [
+        block.weight_bytes + block.expert_bytes * (index >= in_ram) + caches[index]
+        for index, block in enumerate(shape.blocks)
+    ]
+    return tuple([*layers, shape.output_bytes][devices.count(_RAM) :])
+
+
+def _add_drafter(
+    tally: _Tally,
+    shape: Shape,
+    setup: Setup,
+    drafter: Drafter,
+    devices: Sequence[int],
+    targets_devices: Sequence[int],
+) -> None:
+    """A model drafter has a context of its own, as long as the target's."""
+    tapped = shape.tapped_layers * shape.width * _FLOAT
+    for device in set(targets_devices):
+        tally.buffers[device] += tapped * setup.micro_batch_tokens
+    if drafter.type == DFLASH:
+        tally.buffers[targets_devices[-1]] += tapped * setup.batch_tokens
+
+    tokens = setup.runtime.draft_micro_batch_tokens or setup.runtime.micro_batch_tokens
+    runtime = replace(setup.runtime, micro_batch_tokens=tokens)
+    own = replace(setup, runtime=runtime, kv_types=setup.draft_kv_types)
+    is_limited = setup.limits_logits and not shape.tapped_layers
+    is_head = drafter.type == MTP and any(block.is_head for block in shape.blocks)
+    if is_head and is_limited:  # only the tokens that get logits pass its feed-forward part
+        shape = replace(shape, working_items=0)
+    runs = [block.is_head == is_head for block in shape.blocks]
+    logits = own.slots if is_limited else own.micro_batch_tokens
+    _add_context(tally, shape, own, devices, runs, logits, own.slots)
+
+
+def _add_context(
+    tally: _Tally,
+    shape: Shape,
+    setup: Setup,
+    devices: Sequence[int],
+    runs: Sequence[bool],
+    logits: int,
+    copies: int,
+    cpu_moe_layers: int = 0,
+) -> list[float]:
+    """Adds the caches and scratch space of the blocks that run. Gives each one's cache on a GPU."""
+    held: dict[int, list[Block]] = {device: [] for device in range(_RAM, len(tally.late) - 1)}
+    caches = [0.0] * len(shape.blocks)
+    for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
+        if runs[index]:
+            cache = kv_bytes(block, setup) + block.state_bytes * copies
+            tally.buffers[device if setup.offloads_cache else _RAM] += cache
+            caches[index] = cache * setup.offloads_cache
+            held[device].append(block)
+
+    # A long batch runs every layer on a GPU: the first one borrows what is in RAM.
+    lent = held[_RAM] if len(held) > 1 else []
+    has_lent_experts = any(block.expert_bytes for block in (*lent, *shape.blocks[:cpu_moe_layers]))
+    experts = _EXPERT_TENSORS * shape.largest_expert_bytes * has_lent_experts
+    borrowed = max(shape.largest_weight_bytes * bool(lent), experts)
+    for device, own in held.items():
+        borrows = device == 0
+        blocks = [] if device == _RAM and lent else own + lent * borrows
+        far = blocks if not setup.offloads_cache else lent
+        tally.buffers[device] += scratch_bytes(
+            shape,
+            setup,
+            blocks,
+            logits=logits * (device == devices[-1]),
+            borrowed_bytes=borrowed * borrows,
+            borrowed_cache_bytes=max((kv_bytes(b, setup) for b in far), default=0) * borrows,
         )
-
-    @property
-    def _model(self) -> Footprint:
-        return self.machine.footprints.get(self.quants[0], _UNKNOWN)
-
-    def _footprint(self, path: str) -> Footprint:
-        return self.machine.footprints.get(path, self._model)
-
-    def _errors_for(self, config: Config) -> tuple[float, ...]:
-        overheads = tuple(self.machine.overhead_bytes.get(gpu.name, 0) for gpu in self.machine.gpus)
-        plain = self.errors.get(_buffers_key(Config("")), overheads)
-        return self.errors.get(_buffers_key(config), plain)
-
-    def _batch_ratio(self, config: Config) -> float:
-        usual = self.machine.micro_batch_tokens
-        return (config.runtime.micro_batch_tokens or usual) / usual
-
-
-def _buffers_key(config: Config) -> object:
-    models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
-    return models, *config.runtime.values_that_cost(Cost.SCRATCH)
-
-
-def _whole(model: Footprint, context_share: float) -> float:
-    weights = model.input_bytes + model.output_bytes + sum(model.block_bytes + model.expert_bytes)
-    return weights + sum(model.context_bytes) * context_share
-
-
-def _offloaded(model: Footprint, placement: Placement, context_share: float) -> list[float]:
-    """The bytes of each layer on a GPU, in order: the last blocks, and then the output."""
-    if not placement.gpu_layers:
-        return []
-    blocks = len(model.block_bytes)
-    return [
-        model.block_bytes[block]
-        + model.context_bytes[block] * context_share
-        + model.expert_bytes[block] * (block >= (placement.cpu_moe_layers or 0))
-        for block in range(max(blocks + 1 - placement.gpu_layers, 0), blocks)
-    ] + [model.output_bytes]
-
-
-def _split(
-    items: Sequence[float], fixed: Sequence[float], limits: Sequence[float]
-) -> list[Sequence[float]]:
-    """Cut `items` into a run for each GPU, so that the fullest is as empty as it can be."""
-
-    def cut(fullness: float) -> list[Sequence[float]] | None:
-        groups, first = [], 0
-        for load, limit in zip(fixed, limits, strict=True):
-            last = first
-            while last < len(items) and load + items[last] <= fullness * max(limit, 1):
-                load, last = load + items[last], last + 1
-            groups.append(items[first:last])
-            first = last
-        return groups if first == len(items) else None
-
-    low, high = 0.0, 1.0
-    while (best := cut(high)) is None:
-        low, high = high, high * 2
-    for _ in range(_SPLIT_STEPS if len(limits) > 1 else 0):
-        middle = (low + high) / 2
-        if groups := cut(middle):
-            best, high = groups, middle
-        else:
-            low = middle
-    return best
-
-
-def estimate_footprint(shape: Shape, context_tokens: int, micro_batch_tokens: int) -> Footprint:
-    """`context_tokens` is the total over all slots. A launch's log corrects the estimate."""
-    blocks: Counter[int] = Counter()
-    experts: Counter[int] = Counter()
-    others: Counter[str] = Counter()
-    recurrent = set()
-    for name, size in shape.tensor_bytes.items():
-        prefix, _, rest = name.partition(".")
-        index, _, part = rest.partition(".")
-        if prefix != "blk" or not index.isdecimal():
-            others[prefix] += size
-            continue
-        (experts if "_exps" in part or "_chexps" in part else blocks)[int(index)] += size
-        if part.startswith("ssm_"):
-            recurrent.add(int(index))
-
-    width, heads = shape.sizes["embedding_length"], shape.sizes["attention.head_count"] or 1
-    head_width = sum(
-        shape.sizes[f"attention.{part}_length"] or width // heads for part in ("key", "value")
-    )
-    kv_heads = shape.sizes["attention.head_count_kv"] or heads
-    kv_bytes = kv_heads * head_width * context_tokens * _KV_ITEM_BYTES
-    floats_per_token = shape.vocabulary_tokens + _ACTIVATIONS_PER_TOKEN * width
-    indices = sorted(blocks)
-    return Footprint(
-        input_bytes=others.total() - others["output"] - others["output_norm"],
-        # Without an output matrix of its own, the embeddings are held a second time.
-        output_bytes=(others["output"] or others["token_embd"]) + others["output_norm"],
-        block_bytes=tuple(blocks[index] for index in indices),
-        expert_bytes=tuple(experts[index] for index in indices),
-        context_bytes=tuple(0 if index in recurrent else kv_bytes for index in indices),
-        compute_bytes=min(micro_batch_tokens, context_tokens) * floats_per_token * _FLOAT_BYTES,
-    )
-
-
-def has_plain_kv_cache(shape: Shape) -> bool:
-    """Sliding windows, latent attention and per-layer head counts make the estimate too high."""
-    is_compact = shape.sizes["attention.sliding_window"] or shape.sizes["attention.kv_lora_rank"]
-    return bool(shape.sizes["attention.head_count_kv"]) and not is_compact
+        if device != _RAM:
+            tally.late[device] = max(tally.late[device], widening_bytes(blocks, setup))
+    return caches

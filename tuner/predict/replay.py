@@ -50,6 +50,8 @@ class Steps:
     drafts: Counter[int]  # by length
     undrafted: int  # steps in which the drafter had nothing
     accepted: int
+    misses: int = 0  # drafts that were not kept whole
+    accepted_in_misses: int = 0
 
     @property
     def drafted(self) -> int:
@@ -64,7 +66,8 @@ def together(replies: Sequence[Steps]) -> Steps:
     drafts: Counter[int] = Counter()
     for steps in replies:
         drafts.update(steps.drafts)
-    return Steps(drafts, sum(s.undrafted for s in replies), sum(s.accepted for s in replies))
+    counts = ([s.undrafted, s.accepted, s.misses, s.accepted_in_misses] for s in replies)
+    return Steps(drafts, *map(sum, zip([0, 0, 0, 0], *counts, strict=True)))
 
 
 def can_replay(drafter: Drafter) -> bool:
@@ -113,7 +116,7 @@ class Replay:
         rule = Rule(drafter.lookup or 1, drafter.n_max or 1, n_min)
         length_of, latest = _LENGTHS[drafter.type], self._latest_matches(rule.lookup)
         drafts: Counter[int] = Counter()
-        position, undrafted, accepted, misses = self._first, 0, 0, 0
+        position, undrafted, accepted, misses, in_misses = self._first, 0, 0, 0, 0
         limit, is_cautious = self._whole_limit if whole else self._limit, drafter.type == _CAUTIOUS
         start, oldest = self._start, 0 if remembers(drafter) else self._start
         while position < len(self._text) - 1:
@@ -130,11 +133,11 @@ class Replay:
                 accepted, position = accepted + kept, position + kept
                 if whole and position == len(self._text) - 1:
                     accepted += _likely_run(accepted, misses, min(length - kept, self._unseen))
-                misses += kept < length
+                misses, in_misses = misses + (kept < length), in_misses + kept * (kept < length)
             else:
                 undrafted += 1
             position += 1
-        return Steps(drafts, undrafted, accepted)
+        return Steps(drafts, undrafted, accepted, misses, in_misses)
 
     def _latest_matches(self, lookup: int) -> list[int]:
         """For each token of the reply, where its last `lookup` tokens last ended before; or 0."""

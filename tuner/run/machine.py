@@ -1,4 +1,4 @@
-"""Describes the machine's memory and the models' needs to the search, as plain values."""
+"""Describes the machine's memory and the models' needs as plain values, for predictions."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,17 +6,109 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.bench.untimed import Inspection
-from tuner.core.config import Scenario
+from tuner.core.config import Placement, Scenario
 from tuner.core.errors import MeasurementError
-from tuner.core.machine import Footprint, Gpu, Machine
-from tuner.core.units import size
-from tuner.hardware.host import ram_room
-from tuner.llama.devices import micro_batches, overflows_into_ram
-from tuner.llama.options import having
+from tuner.core.machine import Gpu, Machine, Shape
+from tuner.core.units import MIB, size
+from tuner.hardware.host import allows_swap, ram_room
+from tuner.hardware.matching import driver_bytes
+from tuner.llama.devices import other_micro_batch, overflows_into_ram
+from tuner.llama.fit_params import ask_for_sizes
+from tuner.llama.options import having, last_value
+from tuner.llama.setup import read_setup
 from tuner.models.header import UnreadableModel
 from tuner.models.model import read_model
-from tuner.predict.memory import estimate_footprint, has_plain_kv_cache
+from tuner.models.shape import projector_bytes, shape_of
+from tuner.predict.buffers import kv_bytes, scratch_bytes, with_caches_of
+from tuner.predict.memory import predict_memory, state_copies
 from tuner.run.plan import Plan
+
+# What a back end's kernels keep beside llama.cpp's buffers, until a launch has shown it.
+_WORKSPACE_BYTES = 96 * MIB
+_ROUNDING_BYTES = 4 * MIB  # llama-fit-params gives whole MiB for each device
+_UNKNOWN_CONTEXT = 4096
+# Scratch space that is this many times the prediction comes of a part that it does not know.
+_OTHER_SCRATCH = 1.5
+
+
+def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Machine:
+    """From the files' headers alone."""
+    template, baseline = plan.template, plan.template.baseline
+    context = scenario.context_tokens or plan.training_context_tokens or _UNKNOWN_CONTEXT
+    setup = read_setup(template, scenario, context)
+    if projector := last_value(template.given, ["-mm"]):
+        with suppress(UnreadableModel):
+            setup = replace(setup, projector_bytes=projector_bytes(read_model(Path(projector))))
+    paths = [
+        *plan.quant_paths,
+        *(d.model for d in baseline.drafters),
+        *(o.path for o in plan.offers),
+    ]
+    shapes = {}
+    for path in filter(None, dict.fromkeys(paths)):
+        with suppress(UnreadableModel):
+            shapes[path] = shape_of(read_model(Path(path)))
+    return Machine(
+        gpus=tuple(gpus),
+        shapes=shapes,
+        setup=setup,
+        max_vram_bytes=plan.max_vram_bytes,
+        reserve_is_stated=plan.reserve_bytes is not None,
+        can_freeze=overflows_into_ram(template) or any(gpu.is_unified for gpu in gpus),
+        may_place=not template.why_placement_is_fixed,
+        may_place_draft=template.build.accepts("-ngld") and not having(template.pinned, ["-ngld"]),
+    )
+
+
+def before_any_launch(plan: Plan, listed: Sequence[Gpu], scenario: Scenario) -> Machine:
+    """With the sizes that llama-fit-params gives, and the driver's share if a sensor shows it."""
+    drivers = driver_bytes(listed)
+    gpus = [replace(gpu, free_bytes=gpu.free_bytes + drivers[gpu.name]) for gpu in listed]
+    overheads = {name: driver + _WORKSPACE_BYTES for name, driver in drivers.items()}
+    machine = replace(describe_machine(plan, gpus, scenario), overhead_bytes=overheads)
+    setup = replace(machine.setup, slots=1, caches=1)
+    if not (sizes := ask_for_sizes(plan.template, setup)):
+        return machine
+
+    def fitted(shape: Shape) -> Shape:
+        trunk = [block for block in shape.blocks if not block.is_head]
+        state = min(sum(block.state_bytes for block in trunk), sizes.cache_bytes)
+        cache = sum(kv_bytes(block, setup) for block in trunk)
+        if abs(cache + state - sizes.cache_bytes) > _ROUNDING_BYTES:
+            shape = with_caches_of(shape, setup, sizes.cache_bytes - state, state)
+        tokens = setup.micro_batch_tokens
+        if sizes.scratch_bytes > _OTHER_SCRATCH * scratch_bytes(shape, setup, trunk, logits=tokens):
+            more = sizes.scratch_bytes - scratch_bytes(shape, setup, trunk)
+            shape = replace(shape, working_items=shape.working_items + more / tokens / 4)
+        return shape
+
+    quants = {path: fitted(s) for path, s in machine.shapes.items() if path in plan.quant_paths}
+    return replace(machine, shapes={**machine.shapes, **quants})
+
+
+def after_the_survey(
+    plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, found: Inspection
+) -> Machine:
+    """With the caches that the launch logged, and what it took beyond its log."""
+    machine = describe_machine(plan, gpus, scenario)
+    longest = max(found.prompt_tokens.values(), default=0)
+    other = other_micro_batch(plan.template, machine.setup, longest)
+    machine = replace(machine, other_micro_batch_tokens=other)
+    if not (found.memory.contexts and found.config):
+        return machine
+    target, drafters = found.memory.contexts[0], found.config.drafters
+    setup = machine.setup
+    if repacked := target.bytes_on("CPU_REPACK", "model"):
+        on_gpus = sum(target.bytes_on(gpu.name, "model") for gpu in gpus)
+        shape = machine.shapes[found.config.model]
+        in_ram = max(shape.weight_bytes - on_gpus, repacked)
+        setup = replace(setup, repacked_share=repacked / in_ram)
+    shapes = dict(machine.shapes)
+    for path in shapes.keys() & plan.quant_paths if target.bytes_on(None, "KV", "RS") else ():
+        state = target.bytes_on(None, "RS") / state_copies(shapes[path], setup, drafters)
+        shapes[path] = with_caches_of(shapes[path], setup, target.bytes_on(None, "KV"), state)
+    overheads = {use.gpu: use.peak_bytes - found.memory.bytes_on(use.gpu) for use in found.gpus}
+    return replace(machine, shapes=shapes, setup=setup, overhead_bytes=overheads)
 
 
 def refuse_to_swap(plan: Plan, gpus: Sequence[Gpu]) -> None:
@@ -25,77 +117,15 @@ def refuse_to_swap(plan: Plan, gpus: Sequence[Gpu]) -> None:
     Only memory that cannot be paged from the model's file counts, and only where the header
     gives it exactly: the user's own command must not be refused on a guess.
     """
-    template, model = plan.template, read_model(Path(plan.template.baseline.model))
-    footprint = estimate_footprint(
-        model.shape, _total_context(plan, plan.scenario), micro_batch_tokens=0
-    )
-    is_exact = plan.scenario.context_tokens and has_plain_kv_cache(model.shape)
-    needed = (
-        sum(footprint.context_bytes)
-        if is_exact and not having(template.given, ["-ctk", "-ctv"])
-        else 0
-    )
-    if having(template.given, ["--mlock"]):
-        needed += model.header.size_bytes
+    machine, baseline = describe_machine(plan, (), plan.scenario), plan.template.baseline
+    is_exact = plan.scenario.context_tokens and not machine.shapes[baseline.model].is_rough
+    if allows_swap() or not is_exact:
+        return
+    needed = predict_memory(machine, baseline, Placement(0)).ram_bytes
     there_is = ram_room().total_bytes + sum(gpu.free_bytes for gpu in gpus if not gpu.is_unified)
     if needed > there_is:
         raise MeasurementError(
-            f"Nothing was launched: the baseline needs over {size(needed)} and this machine has "
-            f"{size(there_is)}, so it would be pushed into swap. Give a shorter --ctx."
+            f"Nothing was launched: the baseline needs {size(needed)} and this machine has "
+            f"{size(there_is)}, so it would be pushed into swap. Give a shorter --ctx, or set "
+            "SPECTUNE_ALLOW_SWAP=1."
         )
-
-
-def describe_machine(
-    plan: Plan, gpus: tuple[Gpu, ...], scenario: Scenario, found: Inspection
-) -> Machine:
-    template = plan.template
-    micro_batch, other = micro_batches(template, max(found.prompt_tokens.values(), default=0))
-    return Machine(
-        gpus=gpus,
-        footprints=_footprints(plan, _total_context(plan, scenario), found, micro_batch),
-        overhead_bytes={
-            use.gpu: use.peak_bytes - found.memory.bytes_on(use.gpu)
-            for use in found.gpus
-            if found.memory.models
-        },
-        max_vram_bytes=plan.max_vram_bytes,
-        reserve_is_stated=plan.reserve_bytes is not None,
-        can_freeze=overflows_into_ram(template) or any(gpu.is_unified for gpu in gpus),
-        may_place=not template.why_placement_is_fixed,
-        may_place_draft=template.build.accepts("-ngld") and not having(template.pinned, ["-ngld"]),
-        micro_batch_tokens=micro_batch,
-        other_micro_batch_tokens=other,
-    )
-
-
-def _footprints(
-    plan: Plan, context: int, found: Inspection, micro_batch_tokens: int
-) -> dict[str, Footprint]:
-    baseline = plan.template.baseline
-    quants = [baseline.model, *(quant.path for quant in plan.space.quants)]
-    paths = [*quants, *(d.model for d in baseline.drafters), *(o.path for o in plan.offers)]
-    footprints = {}
-    for path in filter(None, dict.fromkeys(paths)):
-        with suppress(UnreadableModel):
-            model = read_model(Path(path))
-            footprints[path] = estimate_footprint(model.shape, context, micro_batch_tokens)
-    for logged in found.memory.models[:1]:  # the context and scratch are alike for every quant
-        for path in footprints.keys() & quants:
-            target = footprints[path]
-            footprints[path] = replace(
-                target,
-                context_bytes=_scaled(target.context_bytes, logged.bytes_on(None, "KV", "RS")),
-                compute_bytes=logged.largest("compute") or target.compute_bytes,
-                recurrent_bytes=logged.bytes_on(None, "RS"),
-            )
-    return footprints
-
-
-def _total_context(plan: Plan, scenario: Scenario) -> int:
-    return (scenario.context_tokens or plan.training_context_tokens or 0) * scenario.contexts
-
-
-def _scaled(parts: Sequence[int], total: int) -> tuple[int, ...]:
-    """The header's proportions, at the total that the server logged."""
-    parts = parts if any(parts) else [1] * len(parts)
-    return tuple(part * total // sum(parts) for part in parts)

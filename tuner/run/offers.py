@@ -7,6 +7,7 @@ import psutil
 
 from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.errors import InputError
+from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Quant, Skipped
 from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes, path_text
@@ -54,7 +55,7 @@ def make_offer(
     template: Template,
     near: Neighbours,
     workload: Workload,
-    gpus: int,
+    gpus: Sequence[Gpu],
 ) -> Offer:
     skipped: list[Skipped] = []
     quants = _quants(wishes, file, template, near, skipped)

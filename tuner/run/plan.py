@@ -58,6 +58,11 @@ class Plan:
         return bool(self.usual_context_tokens)
 
     @property
+    def quant_paths(self) -> list[str]:
+        """Those that may be tried, the user's first."""
+        return [self.template.baseline.model, *(quant.path for quant in self.space.quants)]
+
+    @property
     def overview(self) -> Overview:
         return Overview(
             name=self.name,
@@ -100,6 +105,7 @@ def make_plan(
         ),
         route=replace(template.route, names=_own_names(template, wishes)),
         may_mix_models=wishes.saved is not None,  # as its tune did
+        reply_tokens=wishes.reply_tokens,
     )
     names = list(dict.fromkeys([*template.route.names, *workload.models]))
     template = replace(template, route=replace(template.route, names=names))
@@ -118,7 +124,7 @@ def make_plan(
         has_own_template=template.sets_chat_template,
     )
     gpus = list_gpus(template, reserve_bytes)
-    offer = make_offer(wishes, space_file, template, neighbours, workload, len(gpus))
+    offer = make_offer(wishes, space_file, template, neighbours, workload, gpus)
     skipped = [*workload.skipped, *neighbours.skipped, *offer.skipped]
     if gpus and template.why_placement_is_fixed:
         skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
@@ -167,7 +173,8 @@ def _own_names(template: Template, wishes: Wishes) -> list[str]:
 
 
 def _check_arguments(wishes: Wishes) -> None:
-    for flag, value in (("--ctx", wishes.ctx), ("--concurrency", wishes.concurrency)):
+    numbers = {"--ctx": wishes.ctx, "--concurrency": wishes.concurrency}
+    for flag, value in (numbers | {"--reply-tokens": wishes.reply_tokens}).items():
         if value is not None and value < 1:
             raise InputError(f"{flag} is {value}. Give a whole number of 1 or more.")
     if not 0 <= wishes.max_kld < math.inf:
@@ -203,8 +210,9 @@ def _open_target(template: Template, notes: list[str]) -> Model:
             f"{model.path} is {model.other_kind}, which cannot be tuned by itself. "
             "Give the main file of a model that writes text."
         )
-    if not model.header.is_complete:
-        notes.append(f"{model.path} is shorter than its header says, and may not load.")
+    notes += (
+        f"{cut} is shorter than its header says, and may not load." for cut in model.cut_files
+    )
     return model
 
 

@@ -3,13 +3,15 @@
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
 from tuner.core.config import CONTEXT_STEP
+from tuner.core.machine import Setup
 from tuner.fetch.room import Room
 from tuner.hardware.host import ram_room
 from tuner.llama.build import probe_build
 from tuner.llama.devices import list_gpus
 from tuner.llama.environment import probing_environment
 from tuner.models.model import Model
-from tuner.predict.memory import estimate_footprint, has_plain_kv_cache
+from tuner.models.shape import shape_of
+from tuner.predict.buffers import kv_bytes
 
 # Enough for a coding agent's first prompt.
 _USUAL_TOKENS = 32768
@@ -21,16 +23,14 @@ def usual_context(model: Model, contexts: int, *, has_gpu: bool) -> int:
 
     What fits a GPU is known only once the server has been asked.
     """
-    trained = model.training_context_tokens
+    trained, shape = model.training_context_tokens, shape_of(model)
     tokens = min(_USUAL_TOKENS, (trained or 0) // contexts or _USUAL_TOKENS)
 
     def takes_half_the_ram() -> bool:
-        cache = estimate_footprint(
-            model.shape, tokens * contexts, micro_batch_tokens=0
-        ).context_bytes
-        return sum(cache) > ram_room().total_bytes / 2
+        setup = Setup(tokens, caches=contexts, slots=contexts)
+        return sum(kv_bytes(block, setup) for block in shape.blocks) > ram_room().total_bytes / 2
 
-    while not has_gpu and has_plain_kv_cache(model.shape) and tokens and takes_half_the_ram():
+    while not has_gpu and not shape.is_rough and tokens and takes_half_the_ram():
         tokens //= 2
     return max(tokens // CONTEXT_STEP * CONTEXT_STEP, least_context(0, trained))
 

@@ -30,6 +30,7 @@ def provenance_of(plan: Plan, fingerprint: Fingerprint) -> Provenance:
         max_kld=wishes.max_kld,
         keep_quant=wishes.keep_quant,
         has_default_context=plan.context_is_ours,
+        reply_tokens=wishes.reply_tokens,
     )
     machine = "; ".join([*fingerprint.gpus, fingerprint.host])
     return Provenance(fingerprint.build.label, machine, fingerprint, settings)

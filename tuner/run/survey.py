@@ -15,22 +15,24 @@ from tuner.core.config import Config, Placement, Scenario
 from tuner.core.errors import InputError
 from tuner.core.events import Say
 from tuner.core.machine import Gpu, Machine
+from tuner.core.measurement import Outcome
 from tuner.core.profile import Skipped
 from tuner.core.provenance import Fingerprint
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.hardware.load import Reading, other_servers, read_load
-from tuner.hardware.matching import bind_sensors, notes_on_company
+from tuner.hardware.matching import bind_sensors, notes_on_company, refuse_if_held
 from tuner.hardware.sensor import Sensor
-from tuner.llama.devices import list_gpus
+from tuner.llama.devices import gpus_in_use, list_gpus
 from tuner.llama.drafters import can_load
 from tuner.llama.options import Option, last_value, make_option
 from tuner.llama.template import Template
 from tuner.models.model import read_model
 from tuner.run.fingerprint import take_fingerprint
-from tuner.run.machine import describe_machine, refuse_to_swap
+from tuner.run.machine import after_the_survey, refuse_to_swap
 from tuner.run.plan import Plan
-from tuner.run.room import least_context
+from tuner.run.room import least_context, usual_context
+from tuner.run.starting import first_words
 from tuner.store.home import state_folder
 
 # A server that `--before` has just told to stop gets this long to go.
@@ -39,7 +41,7 @@ _NAMED = 3
 # A server that answers so lacks the endpoints for counting; the baseline will find any faults.
 _CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 
-Inspect = Callable[[Template, Config, Scenario], Inspection | None]
+Inspect = Callable[[Template, Config, Scenario], Inspection]
 
 
 @dataclass(frozen=True)
@@ -65,26 +67,35 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
     fingerprint = take_fingerprint(plan, listed)
     refuse_to_swap(plan, listed)
     gpus, sensors = bind_sensors(listed, {})
+    refuse_if_held(gpus, sensors)
+    for text in first_words(plan, listed) if plan.wishes.saved is None else ():
+        say(text)
     started, loads = read_load(), []
 
-    def inspect(template: Template, config: Config, scenario: Scenario) -> Inspection | None:
+    def inspect(template: Template, config: Config, scenario: Scenario) -> Inspection:
+        nonlocal gpus, sensors
         servers = Servers(template, scenario, state_folder() / "logs", gpus, sensors)
         found = inspect_server(servers, config, plan.workload.requests, deadline)
         loads.append(servers.slowest_load_seconds or 0)
+        used = gpus_in_use(listed, found.memory, template, plan.reserve_bytes)
+        watched = set(sensors)
+        if found.memory.devices:
+            gpus, sensors = bind_sensors(used, found.memory.pci_ids)
+        if set(sensors) - watched:
+            refuse_if_held(gpus, sensors)
         return found
 
     scenario, notes = plan.scenario, list[str]()
-    found = _ask_what_fits(plan, gpus, inspect) or _launch(plan, gpus, scenario, inspect)
+    found = _ask_what_fits(plan, gpus, inspect) or _launch(plan, gpus, scenario, inspect, notes)
     unservable = _why_unservable(plan, found, notes) if found else {}
     requests = tuple(request for request in plan.workload.requests if request.id not in unservable)
     if found:
         scenario = _settle_scenario(plan, requests, found, notes)
         if gpus and found.context_tokens not in (None, scenario.context_tokens):
-            found = _launch(plan, gpus, scenario, inspect) or found  # for this context's memory
+            found = _launch(plan, gpus, scenario, inspect, []) or found  # for this one's memory
     else:
         _refuse_a_stripped_head(plan)
     found = found or Inspection()
-    gpus, sensors = bind_sensors(listed, found.memory.pci_ids)
     company = notes_on_company(gpus)
     for text in (*notes, *company):
         say(text)
@@ -92,7 +103,7 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
         fingerprint=fingerprint,
         scenario=scenario,
         requests=requests,
-        machine=describe_machine(plan, gpus, scenario, found),
+        machine=after_the_survey(plan, gpus, scenario, found),
         sensors=sensors,
         skipped=[Skipped(f"workload {request}", why) for request, why in unservable.items()],
         notes=notes,
@@ -103,16 +114,41 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
 
 
 def _launch(
-    plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, inspect: Inspect
+    plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, inspect: Inspect, notes: list[str]
 ) -> Inspection | None:
     """The baseline, or else what is likeliest to load where the baseline does not."""
     template, plainest = plan.template, plan.template.baseline
+    found = inspect(template, template.baseline, scenario)
+    if found.outcome is Outcome.OK:
+        return found
+    if found.outcome is Outcome.OUT_OF_MEMORY and not scenario.context_tokens:
+        scenario = replace(scenario, context_tokens=_context_after(plan, gpus, found, notes))
     if gpus and not template.why_placement_is_fixed:
         plainest = replace(plainest, placement=Placement(gpu_layers=0))
     in_ram = tuple(replace(d, gpu_layers=0) if d.model and gpus else d for d in plainest.drafters)
     plainest = replace(plainest, drafters=() if plan.space.allows_no_drafter else in_ram)
-    configs = dict.fromkeys([template.baseline, plainest])
-    return next(filter(None, (inspect(template, config, scenario) for config in configs)), None)
+    if plainest != template.baseline or scenario != plan.scenario:
+        found = inspect(template, plainest, scenario)
+    return found if found.outcome is Outcome.OK else None
+
+
+def _context_after(plan: Plan, gpus: Sequence[Gpu], failed: Inspection, notes: list[str]) -> int:
+    """For a command with no `-c` that ran out of memory: the one that `--fit` chose, if it did."""
+    contexts, trained = plan.scenario.contexts, plan.training_context_tokens
+    logged = (failed.memory.context_tokens or 0) // contexts
+    if failed.memory.context_tokens and failed.memory.context_tokens < (trained or 0):
+        tokens, why = logged, "which llama.cpp chose for it"
+    else:
+        model = read_model(Path(plan.template.baseline.model))
+        tokens, why = (
+            usual_context(model, contexts, has_gpu=bool(gpus)),
+            "and not the model's longest",
+        )
+    notes.append(
+        f"Your command sets no context, and runs out of memory. Every launch gets {tokens} tokens, "
+        f"{why}. Give --ctx for another."
+    )
+    return tokens
 
 
 def _ask_what_fits(plan: Plan, gpus: Sequence[Gpu], inspect: Inspect) -> Inspection | None:
@@ -122,13 +158,15 @@ def _ask_what_fits(plan: Plan, gpus: Sequence[Gpu], inspect: Inspect) -> Inspect
     model is made to say that it was trained on just the context that is wanted.
     """
     template, wanted = plan.template, plan.scenario.context_tokens or 0
-    can_fit = template.build.accepts("--fit") and last_value(template.given, ["--fit"]) != "off"
+    fits_unasked = template.build.accepts("--fit") and not template.build.has_stages
+    can_fit = fits_unasked and last_value(template.given, ["--fit"]) != "off"
     if not (plan.context_is_ours and gpus and can_fit):
         return None
 
     def ask(*flags: Option) -> Inspection | None:
         asked = replace(template, pinned=(*template.pinned, *flags))
-        return inspect(asked, template.baseline, replace(plan.scenario, context_tokens=None))
+        found = inspect(asked, template.baseline, replace(plan.scenario, context_tokens=None))
+        return found if found.outcome is Outcome.OK else None
 
     key = f"{read_model(Path(template.baseline.model)).architecture}.context_length"
     total = wanted * plan.scenario.contexts

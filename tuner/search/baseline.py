@@ -22,7 +22,7 @@ _SHARES_FOR_TWO_WAVES = 2
 _FLAW_WORDS = {
     Flaw.EMPTY: "are empty, so they time only prefill. Check the prompts and the chat template.",
     Flaw.LOOPS: "end in a loop, which flatters drafters. Check the sampling settings.",
-    Flaw.ENDS_IN_THINKING: "end inside the thinking, so no answer is timed. Raise max_tokens.",
+    Flaw.ENDS_IN_THINKING: "end inside the thinking, so no answer is timed. Raise --reply-tokens.",
 }
 
 

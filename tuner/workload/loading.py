@@ -9,6 +9,7 @@ from pathlib import Path
 from tuner.core.command import Route
 from tuner.core.errors import InputError
 from tuner.core.profile import Skipped, WorkloadSummary
+from tuner.core.provenance import digest_of
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.workload.fields import Entry
@@ -58,6 +59,7 @@ def load_workload(
     abilities: Abilities = _ANY_MODEL,
     route: Route | None = None,
     may_mix_models: bool = False,
+    reply_tokens: int | None = None,
 ) -> Workload:
     """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix.
 
@@ -90,9 +92,14 @@ def load_workload(
         )
         for candidate, place, record in chosen
     )
-    notes = _notes([record for _, _, record in chosen], is_mix=source is None)
+    digest = found.digest
+    if reply_tokens:
+        requests = tuple(replace(r, body={**r.body, "max_tokens": reply_tokens}) for r in requests)
+        digest = digest_of([digest, reply_tokens])
+    records = [record for _, _, record in chosen]
+    notes = _notes(records, is_mix=source is None, has_length=bool(reply_tokens))
     return Workload(
-        name, found.records, found.digest, requests, tuple(skipped), tuple(notes), tuple(models)
+        name, found.records, digest, requests, tuple(skipped), tuple(notes), tuple(models)
     )
 
 
@@ -136,14 +143,14 @@ def _built_in(name: str) -> Iterator[Entry]:
         yield from (Entry(place, common | value) for place, value in entries())
 
 
-def _notes(records: Sequence[Record], *, is_mix: bool) -> list[str]:
+def _notes(records: Sequence[Record], *, is_mix: bool, has_length: bool) -> list[str]:
     notes = []
     if is_mix:
         notes.append(
             "No workload was given, so this run uses a built-in mix of code, chat and prose. "
             "The best drafter depends on the text: pass --workload with your own prompts."
         )
-    if unlimited := sum("max_tokens" not in record.settings for record in records):
+    if not has_length and (unlimited := sum("max_tokens" not in r.settings for r in records)):
         notes.append(
             f"Using max_tokens {DEFAULT_MAX_TOKENS} for {count(unlimited, 'request')} without one."
         )

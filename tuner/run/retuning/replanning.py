@@ -44,6 +44,7 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
         models_dirs=[folder for folder in settings.models_dirs if os.path.isdir(folder)],
         max_kld=settings.max_kld,
         keep_quant=settings.keep_quant or given.keep_quant,
+        reply_tokens=settings.reply_tokens,
     )
     plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
     plan = _with_the_same_weights(plan, profile) if given.is_unattended else plan

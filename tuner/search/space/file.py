@@ -67,8 +67,8 @@ class _Setting(_Strict):
 def _list_for(setting: Setting) -> Any:
     """A setting whose default is the number of cores also takes "cores": a few around that."""
     low, high = setting.bounds
-    number = Annotated[int, Field(ge=low, le=high)]
-    value: Any = {int: number, str: Literal[setting.choices or ("",)], bool: bool}[setting.kind]
+    others: dict[type, Any] = {str: Literal[setting.choices or ("",)], bool: bool}
+    value: Any = others.get(setting.kind, Annotated[setting.kind, Field(ge=low, le=high)])
     return list[value] if setting.default is not None else list[value] | Literal["cores"]
 
 

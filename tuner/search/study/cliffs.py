@@ -7,7 +7,7 @@ from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Cliff, CliffKind, Step, Trial
 from tuner.core.timing import by_request, relative_time, slowdown_at_depth
-from tuner.predict.memory import Ladder
+from tuner.predict.ladder import Ladder
 from tuner.search.entries import Fault
 from tuner.search.runner import Runner
 

@@ -66,7 +66,7 @@ def try_other_micro_batch(run: Runner, placer: Placer, config: Config) -> Config
         return config
     other = replace(config, runtime=replace(config.runtime, micro_batch_tokens=tokens))
     rung, other_rung = (ladder.highest(each, placer.limits) for each in (config, other))
-    if rung == ladder.top or (tokens < run.machine.micro_batch_tokens and other_rung == rung):
+    if rung == ladder.top or (tokens < run.machine.setup.micro_batch_tokens and other_rung == rung):
         return config
     placer.settle(other, Step.PLACEMENT, search_deadline, fills=True, exactly=True)
     best = leader(run.history)
@@ -104,7 +104,7 @@ def advise_on_context(run: Runner, placer: Placer) -> None:
         if (with_it := ladder.highest(config, limits)) >= alone:
             continue
         shorter = range((context - 1) // CONTEXT_STEP * CONTEXT_STEP, 0, -CONTEXT_STEP)
-        enough = (n for n in shorter if ladder.highest(config, limits, n / context) >= alone)
+        enough = (n for n in shorter if ladder.at_context(n).highest(config, limits) >= alone)
         text = (
             f"On the GPU, {model} takes the target from {ladder.layers(alone).label} to "
             f"{ladder.layers(with_it).label}."

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import CliffKind, Step, Trial
 from tuner.core.settings import Cost
 from tuner.core.units import size
-from tuner.predict.memory import Ladder, Prediction
+from tuner.predict.ladder import Ladder
+from tuner.predict.memory import Prediction
 from tuner.search.decide.ranking import contenders, seconds_of
 from tuner.search.runner import Runner
 from tuner.search.study.cliffs import EdgeMap
@@ -41,11 +42,10 @@ class Placer:
         run = self._run
         own = [trial for trial in run.trials if trial.step is Step.BASELINE]
         trial = next((each for each in own if each.outcome is Outcome.OK), own[-1])
-        if (rung := self.ladder.rung_holding(trial.gpus)) is not None:
+        if (rung := self.ladder.rung_holding(trial.gpus, trial.config)) is not None:
             self._own_rung = rung
             if len(trial.gpus) == 1 and rung:  # with more, its split is not ours to predict
-                predicted = self.predict(trial.config, rung)
-                self.ladder = self.ladder.corrected(trial.config, predicted, trial.gpus)
+                self._learn(trial, self.ladder.layers(rung))
             self._map(trial, rung, [use.peak_bytes for use in trial.gpus])
         for trial in list(run.trials) if self.is_active else ():
             if trial.step not in (Step.BASELINE, Step.CONFIRM):
@@ -151,14 +151,17 @@ class Placer:
         """Learn from a launch, and give its trial as it now stands."""
         if rung is not None:
             predicted = self.predict(trial.config, rung)
-            is_as_predicted = predicted.placement == trial.config.placement
             is_a_lesson = len(trial.gpus) == 1 and self._is_too_large(trial)
-            if trial.gpus and rung and (is_as_predicted or is_a_lesson):
-                self.ladder = self.ladder.corrected(trial.config, predicted, trial.gpus)
+            if trial.gpus and rung and (trial.config.placement or is_a_lesson):
+                self._learn(trial, trial.config.placement or predicted.placement)
             self._map(
                 trial, rung, [use.peak_bytes for use in trial.gpus] or [*predicted.vram_bytes]
             )
         return self._run.trials[trial.number - 1]
+
+    def _learn(self, trial: Trial, placement: Placement) -> None:
+        filled = trial.depth.tokens if trial.depth else 0
+        self.ladder = self.ladder.corrected(trial.config, placement, trial.gpus, filled)
 
     def rung_of(self, config: Config) -> int | None:
         points = [p for p in self.edges.points(config) if self.edges.trial(p).config == config]
@@ -175,14 +178,13 @@ class Placer:
             return False
         run.skip(
             config.label,
-            f"it needs about {size(needed)} of RAM, which would push the machine into swap",
+            f"it needs about {size(needed)} of RAM, which would push the machine into swap "
+            "(SPECTUNE_ALLOW_SWAP=1 allows that)",
         )
         return True
 
     def _ram_bytes(self, config: Config, rung: int) -> float:
-        predicted = self.predict(config, rung if self._run.machine.gpus else 0)
-        pairs = zip(self._run.machine.gpus, predicted.vram_bytes, strict=True)
-        return predicted.ram_bytes + sum(vram for gpu, vram in pairs if gpu.is_unified)
+        return self.predict(config, rung if self._run.machine.gpus else 0).ram_bytes
 
     def _map(self, trial: Trial, rung: int, vram_bytes: list[float]) -> None:
         self.edges.add(
@@ -253,11 +255,11 @@ class Placer:
 
     def _draft_variants(self, config: Config) -> list[Config]:
         """A draft model that costs the target layers is measured on the GPU and off it, once."""
-        footprints = self._run.machine.footprints
-        model = next((d.model for d in config.drafters if d.model in footprints), None)
+        shapes = self._run.machine.shapes
+        model = next((d.model for d in config.drafters if d.model in shapes), None)
         if not model or not self._run.machine.may_place_draft or self.has_room_to_spare(config):
             return [config]
-        choices = [len(footprints[model].block_bytes) + 1, 0]
+        choices = [len(shapes[model].blocks) + 1, 0]
         variants = [
             replace(
                 config,

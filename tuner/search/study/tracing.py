@@ -34,7 +34,9 @@ def begin_forecast(run: Runner, plain: Trial) -> None:
     ]
     prefill = plain.speed.prefill_tokens_per_second if plain.speed else None
     batches = BatchTimes.fit(trace.batch_seconds, seconds_per_token(plain.samples) or 1, prefill)
-    run.add(Forecast(plain, run.reference, replays, batches))
+    shape = run.machine.shapes.get(plain.config.model)
+    state = sum(block.state_bytes for block in shape.blocks) if shape else 0
+    run.add(Forecast(plain, run.reference, replays, batches, state))
     refit_forecast(run)
 
 

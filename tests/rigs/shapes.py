@@ -1,0 +1,12 @@
+"""Shapes of simulated models."""
+
+from tuner.core.machine import Block, Shape
+from tuner.core.units import MIB
+
+
+def shape_in_mib(setup, blocks, block, kv, output, compute, experts=0, embeddings=0):
+    """`kv` is each block's cache, and `compute` the scratch space, with `setup` as it is."""
+    mask = setup.context_tokens * 2
+    each = Block(int(block * MIB), experts * MIB, key_items=kv * MIB / 2 / setup.context_tokens)
+    working = max(compute * MIB / setup.micro_batch_tokens - mask, 0) / 4
+    return Shape((each,) * blocks, embeddings * MIB, int(output * MIB), working_items=working)

@@ -1,0 +1,77 @@
+"""Reads from a command and its build what bears on the memory of a launch."""
+
+import re
+from typing import Any
+
+from tuner.core.config import Placement, Runtime, Scenario
+from tuner.core.machine import Setup
+from tuner.core.settings import DFLASH, RUNTIME
+from tuner.llama.options import having, is_on, last_value
+from tuner.llama.template import PER_SLOT, Template
+
+AUTOMATIC_SLOTS = 4
+_EVERY_LAYER = 1 << 16
+_DEFAULT = re.compile(r"default: (\d+)")
+_SHARE = re.compile(r"\d+(\.\d*)?", re.ASCII)
+
+
+def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> Setup:
+    """`context_tokens` is what one request may use."""
+    build, given, slots = template.build, template.given, scenario.slots or AUTOMATIC_SLOTS
+    if having(given, [PER_SLOT]):  # the slots share a pool that is larger than any one's part
+        context_tokens = _whole(last_value(given, ["-c"])) or context_tokens * slots
+    valid: dict[str, Any] = {
+        each.name: value
+        for each in RUNTIME
+        if isinstance(value := template.value_of(each), each.kind)
+    }
+    load_mode = last_value(given, ["--load-mode"]) or ""
+    depth = build.flags.get("--spec-draft-n-max") or build.flags.get("--draft-max")
+    default_depth = _DEFAULT.search(depth.description) if depth else None
+    is_recent = DFLASH in build.drafter_types and build.accepts("--load-mode")
+
+    def types(*flags: str) -> tuple[str, str]:
+        keys, values = (last_value(given, [flag]) or "f16" for flag in flags)
+        return keys, values
+
+    return Setup(
+        context_tokens=context_tokens,
+        caches=scenario.contexts,
+        slots=slots,
+        runtime=Runtime(**valid),
+        kv_types=types("-ctk", "-ctv"),
+        draft_kv_types=types("-ctkd", "-ctvd"),
+        placement=_stated_placement(template),
+        offloads_cache=not _is_off(template, "-nkvo", "--no-kv-offload"),
+        keeps_whole_windows=is_on(given, ["--swa-full"]),
+        locks_weights=bool(having(given, ["--mlock"]))
+        or "mlock" in load_mode
+        or load_mode == "dio",
+        projector_is_offloaded=not _is_off(template, "--no-mmproj-offload"),
+        default_draft_tokens=int(default_depth[1]) if default_depth else Setup.default_draft_tokens,
+        limits_logits=is_recent,
+        skips_unused_head=is_recent,
+    )
+
+
+def _is_off(template: Template, *negations: str) -> bool:
+    last = having(template.given, negations)[-1:]
+    return any(option.spelling.replace("_", "-") in negations for option in last)
+
+
+def _whole(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"\d{1,10}", text, re.ASCII) else None
+
+
+def _stated_placement(template: Template) -> Placement | None:
+    """None where llama.cpp fits the model itself, or where `-ot` moves tensors by their names."""
+    given = template.given
+    text = last_value(given, ["-ngl"])
+    layers = _EVERY_LAYER if text == "all" else _whole(text)
+    in_ram = _EVERY_LAYER if having(given, ["-cmoe"]) else _whole(last_value(given, ["-ncmoe"]))
+    if layers is None and in_ram:  # which stops the fitting, and leaves every layer on the GPU
+        layers = _EVERY_LAYER
+    if layers is None or having(given, ["-ot", "-ncffn"]):
+        return None
+    shares = tuple(float(each[0]) for each in _SHARE.finditer(last_value(given, ["-ts"]) or ""))
+    return Placement(layers, in_ram, shares if any(shares) else None)

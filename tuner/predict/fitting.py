@@ -1,0 +1,66 @@
+"""Answers whether a config fits a machine, at which placement, and up to which context."""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tuner.core.config import Config, Placement
+from tuner.predict.ladder import Ladder
+from tuner.predict.memory import Prediction
+
+_CONTEXT_STEP = 1024
+
+
+@dataclass(frozen=True)
+class Fitting:
+    ladder: Ladder
+    ram_bytes: int  # what may be taken
+
+    @cached_property
+    def limits(self) -> Sequence[float]:
+        return [max(gpu.free_bytes - gpu.reserve_bytes, 0) for gpu in self.ladder.machine.gpus]
+
+    @property
+    def vram_bytes(self) -> float:
+        """What may be taken of all the GPUs."""
+        cap = self.ladder.machine.max_vram_bytes
+        return sum(self.limits) if cap is None else min(sum(self.limits), cap)
+
+    def at_context(self, tokens: int) -> "Fitting":
+        return replace(self, ladder=self.ladder.at_context(tokens))
+
+    def whole(self, config: Config) -> Prediction:
+        """With everything on the GPUs, unless the command's flags pin another placement."""
+        machine = self.ladder.machine
+        if not machine.may_place and machine.setup.placement:
+            return self.ladder.predict_at(config, machine.setup.placement)
+        return self.ladder.predict(config, self.ladder.top if self.limits else 0, self.limits)
+
+    def best(self, config: Config) -> Prediction:
+        """With as much on the GPUs as fits there."""
+        if not (self.limits and self.ladder.machine.may_place):
+            return self.whole(config)
+        return self.ladder.predict(config, self.ladder.highest(config, self.limits), self.limits)
+
+    def is_whole(self, placement: Placement) -> bool:
+        has_all = (placement.gpu_layers or 0) >= self.ladder.all_layers
+        return not self.limits or (has_all and not placement.cpu_moe_layers)
+
+    def missing_ram_bytes(self, predicted: Prediction) -> float:
+        """Mapped weights count too: read from the disk for every token, they would crawl."""
+        return max(predicted.ram_bytes + predicted.mapped_bytes - self.ram_bytes, 0)
+
+    def fits(self, predicted: Prediction) -> bool:
+        is_within = self.ladder.is_within(predicted, self.limits)
+        return is_within and not self.missing_ram_bytes(predicted)
+
+    def longest_context(self, config: Config, most_tokens: int, *, whole: bool = True) -> int:
+        """0 if not even the shortest fits."""
+
+        def is_over(tokens: int) -> bool:
+            there = self.at_context(tokens)
+            return not there.fits(there.whole(config) if whole else there.best(config))
+
+        contexts = [*range(_CONTEXT_STEP, most_tokens, _CONTEXT_STEP), most_tokens]
+        return [0, *contexts][bisect.bisect_left(contexts, True, key=is_over)]
