@@ -22,7 +22,15 @@ from benchmarks.homes.visiting import Visit, moved_into, visit
 from tuner.demo.downloads import fetch_server
 
 _MOST_TWINS = 3  # beyond this, the host's own work shows in their speeds
-_HEADINGS = ("Home", "Minutes", "Verdict", "Claimed", "Delivered", "Share of the reference")
+_HEADINGS = (
+    "Home",
+    "Minutes",
+    "To the edge",
+    "Verdict",
+    "Claimed",
+    "Delivered",
+    "Share of the reference",
+)
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -61,9 +69,8 @@ def _row(result: Visit) -> str:
     share = f"{result.answer_speed / result.reference_speed:.0%}"
     if result.broken_limits:
         share = f"0%: it has {share} of the speed, but {' and '.join(result.broken_limits)}"
-    return (
-        f"| {' | '.join([result.home, f'{result.minutes:.0f}', result.verdict, *gains, share])} |"
-    )
+    costs = f"{result.minutes:.0f}", str(result.edge_launches)
+    return f"| {' | '.join([result.home, *costs, result.verdict, *gains, share])} |"
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ class Visit:
     clock: Clock
     minutes: float  # on the twin's clock,
     real_minutes: float  # and on the host's
+    edge_launches: int  # to find how much of the owner's own config the cards hold
     verdict: str
     claimed_gain: float | None
     delivered_gain: float | None  # None if the owner's command does not answer
@@ -71,6 +72,17 @@ def run_spectune(twin: Twin, clock: Clock, words: Sequence[str]) -> Any:
     return json.loads(done.stdout)
 
 
+def _edge_launches(profile: Any) -> int:
+    """Those that only add a point to the front are not counted: they work, and fill no context."""
+    own = profile["baseline"]["config"]
+    return sum(
+        trial["step"] == "placement"
+        and trial["config"] | {"placement": None} == own
+        and bool(trial["depth"] or trial["outcome"] != "ok")
+        for trial in profile["trials"]
+    )
+
+
 def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequence[str]) -> Visit:
     started = time.monotonic()
     profile = tune(home, twin, clock, options)
@@ -89,6 +101,7 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
         clock=clock,
         minutes=seconds / 60,
         real_minutes=real_seconds / 60,
+        edge_launches=_edge_launches(profile),
         verdict=profile["verdict"],
         claimed_gain=profile["speedup"] and profile["speedup"]["estimate"],
         delivered_gain=speed / before if before else None,

@@ -37,6 +37,7 @@ def timed_bodies(fake):
     [
         ("no-load", Outcome.CRASHED, "llama_model_load: error loading model: missing tensor"),
         ("out-of-memory", Outcome.OUT_OF_MEMORY, "alloc_tensor_range: failed to allocate CUDA0"),
+        ("metal-memory", Outcome.OUT_OF_MEMORY, "error: Insufficient Memory"),
         ("crash", Outcome.CRASHED, "GGML_ASSERT"),
         ("hang", Outcome.TIMED_OUT, "no reply in 2s"),
         ("no-drafter", Outcome.DID_NOT_DRAFT, "the server ran, but drafted no token"),
@@ -108,3 +109,13 @@ def test_a_proxy_variable_is_never_used(fake, monkeypatch):
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
     assert measure(fake).outcome is Outcome.OK
+
+
+@pytest.mark.parametrize(("requests", "has_few"), [([], True), ([ask("a")], False)])
+def test_only_a_launch_that_times_nothing_keeps_few_checkpoints(fake, requests, has_few):
+    plan = make_plan(Wishes(fake.model, ctx=512))
+    bench, config = LiveBench(Servers(plan.template, plan.scenario)), plan.template.baseline
+    limits, depth = Limits(bench.now() + 60, 2), DepthGoal(seconds=5, after_samples=0)
+    measured = bench.measure(config, requests, limits, lambda _: True, depth)
+    assert (measured.depth.is_full, "-ctxcp" in measured.argv) == (True, False)
+    assert ("-ctxcp" in fake.journal("argv")[0]["argv"]) == has_few

@@ -14,6 +14,7 @@ from tests.rigs.runs import space_with, tune
 from tuner.command.reading import read_template
 from tuner.command.shell.pasted import split_command
 from tuner.core.config import Drafter, Placement, Runtime, Scenario
+from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFTING, PLACEMENT, RUNTIME
 from tuner.core.units import MIB
 from tuner.llama.build import parse_help
@@ -28,9 +29,10 @@ def template_of(flags, text=None, pinned=()):
     return read_template(build, split_command(f"x -m /m {flags}"), pinned, None)[0]
 
 
-def offered(template, **wanted):
+def offered(template, gpus=("CUDA0",), **wanted):
     wanted = {each.name: [] for each in RUNTIME} | wanted
-    values, skipped = other_values(template, wanted, gpus=1, cores=4, longest_tokens=999)
+    gpus = [Gpu(name, "", 1, 1, "server") for name in gpus]
+    values, skipped = other_values(template, wanted, gpus=gpus, cores=4, longest_tokens=999)
     return values, [each.why for each in skipped]
 
 
@@ -130,3 +132,23 @@ def test_a_placement_that_the_build_cannot_spell_is_an_error():
     template = template_of("", help_text().replace("-ncmoe, --n-cpu-moe", "--something-else   "))
     with pytest.raises(tuner.InputError, match="has no -ncmoe flag"):
         template.command(replace(template.baseline, placement=Placement(9, 4)), Scenario())
+
+
+@pytest.mark.parametrize(
+    ("gpu", "flags", "listed", "expected"),
+    [
+        ("CUDA", "", "{none,layer,row,tensor}", ["tensor"]),
+        ("SYCL", "", "{none,layer,row,tensor}", ["tensor", "row"]),
+        ("CUDA", "-fa off", "{none,layer,row,tensor}", None),
+        ("CUDA", "", "{none,layer,row}", None),
+    ],
+)
+def test_a_split_mode_is_tried_only_where_it_can_work(gpu, flags, listed, expected):
+    template = template_of(flags, help_text().replace("{none,layer}", f"{listed}  "))
+    values, _ = offered(template, [f"{gpu}0", f"{gpu}1"], split_mode=["layer", "tensor", "row"])
+    assert values.get("split_mode") == expected
+
+
+def test_a_share_is_read_and_offered_as_a_number():
+    template = template_of("--moe-cache-cpu-share 0.5", help_text() + "--moe-cache-cpu-share F  x")
+    assert offered(template, moe_cache_cpu_share=[0.25, 0.5])[0] == {"moe_cache_cpu_share": [0.25]}

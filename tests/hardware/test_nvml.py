@@ -1,17 +1,20 @@
 """The NVML sensor, through the real binding and a fake library."""
 
 import ctypes
+import shlex
 import shutil
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pynvml
 import pytest
 
 from tuner.bench.servers import GpuWatch
+from tuner.core.errors import DeviceBusy
 from tuner.core.machine import Gpu
 from tuner.core.units import MIB
-from tuner.hardware.matching import as_sensed, match_sensors
+from tuner.hardware.matching import as_sensed, bind_sensors, match_sensors, refuse_if_held
 from tuner.hardware.nvml import nvml_sensors
 from tuner.hardware.sensor import Memory
 from tuner.llama.memory_log import MemoryLog, read_memory
@@ -139,3 +142,30 @@ def test_the_users_own_server_on_the_card_stops_the_run_unless_before_stops_it(
             server.kill()
     assert tuned.json["gpus"][0]["source"] == "nvml"
     assert "Other programs hold 500 MiB of CUDA0" in tuned.err
+
+
+@pytest.mark.parametrize(
+    ("program", "is_refused"), [("sleep 60", False), ("sh -c 'while :; do :; done'", True)]
+)
+def test_a_small_server_may_stay_on_the_card_only_while_it_is_idle(card, program, is_refused):
+    theirs = Path("llama-server").absolute()
+    name, *words = shlex.split(program)
+    theirs.symlink_to(shutil.which(name))
+    with subprocess.Popen([theirs, *words]) as server:
+        try:
+            card(PID=server.pid, PID_MIB=600)
+            with pytest.raises(DeviceBusy, match="is at work") if is_refused else nullcontext():
+                refuse_if_held(*bind_sensors([CUDA], {}))
+        finally:
+            server.kill()
+
+
+def test_metals_free_memory_is_compared_with_what_it_was_counted_as(monkeypatch):
+    monkeypatch.setattr("tuner.hardware.host.ram_room", lambda: Memory(32000 * MIB, 9000 * MIB))
+    gpus, sensors = bind_sensors([Gpu("MTL0", "M4", 24000 * MIB, 24000 * MIB, "", 0, True)], {})
+    log = read_memory(
+        "using device MTL0 (M4) (unknown id) - 24000 MiB free\n"
+        "loading model tensors\n MTL0 model buffer size = 1.00 MiB"
+    )
+    (use,) = GpuWatch(gpus, sensors).uses(log)
+    assert use.free_before_bytes == gpus[0].free_bytes == 9000 * MIB

@@ -2,7 +2,7 @@ import pytest
 
 from tuner.core.units import MIB
 from tuner.core.wishes import Wishes
-from tuner.llama.devices import other_micro_batch, parse_devices
+from tuner.llama.devices import gpus_in_use, other_micro_batch, overflows_into_ram, parse_devices
 from tuner.llama.memory_log import read_memory
 from tuner.llama.setup import read_setup
 from tuner.run.plan import make_plan
@@ -61,29 +61,30 @@ def test_unified_devices_are_recognised():
     assert [gpu.is_unified for gpu in parse_devices(text)] == [False, True, True]
 
 
-def test_metals_mapped_weights_count_for_their_device():
-    log = read_memory(
-        "loading model tensors\n MTL0_Mapped model buffer size = 900.00 MiB\n"
-        " CPU_Mapped model buffer size = 70.00 MiB\n MTL0 KV buffer size = 12.00 MiB"
+def test_an_integrated_gpu_beside_a_card_is_left_out(fake):
+    fake.set(
+        devices="ggml_vulkan: 0 = Iris | uma: 1\n"
+        "  Vulkan0: Iris (8000 MiB, 8000 MiB free)\n  Vulkan1: Arc (8000 MiB, 8000 MiB free)"
     )
-    assert log.bytes_on("MTL0") == 912 * MIB
+    assert [gpu.name for gpu in make_plan(Wishes(fake.model)).gpus] == ["Vulkan1"]
 
 
-def test_buffers_are_summed_by_model_without_the_dry_run_or_the_host():
+def test_the_devices_are_those_that_a_launch_used_in_its_order(fake):
+    fake.set(devices=f"{TWO}\n  Vulkan0: Big (rev 2) (24000 MiB, 23000 MiB free)")
+    plan = make_plan(Wishes(fake.model, pinned=["-fitt", "700,100"]))
     log = read_memory(
-        """using device CUDA0 (Big) (0000:01:00.0) - 900 MiB free
-        loading model tensors
-        CUDA0 model buffer size =     0.00 MiB
-        CUDA0 compute buffer size =  12.00 MiB
-        loading model tensors
-        CUDA0 model buffer size =   100.00 MiB
-        CUDA_Host model buffer size = 50.00 MiB
-        CUDA0 KV buffer size =        4.00 MiB
-        CUDA0 KV buffer size =        2.00 MiB
-        CUDA0 compute buffer size =  12.00 MiB
-        using device CUDA0 (Big) (0000:01:00.0) - 782 MiB free
-        loading model tensors
-        CUDA0 model buffer size =    30.50 MiB"""
+        "skipping device Vulkan0 (Big) with id 1 - already using device CUDA0 (Big) with the same\n"
+        "using device CUDA1 (Small) (0000:02:00.0) - 3900 MiB free\n"
+        "using device CUDA0 (Big (rev 2)) (0000:01:00.0) - 23000 MiB free"
     )
-    assert [model.bytes_on("CUDA0") / MIB for model in log.contexts] == [118, 30.5]
-    assert log.free_bytes == {"CUDA0": 900 * MIB}
+    used = gpus_in_use(plan.gpus, log, plan.template, None)
+    assert [(gpu.name, gpu.reserve_bytes // MIB) for gpu in used] == [
+        ("CUDA1", 700),
+        ("CUDA0", 100),
+    ]
+
+
+def test_vulkans_fallback_to_ram_is_known_as_an_overflow(fake, monkeypatch):
+    assert not overflows_into_ram(make_plan(Wishes(fake.model)).template)
+    monkeypatch.setenv("GGML_VK_ALLOW_SYSMEM_FALLBACK", "1")
+    assert overflows_into_ram(make_plan(Wishes(fake.model)).template)

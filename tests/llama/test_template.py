@@ -175,7 +175,7 @@ def test_every_dimension_of_a_config_reaches_the_command():
         runtime=Runtime(8, 512, 128, False, "layer", "q8_0"),
         drafters=(Drafter("ngram-mod"), Drafter("draft-simple", "/d.gguf", gpu_layers=5)),
     ) == (
-        "--top-k 3 -m /q.gguf -ngl 20 -ncmoe 4 -ts 3,2 -t 8 -b 512 -ub 128 -fa off -sm layer "
+        "--top-k 3 -m /q.gguf -ngl 20 -ncmoe 4 -ts 3,2 -t 8 -fa off -ub 128 -b 512 -sm layer "
         "-ctk q8_0 -ctv q8_0 --spec-type ngram-mod,draft-simple -md /d.gguf -ngld 5"
     )
 

@@ -53,7 +53,7 @@ def test_the_header_agrees_with_the_gguf_library():
     assert header.tensor_types == {tensor.name: tensor.tensor_type for tensor in theirs.tensors}
     assert header.tensor_bytes == {tensor.name: tensor.n_bytes for tensor in theirs.tensors}
     assert [t.decode() for t in header.tokens] == theirs.fields["tokenizer.ggml.tokens"].contents()
-    assert header.arrays == {"a.layers": (2, 5, 9)}
+    assert header.arrays["a.layers"] == (2, 5, 9)
     assert header.metadata == {
         key: field.contents()
         for key, field in theirs.fields.items()

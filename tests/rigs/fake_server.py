@@ -10,7 +10,8 @@ FAKE_FITS      the context that --fit chooses at most, where there is no -c
 FAKE_JOURNAL   a file that gets a JSON line for each launch and each request
 
 Faults while loading: no-load, out-of-memory, silent-exit, stuck-loading, slow-disk.
-While serving: crash, deep-crash, hang, chatty, no-drafter, idle, no-cache, no-tools, no-images.
+While serving: crash, deep-crash, hang, chatty, no-drafter, idle, no-cache, no-tools, no-images,
+metal-memory.
 In replies: empty, one-token, no-timings, half-character (in the short replies of probes), loops,
 bad-arguments.
 """
@@ -69,6 +70,8 @@ COMMON = [
     ("--connect-code", "CODE", ""),
     ("--chat-template-file", "FILE", ""),
     ("-fit, --fit", "[on|off]", ""),
+    ("-ctxcp, --ctx-checkpoints", "N", ""),
+    ("--kv-unified-per-slot", "N", ""),
     ("--override-kv", "KEY=TYPE:VALUE,...", ""),
 ]
 OLD_LENGTHS = [("--draft, --draft-max", "N", "LLAMA_ARG_DRAFT_MAX"), ("--draft-min", "N", "")]
@@ -125,6 +128,10 @@ DIALECTS["fork"] = [
 ]
 NEEDS_A_FILE = ("draft-simple", "draft-eagle3", "draft-dflash")
 TRAINED_CONTEXT = 65536
+UNPARSED = (  # in older and in newer builds
+    "Failed to parse input at pos 0: \ufffd",
+    "The model produced output that does not match the expected Content-only format",
+)
 
 
 def help_text(dialect="typed"):
@@ -217,7 +224,13 @@ class Handler(BaseHTTPRequestHandler):
         fault, drafter, tokens = self.server.fault, self.server.drafter, body["max_tokens"]
         is_timed = tokens > 4
         if fault == "half-character" and (not is_timed or isinstance(prompt, list)):
-            self.send({"error": {"message": "Failed to parse input at pos 0: \ufffd"}}, 500)
+            self.send({"error": {"message": UNPARSED[isinstance(prompt, list)]}}, 500)
+            return
+        if fault == "metal-memory" and is_timed:
+            print(
+                "error: Insufficient Memory (kIOGPUCommandBuffer...)", file=sys.stderr, flush=True
+            )
+            self.send({"error": {"message": "Compute error."}}, 500)
             return
         if fault == "chatty":
             print("slot update_slots: one more line\n" * 200_000, file=sys.stderr, flush=True)

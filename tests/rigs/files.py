@@ -50,6 +50,7 @@ def write_headed(path, form="full", *, architecture="qwen35", trunk=4, width=32,
         "block_count": trunk + announced,
         "nextn_predict_layers": announced or None,
         "embedding_length": width,
+        "attention.head_count": 1,
     }
     return write_model(
         path,

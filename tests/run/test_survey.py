@@ -6,7 +6,9 @@ import pytest
 from tests.rigs.files import write_workload
 from tuner import InputError
 from tuner.bench.untimed import Inspection
+from tuner.core.measurement import Outcome
 from tuner.core.wishes import Wishes
+from tuner.run.machine import describe_machine
 from tuner.run.plan import make_plan
 from tuner.run.survey import take_survey
 
@@ -20,7 +22,7 @@ def surveyed(fake, monkeypatch):
     plan = make_plan(Wishes(fake.model, workload))
 
     def run(context_tokens=4096, slots=1, **said):
-        found = Inspection(context_tokens, slots, **said)
+        found = Inspection(context_tokens, slots, outcome=Outcome.OK, **said)
         monkeypatch.setattr("tuner.run.survey.inspect_server", lambda *_: found)
         scenario = replace(plan.scenario, context_tokens=context_tokens)
         return take_survey(replace(plan, scenario=scenario), 0, lambda text: None)
@@ -48,3 +50,19 @@ def test_a_workload_that_the_server_wholly_refuses_is_bad_input(surveyed):
 def test_a_server_that_cannot_count_tokens_loses_no_request(surveyed):
     survey = surveyed(refusals=dict.fromkeys(["line 1", "line 2"], "HTTP 404: File Not Found"))
     assert len(survey.requests) == 2
+
+
+def test_a_context_for_each_slot_keeps_its_pool(fake):
+    plan = make_plan(
+        Wishes(from_command=f"llama-server -m {fake.model} --kv-unified-per-slot 2048")
+    )
+    scenario = replace(plan.scenario, slots=4)
+    assert "-c" not in plan.template.command(plan.template.baseline, scenario).argv
+    assert scenario.context_tokens == 2048
+    assert describe_machine(plan, (), scenario).setup.context_tokens == 8192
+
+
+def test_a_config_file_that_the_server_reads_is_named(fake):
+    script = fake.server.read_text().replace("\n", "\necho I using config file: /a b.ini >&2\n", 1)
+    fake.server.write_text(script)
+    assert any("from /a b.ini too" in note for note in make_plan(Wishes(fake.model)).notes)

@@ -11,7 +11,9 @@ from tests.rigs.files import echo_records, write_model, write_workload
 from tuner.core.events import Noted
 from tuner.core.wishes import Wishes
 from tuner.export.shell import shell_command
+from tuner.run.machine import refuse_to_swap
 from tuner.run.plan import make_plan
+from tuner.run.retuning.replanning import replan, what_changed
 from tuner.workload.loading import load_workload
 
 
@@ -59,7 +61,8 @@ def test_the_printed_command_is_the_measured_one_apart_from_serving(fake, tune, 
     assert "example" not in repr(profile)
 
     launches = fake.journal("argv")[1:]  # the first only asks for context and slots
-    assert [launch["argv"][:-4] for launch in launches] == [t.argv[1:] for t in profile.trials]
+    launched = [" ".join(each["argv"][:-4]).removesuffix(" -ctxcp 2") for each in launches]
+    assert launched == [" ".join(trial.argv[1:]) for trial in profile.trials]
     assert f"{typed} {tuned}" in [flags(trial.argv) for trial in profile.trials]
     assert {tuple(launch["argv"][-4:-2]) for launch in launches} == {("--host", "127.0.0.1")}
     assert not any(launch["env"] for launch in launches)
@@ -119,6 +122,15 @@ def test_a_baseline_too_big_for_the_machine_is_not_launched(fake, tune):
     with pytest.raises(tuner.MeasurementError, match="pushed into swap"):
         tune(ctx=10**9)
     assert not fake.journal("argv")
+    fake.monkeypatch.setenv("SPECTUNE_ALLOW_SWAP", "1")
+    refuse_to_swap(make_plan(Wishes(fake.model, ctx=10**9)), ())
+
+
+def test_replies_get_the_length_that_is_asked_for_also_in_a_retune(fake, tune):
+    profile = tune(reply_tokens=77)
+    again = replan(profile, profile.recommended, Wishes())
+    assert {request.max_tokens for request in again.workload.requests} == {77}
+    assert (profile.trials[0].samples[0].generated_tokens, what_changed(profile)) == (77, [])
 
 
 def test_a_failed_trial_is_recorded_and_the_run_goes_on(fake, tune):

@@ -205,7 +205,7 @@ def test_memory_taken_by_others_mid_run_is_reported_and_left_to_them():
 def test_measurement_decides_whether_a_draft_model_is_worth_its_layers(
     on_gpu, in_ram, draft_layers
 ):
-    cards = Cards(gains={"draft-simple": on_gpu, "draft-simple-in-ram": in_ram})
+    cards = Cards((6040,), gains={"draft-simple": on_gpu, "draft-simple-in-ram": in_ram})
     profile = cards.tune(offers=DRAFT_MODEL)
     config = winner(profile)
     assert config.drafters[0].gpu_layers == draft_layers

@@ -57,7 +57,10 @@ def read_template(
     typed, names = without_router(build, command, from_variables, flags, model, notes)
     if one_off := having([*typed, *pinned], _ONE_OFF.split()):
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
-    if is_fork and (unlisted := [o.spelling for o in flags + pinned if not o.flag.description]):
+    kept = (without(flags, DRAFTER_FLAGS) if knows_dialect(build) else flags) + pinned
+    if is_fork and (
+        unlisted := [option.spelling for option in kept if not option.flag.description]
+    ):
         notes.append(f"Kept as typed, though --help does not list it: {', '.join(unlisted)}.")
     notes += (
         f"llama-server takes settings from {path} too, in every trial and in the answer. They are "

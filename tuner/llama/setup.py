@@ -9,7 +9,7 @@ from tuner.core.settings import DFLASH, RUNTIME
 from tuner.llama.options import having, is_on, last_value
 from tuner.llama.template import PER_SLOT, Template
 
-AUTOMATIC_SLOTS = 4
+_AUTOMATIC_SLOTS = 4  # ik_llama.cpp opens one
 _EVERY_LAYER = 1 << 16
 _DEFAULT = re.compile(r"default: (\d+)")
 _SHARE = re.compile(r"\d+(\.\d*)?", re.ASCII)
@@ -17,7 +17,8 @@ _SHARE = re.compile(r"\d+(\.\d*)?", re.ASCII)
 
 def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> Setup:
     """`context_tokens` is what one request may use."""
-    build, given, slots = template.build, template.given, scenario.slots or AUTOMATIC_SLOTS
+    build, given = template.build, template.given
+    slots = scenario.slots or (1 if build.has_stages else _AUTOMATIC_SLOTS)
     if having(given, [PER_SLOT]):  # the slots share a pool that is larger than any one's part
         context_tokens = _whole(last_value(given, ["-c"])) or context_tokens * slots
     valid: dict[str, Any] = {

@@ -168,7 +168,7 @@ def _add_drafter(
     runtime = replace(setup.runtime, micro_batch_tokens=tokens)
     own = replace(setup, runtime=runtime, kv_types=setup.draft_kv_types)
     is_limited = setup.limits_logits and not shape.tapped_layers
-    is_head = drafter.type == MTP and any(block.is_head for block in shape.blocks)
+    is_head = drafter.type == MTP and (not drafter.model or any(b.is_head for b in shape.blocks))
     if is_head and is_limited:  # only the tokens that get logits pass its feed-forward part
         shape = replace(shape, working_items=0)
     runs = [block.is_head == is_head for block in shape.blocks]

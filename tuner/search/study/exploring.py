@@ -13,6 +13,7 @@ _PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to f
 _MOST_PLACEMENT_LAUNCHES = 5
 _SPREAD = (2 / 3, 1 / 3)  # of the leader's VRAM
 _NEAR = 0.12
+_LEAST_CONTEXT = 2048  # no advice goes as low
 
 
 def probe_far_side(run: Runner, placer: Placer) -> bool:
@@ -103,7 +104,7 @@ def advise_on_context(run: Runner, placer: Placer) -> None:
         config = replace(plain, drafters=(replace(drafter, gpu_layers=None),))
         if (with_it := ladder.highest(config, limits)) >= alone:
             continue
-        shorter = range((context - 1) // CONTEXT_STEP * CONTEXT_STEP, 0, -CONTEXT_STEP)
+        shorter = range((context - 1) // CONTEXT_STEP * CONTEXT_STEP, _LEAST_CONTEXT, -CONTEXT_STEP)
         enough = (n for n in shorter if ladder.at_context(n).highest(config, limits) >= alone)
         text = (
             f"On the GPU, {model} takes the target from {ladder.layers(alone).label} to "
