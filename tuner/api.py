@@ -6,12 +6,12 @@ The stages of a run are imported late, so that a retune with nothing to do does 
 import time
 from collections.abc import Sequence
 
-from tuner.core.estimate import Estimate
 from tuner.core.events import Event, Noted, OnEvent
 from tuner.core.interrupts import interrupting_once
 from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
+from tuner.predict.estimate import Estimate
 from tuner.store.profiles import load_for_retuning, load_profile
 
 __all__ = ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]

@@ -51,7 +51,7 @@ def test_heads_and_the_quants_that_fit_are_listed_with_sizes(hub, spectune, file
 
 
 def test_the_context_counts_against_the_room_before_anything_is_downloaded(spectune):
-    found = spectune("suggest", REPO, "--ctx", 230_000, "--json").json
+    found = spectune("suggest", REPO, "--ctx", 480_000, "--json").json
     assert names(found["quants"]) == [MODEL, QUANT]
 
 

@@ -90,3 +90,12 @@ def test_gpus_that_act_as_one_each_hold_the_logged_size():
 )
 def test_each_back_ends_words_for_a_lack_of_memory(line, is_fatal):
     assert out_of_memory_error(line) == (line if is_fatal else None)
+
+
+def test_a_projectors_weights_are_on_the_device_of_its_scratch_space():
+    log = read_memory(
+        f"{LOADED}load_hparams: model size:   800.00 MiB\n"
+        "mtmd_context: CUDA1 compute buffer size = 120.00 MiB\n"
+        "mtmd_context: CPU compute buffer size = 9.00 MiB"
+    )
+    assert [log.bytes_on(name) // MIB for name in ("CUDA0", "CUDA1", "CPU")] == [1000, 920, 9]

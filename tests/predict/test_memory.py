@@ -11,7 +11,7 @@ from tuner.core.config import Config, Drafter, Placement, Runtime
 from tuner.core.machine import Block, Gpu, GpuUse, Machine, Setup, Shape
 from tuner.core.units import MIB
 from tuner.models.model import read_model
-from tuner.models.shape import shape_of
+from tuner.models.shape import projector_bytes, shape_of
 from tuner.predict.buffers import kv_bytes, with_caches_of
 from tuner.predict.ladder import Ladder
 from tuner.predict.memory import predict_memory
@@ -135,3 +135,20 @@ def test_what_a_full_context_adds_is_not_learned_as_an_error():
     ladder, _ = after(ladder, full, setup.context_tokens)
     assert after(ladder, full, 0)[1] == full  # a build that takes it all at once
     assert after(ladder, full + MIB, 0)[1] == full + MIB
+
+
+def test_a_projector_takes_its_weights_and_the_scratch_space_of_one_image():
+    sizes = {
+        "image_size": 512,
+        "patch_size": 16,
+        "feed_forward_length": 3072,
+        "embedding_length": 768,
+    }
+    keys = {f"clip.vision.{name}": size for name, size in sizes.items()}
+    projector = read_model(write_model(Path("p.gguf"), architecture="clip", keys=keys))
+    assert projector_bytes(projector) == 21 * MIB + 4 * 1024
+    model, setup = Shape((Block(MIB),)), Setup(projector_bytes=21 * MIB)
+    assert (
+        vram_mib(model, setup),
+        vram_mib(model, replace(setup, projector_is_offloaded=False)),
+    ) == (22, 1)

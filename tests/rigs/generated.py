@@ -8,6 +8,7 @@ from tuner.cli import tune
 from tuner.cli.commands import command_names
 from tuner.cli.parsing import load_command, make_app
 from tuner.core.settings import DRAFTERS, DRAFTING, PLACEMENT, RUNTIME, SETTINGS, Cost
+from tuner.core.units import count
 from tuner.llama.flags import spell
 
 ROOT = Path(__file__).parents[2]
@@ -38,12 +39,15 @@ def _runtime_rows():
     yield "Key", "Sets", "Flags", "Values", "Limits"
     for each in RUNTIME:
         values = {bool: ["true", "false"], str: [f'"{c}"' for c in each.choices]}.get(each.kind)
-        number = "Whole numbers" + ', or `"cores"` for the list' * (each.default is None)
+        number = "Whole numbers" if each.kind is int else "From {} to {}".format(*each.bounds)
+        number += ', or `"cores"` for the list' * (each.default is None)
         limits = [
             "Held to the [quality limit](quants.md)" * (each.cost is Cost.QUALITY),
             "Tried only if the weights in RAM fit there" * (each.cost is Cost.RAM),
             each.needs and f"Needs {SETTINGS[each.needs].label}",
-            each.least_gpus and f"Needs {each.least_gpus} GPUs",
+            each.least_gpus and f"Needs {count(each.least_gpus, 'GPU')}",
+            *(f"`{v}` needs {SETTINGS[name].label}" for v, name in each.value_needs.items()),
+            *(f"`{value}` is tried only on {name}" for value, name in each.only_on.items()),
         ]
         listed = ", ".join(f"`{value}`" for value in values) if values else number
         yield f"`{each.name}`", each.meaning, _flags(each), listed, ". ".join(filter(None, limits))

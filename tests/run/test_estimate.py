@@ -31,7 +31,7 @@ def card(fake):
         (3000, None, "-c 32768 -np 1 -ngl 5"),
         (2200, None, "-c 32768 -np 1 -ngl 5 -ctk q8_0 -ctv q8_0"),
         (1200, None, "-c 16384 -np 1 -ngl 5 -ctk q8_0 -ctv q8_0"),
-        (1200, 32768, "-c 32768 -np 1 -ngl 2"),
+        (1200, 32768, "-c 32768 -np 1 -ngl 1"),
     ],
 )
 def test_to_stay_whole_it_quantizes_the_cache_and_then_cuts_an_unasked_context(

@@ -6,9 +6,9 @@ from rich.text import Text
 
 from tuner.cli.console import literal, say
 from tuner.cli.progress import describe_gpu
-from tuner.core.estimate import Choice, Estimate
 from tuner.core.units import size
 from tuner.export.shell import shell_command
+from tuner.predict.estimate import Choice, Estimate
 
 _GIB, _K = 1 << 30, 1024
 

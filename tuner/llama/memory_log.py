@@ -16,6 +16,7 @@ _EVENT = re.compile(
     r"(?P<load>loading model tensors|llm_load_tensors: ggml ctx size)"
     r"|(?P<context>constructing llama_context)|(?P<reserving>sched_reserve: reserving \.\.\.)"
     r"|sched_reserve: graph\b.*?nodes += (?P<nodes>\d+)"
+    r"|load_hparams: model size: +(?P<projector>[\d.]+) MiB"
     r"|: n_ctx += (?P<tokens>\d+)|(?<!\S)" + _BUFFER
 )
 _DEVICE = re.compile(r"using device (\S+) (?:\((.*)\) \(([^()]*)\) )?- (\d+) MiB free")
@@ -76,10 +77,12 @@ def _read_contexts(log: str) -> list[Buffers]:
     """Scratch space may be reserved again later, with only its graph's size to say whose it is."""
     contexts: list[Buffers] = []
     reserved: Counter[tuple[str, str]] | None = None  # while a reservation is being logged
+    projector_bytes = 0  # its weights are logged with no device, before its scratch space
     for event in _EVENT.finditer(log):
         if event["load"]:
             if contexts and not contexts[0].bytes_on(None, "model"):
                 contexts.clear()  # the dry runs of --fit load no weights
+            projector_bytes = 0
             contexts.append(Buffers())
         elif not contexts:
             continue
@@ -87,6 +90,8 @@ def _read_contexts(log: str) -> list[Buffers]:
             contexts.append(Buffers())
         elif event["tokens"]:
             contexts[-1].tokens = contexts[-1].tokens or int(event["tokens"])
+        elif event["projector"]:
+            projector_bytes = round(float(event["projector"]) * MIB)
         elif event["reserving"]:
             reserved = Counter()
         elif event["nodes"] and reserved is not None:
@@ -98,7 +103,8 @@ def _read_contexts(log: str) -> list[Buffers]:
             kind = event["kind"] or event["experts"] or "model"
             sizes = contexts[-1].sizes if reserved is None or kind != "compute" else reserved
             for device in _names(event["device"]):
-                sizes[device, kind] += round(float(event["mib"]) * MIB)
+                sizes[device, kind] += round(float(event["mib"]) * MIB) + projector_bytes
+            projector_bytes = 0
     return contexts if contexts and contexts[0].bytes_on(None, "model") else []
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from tuner.core.machine import Gpu
 from tuner.core.profile import Skipped
 from tuner.core.settings import RUNTIME, SETTINGS, Setting
+from tuner.core.units import count
 from tuner.llama.flags import flags_of
 from tuner.llama.options import having, last_value
 from tuner.llama.template import Template
@@ -92,7 +93,7 @@ def _why_not(template: Template, setting: Setting, gpus: int) -> str | None:
     if having(template.pinned, flags):
         return "a flag after `--` pins it"
     if gpus < setting.least_gpus:
-        return f"it needs {setting.least_gpus} GPUs or more"
+        return f"it needs {count(setting.least_gpus, 'GPU')} or more"
     if setting.kind is bool and not isinstance(own, bool):
         return f"your command sets its flag to {own}, which is neither on nor off"
     if setting.needs and not template.value_of(SETTINGS[setting.needs]):

@@ -7,12 +7,12 @@ from pathlib import Path
 from tuner.command.reading import without_context
 from tuner.core.config import Config, Runtime
 from tuner.core.errors import InputError
-from tuner.core.estimate import Choice, Estimate
 from tuner.core.wishes import Wishes
 from tuner.hardware.load import other_servers
 from tuner.llama.options import having
 from tuner.llama.template import PER_SLOT
 from tuner.models.model import read_model
+from tuner.predict.estimate import Choice, Estimate
 from tuner.predict.memory import Prediction
 from tuner.run.plan import make_plan
 from tuner.run.starting import Estimator
