@@ -13,6 +13,7 @@ from tuner.core.units import MIB
 from tuner.models.model import read_model
 from tuner.models.shape import projector_bytes, shape_of
 from tuner.predict.buffers import kv_bytes, with_caches_of
+from tuner.predict.fitting import Fitting
 from tuner.predict.ladder import Ladder
 from tuner.predict.memory import predict_memory
 
@@ -152,3 +153,9 @@ def test_a_projector_takes_its_weights_and_the_scratch_space_of_one_image():
         vram_mib(model, setup),
         vram_mib(model, replace(setup, projector_is_offloaded=False)),
     ) == (22, 1)
+
+
+def test_on_unified_memory_the_offloaded_weights_need_ram_too():
+    machine = Machine((replace(GPU, is_unified=True),), {"m": Shape((Block(100 * MIB),) * 4)})
+    fitting = Fitting(Ladder(machine, ["m"]), 300 * MIB)
+    assert fitting.missing_ram_bytes(fitting.best(Config("m"))) == 100 * MIB

@@ -90,7 +90,7 @@ def test_a_model_that_cannot_fit_is_told_what_is_missing_and_what_would(
     monkeypatch.setattr("tuner.run.starting.ram_room", lambda: Memory(1024 * MIB, 1024 * MIB))
     refused = spectune("estimate", fake.model, "--ctx", 32768)
     assert (refused.status, refused.out) == (2, "")
-    assert "1056 MiB is missing" in refused.err
+    assert "needs 1056 MiB more than" in refused.err
     assert "this file with --ctx 15360" in refused.err
 
 
@@ -112,3 +112,35 @@ def test_a_tune_shows_the_same_command_before_its_first_launch(fake, card, one_t
 
     with pytest.raises(SystemExit, match=r"\[]"):
         tuner.tune(fake.model, workload=fake.workload, space=one_trial_space, on_event=stop_at_it)
+
+
+def test_a_context_of_0_is_the_models_longest_and_is_never_cut(fake, card):
+    card(2200)
+    found = tuner.estimate(fake.model, pinned=["-c", "0"])
+    assert {each.context_tokens for each in found.options} == {65536}
+    assert (found.predicted.is_whole, found.predicted.fits) == (False, True)
+
+
+@pytest.mark.parametrize("flags", ["-np 4", "-np 4 -kvu", "-np 4 -c 32768", ""])
+def test_a_context_for_each_slot_is_counted_once(fake, card, flags):
+    card(9000)
+    command = f"llama-server -m {fake.model} -ngl 99 --kv-unified-per-slot 8192 {flags}"
+    assert 2048 < tuner.estimate(from_command=command).given.vram_bytes / MIB < 2200
+
+
+@pytest.mark.parametrize(("split", "caches"), [("1,4", [1, 3]), ("0,0,1", [3, 1])])
+def test_a_pinned_split_is_followed_as_far_as_there_are_gpus(fake, card, split, caches):
+    fake.set(devices="  CUDA0: A (9000 MiB, 9000 MiB free)\n  CUDA1: A (9000 MiB, 9000 MiB free)")
+    found = tuner.estimate(fake.model, pinned=["-ts", split, "-ncmoe", "1"])
+    assert [taken // (512 * MIB) for taken in found.predicted.gpu_bytes] == caches
+
+
+def test_tensors_that_a_pinned_flag_keeps_in_ram_are_counted_there(fake, card):
+    card(9000)
+    write_target(fake.model, tensors={f"blk.{n}.ffn_up_exps.weight": [0] * MIB for n in range(4)})
+    whole, kept = (
+        tuner.estimate(fake.model, pinned=["-ngl", "99", *flags])
+        for flags in ([], ["-ot", "exps=CPU,(=CPU"])
+    )
+    assert kept.predicted.ram_bytes - whole.predicted.ram_bytes == 16 * MIB
+    assert (kept.predicted.is_whole, "fully offloaded" in " ".join(kept.notes)) == (False, False)

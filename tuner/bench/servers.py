@@ -99,6 +99,8 @@ class Servers:
         patience = _LATER_LOAD_SECONDS + _LOAD_SLACK * slowest if slowest else _FIRST_LOAD_SECONDS
         watch = GpuWatch(self.gpus, self.sensors)
         logging = logging_flags(self.template.build) if self.gpus else []
+        if self.template.build.has_stages and self.template.build.accepts("--log-disable"):
+            logging.append("--log-disable")  # or ik_llama.cpp overwrites llama.log in this folder
         launch = Launcher(
             argv=[*self.template.trial_argv(config, self.scenario), *flags, *logging],
             env=self.template.environment.for_trials(),

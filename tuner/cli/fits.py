@@ -6,7 +6,6 @@ from rich.text import Text
 
 from tuner.cli.console import literal, say
 from tuner.cli.progress import describe_gpu
-from tuner.core.units import size
 from tuner.export.shell import shell_command
 from tuner.predict.estimate import Choice, Estimate
 
@@ -23,7 +22,7 @@ def show_estimate(console: Console, estimate: Estimate) -> None:
         f"These are predictions; no model was loaded. For each KV cache type: the GiB of {memory} "
         f"with {estimate.context_tokens} tokens of context"
         f"{', and the longest context that fits' if has_longest else ''}. "
-        f"An x marks what does not fit in {size(estimate.room_bytes)}.\n"
+        f"An x marks what does not fit in {_gib(estimate.room_bytes)}.\n"
     )
     console.print(_table(estimate, options, has_longest=has_longest))
     console.print()
@@ -67,5 +66,9 @@ def _cell(estimate: Estimate, choices: list[Choice], *, has_longest: bool) -> Te
 
 
 def _needs(choice: Choice) -> str:
-    ram = f"{size(choice.ram_bytes)} of RAM"
-    return f"{size(choice.vram_bytes)} of VRAM and {ram}" if choice.gpu_bytes else ram
+    ram = f"{_gib(choice.ram_bytes)} of RAM"
+    return f"{_gib(choice.vram_bytes)} of VRAM and {ram}" if choice.gpu_bytes else ram
+
+
+def _gib(size_bytes: int) -> str:
+    return f"{size_bytes / _GIB:.1f} GiB"

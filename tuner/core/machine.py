@@ -50,6 +50,7 @@ class Shape:
     blocks: tuple[Block, ...]
     input_bytes: int = 0  # the embeddings, which stay in RAM
     output_bytes: int = 0
+    kept_bytes: int = 0  # of its layers' tensors, those that the user's flags keep in RAM
     vocabulary_tokens: int = 0
     width: int = 0
     heads: int = 0
@@ -63,7 +64,7 @@ class Shape:
     @property
     def weight_bytes(self) -> int:
         layers = sum(block.weight_bytes + block.expert_bytes for block in self.blocks)
-        return self.input_bytes + layers + self.output_bytes
+        return self.input_bytes + self.kept_bytes + layers + self.output_bytes
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Setup:
     kv_types: tuple[str, str] = ("f16", "f16")
     draft_kv_types: tuple[str, str] = ("f16", "f16")
     placement: Placement | None = None  # if flags state it, and not llama.cpp's own fitting
+    offloads_draft: bool = True
     offloads_cache: bool = True
     keeps_whole_windows: bool = False
     locks_weights: bool = False

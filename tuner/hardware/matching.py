@@ -24,9 +24,11 @@ def find_sensors() -> list[Sensor]:
     return [*nvml_sensors(), *drm_sensors()]
 
 
-def sensed_cards() -> list[Gpu]:
+def sensed_cards(visible: str | None) -> list[Gpu]:
     """NVIDIA's cards as a CUDA server would list them, which is after the driver's share."""
-    readings = [(sensor.identity, sensor.memory()) for sensor in nvml_sensors()]
+    by_index = {str(index): sensor for index, sensor in enumerate(nvml_sensors())}
+    chosen = by_index if visible is None else [n for n in visible.split(",") if n in by_index]
+    readings = [(by_index[index].identity, by_index[index].memory()) for index in chosen]
     return [
         Gpu(f"CUDA{index}", card.name or "", memory.total_bytes, free, card.source)
         for index, (card, memory) in enumerate(readings)

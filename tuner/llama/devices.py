@@ -35,7 +35,9 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
     """
     if not template.build.accepts("--list-devices"):
         has_gpus = template.build.has_stages and template.build.accepts("-ngl")
-        return _with_reserves(sensed_cards() if has_gpus else [], template, reserve_bytes)
+        visible = template.environment.for_trials().get("CUDA_VISIBLE_DEVICES")
+        cards = sensed_cards(visible) if has_gpus else []
+        return _with_reserves(_chosen(cards, template), template, reserve_bytes)
     server = template.build.server
     verbose = ["-v"] * template.build.accepts("-v")  # newer builds tell of `uma` only then
     argv = [*template.build.argv, *verbose, "--list-devices"]

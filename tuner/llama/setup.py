@@ -1,6 +1,7 @@
 """Reads from a command and its build what bears on the memory of a launch."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from tuner.core.config import Placement, Runtime, Scenario
@@ -10,7 +11,7 @@ from tuner.llama.options import having, is_on, last_value
 from tuner.llama.template import PER_SLOT, Template
 
 _AUTOMATIC_SLOTS = 4  # ik_llama.cpp opens one
-_EVERY_LAYER = 1 << 16
+_MOST_LAYERS = 999
 _DEFAULT = re.compile(r"default: (\d+)")
 _SHARE = re.compile(r"\d+(\.\d*)?", re.ASCII)
 
@@ -20,7 +21,8 @@ def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> S
     build, given = template.build, template.given
     slots = scenario.slots or (1 if build.has_stages else _AUTOMATIC_SLOTS)
     if having(given, [PER_SLOT]):  # the slots share a pool that is larger than any one's part
-        context_tokens = _whole(last_value(given, ["-c"])) or context_tokens * slots
+        pool = _whole(last_value(given, ["-c"])) or context_tokens * slots
+        context_tokens = pool // scenario.contexts
     valid: dict[str, Any] = {
         each.name: value
         for each in RUNTIME
@@ -43,6 +45,7 @@ def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> S
         kv_types=types("-ctk", "-ctv"),
         draft_kv_types=types("-ctkd", "-ctvd"),
         placement=_stated_placement(template),
+        offloads_draft=last_value(given, ["-devd"]) != "none",
         offloads_cache=not _is_off(template, "-nkvo", "--no-kv-offload"),
         keeps_whole_windows=is_on(given, ["--swa-full"]),
         locks_weights=bool(having(given, ["--mlock"]))
@@ -64,15 +67,31 @@ def _whole(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"\d{1,10}", text, re.ASCII) else None
 
 
+def tensors_kept_in_ram(template: Template) -> list[re.Pattern[str]]:
+    """The names that `-ot` and `-ncffn` match, where every launch has those flags."""
+    if not template.why_placement_is_fixed:
+        return []
+    rules = ",".join(option.values[0] for option in having(template.given, ["-ot"])).split(",")
+    texts = [text for text, _, place in (r.rpartition("=") for r in rules) if place == "CPU"]
+    layers = min(_whole(last_value(template.given, ["-ncffn"])) or 0, _MOST_LAYERS)
+    texts += [rf"blk\.{index}\.ffn_(up|down|gate)\." for index in range(layers)]
+    patterns = []
+    for text in texts:
+        with suppress(re.error):  # the server will say what is wrong with it
+            patterns.append(re.compile(text))
+    return patterns
+
+
 def _stated_placement(template: Template) -> Placement | None:
-    """None where llama.cpp fits the model itself, or where `-ot` moves tensors by their names."""
+    """None where llama.cpp fits the model itself, or where the shapes do not follow an `-ot`."""
     given = template.given
     text = last_value(given, ["-ngl"])
-    layers = _EVERY_LAYER if text == "all" else _whole(text)
-    in_ram = _EVERY_LAYER if having(given, ["-cmoe"]) else _whole(last_value(given, ["-ncmoe"]))
-    if layers is None and in_ram:  # which stops the fitting, and leaves every layer on the GPU
-        layers = _EVERY_LAYER
-    if layers is None or having(given, ["-ot", "-ncffn"]):
-        return None
+    layers = _MOST_LAYERS if text == "all" else _whole(text)
+    in_ram = _MOST_LAYERS if having(given, ["-cmoe"]) else _whole(last_value(given, ["-ncmoe"]))
     shares = tuple(float(each[0]) for each in _SHARE.finditer(last_value(given, ["-ts"]) or ""))
+    moves_tensors = having(given, ["-ot", "-ncffn"])
+    if layers is None and (in_ram or any(shares) or moves_tensors):  # each stops the fitting
+        layers = _MOST_LAYERS
+    if layers is None or (moves_tensors and not template.why_placement_is_fixed):
+        return None
     return Placement(layers, in_ram, shares if any(shares) else None)

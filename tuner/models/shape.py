@@ -1,7 +1,8 @@
 """Reads from a model's header what each of its layers takes of memory."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tuner.core.machine import Block, Shape
 from tuner.models.model import Model
@@ -15,7 +16,11 @@ _WINDOW_PERIODS = {
 }
 _DELTA_NETS = ("qwen35", "qwen35moe", "qwen3next")  # every fourth layer attends
 # llama.cpp can take these back by a draft's length, for which it keeps copies of their state.
-_COPY_THEIR_STATE = {"qwen35", "qwen35moe", "nemotron_h", "nemotron_h_moe", "lfm2", "lfm2moe"}
+_COPY_THEIR_STATE = {
+    *("qwen35", "qwen35moe", "qwen4exp", "nemotron_h", "nemotron_h_moe", "lfm2", "lfm2moe", "lfm3"),
+    *("kimi-k3", "kimi-k31", "clover_moe", "deepseek4", "deepseek41", "glm5-next", "bailingmoe3"),
+    *("inkling2", "inkling2_loop"),
+}
 _KNOWN = {
     *_WINDOW_PERIODS,
     *_DELTA_NETS,
@@ -28,19 +33,22 @@ _RECURRENT_TENSORS = ("ssm_", "shortconv", "time_mix")
 _LARGEST_WARM_UP = 46 * 46 * 4
 
 
-def shape_of(model: Model) -> Shape:
+def shape_of(model: Model, in_ram: Sequence[re.Pattern[str]] = ()) -> Shape:
     """A layer whose tensors are in no shard at hand has no weights, but has its cache."""
     tensors: dict[int, dict[str, int]] = defaultdict(dict)
     others: Counter[str] = Counter()
+    parts, kept_bytes = [], 0
     for name, size in model.header.tensor_bytes.items():
         prefix, _, rest = name.partition(".")
         index, _, part = rest.partition(".")
         if prefix == "blk" and index.isdecimal():
-            tensors[int(index)][part] = size
+            is_kept = any(pattern.search(name) for pattern in in_ram)
+            tensors[int(index)][part] = 0 if is_kept else size
+            kept_bytes += size * is_kept
+            parts.append((part, size))
         else:
             others[prefix] += size
     count = min(model.number("block_count") or len(tensors), _MOST_BLOCKS)
-    parts = [part for block in tensors.values() for part in block.items()]
     embeddings = others["token_embd"] + others["per_layer_token_embd"]
     # Without an output matrix of its own, the embeddings are held a second time.
     tied_bytes = 0 if others["output"] else others["token_embd"]
@@ -48,6 +56,7 @@ def shape_of(model: Model) -> Shape:
         blocks=tuple(_block(model, index, tensors.get(index, {})) for index in range(count)),
         input_bytes=embeddings,
         output_bytes=others.total() - embeddings + tied_bytes,
+        kept_bytes=kept_bytes,
         vocabulary_tokens=len(model.header.tokens),
         width=model.number("embedding_length"),
         heads=_of_block(model, "attention.head_count", None),

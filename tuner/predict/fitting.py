@@ -45,7 +45,8 @@ class Fitting:
 
     def is_whole(self, placement: Placement) -> bool:
         has_all = (placement.gpu_layers or 0) >= self.ladder.all_layers
-        return not self.limits or (has_all and not placement.cpu_moe_layers)
+        is_kept = any(shape.kept_bytes for shape in self.ladder.machine.shapes.values())
+        return not self.limits or (has_all and not (placement.cpu_moe_layers or is_kept))
 
     def missing_ram_bytes(self, predicted: Prediction) -> float:
         """Mapped weights count too: read from the disk for every token, they would crawl."""

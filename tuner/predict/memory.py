@@ -15,6 +15,7 @@ _RAM = -1  # where a device's index is wanted
 _FLOAT = 4
 _LONGEST_NGRAM_DRAFT = 64  # of llama.cpp's defaults
 _EXPERT_TENSORS = 1.35  # borrowed at once: one or two, as the allocator happens to reuse space
+_LAZY_BYTES = 4096 * MIB  # mapped embeddings beyond this are read row by row, as they are needed
 _NO_SHAPE = Shape(())
 
 
@@ -56,33 +57,32 @@ def state_copies(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int
 def predict_memory(machine: Machine, config: Config, placement: Placement) -> Prediction:
     """`placement` stands in for the config's own. With no split, the GPUs' free memory gives it."""
     shape, setup = machine.shapes.get(config.model, _NO_SHAPE), setup_for(machine, config)
-    shares = placement.tensor_split or [gpu.free_bytes for gpu in machine.gpus]
-    shares = [*shares, *[0] * len(machine.gpus)][: len(machine.gpus)]
+    shares = [*(placement.tensor_split or ()), *[0] * len(machine.gpus)][: len(machine.gpus)]
+    shares = shares if any(shares) else [max(gpu.free_bytes, 1) for gpu in machine.gpus]
     devices = _devices(shape, placement.gpu_layers, shares)
     tally = _Tally(len(machine.gpus))
     layers = _add_target(tally, shape, setup, config.drafters, devices, placement.cpu_moe_layers)
     own_weights = tuple(tally.weights[:_RAM])
     for drafter in (each for each in config.drafters if not each.is_ngram):
         if draft := machine.shapes.get(drafter.model or ""):
-            places = _devices(draft, drafter.gpu_layers, shares)
+            places = _devices(draft, drafter.gpu_layers if setup.offloads_draft else 0, shares)
             _add_weights(tally, draft, places)
             _add_drafter(tally, draft, setup, drafter, places, devices)
         elif drafter.type == MTP:
             _add_drafter(tally, shape, setup, drafter, devices, devices)
     is_offloaded = machine.gpus and setup.projector_is_offloaded
     tally.buffers[0 if is_offloaded else _RAM] += setup.projector_bytes
-    if placement.cpu_moe_layers:
+    if placement.cpu_moe_layers or shape.kept_bytes:
         for index, share in enumerate(shares):
             tally.buffers[index] += (setup.runtime.moe_cache_mib or 0) * MIB * share / sum(shares)
 
     totals = list(map(sum, zip(tally.weights, tally.buffers, tally.late, strict=True)))
     is_mapped = setup.runtime.mmap is not False and not setup.locks_weights
     mapped = tally.weights[_RAM] * (1 - setup.repacked_share) * is_mapped
-    shared = sum(
-        totals[index] - tally.weights[index] * is_mapped
-        for index, gpu in enumerate(machine.gpus)
-        if gpu.is_unified
-    )
+    unified = [index for index, gpu in enumerate(machine.gpus) if gpu.is_unified]
+    in_ram = totals[_RAM] + sum(totals[index] for index in unified)
+    mapped += sum(tally.weights[index] for index in unified) * is_mapped
+    lazy = shape.input_bytes if is_mapped and shape.input_bytes > _LAZY_BYTES else 0
     overheads = [machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus]
     placed = [0.0] * len(machine.gpus)
     for device, size in zip(devices[devices.count(_RAM) :], layers, strict=True):
@@ -94,8 +94,8 @@ def predict_memory(machine: Machine, config: Config, placement: Placement) -> Pr
         weight_bytes=own_weights,
         layer_bytes=layers,
         placed_bytes=tuple(placed),
-        ram_bytes=totals[_RAM] - mapped + shared,
-        mapped_bytes=mapped,
+        ram_bytes=in_ram - mapped,
+        mapped_bytes=max(mapped - lazy, 0),
     )
 
 
@@ -116,7 +116,7 @@ def _longest_draft(drafter: Drafter, setup: Setup) -> int:
 def _add_weights(
     tally: _Tally, shape: Shape, devices: Sequence[int], cpu_moe_layers: int = 0
 ) -> None:
-    tally.weights[_RAM] += shape.input_bytes
+    tally.weights[_RAM] += shape.input_bytes + shape.kept_bytes
     tally.weights[devices[-1]] += shape.output_bytes
     for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
         tally.weights[device] += block.weight_bytes
@@ -199,8 +199,10 @@ def _add_context(
     # A long batch runs every layer on a GPU: the first one borrows what is in RAM.
     lent = held[_RAM] if len(held) > 1 else []
     has_lent_experts = any(block.expert_bytes for block in (*lent, *shape.blocks[:cpu_moe_layers]))
-    experts = _EXPERT_TENSORS * shape.largest_expert_bytes * has_lent_experts
-    borrowed = max(shape.largest_weight_bytes * bool(lent), experts)
+    experts = (
+        _EXPERT_TENSORS * shape.largest_expert_bytes * bool(has_lent_experts or shape.kept_bytes)
+    )
+    borrowed = max(shape.largest_weight_bytes * bool(lent or shape.kept_bytes), experts)
     for device, own in held.items():
         borrows = device == 0
         blocks = [] if device == _RAM and lent else own + lent * borrows

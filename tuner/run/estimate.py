@@ -34,7 +34,7 @@ def _estimate(estimator: Estimator) -> Estimate:
     predicted = _choice(estimator, config, tokens, estimator.at(tokens).best(config))
     options = list(_options(estimator))
     given, stated = None, machine.setup.placement
-    if stated and machine.gpus and estimator.plan.scenario.context_tokens:
+    if stated and machine.gpus and not estimator.may_shorten:
         own = estimator.fitting.ladder.predict_at(template.baseline, stated)
         argv = template.command(template.baseline, estimator.scenario).argv
         given = replace(_choice(estimator, template.baseline, estimator.tokens, own), argv=argv)
@@ -105,16 +105,18 @@ def _notes(
         )
     if machine.gpus and not (machine.may_place or machine.setup.placement):
         why = estimator.plan.template.why_placement_is_fixed
-        yield f"The figures are for a model that is whole on the GPUs, though {why}."
+        yield f"These figures are rough, and for a full offload: {why}."
     if start.context_tokens < estimator.tokens:
         yield f"The context is cut to {start.context_tokens} tokens. Give --ctx for another."
     if config.runtime.kv_type:
-        yield f"A {config.runtime.kv_type} KV cache keeps the model whole. Its loss is slight."
-    whole = [each for each in options if each.fits and each.context_tokens >= estimator.tokens]
-    if not start.is_whole and (others := dict.fromkeys(each.quant for each in whole)):
+        yield f"A {config.runtime.kv_type} KV cache lets every layer fit, at a slight loss of quality."
+    if not start.is_whole:
+        yield "Part of the model stays in RAM, which is slower."
+    whole = [each for each in options if each.fits and each.is_whole and not start.is_whole]
+    if others := dict.fromkeys(e.quant for e in whole if e.context_tokens >= estimator.tokens):
         yield (
-            f"Part of the model stays in RAM, which is slower. {', '.join(others)} can fit "
-            "whole, as the table shows; a tune measures what that costs in quality."
+            f"The table shows how {' or '.join(others)} can be fully offloaded. A tune measures "
+            "what that costs in quality."
         )
     if other_servers():
         yield "Another llama-server is running. What it holds is not counted as free."

@@ -15,7 +15,7 @@ from tuner.hardware.matching import driver_bytes
 from tuner.llama.devices import other_micro_batch, overflows_into_ram
 from tuner.llama.fit_params import ask_for_sizes
 from tuner.llama.options import having, last_value
-from tuner.llama.setup import read_setup
+from tuner.llama.setup import read_setup, tensors_kept_in_ram
 from tuner.models.header import UnreadableModel
 from tuner.models.model import read_model
 from tuner.models.shape import projector_bytes, shape_of
@@ -44,10 +44,10 @@ def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Mac
         *(d.model for d in baseline.drafters),
         *(o.path for o in plan.offers),
     ]
-    shapes = {}
+    shapes, in_ram = {}, tensors_kept_in_ram(template)
     for path in filter(None, dict.fromkeys(paths)):
         with suppress(UnreadableModel):
-            shapes[path] = shape_of(read_model(Path(path)))
+            shapes[path] = shape_of(read_model(Path(path)), in_ram * (path in plan.quant_paths))
     return Machine(
         gpus=tuple(gpus),
         shapes=shapes,
@@ -103,10 +103,14 @@ def after_the_survey(
         shape = machine.shapes[found.config.model]
         in_ram = max(shape.weight_bytes - on_gpus, repacked)
         setup = replace(setup, repacked_share=repacked / in_ram)
+    # The launch may have had another context than the one that was settled on.
+    launched = replace(
+        setup, context_tokens=(target.tokens or 0) // setup.caches or setup.context_tokens
+    )
     shapes = dict(machine.shapes)
     for path in shapes.keys() & plan.quant_paths if target.bytes_on(None, "KV", "RS") else ():
         state = target.bytes_on(None, "RS") / state_copies(shapes[path], setup, drafters)
-        shapes[path] = with_caches_of(shapes[path], setup, target.bytes_on(None, "KV"), state)
+        shapes[path] = with_caches_of(shapes[path], launched, target.bytes_on(None, "KV"), state)
     overheads = {use.gpu: use.peak_bytes - found.memory.bytes_on(use.gpu) for use in found.gpus}
     return replace(machine, shapes=shapes, setup=setup, overhead_bytes=overheads)
 

@@ -25,7 +25,7 @@ _KV_TYPES = ("f16", "q8_0", "q4_0")
 _SAFE_KV_TYPE = "q8_0"  # the one whose loss is too small to need a score
 _DRAFT_TOKENS = 3
 _MOST_DRAFTERS = 3
-_SHORTEST_CONTEXT = 8192  # that is chosen unasked, to keep the model whole
+_SHORTEST_CONTEXT = 8192  # that is chosen unasked, to offload every layer
 _WORTH_SAYING_BYTES = 128 * MIB
 
 
@@ -53,6 +53,8 @@ class Estimator:
         if not scenario.context_tokens:
             model = read_model(Path(baseline.model))
             tokens = usual_context(model, scenario.contexts, has_gpu=bool(listed))
+            if plan.template.sets_context:  # `-c 0` asks for all that the model was trained on
+                tokens = (model.training_context_tokens or 0) // scenario.contexts or tokens
             scenario = replace(scenario, context_tokens=tokens)
         sensed, _ = bind_sensors(listed, {})  # which shows an APU for what it is
         gpus = [b if b.is_unified else a for a, b in zip(listed, sensed, strict=True)]
@@ -65,7 +67,7 @@ class Estimator:
 
     @property
     def may_shorten(self) -> bool:
-        return self.plan.context_is_ours or not self.plan.scenario.context_tokens
+        return not (self.plan.wishes.ctx or self.plan.template.sets_context)
 
     def scenario_at(self, tokens: int) -> Scenario:
         return replace(self.scenario, context_tokens=tokens)
@@ -73,7 +75,7 @@ class Estimator:
     def start(self) -> tuple[Config, int]:
         """A placed config and its context. The quant stays the user's: only a tune scores another.
 
-        A head is added where it costs nothing else. To keep the model whole, the KV cache is
+        A head is added where it costs nothing else. To offload every layer, the KV cache is
         first quantized, and then a context that nobody asked for is shortened.
         """
         own = self.plan.template.baseline
@@ -95,7 +97,8 @@ class Estimator:
                 config, tokens = configs[-1], longest
         config = config or own
         if not self.at(tokens).fits(self.at(tokens).best(config)):
-            longest = self.fitting.longest_context(config, tokens, whole=False)
+            most = min(tokens, self.plan.training_context_tokens or tokens)
+            longest = self.fitting.longest_context(config, most, whole=False)
             if not (longest and self.may_shorten):
                 raise self._too_large(config, longest)
             tokens = longest
@@ -163,11 +166,14 @@ class Estimator:
         ways = [Path(each.model).name for each in others if fitting.fits(fitting.best(each))]
         ways += [f"this file with --ctx {longest_tokens}"] * bool(longest_tokens)
         largest = fitting.ladder.machine.shapes[config.model].weight_bytes - missing
-        if not fitting.missing_ram_bytes(predicted):
+        if fitting.limits and not fitting.ladder.machine.may_place:
+            ways.append("fewer layers on the GPU than your flags after `--` put there")
+        elif not fitting.missing_ram_bytes(predicted):
             ways.append("a command with `--device none`, which uses no GPU")
         elif not ways:
             ways = [f"a file of up to {size(largest)}" if largest > 0 else "a smaller model"]
         return InputError(
-            f"{name} is not predicted to fit with {self.tokens} tokens of context: {size(missing)} "
-            f"is missing, beyond the {room} that may be used. What would fit: {', or '.join(ways)}."
+            f"{name} is not predicted to fit with {self.tokens} tokens of context. It needs "
+            f"{size(missing)} more than the {room} that may be used. "
+            f"What would fit: {', or '.join(ways)}."
         )

@@ -121,7 +121,9 @@ def _launch(
     found = inspect(template, template.baseline, scenario)
     if found.outcome is Outcome.OK:
         return found
-    if found.outcome is Outcome.OUT_OF_MEMORY and not scenario.context_tokens:
+    if found.outcome is Outcome.OUT_OF_MEMORY and not (
+        scenario.context_tokens or template.sets_context
+    ):
         scenario = replace(scenario, context_tokens=_context_after(plan, gpus, found, notes))
     if gpus and not template.why_placement_is_fixed:
         plainest = replace(plainest, placement=Placement(gpu_layers=0))
