@@ -156,7 +156,7 @@ class Estimator:
         name, missing = Path(config.model).name, fitting.missing_ram_bytes(predicted)
         room = f"{size(fitting.ram_bytes)} of RAM"
         if fitting.limits:
-            room = f"{size(fitting.vram_bytes)} of VRAM and {room}"
+            room = f"{size(fitting.vram_bytes)} of VRAM" + f" and {room}" * bool(missing)
             over = [
                 used - limit
                 for used, limit in zip(predicted.vram_bytes, fitting.limits, strict=True)
