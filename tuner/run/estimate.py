@@ -109,7 +109,7 @@ def _notes(
     if start.context_tokens < estimator.tokens:
         yield f"The context is cut to {start.context_tokens} tokens. Give --ctx for another."
     if config.runtime.kv_type:
-        yield f"A {config.runtime.kv_type} KV cache lets every layer fit, at a slight loss of quality."
+        yield f"A {config.runtime.kv_type} KV cache lets every layer fit, at a slight loss."
     if not start.is_whole:
         yield "Part of the model stays in RAM, which is slower."
     whole = [each for each in options if each.fits and each.is_whole and not start.is_whole]
