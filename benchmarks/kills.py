@@ -30,7 +30,7 @@ from tuner.search.decide.eligibility import RETAKEN
 GONE_WITHIN_SECONDS = 3
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
 _TRIAL = re.compile(r"^Trial (\d+) +(\w+) \((.*?)\): ", re.MULTILINE)
-_EARLIER = re.compile(r"Trials? (\d+)(?: to (\d+))? \w+ from before")
+_EARLIER = re.compile(r"Trials? (\d+)(?: to (\d+))? \w+ from the earlier run")
 _SPACE = "[drafters.ngram-simple]\nlookup = [2, 4]\nn_max = [8, 16]\n"
 
 

@@ -12,7 +12,7 @@ from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
 from tuner.predict.estimate import Estimate
-from tuner.store.profiles import load_for_retuning, load_profile
+from tuner.store.profiles import left_open, load_for_retuning, load_profile
 
 __all__ = ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]
 
@@ -94,20 +94,20 @@ def retune(
     """Bring a profile up to date, save it as a new revision, and refresh its exported files.
 
     `profile` is a Profile, a name or a file; left out, it is the latest, or that of its model
-    which has exported files. If nothing changed, it is returned as it is, unless `force` is set.
-    Otherwise the result's `provenance.retune` says what changed. The other arguments are those of
-    `tune`.
+    which has exported files. If nothing changed, it is returned as it is, unless `force` is set
+    or it is unconfirmed, in which case its race goes on. The result's `provenance.retune` says what
+    changed. The other arguments are those of `tune`.
 
     Raises as `tune` does, and KeyboardInterrupt after Ctrl-C. Unless the new revision was
     already being saved, nothing is then saved or refreshed.
     """
-    from tuner.run.retuning.replanning import what_changed
+    from tuner.run.retuning.replanning import what_to_retune
 
     started, tell = time.monotonic(), on_event or (lambda event: None)
     parse_budget(budget)
     old = profile if isinstance(profile, Profile) else load_for_retuning(profile)
-    changes = what_changed(old, server)
-    if not changes and not force:
+    old, changes = what_to_retune(old, server, force=force)
+    if not (changes or force or left_open(old)):
         tell(Noted(f"Nothing has changed since {old.name} was tuned."))
         return old
 

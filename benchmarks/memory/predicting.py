@@ -40,7 +40,7 @@ def after_one(server: str, drawn: Draw) -> float:
         Servers(plan.template, plan.scenario, None, gpus, sensors),
     )
     found = inspect_server(servers, config, [], math.inf)
-    machine = after_the_survey(plan, gpus, plan.scenario, found)
+    machine = after_the_survey(plan, gpus, plan.scenario, found, {})
     placement = read_setup(wanted.template, wanted.scenario, 0).placement
     assert placement
     assert machine.setup.placement

@@ -67,7 +67,7 @@ def test_list_has_each_profile_once_and_show_has_its_builds(spectune):
     save_profile(replace(MEASURED, name="damaged")).write_text("{")
     listed = spectune("list")
     assert re.search(r"^other +\S+ +9222 \S+ +faster +- +43.9 ", listed.out, re.MULTILINE)
-    assert re.findall(r"tiny-work +\S+ +(\S+) +faster +(\S+)", listed.out) == [("b2", "2.10x*")]
+    assert re.findall(r"tiny-work +\S+ +(\S+) +faster +(\S+)", listed.out) == [("b2", "2.10x")]
     assert (listed.status, "damaged" in listed.err) == (0, True)
     history = spectune("show", "tiny-work").out.partition("History by build")[2]
     assert re.findall(r"(b\d.*?) +faster", history) == [r"b1 [bold]\x1b", "b2"]

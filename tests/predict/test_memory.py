@@ -159,3 +159,14 @@ def test_on_unified_memory_the_offloaded_weights_need_ram_too():
     machine = Machine((replace(GPU, is_unified=True),), {"m": Shape((Block(100 * MIB),) * 4)})
     fitting = Fitting(Ladder(machine, ["m"]), 300 * MIB)
     assert fitting.missing_ram_bytes(fitting.best(Config("m"))) == 100 * MIB
+
+
+def test_a_launch_that_spilled_can_only_raise_a_prediction():
+    ladder = Ladder(Machine((GPU,), {"m": Shape((Block(900 * MIB),))}), ["m"])
+
+    def after(peak_mib):
+        uses = [GpuUse("GPU", peak_mib * MIB, "", free_before_bytes=700 * MIB)]
+        corrected = ladder.corrected(Config("m"), WHOLE, uses, 4096)
+        return corrected.predict_at(Config("m"), WHOLE).vram_bytes[0] / MIB
+
+    assert list(map(after, (650, 750, 950))) == [650, 900, 950]

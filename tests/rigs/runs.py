@@ -86,6 +86,7 @@ def tune(
     context_tokens=None,
     machine=None,
     prior=None,
+    sequel=None,
     on_event=lambda event: None,
     on_launch=lambda finished: None,
     earlier=(),
@@ -115,6 +116,7 @@ def tune(
         skipped=(),
         notes=(),
         prior=prior,
+        sequel=sequel,
     )
     survey = Survey(real_profile().provenance.fingerprint, plan.scenario, requests, machine)
     brief = brief_of(plan, survey, Budget(budget, bench.now()))

@@ -9,4 +9,11 @@ def shape_in_mib(setup, blocks, block, kv, output, compute, experts=0, embedding
     mask = setup.context_tokens * 2
     each = Block(int(block * MIB), experts * MIB, key_items=kv * MIB / 2 / setup.context_tokens)
     working = max(compute * MIB / setup.micro_batch_tokens - mask, 0) / 4
-    return Shape((each,) * blocks, embeddings * MIB, int(output * MIB), working_items=working)
+    vocabulary = int(working)  # so that an MTP head's logits take as much again
+    return Shape(
+        (each,) * blocks,
+        embeddings * MIB,
+        int(output * MIB),
+        vocabulary_tokens=vocabulary,
+        working_items=working,
+    )

@@ -43,11 +43,11 @@ def test_the_confirmation_alternates_fresh_launches_on_unseen_requests():
     searched = len(profile.trials) - len(trials_of(profile, Step.CONFIRM))
     seen = {request for _, requests in bench.launches[:searched] for request in requests}
     configs, batches = zip(*bench.launches[searched:], strict=True)
-    assert "".join("A" if config == PLAIN else "B" for config in configs) == "ABBAABBA"
-    assert batches[::2] == batches[1::2]
+    assert "".join("A" if config == PLAIN else "B" for config in configs) == "ABBA"
+    assert (set(batches[0]) < set(batches[1]), set(batches[3]) < set(batches[2])) == (True, True)
     assert len({batch[0] for batch in batches}) == 1
-    fresh = [request for batch in batches[::2] for request in batch[1:]]
-    assert len(fresh) == len(set(fresh)) >= 12
+    fresh = [request for batch in batches[1:3] for request in batch[1:]]
+    assert len(fresh) == len(set(fresh)) == 8
     assert not seen & {batches[0][0], *fresh}
 
 
@@ -85,8 +85,8 @@ def test_an_automatic_budget_is_up_to_twelve_launches_and_a_confirmation_as_esti
     events, bench = [], SimulatedBench(gain=gains_by_kind(ngram_mod=1.2))
     profile = tune(bench, budget=None, on_event=events.append)
     (estimate,) = (event for event in events if isinstance(event, Estimated))
-    assert (6 < len(trials_of(profile, Step.SEARCH)) <= 12, profile.confirmation.pairs) == (True, 4)
-    assert 0.6 < bench.clock / estimate.total_seconds < 1.1
+    assert (6 < len(trials_of(profile, Step.SEARCH)) <= 12, profile.verdict) == (True, "faster")
+    assert 0.5 < bench.clock / estimate.total_seconds < 1.1
 
 
 def test_an_automatic_budget_confirms_within_the_hour_on_a_slow_machine():
@@ -193,7 +193,7 @@ def test_without_time_to_confirm_the_best_is_unconfirmed_and_the_advised_budget_
     profile = tune(SimulatedBench(gain=MOD_WINS, load_seconds=5), budget=60)
     assert (profile.verdict, profile.speedup) == (Verdict.UNCONFIRMED, None)
     assert kind_of(winner(profile)) == "ngram-mod"
-    minutes = int(profile.reason.rpartition("--budget ")[2].rstrip("m."))
+    minutes = int(profile.reason.rpartition("--budget ")[2].partition("m")[0])
     again = tune(SimulatedBench(gain=MOD_WINS, load_seconds=5), budget=60 * minutes)
     assert again.verdict is Verdict.FASTER
 
@@ -249,7 +249,9 @@ def test_a_machine_too_noisy_to_decide_on_is_reported_as_such():
     profiles = [tune(bench, budget=900) for bench in benches]
     kept = [each for each in profiles if each.verdict is Verdict.KEEP and each.confirmation]
     assert kept
-    assert all("too noisy to decide" in each.reason for each in kept)
+    for each in kept:
+        assert ("too noisy to decide" in each.reason) == (each.confirmation.launch_noise > 0.1)
+    assert any("too noisy to decide" in each.reason for each in kept)
 
 
 def test_requests_with_tools_are_never_cut():

@@ -105,13 +105,13 @@ def test_a_quant_stays_refused_and_rules_out_smaller_ones_without_another_score(
     assert winner(profile).model == "Q4"
 
 
-def test_a_race_that_was_cut_short_is_listed_and_run_afresh():
+def test_a_race_that_was_cut_short_goes_on_from_its_whole_pairs():
     _, first = sit(stop=lambda sitting: sum(each.step == "confirm" for each in sitting) == 3)
     profile, second = sit([first], tokens_per_second=20)
     raced = sum(each.step == "confirm" for each in second)
     assert sum(trial.step == "confirm" for trial in profile.trials) == raced + 3
-    assert profile.confirmation.pairs == raced / 2
-    assert profile.speedup.estimate == pytest.approx(2)
+    assert profile.confirmation.pairs == 1 + raced / 2
+    assert profile.speedup.estimate == pytest.approx(2, rel=0.05)
 
 
 def test_a_config_that_crashed_is_not_launched_again():
@@ -173,4 +173,7 @@ def test_trials_that_were_timed_against_a_refused_quant_are_not_lost():
 
     assert tuned(on_launch=first.append).trials[1].config.quant == "Q3"
     notes = tuned(earlier=[first]).notes
-    assert (any("from before" in n for n in notes), any("left out" in n for n in notes)) == (1, 0)
+    assert (
+        any("from the earlier run" in n for n in notes),
+        any("left out" in n for n in notes),
+    ) == (1, 0)

@@ -22,7 +22,7 @@ def test_only_a_gain_that_is_shown_is_claimed():
             verdicts[race.is_win, race.is_likely] = profile.verdict
             assert winner(profile) == (race.finalist if race.is_likely else PLAIN)
             is_open = profile.verdict is Verdict.UNCONFIRMED
-            has_advice = bool(re.search("Add prompts|--budget 10m", profile.reason))
+            has_advice = bool(re.search("`spectune retune simulated --budget 5m`", profile.reason))
             assert (profile.speedup is None, has_advice) == (is_open, is_open)
     assert verdicts == {
         (True, True): Verdict.FASTER,
@@ -39,7 +39,9 @@ def test_a_run_that_had_no_time_for_a_kind_of_drafter_does_not_say_keep():
 
     short, long = tuned(60), tuned(3000)
     assert (short.verdict, long.verdict) == (Verdict.UNCONFIRMED, Verdict.KEEP)
-    assert re.search(r"found no gain.*no time to try .*Try --budget \d+m", short.reason)
+    assert re.search(
+        r"found no gain.*no time to try .*`spectune retune simulated --budget 2m`", short.reason
+    )
     assert not winner(short).drafters
 
 

@@ -27,8 +27,10 @@ def show_answer(console: Console, profile: Profile) -> None:
         if trial.log and trial.reason and trial.reason in profile.reason:
             say(console, f"The server's own words are in {trial.log}")
             break
-    if profile.confirmation:
-        _show_confirmation(console, profile.confirmation)
+    if race := profile.first_race or profile.confirmation:
+        _show_confirmation(
+            console, race, "your first command" if profile.first_race else "baseline"
+        )
     _show_command(console, profile)
     _show_edges(console, profile)
     show_reasons(console, profile)
@@ -37,12 +39,12 @@ def show_answer(console: Console, profile: Profile) -> None:
     say(console, f"Profile {profile.name}: {took}.", "dim")
 
 
-def _show_confirmation(console: Console, confirmation: Confirmation) -> None:
+def _show_confirmation(console: Console, confirmation: Confirmation, rival: str) -> None:
     console.print()
     say(console, f"{describe_race(confirmation)}:")
     table = figure_table(console, "config", "seconds\na request", *SPEED_HEADINGS)
     for label, speed in (
-        ("baseline", confirmation.baseline_speed),
+        (rival, confirmation.baseline_speed),
         (confirmation.finalist.label, confirmation.finalist_speed),
     ):
         table.add_row(literal(label), f"{speed.seconds_per_request:.2f}", *speed_cells(speed))

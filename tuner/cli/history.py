@@ -65,14 +65,10 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         )
         table.add_row(*map(literal, cells))
     console.print(table)
-    if any(profile.speedup and profile.provenance.retune for _, profile in rows):
-        say(console, "* Against the previous answer, measured again on that build.", "dim")
 
 
 def _speedup(profile: Profile) -> str:
-    if profile.speedup is None:
-        return UNKNOWN
-    return f"{profile.speedup.estimate:.2f}x" + ("*" if profile.provenance.retune else "")
+    return f"{profile.gain.estimate:.2f}x" if profile.gain else UNKNOWN
 
 
 def _day(created: str) -> str:

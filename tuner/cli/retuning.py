@@ -14,11 +14,11 @@ from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
 from tuner.run.retuning.crowding import insist_on_quiet
-from tuner.run.retuning.replanning import what_changed
+from tuner.run.retuning.replanning import what_changed, what_to_retune
 from tuner.schedule.schedulers import make_private
 from tuner.store.encoding import to_json
 from tuner.store.log import RetuneLog
-from tuner.store.profiles import load_for_retuning, load_history
+from tuner.store.profiles import left_open, load_for_retuning, load_history
 
 
 def check(name: str | None, server: str | None, *, as_json: bool) -> int:
@@ -40,8 +40,10 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
     old = load_for_retuning(name)
     if given.is_unattended:
         make_private(old.name)
-    changes = what_changed(old, given.server, is_unattended=given.is_unattended)
-    if not changes and not force:
+        changes = what_changed(old, given.server, is_unattended=True)
+    else:
+        old, changes = what_to_retune(old, given.server, force=force)
+    if not (changes or force or (left_open(old) and not given.is_unattended)):
         say(open_console(stderr=as_json), _up_to_date(old))
         if as_json:
             write_result(to_json(old) + "\n")

@@ -29,6 +29,11 @@ class GpuUse:
     weight_bytes: int | None = None  # the target's weights alone
     free_before_bytes: int | None = None
 
+    @property
+    def may_have_spilled(self) -> bool:
+        """It took all that was free, so what it needs may be more than its peak."""
+        return self.free_before_bytes is not None and self.peak_bytes >= self.free_before_bytes
+
 
 @dataclass(frozen=True)
 class Block:

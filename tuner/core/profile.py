@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tuner.core.command import Changes, Command
+from tuner.core.command import Changes, Command, is_same_command
 from tuner.core.config import Config, Placement, Scenario
 from tuner.core.machine import Gpu, GpuUse
 from tuner.core.measurement import Depth, Outcome, Quality, Sample
@@ -108,6 +108,9 @@ class Confirmation:
     finalist_speed: Speed
     categories: list[CategoryGain] = field(default_factory=list)
     is_likely: bool = False  # a gain is about 85% likely or more, whether or not it is shown
+    baseline_requests: int | None = None  # how many of the requests the baseline timed too
+    prompts: int | None = None  # as `requests`, but the turns of a chat count as one
+    last_looks: int = 1  # how often the race ran out of time or prompts; 0 if it was settled first
 
 
 @dataclass(frozen=True)
@@ -234,3 +237,19 @@ class Profile:
     # Those of `notes` that say how it was measured. They quote nothing that the user wrote.
     measuring_notes: list[str] = field(default_factory=list)
     is_slower_at_depth: bool = False  # than the baseline, with a long text in the context
+    finalist: Config | None = None  # one that looked faster and was left unconfirmed
+    # After a retune, the race of the recommended command against the user's first one.
+    first_race: Confirmation | None = None
+
+    @property
+    def starts_from_an_answer(self) -> bool:
+        """Whether its baseline is an earlier answer, and not the user's first command."""
+        retune = self.provenance.retune
+        if retune is None or retune.starts_from_the_original:
+            return False
+        return not is_same_command(self.baseline, retune.original)
+
+    @property
+    def gain(self) -> Speedup | None:
+        """The one that is shown for it. The first retunes saved none against the first command."""
+        return None if self.starts_from_an_answer and not self.first_race else self.speedup

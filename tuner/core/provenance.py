@@ -99,6 +99,7 @@ class Retune:
     previous_build: str | None
     drift: Drift | None  # None if the two runs timed nothing in common
     original: Command  # the baseline of the first tune
+    starts_from_the_original: bool = False  # that is this revision's baseline too
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Request:
     category: str | None = None
     group: str | None = None  # the same for near duplicates, and for the turns of one chat
     shares_prefix: bool = False  # others have the same tools, and messages before the question
+    weight: float = 1  # under 1 where the sample has more of its category than the workload has
 
     @property
     def is_chat(self) -> bool:

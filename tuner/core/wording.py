@@ -1,6 +1,6 @@
 """How figures and users' text are written, in the terminal and in reports alike."""
 
-from tuner.core.profile import Confirmation, Profile, Speed, Trial
+from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Trial
 from tuner.core.units import MIB, count
 
 UNKNOWN = "-"
@@ -45,9 +45,19 @@ def memory_of(profile: Profile, trial: Trial) -> int | None:
     return trial.vram_bytes if memory_name(profile) == "VRAM" else trial.ram_bytes
 
 
-def describe_race(race: Confirmation) -> str:
+def describe_gain(speedup: Speedup, rival: str) -> str:
     return (
-        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}, "
+        f"{speedup.estimate:.2f} times as fast as {rival} "
+        f"(90% interval {speedup.low:.2f} to {speedup.high:.2f})"
+    )
+
+
+def describe_race(race: Confirmation) -> str:
+    timed = race.baseline_requests or race.requests
+    scaled = f" (the baseline ran {timed}, and token counts give its other times)"
+    scaled *= timed < race.requests
+    return (
+        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}{scaled}, "
         f"with {race.launch_noise:.1%} launch noise"
     )
 

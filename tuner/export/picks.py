@@ -51,6 +51,7 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
         recommended=command,
         changes=_changes(profile.baseline, command),
         confirmation=None,
+        first_race=None,
         proof=None,
         is_slower_at_depth=False,
     )
@@ -63,7 +64,7 @@ def _changes(baseline: Command, command: Command) -> Changes:
 
 def recommended_speed(profile: Profile) -> Speed | None:
     """From the confirmation if it was raced there, and otherwise from its first timed launch."""
-    config, race = profile.recommended.config, profile.confirmation
+    config, race = profile.recommended.config, profile.first_race or profile.confirmation
     if race and config == race.finalist:
         return race.finalist_speed
     if race and config == profile.baseline.config:

@@ -116,7 +116,12 @@ class Ladder:
         least = [use.peak_bytes - vram for use, vram in zip(uses, plain.vram_bytes, strict=True)]
         most = [error + late * empty for error, late in zip(least, plain.late_bytes, strict=True)]
         lesson, known = _Lesson(tuple(most), empty < _NEARLY_NONE), self._lesson_for(config)
-        if known and known.saw_a_full_context:
+        if any(use.may_have_spilled for use in uses):  # which shows only that it takes this much
+            errors = known.error_bytes if known else (0.0,) * len(uses)
+            lesson = _Lesson(
+                tuple(map(max, least, errors)), bool(known and known.saw_a_full_context)
+            )
+        elif known and known.saw_a_full_context:
             bounded = map(median, zip(least, known.error_bytes, most, strict=True))
             lesson = replace(known, error_bytes=tuple(bounded))
         return replace(self, lessons={**self.lessons, _buffers_key(config): lesson})

@@ -1,7 +1,7 @@
 """A profile's revisions, side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import shorten
 
 from tuner.core.profile import Profile
@@ -56,7 +56,8 @@ def history_plot(runs: Sequence[Revision]) -> Plot:
 
 
 def _revision(number: int, run: Profile, before: Profile) -> Revision:
-    baseline, recommended = sides(run)[0].speed, recommended_speed(run)
+    own = replace(run, first_race=None)  # a retune's baseline is the previous answer
+    baseline, recommended = sides(own)[0].speed, recommended_speed(run)
     return Revision(
         number,
         run,

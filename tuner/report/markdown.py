@@ -53,7 +53,8 @@ def _speeds(profile: Profile) -> str:
 
 
 def _gains(profile: Profile) -> list[str]:
-    categories = profile.confirmation.categories if profile.confirmation else []
+    race = profile.first_race or profile.confirmation
+    categories = race.categories if race else []
     gains = [f"{_text(c.category)} {c.speedup:.2f}\N{MULTIPLICATION SIGN}" for c in categories]
     return [f"By category: {', '.join(gains)}."] if len(gains) > 1 else []
 

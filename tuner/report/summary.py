@@ -22,8 +22,10 @@ class Side:
 
 
 def headline(profile: Profile) -> str:
-    if profile.verdict is Verdict.FASTER and profile.speedup:
-        return f"{profile.speedup.estimate:.2f}\N{MULTIPLICATION SIGN} as fast"
+    if profile.verdict is Verdict.FASTER and profile.gain and profile.gain.low > 1:
+        return f"{profile.gain.estimate:.2f}\N{MULTIPLICATION SIGN} as fast"
+    if profile.verdict is Verdict.KEEP and profile.recommended != profile.baseline:
+        return "Go back to your first command"
     return {
         Verdict.FASTER: "Faster",
         Verdict.KEEP: f"Keep the {_baseline_role(profile).lower()}",
@@ -33,7 +35,7 @@ def headline(profile: Profile) -> str:
 
 
 def _baseline_role(profile: Profile) -> str:
-    return "Previous answer" if profile.provenance.retune else "Baseline"
+    return "Previous answer" if profile.starts_from_an_answer else "Baseline"
 
 
 def file_name(path: str) -> str:
@@ -51,7 +53,7 @@ def searched_trial(profile: Profile, config: Config) -> Trial | None:
 
 
 def sides(profile: Profile) -> list[Side]:
-    """With the confirmation's speeds if there was one, and otherwise the search's."""
+    """With the speeds of the race behind its gain if there was one, and otherwise the search's."""
     confirmation, recommended = profile.confirmation, profile.recommended.config
 
     def side(role: str, config: Config, confirmed: Speed | None) -> Side:
@@ -60,6 +62,9 @@ def sides(profile: Profile) -> list[Side]:
         memory = memory_of(profile, trial) if trial else None
         return Side(role, config, speed, memory, config == recommended)
 
+    if (race := profile.first_race) and (retune := profile.provenance.retune):
+        first = Side("Your first command", retune.original.config, race.baseline_speed, None, False)
+        return [first, side("Tuned", recommended, race.finalist_speed)]
     baseline_speed = confirmation.baseline_speed if confirmation else None
     other_speed = confirmation.finalist_speed if confirmation else None
     baseline = side(_baseline_role(profile), profile.baseline.config, baseline_speed)
@@ -74,7 +79,7 @@ def sides(profile: Profile) -> list[Side]:
 
 def evidence(profile: Profile) -> str:
     """Where the speeds of `sides` come from."""
-    if not (race := profile.confirmation):
+    if not (race := profile.first_race or profile.confirmation):
         return "From one launch each, on the search's requests."
     text = f"{describe_race(race)}."
     if race.replies_differed:

@@ -8,7 +8,7 @@ from functools import partial
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Cliff, ParetoPoint, Profile, Skipped, TradeOff
+from tuner.core.profile import Cliff, ParetoPoint, Profile, Skipped, TradeOff, Verdict
 from tuner.export.sharing import without_quotes
 from tuner.run.plan import Plan
 from tuner.run.saving import provenance_of
@@ -28,7 +28,8 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
     """Raises MeasurementError if no launch worked."""
     history, notes = session.history, session.history.every(Note)
     spell = partial(plan.template.command, scenario=survey.scenario)
-    decision, trade_offs = decide(history), _trade_offs(history, spell)
+    decision, trade_offs = decide(history, plan.name), _trade_offs(history, spell)
+    is_open = decision.verdict is Verdict.UNCONFIRMED and decision.config != history.baseline
     refused = [Skipped(each.config.model, each.why) for each in trade_offs if each.config.quant]
     profile = Profile(
         name=plan.name,
@@ -59,6 +60,7 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
         findings=findings(history, decision.config),
         trade_offs=trade_offs,
         provenance=provenance_of(plan, survey.fingerprint),
+        finalist=decision.config if is_open else None,
         is_slower_at_depth=bool(loss_at_depth(history, decision.config)),
     )
     return without_quotes(profile)

@@ -1,6 +1,6 @@
 """Describes the machine's memory and the models' needs as plain values, for predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -64,8 +64,7 @@ def before_any_launch(plan: Plan, listed: Sequence[Gpu], scenario: Scenario) -> 
     """With the sizes that llama-fit-params gives, and the driver's share if a sensor shows it."""
     drivers = driver_bytes(listed)
     gpus = [replace(gpu, free_bytes=gpu.free_bytes + drivers[gpu.name]) for gpu in listed]
-    overheads = {name: driver + _WORKSPACE_BYTES for name, driver in drivers.items()}
-    machine = replace(describe_machine(plan, gpus, scenario), overhead_bytes=overheads)
+    machine = replace(describe_machine(plan, gpus, scenario), overhead_bytes=_guessed(drivers))
     setup = replace(machine.setup, slots=1, caches=1)
     if not (sizes := ask_for_sizes(plan.template, setup)):
         return machine
@@ -87,9 +86,16 @@ def before_any_launch(plan: Plan, listed: Sequence[Gpu], scenario: Scenario) -> 
 
 
 def after_the_survey(
-    plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, found: Inspection
+    plan: Plan,
+    gpus: Sequence[Gpu],
+    scenario: Scenario,
+    found: Inspection,
+    drivers: Mapping[str, int],
 ) -> Machine:
-    """With the caches that the launch logged, and what it took beyond its log."""
+    """With the caches that the launch logged, and what it took beyond its log.
+
+    Where it filled a GPU, a sensor missed what spilled, and the driver's share stands for that.
+    """
     machine = describe_machine(plan, gpus, scenario)
     longest = max(found.prompt_tokens.values(), default=0)
     other = other_micro_batch(plan.template, machine.setup, longest)
@@ -111,8 +117,16 @@ def after_the_survey(
     for path in shapes.keys() & plan.quant_paths if target.bytes_on(None, "KV", "RS") else ():
         state = target.bytes_on(None, "RS") / state_copies(shapes[path], setup, drafters)
         shapes[path] = with_caches_of(shapes[path], launched, target.bytes_on(None, "KV"), state)
-    overheads = {use.gpu: use.peak_bytes - found.memory.bytes_on(use.gpu) for use in found.gpus}
+    overheads = _guessed({name: share for name, share in drivers.items() if share}) | {
+        use.gpu: use.peak_bytes - found.memory.bytes_on(use.gpu)
+        for use in found.gpus
+        if not use.may_have_spilled
+    }
     return replace(machine, shapes=shapes, setup=setup, overhead_bytes=overheads)
+
+
+def _guessed(drivers: Mapping[str, int]) -> dict[str, int]:
+    return {name: share + _WORKSPACE_BYTES for name, share in drivers.items()}
 
 
 def refuse_to_swap(plan: Plan, gpus: Sequence[Gpu]) -> None:

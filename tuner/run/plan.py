@@ -22,13 +22,14 @@ from tuner.models.model import Model, open_model
 from tuner.run.naming import default_name
 from tuner.run.offers import make_offer, read_space
 from tuner.run.room import least_context, usual_context
+from tuner.search.entries import Sequel
 from tuner.search.space.choices import Space
 from tuner.store.profiles import check_name
 from tuner.workload.loading import Workload, load_workload
 from tuner.workload.reader import Abilities, has_infill_tokens
 
-# Enough for the longest search (16 waves) and confirmation (the anchor and 24 more).
-_MOST_WAVES = 48
+# Enough for all that a search looks at (24 waves), and for the longest confirmation.
+_MOST_WAVES = 72
 _MAX_SEED = 2**31 - 1
 
 
@@ -52,6 +53,7 @@ class Plan:
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
     prior: Prior | None = None  # makes the search a short one, around an earlier winner
+    sequel: Sequel | None = None  # an earlier run that ended unconfirmed
 
     @property
     def context_is_ours(self) -> bool:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,15 +16,18 @@ from tuner.bench.quality import LiveJudge
 from tuner.bench.servers import Servers
 from tuner.bench.steady import SteadyBench
 from tuner.bench.untimed import LiveTracer
-from tuner.core.config import Scenario
+from tuner.core.config import Config, Scenario
 from tuner.core.events import Noted, OnEvent
+from tuner.core.profile import Confirmation
 from tuner.core.provenance import Fingerprint, digest_of
 from tuner.core.units import count
+from tuner.llama.template import Template
 from tuner.run.plan import Plan
 from tuner.run.survey import Survey
 from tuner.search.budget import Budget
 from tuner.search.history import Brief, History
 from tuner.search.procedure import measure_all
+from tuner.search.rematch import rematch
 from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.stored import Line, StoredStudy
@@ -82,6 +86,27 @@ def measure(
     return Session(run.history, run.bench.now() - budget.started, study, journal.path)
 
 
+def race_the_first(
+    plan: Plan,
+    survey: Survey,
+    session: Session,
+    sides: tuple[Template, Config],
+    budget: Budget,
+    last_gain: float,
+) -> Confirmation | str:
+    """`sides` are the user's first command, and the config that the retune recommends."""
+
+    def bench(template: Template) -> LiveBench:
+        logs = state_folder() / "logs"
+        return LiveBench(Servers(template, survey.scenario, logs, (), {}, survey.load_seconds))
+
+    first, answer = sides
+    if not budget.is_stated:  # a retune may have used all of an automatic one
+        budget = replace(budget, started=time.monotonic())
+    theirs, ours = (bench(first), first.baseline), (bench(plan.template), answer)
+    return rematch(session.history, theirs, ours, budget, last_gain)
+
+
 def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
     return Brief(
         baseline=plan.template.baseline,
@@ -93,6 +118,7 @@ def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
         machine=survey.machine,
         max_kld=plan.wishes.max_kld,
         prior=plan.prior,
+        sequel=plan.sequel,
     )
 
 

@@ -21,7 +21,7 @@ from tuner.core.provenance import Fingerprint
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.hardware.load import Reading, other_servers, read_load
-from tuner.hardware.matching import bind_sensors, notes_on_company, refuse_if_held
+from tuner.hardware.matching import bind_sensors, driver_bytes, notes_on_company, refuse_if_held
 from tuner.hardware.sensor import Sensor
 from tuner.llama.devices import gpus_in_use, list_gpus
 from tuner.llama.drafters import can_load
@@ -70,6 +70,7 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
     refuse_if_held(gpus, sensors)
     for text in first_words(plan, listed) if plan.wishes.saved is None else ():
         say(text)
+    drivers = driver_bytes(listed)
     started, loads = read_load(), []
 
     def inspect(template: Template, config: Config, scenario: Scenario) -> Inspection:
@@ -103,7 +104,7 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
         fingerprint=fingerprint,
         scenario=scenario,
         requests=requests,
-        machine=after_the_survey(plan, gpus, scenario, found),
+        machine=after_the_survey(plan, gpus, scenario, found, drivers),
         sensors=sensors,
         skipped=[Skipped(f"workload {request}", why) for request, why in unservable.items()],
         notes=notes,

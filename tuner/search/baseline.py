@@ -13,10 +13,11 @@ from tuner.core.protocols import Limits
 from tuner.core.timing import by_request
 from tuner.core.units import duration
 from tuner.search.entries import Yardstick
+from tuner.search.lineup import seconds_to_keep
 from tuner.search.runner import Runner
 
 # Nothing is known of the machine's speed yet.
-_FIRST_REQUEST_SECONDS = 1800
+FIRST_REQUEST_SECONDS = 1800
 # One wave ranks configs so poorly that a second is worth this many times the baseline's share.
 _SHARES_FOR_TWO_WAVES = 2
 _FLAW_WORDS = {
@@ -59,7 +60,7 @@ def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -
         shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
         return spent + spent / done <= shares * run.budget.baseline_seconds
 
-    limits = Limits(run.budget.deadline, _FIRST_REQUEST_SECONDS)
+    limits = Limits(run.budget.deadline, FIRST_REQUEST_SECONDS)
     depth = run.brief.depth_goal(after_samples=1) if fills else None
     measurement = run.launch(step, config, offered, limits, has_time, depth)
     if step is Step.BASELINE:
@@ -103,7 +104,7 @@ def _warn_of_poor_replies(run: Runner, measurement: Measurement) -> None:
 def _size_the_run(run: Runner, first: Trial) -> None:
     history, budget, now = run.history, run.budget, run.bench.now()
     pace, filling = history.usual_pace, first.depth.seconds if first.depth else 0
-    checking = history.full_confirmation_seconds(pace + pace) + filling
+    checking = seconds_to_keep(history, first.config, pace) + filling
     total = budget.estimate(now, pace.seconds(history.yardstick.searched), checking)
     estimate = Estimated(total, max(budget.started + total - now, 0), len(history.reference))
     run.add(estimate)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 
 from tuner.core.measurement import Flaw, Measurement, Sample
 from tuner.core.request import Request
 from tuner.core.timing import seconds_per_token
 
-MIN_PAIRS, MAX_PAIRS = 3, 4
+MIN_PAIRS = 2
+USUAL_PAIRS = 3  # replies are cut until this many short ones fit
 AUTO_SEARCH_LAUNCHES = 12
 _AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
-_CONFIRMATION_SHARE = 0.4
+_CONFIRMATION_SHARE, _REMATCH_SHARE = 0.4, 0.25
 _LEAST_TOKENS = 32
 
 
@@ -31,6 +32,10 @@ class Pace:
             measurement.elapsed_seconds - measurement.serving_seconds - filling_seconds,
             (measurement.serving_seconds - cut_seconds) / len(measurement.samples),
         )
+
+    @classmethod
+    def mean(cls, paces: Sequence["Pace"]) -> "Pace":
+        return cls(*map(fmean, zip(*map(astuple, paces), strict=True)))
 
     def seconds(self, requests: int) -> float:
         return self.overhead_seconds + requests * self.request_seconds
@@ -68,6 +73,12 @@ class Budget:
         return self.started + self.total_seconds
 
     @property
+    def before_a_rematch(self) -> "Budget":
+        """What is left for a retune, which then races its answer against the first command."""
+        seconds = self.stated_seconds and self.stated_seconds * (1 - _REMATCH_SHARE)
+        return replace(self, stated_seconds=seconds)
+
+    @property
     def baseline_seconds(self) -> float:
         """The baseline's requests get this long, and every trial repeats those that fitted."""
         return self.total_seconds * (0.1 if self.is_stated else 0.05)
@@ -77,16 +88,12 @@ class Budget:
         return 16 if self.is_stated else 8
 
     @property
-    def most_fresh_waves_per_pair(self) -> int:
-        return 6 if self.is_stated else 4
-
-    @property
     def confirmation_seconds(self) -> float:
         return self.total_seconds * _CONFIRMATION_SHARE
 
     def wave_seconds(self, overhead_seconds: float) -> float:
         """The longest that requests may take, for two in each trial and the least confirmation."""
-        launch_seconds = self.confirmation_seconds / (2 * MIN_PAIRS)
+        launch_seconds = self.confirmation_seconds / (2 * USUAL_PAIRS)
         return min(self.baseline_seconds, launch_seconds - overhead_seconds) / 2
 
     @property

@@ -1,14 +1,14 @@
 """The things that can happen in a search. A history is a list of them, in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from tuner.core.config import Config, LossyParts
 from tuner.core.events import Estimated
 from tuner.core.measurement import Measurement, Outcome, Quality
 from tuner.core.profile import Cliff, Skipped, Step, Trial
-from tuner.core.timing import Reference
+from tuner.core.timing import Reference, by_request
 from tuner.predict.forecast import Forecast
 from tuner.search.budget import Cut, Pace
 
@@ -84,11 +84,26 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two launches of the confirmation, on the same requests."""
+    """Two launches of the confirmation, of which the finalist's may have more requests."""
 
     baseline: Measurement
     finalist: Measurement
-    anchors: tuple[str, ...]  # the requests that every pair repeats
+
+    @classmethod
+    def of(cls, baseline: Measurement, finalist: Measurement) -> "Pair | None":
+        """Less the requests that one of them refused. None if they have none in common."""
+        ours = tuple(s for s in finalist.samples if s.request not in baseline.refusals)
+        theirs = tuple(s for s in baseline.samples if s.request in by_request(ours))
+        if not theirs:
+            return None
+        return cls(replace(baseline, samples=theirs), replace(finalist, samples=ours))
+
+
+@dataclass(frozen=True)
+class LastLook:
+    """A race has run out of time or of prompts, and is judged on what it has."""
+
+    finalist: Config
 
 
 @dataclass(frozen=True)
@@ -104,7 +119,7 @@ class Mark(Enum):
 
 Entry = (
     Launch | Fault | Yardstick | Seen | FreeVram | Score | PassedOver | Untried | Finalist | Pair
-) | (Note | Mark | Cut | Forecast | Estimated | Skipped | Cliff)
+) | (LastLook | Note | Mark | Cut | Forecast | Estimated | Skipped | Cliff)
 
 
 @dataclass(frozen=True)
@@ -118,3 +133,12 @@ class Finished:
 
 
 Sitting = Sequence[Finished]  # what one process measured, in order
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """What is taken over from a run that ended unconfirmed."""
+
+    finalist: Config | None
+    launches: Sitting = ()  # none if anything has changed since
+    last_looks: int = 0

@@ -19,11 +19,12 @@ from tuner.core.timing import Reference, by_request, speed_of
 from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.predict.forecast import Forecast
 from tuner.search import entries as kinds
-from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Budget, Cut, Pace
+from tuner.search.budget import MIN_PAIRS, Budget, Cut, Pace
 from tuner.search.headroom import Headroom
 from tuner.search.space.choices import Space
 
 _Kind = TypeVar("_Kind")
+_LEAST_HELD_OUT_WAVES = 4
 _NO_YARDSTICK = kinds.Yardstick(Measurement(Config(""), Outcome.OK), {}, 0)
 
 
@@ -40,6 +41,7 @@ class Brief:
     machine: Machine = field(default_factory=Machine)
     max_kld: float = DEFAULT_MAX_KLD
     prior: Prior | None = None
+    sequel: kinds.Sequel | None = None
 
     def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
         seconds = self.budget.depth_seconds(has_gpu=bool(self.machine.gpus))
@@ -157,11 +159,17 @@ class History:
         groups = {request.group for request in seen} - {None}
         return [request for request in rest if request.group not in groups] or rest
 
-    def full_confirmation_seconds(self, pair: Pace) -> float:
-        width, budget = self.brief.concurrency, self.brief.budget
-        fresh_waves = (len(self.held_out) // width - 1) // MAX_PAIRS
-        waves = 1 + min(max(fresh_waves, 2), budget.most_fresh_waves_per_pair)
-        return MAX_PAIRS * pair.seconds(waves * width)
+    @property
+    def has_enough_held_out(self) -> bool:
+        return len(self.held_out) >= _LEAST_HELD_OUT_WAVES * self.brief.concurrency
+
+    def racing_pool(self, finalist: Config) -> Sequence[Request]:
+        """The held-out requests, with any that its race already has; all, if there are too few."""
+        if not self.has_enough_held_out:
+            return self.brief.requests
+        raced = {s.request for pair in self.pairs_of(finalist) for s in pair.finalist.samples}
+        ids = raced | {request.id for request in self.held_out}
+        return [request for request in self.brief.requests if request.id in ids]
 
     @property
     def finalist(self) -> Config | None:
@@ -169,6 +177,17 @@ class History:
 
     def pairs_of(self, finalist: Config | None) -> list[kinds.Pair]:
         return [pair for pair in self.every(kinds.Pair) if pair.finalist.config == finalist]
+
+    def last_looks(self, finalist: Config) -> int:
+        """How often its race has ended unsettled, or 0 if it has gone on since."""
+        events = [
+            entry
+            for entry in self.entries
+            if entry == kinds.LastLook(finalist)
+            or (isinstance(entry, kinds.Pair) and entry.finalist.config == finalist)
+        ]
+        has_ended = events and isinstance(events[-1], kinds.LastLook)
+        return sum(isinstance(each, kinds.LastLook) for each in events) if has_ended else 0
 
     @property
     def expected_seconds(self) -> float:

@@ -20,10 +20,10 @@ _MOST_ALLOWANCES = 3
 _FAR_AHEAD = 1.15  # so that it is likely to lead still, with a layer fewer
 
 
-def prove(run: Runner, placer: Placer, too_large: Config | None = None) -> None:
-    """`too_large` is a finalist that took more VRAM in its race than it may."""
-    if too_large:
-        _step_back(run, placer, too_large)
+def prove(run: Runner, placer: Placer, after: Trial | None = None) -> None:
+    """`after` is the launch of a race that ruled out its finalist."""
+    if after:
+        _find_a_successor(run, placer, after)
     else:
         _step_back_after_a_shrink(run, placer)
     for _ in range(_MOST_PROOFS):
@@ -33,15 +33,21 @@ def prove(run: Runner, placer: Placer, too_large: Config | None = None) -> None:
         trial = placer.take_in(launch_proof(run, best, goal), placer.rung_of(best.config))
         if may_win(run.history, best.config):
             break
-        if not trial.outcome.is_failure:
-            _step_back(run, placer, best.config)
-        elif placer.is_active and placer.edges.lowest_cliff(best.config):
-            _step_back(run, placer, best.config, exactly=True)
-        else:
-            _revive_a_runner_up(run, placer, trial)
+        _find_a_successor(run, placer, trial)
     best = leader(run.history)
-    if setbacks(run.history) and best and not run.history.depth_of(best.config):
+    is_unproved = best and run.brief.context_tokens and not run.history.depth_of(best.config)
+    if setbacks(run.history) and is_unproved:
         run.add(Mark.PROOFS_RAN_OUT)
+
+
+def _find_a_successor(run: Runner, placer: Placer, setback: Trial) -> None:
+    is_broken = setback.outcome is Outcome.BAD_OUTPUT
+    if not setback.outcome.is_failure:  # it took more VRAM than it may
+        _step_back(run, placer, setback.config)
+    elif placer.is_active and placer.edges.lowest_cliff(setback.config) and not is_broken:
+        _step_back(run, placer, setback.config, exactly=True)
+    else:
+        _revive_a_runner_up(run, placer, setback)
 
 
 def _goal(run: Runner, best: Trial) -> DepthGoal | None:

@@ -1,7 +1,8 @@
-"""Races the finalist against the baseline: fresh, alternating launches on held-out requests."""
+"""Races a finalist against the baseline in fresh pairs of launches, until its gain is settled."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 
 from tuner.core.config import Config
 from tuner.core.measurement import Measurement, Outcome
@@ -10,117 +11,137 @@ from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.core.timing import by_request
 from tuner.core.units import count
-from tuner.search.baseline import as_the_user_has_it
-from tuner.search.budget import MAX_PAIRS, MIN_PAIRS, Pace
-from tuner.search.decide.output import what_broke
-from tuner.search.decide.ranking import leader, may_win
-from tuner.search.entries import Fault, Finalist, Pair
+from tuner.search.baseline import FIRST_REQUEST_SECONDS, as_the_user_has_it
+from tuner.search.budget import MIN_PAIRS, USUAL_PAIRS, Pace
+from tuner.search.decide.confirmation import gain_so_far
+from tuner.search.decide.eligibility import setbacks
+from tuner.search.decide.output import what_broke_in_a_race
+from tuner.search.entries import Fault, Finalist, LastLook, Note, Pair
+from tuner.search.lineup import MAX_PAIRS, Lineup, in_racing_order, in_sending_order
 from tuner.search.runner import Runner
 
-# A fourth pair is worth its launches only if each pair still gets this many fresh waves.
-_FRESH_WAVES_FOR_FOUR_PAIRS = 3
 # The last launch may run this share of the budget over, rather than lose its pair.
 _GRACE = 0.05
-_SPARE_ATTEMPTS = 2
+_MOST_LOST_PAIRS = 2
 _HANG_SECONDS, _HANG_SLACK = 60, 20  # held-out requests may be far longer than the search's
+_REPEATED_WAVES = 2
 
 
-def confirm(run: Runner) -> Config | None:
-    """Races the leader, and gives its config, unless there is nothing to confirm."""
-    best = leader(run.history)
-    if not best or best.step is Step.BASELINE or not run.history.baseline_works:
-        return None
-    race(run, best.config)
-    return best.config
+def race(run: Runner, finalist: Config, theirs: Pace, ours: Pace) -> None:
+    """Adds pairs to those that the history has. The paces are the two sides', as far as known."""
+    budget, width = run.budget, run.brief.concurrency
+    end = budget.deadline
+    if not budget.is_stated:
+        end = min(end, run.bench.now() + budget.confirmation_seconds)
+    pool = run.history.racing_pool(finalist)
+    order, earlier = in_racing_order(pool), len(run.history.pairs_of(finalist))
+    launches: list[tuple[Measurement, Measurement]] = []  # with the pairs that were lost
 
-
-def race(run: Runner, finalist: Config) -> None:
-    """Adds pairs of launches to the history, if there is time for enough of them."""
-    brief, now, width = run.brief, run.bench.now(), run.brief.concurrency
-    pace = run.history.paces[brief.baseline] + run.history.paces[finalist]
-    end = min(now + brief.budget.confirmation_seconds, brief.budget.deadline)
-    if now + brief.least_confirmation_seconds(pace) > end:
-        return
-    roomy = MAX_PAIRS * pace.seconds((1 + _FRESH_WAVES_FOR_FOUR_PAIRS) * width) <= end - now
-    wanted = MAX_PAIRS if roomy else MIN_PAIRS
-    pool = run.history.held_out or brief.requests
-    anchors, fresh = pool[:width], pool[width:]
-    is_scarce = len(fresh) < wanted * width
-    _warn_of_a_poor_pool(run, pool, is_scarce=is_scarce)
-    run.add(Finalist(finalist))
-
-    refused = set(run.history.yardstick.measurement.refusals)
-    for attempt in range(wanted + _SPARE_ATTEMPTS):
-        pairs, now = run.history.pairs_of(finalist), run.bench.now()
-        left, pace = wanted - len(pairs), _observed_pace(pairs) or pace
-        if not left or now >= end or not may_win(run.history, finalist):
+    while len(pairs := run.history.pairs_of(finalist)) < earlier + MAX_PAIRS:
+        gain, doubts = gain_so_far(run.history, finalist), _doubts(launches)
+        is_new = len(pairs) > earlier or not run.history.last_looks(finalist)
+        if gain and is_new and not doubts and (gain.is_shown(0) or gain.is_hopeless):
+            run.add(Finalist(finalist))
             return
-        affordable = ((end - now) / left - pace.overhead_seconds) / pace.request_seconds - width
-        share = len(fresh) if is_scarce else -(-len(fresh) // left)
-        most = brief.budget.most_fresh_waves_per_pair * width
-        size = max(int(min(affordable, share, most)) // width, 1) * width
-        requests = [*anchors, *fresh[:size]]
-        if both := _launch_pair(run, finalist, requests, baseline_first=not attempt % 2):
-            theirs, ours = both
-            common = by_request(theirs.samples).keys() & by_request(ours.samples).keys()
-            run.leave_out(theirs.refusals)
-            refused |= theirs.refusals.keys()
-            if not pairs and theirs.refusals:  # an anchor that is refused gives way to the next
-                anchors = [r for r in requests if r.id in common][:width] or anchors
-            if {*(ids := tuple(anchor.id for anchor in anchors))} <= common:
-                run.add(Pair(_only(theirs, common), _only(ours, common), ids))
-        spent = {*refused, *(anchor.id for anchor in anchors)}
-        fresh = [r for r in (fresh if is_scarce else fresh[size:]) if r.id not in spent]
+        refused = {request for baseline, _ in launches for request in baseline.refusals}
+        usable = [
+            r for r in order if r.id not in refused | {*run.history.yardstick.measurement.refusals}
+        ]
+        anchors = (_anchors(pairs, usable) if pairs else usable)[:width]
+        sent = {r.id for r in anchors} | {s.request for p in pairs for s in p.finalist.samples}
+        fresh = sorted((r for r in usable if r.id not in sent), key=lambda r: r.id not in doubts)
+        lineup = Lineup.of(run.history, finalist, theirs, ours)
+        waves = _waves(lineup, len(pairs), end - run.bench.now())
+        if len(fresh) < width:  # repeats say nothing of other prompts, but do average out launches
+            is_worth_it = gain is None or gain.launch_error > gain.prompt_error
+            others = [r for r in usable if r not in anchors]
+            most = min(_REPEATED_WAVES * width, len(others))
+            fresh = list(islice(cycle(others), len(pairs) * most, (len(pairs) + 1) * most))
+            waves *= is_worth_it
+        is_futile = len(launches) - (len(pairs) - earlier) > _MOST_LOST_PAIRS
+        if not (waves and anchors) or is_futile:
+            break
+        if not launches:
+            _warn_of_a_poor_pool(run)
+        run.add(Finalist(finalist))
+        fresh = fresh[: min(waves, len(fresh) // width or 1) * width]
+        shared = max(lineup.shared_waves(len(fresh) // width) * width, len(doubts), 1)
+        requests = {
+            run.baseline: in_sending_order([*anchors, *fresh[:shared]], pool),
+            finalist: in_sending_order([*anchors, *fresh], pool),
+        }
+        is_baseline_first = not (earlier + len(launches)) % 2
+        launches.append(_launch_pair(run, requests, finalist, baseline_first=is_baseline_first))
+        _take_in(run, launches, anchors if pairs else ())
+        if any(trial.config == finalist for trial in setbacks(run.history)):
+            return
+    if len(run.history.pairs_of(finalist)) >= MIN_PAIRS:
+        run.add(Finalist(finalist), *[LastLook(finalist)] * (not run.history.last_looks(finalist)))
 
 
-def _warn_of_a_poor_pool(run: Runner, pool: Sequence[Request], *, is_scarce: bool) -> None:
-    searched = run.brief.requests[: run.history.yardstick.searched]
-    if is_scarce:
-        seen = "the search had not seen" if run.history.held_out else "the search used too"
-        run.note(
-            f"The confirmation repeats {count(len(pool), 'request')}, which {seen}. That says "
-            "little about other prompts: give a workload of 24 or more."
-        )
-    elif pool[0].group and pool[0].group in {request.group for request in searched}:
-        run.note(
-            "The confirmation uses later turns of the chats that the search saw, since the "
-            "workload has no others. That says less about new chats."
-        )
+def _waves(lineup: Lineup, pair: int, seconds: float) -> int:
+    """The first pairs leave time for those without which a race says little, or nothing."""
+    wanted = (max(pairs - pair, 1) for pairs in (USUAL_PAIRS, MIN_PAIRS))
+    return next(filter(None, (lineup.affordable_waves(pair, seconds / n) for n in wanted)), 0)
+
+
+def _anchors(pairs: Sequence[Pair], requests: Sequence[Request]) -> list[Request]:
+    """Those that every launch so far has timed."""
+    timed = [by_request(pair.baseline.samples) for pair in pairs]
+    return [request for request in requests if timed and all(request.id in each for each in timed)]
+
+
+def _doubts(launches: Sequence[tuple[Measurement, Measurement]]) -> set[str]:
+    """Requests that the finalist refused, and that the baseline has not been asked."""
+    asked = {r for theirs, _ in launches for r in (*by_request(theirs.samples), *theirs.refusals)}
+    return {request for _, ours in launches for request in ours.refusals} - asked
 
 
 def _launch_pair(
-    run: Runner, finalist: Config, requests: Sequence[Request], *, baseline_first: bool
-) -> tuple[Measurement, Measurement] | None:
-    """The baseline's launch and the finalist's; None if one failed or the finalist is out."""
-    baseline, budget = run.baseline, run.budget
+    run: Runner, requests: dict[Config, list[Request]], finalist: Config, *, baseline_first: bool
+) -> tuple[Measurement, Measurement]:
+    """The baseline's launch and the finalist's. After a failure, the other is not made."""
+    baseline, budget, slowest = run.baseline, run.budget, run.history.slowest_seconds
     limits = Limits(
         budget.deadline + _GRACE * budget.total_seconds,
-        _HANG_SECONDS + _HANG_SLACK * run.history.slowest_seconds,
+        _HANG_SECONDS + _HANG_SLACK * slowest if slowest else FIRST_REQUEST_SECONDS,
     )
-    results: dict[Config, Measurement] = {}
+    results = {config: Measurement(config, Outcome.RACED_OUT) for config in requests}
     for config in (baseline, finalist) if baseline_first else (finalist, baseline):
-        measured = run.launch(Step.CONFIRM, config, requests, limits)
-        results[config] = measured = (
-            as_the_user_has_it(measured) if config == baseline else measured
+        measured = run.launch(Step.CONFIRM, config, requests[config], limits)
+        results[config] = as_the_user_has_it(measured) if config == baseline else measured
+        reference = by_request([*measured.samples, *results[baseline].samples])
+        trial = run.record(Step.CONFIRM, results[config], reference)
+        if trial.outcome.is_failure or (config == finalist and trial.excluded):
+            return replace(results[baseline], samples=()), replace(results[finalist], samples=())
+    return results[baseline], results[finalist]
+
+
+def _take_in(
+    run: Runner, launches: Sequence[tuple[Measurement, Measurement]], anchors: Sequence[Request]
+) -> None:
+    """The latest two launches become a pair, unless they show a fault or lack the anchors."""
+    theirs, ours = launches[-1]
+    run.leave_out(theirs.refusals)
+    if theirs.samples and (broke := what_broke_in_a_race(launches)):
+        run.add(Fault(run.history.launches_of(ours.config)[-1].number, Outcome.BAD_OUTPUT, broke))
+    elif (pair := Pair.of(theirs, ours)) and _anchors([pair], anchors) == list(anchors):
+        run.add(pair)
+
+
+def _warn_of_a_poor_pool(run: Runner) -> None:
+    history, searched = run.history, run.brief.requests[: run.history.yardstick.searched]
+    if not history.has_enough_held_out:
+        text = (
+            f"The confirmation repeats the workload's {count(len(run.brief.requests), 'request')}, "
+            "which the search used too. That says little about other prompts: give 24 or more."
         )
-        run.record(Step.CONFIRM, measured, by_request(results.get(baseline, measured).samples))
-        if measured.outcome.is_failure or not may_win(run.history, finalist):
-            return None
-    theirs, ours = results[baseline], results[finalist]
-    if broke := what_broke(ours.samples, ours.refusals, by_request(theirs.samples)):
-        run.add(Fault(run.history.launches_of(finalist)[-1].number, Outcome.BAD_OUTPUT, broke))
-        return None
-    return theirs, ours
-
-
-def _only(measurement: Measurement, requests: set[str]) -> Measurement:
-    samples = tuple(sample for sample in measurement.samples if sample.request in requests)
-    return replace(measurement, samples=samples)
-
-
-def _observed_pace(pairs: Sequence[Pair]) -> Pace | None:
-    paces = [Pace.of(pair.baseline) + Pace.of(pair.finalist) for pair in pairs]
-    if not paces:
-        return None
-    total = sum(paces[1:], paces[0])
-    return Pace(total.overhead_seconds / len(paces), total.request_seconds / len(paces))
+    elif history.held_out[0].group in {request.group for request in searched} - {None}:
+        text = (
+            "The confirmation uses later turns of the chats that the search saw, since the "
+            "workload has no others. That says less about new chats."
+        )
+    else:
+        return
+    if Note(text) not in history.every(Note):
+        run.note(text)

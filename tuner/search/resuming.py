@@ -7,7 +7,7 @@ from tuner.core.measurement import Measurement, Outcome
 from tuner.core.profile import Step
 from tuner.core.timing import Reference, by_request, relative_time
 from tuner.search.baseline import measure_reference
-from tuner.search.entries import Finished, Score, Seen, Sitting, Yardstick
+from tuner.search.entries import Finished, Pair, Score, Seen, Sitting, Yardstick
 from tuner.search.runner import Runner
 
 
@@ -80,7 +80,7 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
         return
     first, last = len(run.trials) + 1, len(run.trials) + len(scaled)
     trials = f"Trial {first} is" if first == last else f"Trials {first} to {last} are"
-    run.note(f"{trials} from before the interruption, with times scaled by {drift:.2f} to today's.")
+    run.note(f"{trials} from the earlier run, with times scaled by {drift:.2f} to today's.")
     cuts = [s.generated_tokens for e in scaled for s in e.measurement.samples if s.natural_tokens]
     if cuts and not run.history.cut.tokens:
         run.note(
@@ -90,6 +90,27 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
     for each in scaled:
         reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
         run.record(each.step, each.measurement, reference, is_new=False)
+    _rejoin_pairs(run, [each.measurement for each in scaled if each.step is Step.CONFIRM])
+
+
+def _rejoin_pairs(run: Runner, launches: Sequence[Measurement]) -> None:
+    """The launches of a race come two by two, in either order. A failure ends its pair."""
+    waiting: dict[bool, Measurement] = {}
+    for launch in launches:
+        waiting[launch.config == run.baseline] = launch
+        if len(waiting) == 2 and launch.outcome is Outcome.OK:
+            pair = Pair.of(waiting[True], waiting[False])
+            pairs = [*run.history.pairs_of(waiting[False].config), *filter(None, [pair])]
+            ids = {request.id for request in run.brief.requests}
+            is_known = by_request(waiting[False].samples).keys() <= ids
+            if (
+                pair
+                and is_known
+                and set.intersection(*({*by_request(p.baseline.samples)} for p in pairs))
+            ):
+                run.add(pair)
+        if len(waiting) == 2 or launch.outcome is not Outcome.OK:
+            waiting = {}
 
 
 def _of_the_race(run: Runner, sitting: Sitting) -> Reference:

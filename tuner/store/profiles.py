@@ -76,6 +76,13 @@ def load_for_retuning(profile: str | os.PathLike[str] | None = None) -> Profile:
     return next(filter(_is_exported, _of_the_same_model(latest)), latest)
 
 
+def left_open(profile: Profile) -> Profile | None:
+    """The run that a retune of this profile goes on with, if its name's last is unconfirmed."""
+    finished = [each for each in load_history(profile.name) if not each.interrupted]
+    last = finished[-1] if finished and profile == _current(profile.name) else profile
+    return last if last.verdict is Verdict.UNCONFIRMED and not last.interrupted else None
+
+
 def free_name(name: str, is_ours: Callable[[Sequence[Profile]], bool]) -> str:
     """`name`, or `name-2` and so on: the first that is unused, or whose revisions are ours.
 
@@ -119,11 +126,11 @@ def _current(name: str) -> Profile:
     A tune that ends `unconfirmed` gives way to an earlier gain for the same command and workload.
     """
     newest = _read(_revisions(name)[-1])
-    if not (newest.interrupted or _is_unconfirmed_tune(newest)):
+    if not (newest.interrupted or is_unconfirmed_tune(newest)):
         return newest
     finished = [each for each in reversed(load_history(name)) if not each.interrupted]
     last = next(iter(finished), newest)
-    settled = next((each for each in finished if not _is_unconfirmed_tune(each)), last)
+    settled = next((each for each in finished if not is_unconfirmed_tune(each)), last)
     first = first_command(settled)
     is_alike = settled.workload.digest == last.workload.digest and is_same_command(
         first, first_command(last)
@@ -131,8 +138,11 @@ def _current(name: str) -> Profile:
     return settled if is_alike and settled.recommended.config != first.config else last
 
 
-def _is_unconfirmed_tune(profile: Profile) -> bool:
-    return profile.verdict is Verdict.UNCONFIRMED and not profile.provenance.retune
+def is_unconfirmed_tune(profile: Profile) -> bool:
+    """Or the sequel to one."""
+    retune = profile.provenance.retune
+    is_a_tune = not retune or (retune.starts_from_the_original and not retune.changes)
+    return profile.verdict is Verdict.UNCONFIRMED and is_a_tune
 
 
 def _is_exported(profile: Profile) -> bool:

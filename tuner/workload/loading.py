@@ -89,6 +89,7 @@ def load_workload(
             record.request(place, has_chat_template),
             group=candidate.group,
             shares_prefix=candidate.shares_prefix,
+            weight=candidate.weight,
         )
         for candidate, place, record in chosen
     )

@@ -30,6 +30,7 @@ class Candidate:
     ending: str
     prefix: str | None  # its tools, and the messages before its first question
     shares_prefix: bool = False
+    weight: float = 1
 
 
 class Pool:
@@ -75,7 +76,7 @@ class Pool:
         rng = random.Random(self._seed)
         kept = {rank: each for firsts in self._firsts.values() for rank, each in firsts.items()}
         pool = _related([each for _, each in sorted((self._lowest | kept).items())])
-        halves = _halves(_choose(_spread(pool, rng), self._limit), rng)
+        halves = _halves(_weighted(_choose(_spread(pool, rng), self._limit), pool), rng)
         return [each for half in halves for each in _in_turn(_spread(half, rng))]
 
 
@@ -162,6 +163,13 @@ def _choose(order: list[Candidate], limit: int) -> list[Candidate]:
     least = min(_PER_CATEGORY, limit // (2 * len(categories))) if order else 0
     assured = [each for members in categories for each in members[:least]]
     return list(dict.fromkeys([*assured, *order]))[:limit]
+
+
+def _weighted(chosen: list[Candidate], pool: list[Candidate]) -> list[Candidate]:
+    """So that a rare category counts for no more than its share, though room was made for it."""
+    ours, all_of = (Counter(map(_category, each)) for each in (chosen, pool))
+    scale = len(chosen) / max(len(pool), 1)
+    return [replace(c, weight=scale * all_of[c.category] / ours[c.category]) for c in chosen]
 
 
 def _halves(chosen: list[Candidate], rng: random.Random) -> list[list[Candidate]]:

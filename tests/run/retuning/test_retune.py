@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tuner
-from tests.rigs.files import write_model
+from tests.rigs.files import echo_records, write_model, write_workload
 from tests.rigs.profiles import NGRAM, REAL_PROFILE, real_profile, saved_profile
 from tuner.core.config import Drafter, Placement
 from tuner.core.events import TrialFinished
@@ -49,7 +49,7 @@ def unmeasured(monkeypatch):
     def ending(verdict=Verdict.KEEP, **winner):
         plans = []
 
-        def carry_out(plan, on_event, started, finish):
+        def carry_out(plan, on_event, started, finish, first, last_gain):
             plans.append(plan)
             config = replace(plan.template.baseline, **winner)
             return finish(
@@ -160,7 +160,7 @@ def test_an_unconfirmed_finalist_does_not_replace_the_answer(tuned, unmeasured):
     unmeasured(Verdict.UNCONFIRMED, drafters=())
     new = tuner.retune(force=True)
     assert new.recommended.argv == old.recommended.argv
-    assert "not confirmed" in new.reason
+    assert "no other config was confirmed" in new.reason
 
 
 def test_what_was_left_unconfirmed_is_tried_by_the_next_retune(tuned, unmeasured):
@@ -401,3 +401,66 @@ def test_a_file_whose_command_cannot_be_written_safely_is_refused(spectune):
     Path("theirs.json").write_text(to_json(replace(profile, recommended=command)))
     result = spectune("retune", "theirs.json")
     assert (result.status, "not a variable's name" in result.err) == (2, True)
+
+
+def tune_for_real(fake, space, **settings):
+    write_workload(fake.workload, echo_records(24))
+    fake.set(seconds=0.04, gains={"ngram-simple": 4}, **settings)
+    return tuner.tune(fake.model, workload=fake.workload, space=space, name="mine", ctx=256)
+
+
+def test_after_a_retune_one_gain_is_shown_and_it_is_against_the_first_command(
+    fake, one_trial_space, spectune
+):
+    tune_for_real(fake, one_trial_space)
+    fake.set(dialect="newest", gains={"ngram-simple": 2.5})
+    screen, new = spectune("retune").out, tuner.load_profile("mine")
+    assert (new.verdict, new.speedup, new.gain) == ("keep", new.first_race.speedup, new.speedup)
+    launched = [launch["argv"] for launch in fake.journal("argv")[-4:]]
+    assert sum("--spec-type" in argv for argv in launched) == 2
+    assert spectune("export", "--to", "json").json["speedup"]["estimate"] == new.speedup.estimate
+    for shown in (screen, spectune("list").out, spectune("report", "--to", "markdown").out):
+        assert f"{new.speedup.estimate:.2f}" in shown
+
+
+def test_an_unconfirmed_tune_is_settled_by_the_command_that_it_names(
+    fake, one_trial_space, spectune, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("tuner.search.procedure.race", lambda *_: None)
+        old = tune_for_real(fake, one_trial_space)
+    assert (old.verdict, "run `spectune retune mine`." in old.reason) == ("unconfirmed", True)
+    assert (spectune("retune", "--check").status, spectune("retune", "--unattended").status) == (
+        0,
+        0,
+    )
+    assert load_history("mine") == [old]
+    new = tuner.retune("mine")
+    assert (new.verdict, new.recommended, new.baseline) == ("faster", old.recommended, old.baseline)
+    steps = {trial.step for trial in new.trials[len(old.trials) + 1 :]}
+    assert (steps, new.gain) == ({"confirm"}, new.confirmation.speedup)
+
+
+def test_an_answer_that_has_become_slower_than_the_first_command_gives_way_to_it(
+    fake, one_trial_space, spectune, monkeypatch
+):
+    old = tune_for_real(fake, one_trial_space)
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    fake.set(dialect="newest", gains={"ngram-simple": 0.25})
+    monkeypatch.setattr("tuner.search.procedure.search", lambda *_: None)
+    new = tuner.retune("mine")
+    assert (new.verdict, new.recommended.argv) == ("keep", old.baseline.argv)
+    assert "--spec-type" not in Path("serve.sh").read_text()
+
+
+def test_the_sequel_to_a_later_unconfirmed_tune_leaves_a_confirmed_export_alone(
+    fake, one_trial_space, spectune, monkeypatch
+):
+    tune_for_real(fake, one_trial_space)
+    spectune("export", "--to", "sh", "--output", "serve.sh")
+    exported = Path("serve.sh").read_text()
+    with monkeypatch.context() as patch:
+        patch.setattr("tuner.search.procedure.race", lambda *_: None)
+        tune_for_real(fake, one_trial_space)
+    fake.set(gains={"ngram-simple": 0.3})
+    assert (tuner.retune("mine").verdict, Path("serve.sh").read_text()) == ("keep", exported)

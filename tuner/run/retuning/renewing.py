@@ -20,10 +20,19 @@ from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import Plan
 from tuner.run.retuning.crowding import why_crowded
 from tuner.run.retuning.replanning import replan, server_of
+from tuner.run.retuning.rival import against_the_first, first_template
+from tuner.run.retuning.sequel import sequel_to
 from tuner.run.saving import keep
 from tuner.run.stages import carry_out
 from tuner.store.exports import exports_of
-from tuner.store.profiles import first_command, is_namesake, list_profiles, load_history
+from tuner.store.profiles import (
+    first_command,
+    is_namesake,
+    is_unconfirmed_tune,
+    list_profiles,
+    load_history,
+    load_profile,
+)
 
 # The runs did not alternate, so only a wide gap says anything.
 _LEAST_SLOWDOWN, _NOISES = 0.1, 2.5
@@ -51,9 +60,21 @@ def renew(
         )
     for change in changes:
         on_event(Noted(change))
-    plan, has_old_answer = _plan(old, given)
+    # Its answer has yet to beat the user's command. A timer keeps it, as it may be in use.
+    is_unsettled = is_unconfirmed_tune(old) and not (old.interrupted or given.is_unattended)
+    is_unsettled &= not changes or old.recommended != old.baseline
+    is_hidden = is_unsettled and old in load_history(old.name) and load_profile(old.name) != old
+    original = first_command(old)
+    plan, has_old_answer = (
+        (replan(old, original, given), False) if is_unsettled else _plan(old, given)
+    )
     if has_old_answer:
         plan = replace(plan, prior=_prior(old, plan, take_fingerprint(plan)))
+    if (has_old_answer and old.recommended == old.baseline) or is_unsettled:
+        is_unchanged = not (changes or force)
+        plan = replace(plan, sequel=sequel_to(old, plan.workload, is_unchanged=is_unchanged))
+    first = first_template(old, plan, given)
+    is_from_the_original = first is plan.template or not has_old_answer
 
     def why_not_to_trust(new: Profile) -> str | None:
         return None if force or new.verdict is not Verdict.FIXED else why_crowded(old, new.gpus)
@@ -63,11 +84,17 @@ def renew(
             return new
         drift = measure_drift(old, new) if has_old_answer else None
         new = _against_the_old_answer(old, new, plan, drift) if has_old_answer else new
-        record = Retune(changes, old.provenance.build, drift, first_command(old))
+        new = new if is_from_the_original else against_the_first(new, first, given)
+        record = Retune(changes, old.provenance.build, drift, original, is_from_the_original)
         new = replace(new, provenance=replace(new.provenance, retune=record))
+        is_still_open = is_unsettled and not changes and new.verdict is Verdict.UNCONFIRMED
+        if is_still_open or (is_hidden and new.verdict is not Verdict.FASTER):
+            return keep(new, plan, on_event)  # as a tune would, which leaves exported files alone
         return _publish(old, new, plan, on_event)
 
-    new = carry_out(plan, on_event, started, finish)
+    last_gain = max(old.gain.estimate if old.gain else 1, 1)
+    rival = None if is_from_the_original else first
+    new = carry_out(plan, on_event, started, finish, rival, last_gain)
     if new.interrupted:
         raise KeyboardInterrupt
     if crowded := why_not_to_trust(new):
@@ -134,8 +161,7 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
         depths = [t.depth for t in new.trials if t.step is Step.BASELINE and t.config == config]
         new = replace(
             new,
-            reason=f"It stays: another config ({new.recommended.config.label}) looked faster, "
-            "but was not confirmed. Retune with --force and a longer --budget to try again.",
+            reason=f"It stays, since no other config was confirmed as faster. {new.reason}",
             recommended=new.baseline,
             changes=plan.template.changes(config, new.scenario),
             proof=depths[-1] if depths else None,
@@ -144,7 +170,8 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
     if new.recommended == new.baseline:
         new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
     notes = [describe_drift(drift)] if drift and drift.is_slowdown else []
-    reason = f"The baseline is the previous answer. {new.reason}"
+    against = new.reason.replace("as fast as the baseline", "as fast as the previous answer")
+    reason = f"The baseline is the previous answer. {against}"
     return replace(
         new, reason=reason, notes=new.notes + notes, measuring_notes=new.measuring_notes + notes
     )

@@ -19,6 +19,7 @@ from tuner.llama.template import Template
 from tuner.run.fingerprint import differences, take_fingerprint
 from tuner.run.plan import Plan, make_plan
 from tuner.store.copies import find_copy, load_workload_copy
+from tuner.store.profiles import left_open
 from tuner.workload.loading import Workload
 
 
@@ -159,3 +160,13 @@ def what_changed(
     except InputError as error:
         return [*changes, f"The run cannot be repeated as it was. {error}"]
     return changes + differences(profile.provenance.fingerprint, current)
+
+
+def what_to_retune(
+    profile: Profile, server: StrPath | None, *, force: bool
+) -> tuple[Profile, list[str]]:
+    """And its changes. An unconfirmed tune that gave way to an earlier answer can go on too."""
+    changes, last = what_changed(profile, server), left_open(profile)
+    if last and last != profile and not (force or changes or what_changed(last, server)):
+        return last, []
+    return profile, changes

@@ -1,67 +1,122 @@
 """Sums up the pairs of launches in which the finalist was raced against the baseline."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
+from tuner.core.config import Config
+from tuner.core.measurement import Sample
 from tuner.core.profile import CategoryGain, Confirmation
 from tuner.core.request import Request
 from tuner.core.timing import Reference, by_request, comparable_seconds, speed_of
+from tuner.predict.machine import PlainTimes
 from tuner.search.budget import MIN_PAIRS
-from tuner.search.decide.ranking import may_win
-from tuner.search.decide.statistics import compare
+from tuner.search.decide.statistics import Gain, Prompt, estimate_gain
 from tuner.search.entries import Pair
 from tuner.search.history import History
 
+_LEAST_CHATS = 3  # with fewer, their turns count as prompts, or nothing could be shown
+
+
+def gain_so_far(history: History, finalist: Config | None) -> Gain | None:
+    """None while there are too few pairs to judge by."""
+    pairs = history.pairs_of(finalist)
+    return _Race.of(history, pairs).gain if len(pairs) >= MIN_PAIRS else None
+
 
 def summarise(history: History) -> Confirmation | None:
-    """None if there are too few pairs to judge by, or the finalist has been ruled out."""
+    """Of the latest race. None if it has too few pairs to judge by."""
     pairs = history.pairs_of(history.finalist)
-    if len(pairs) < MIN_PAIRS or not may_win(history, pairs[0].finalist.config):
+    if len(pairs) < MIN_PAIRS:
         return None
-    baseline = [pair.baseline.samples for pair in pairs]
-    finalist = [pair.finalist.samples for pair in pairs]
-    reference = by_request([sample for samples in baseline for sample in samples])
-    comparison = compare(
-        [comparable_seconds(samples, reference) for samples in baseline],
-        [comparable_seconds(samples, reference) for samples in finalist],
-        pairs[0].anchors,
-    )
-    differed = {
-        request
-        for pair in pairs
-        for request in by_request(pair.baseline.samples)
-        if _differ(pair.baseline.replies[request], pair.finalist.replies[request])
-    }
+    race, finalist = _Race.of(history, pairs), pairs[0].finalist.config
+    gain, looks = race.gain, history.last_looks(finalist)
+    speedup = gain.speedup(looks)
+    baseline_speed = speed_of(race.baseline, race.reference)
     return Confirmation(
-        finalist=pairs[0].finalist.config,
-        speedup=comparison.speedup,
-        is_win=comparison.is_win,
-        is_likely=comparison.is_likely,
+        finalist=finalist,
+        speedup=speedup,
+        is_win=gain.is_shown(looks),
+        is_likely=gain.is_likely,
         pairs=len(pairs),
-        requests=len(reference),
-        launch_noise=comparison.launch_noise,
-        replies_differed=len(differed),
-        baseline_speed=speed_of(baseline, reference),
-        finalist_speed=speed_of(finalist, reference),
-        categories=_by_category(history.brief.requests, pairs, reference),
+        requests=len(race.reference),
+        launch_noise=gain.launch_noise,
+        replies_differed=len({request for pair in pairs for request in _differing(pair)}),
+        baseline_speed=baseline_speed,
+        # So that the two speeds have the gain's own ratio, with its weights.
+        finalist_speed=replace(
+            speed_of(race.finalist, race.reference),
+            seconds_per_request=baseline_speed.seconds_per_request / speedup.estimate,
+            tokens_per_second=baseline_speed.tokens_per_second * speedup.estimate,
+        ),
+        categories=race.by_category(history.brief.requests),
+        baseline_requests=len({s.request for pair in pairs for s in pair.baseline.samples}),
+        last_looks=looks,
+        prompts=len({r.group or r.id for r in history.brief.requests if r.id in race.reference}),
     )
 
 
-def _by_category(
-    requests: Sequence[Request], pairs: Sequence[Pair], reference: Reference
-) -> list[CategoryGain]:
-    names = sorted({request.category for request in requests if request.category})
-    gains = []
-    for name in names if len(names) > 1 else ():
-        members = {
-            r.id: reference[r.id] for r in requests if r.category == name and r.id in reference
-        }
-        if members:
-            before, after = (
-                speed_of([launch.samples for launch in side], members).seconds_per_request
-                for side in ([p.baseline for p in pairs], [p.finalist for p in pairs])
-            )
-            gains.append(CategoryGain(name, len(members), before / after))
-    return gains
+@dataclass(frozen=True)
+class _Race:
+    """Each side's launches. The baseline's last holds the expected samples that it did not time."""
+
+    baseline: Sequence[Sequence[Sample]]
+    finalist: Sequence[Sequence[Sample]]
+    reference: Reference
+    gain: Gain
+
+    @classmethod
+    def of(cls, history: History, pairs: Sequence[Pair]) -> "_Race":
+        baseline = [pair.baseline.samples for pair in pairs]
+        finalist = [pair.finalist.samples for pair in pairs]
+        theirs, ours = (by_request(list(chain(*side))) for side in (baseline, finalist))
+        plain = PlainTimes.fit(list(chain(*baseline)))
+        # From the finalist's counts of tokens everywhere, so that any difference in them cancels.
+        expected = {request: plain.of(sample) for request, sample in ours.items()}
+        reference = expected | theirs
+        seconds = comparable_seconds(list(expected.values()), reference)
+        before = [comparable_seconds(samples, reference) for samples in baseline]
+        after = [comparable_seconds(samples, reference) for samples in finalist]
+        gain = estimate_gain(before, after, _prompts(history.brief.requests, seconds))
+        untimed = [sample for request, sample in expected.items() if request not in theirs]
+        return cls([*baseline, untimed], finalist, reference, gain)
+
+    def by_category(self, requests: Sequence[Request]) -> list[CategoryGain]:
+        names = sorted({request.category for request in requests if request.category})
+        gains = []
+        for name in names if len(names) > 1 else ():
+            ids = {request.id for request in requests if request.category == name}
+            if members := {r: sample for r, sample in self.reference.items() if r in ids}:
+                before, after = (
+                    speed_of(side, members).seconds_per_request
+                    for side in (self.baseline, self.finalist)
+                )
+                gains.append(CategoryGain(name, len(members), before / after))
+        return gains
+
+
+def _prompts(requests: Sequence[Request], expected: Mapping[str, float]) -> dict[str, Prompt]:
+    """Those that were raced. Each category weighs what it does in the workload."""
+    raced = [request for request in requests if request.id in expected]
+    counts = Counter(request.category for request in raced)
+    shares: dict[str | None, float] = defaultdict(float)
+    for request in requests:
+        shares[request.category] += request.weight
+    has_chats = len({request.group or request.id for request in raced}) >= _LEAST_CHATS
+    return {
+        request.id: Prompt(
+            unit=(has_chats and request.group) or request.id,
+            weight=shares[request.category] / counts[request.category],
+            expected_seconds=expected[request.id] or 1,
+        )
+        for request in raced
+    }
+
+
+def _differing(pair: Pair) -> list[str]:
+    theirs, ours = pair.baseline.replies, pair.finalist.replies
+    return [request for request in theirs.keys() & ours if _differ(theirs[request], ours[request])]
 
 
 def _differ(first: str, second: str) -> bool:

@@ -109,7 +109,7 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
         if launch.outcome.is_failure:
             yield f"it failed in trial {launch.number}"
     for setback in setbacks(history):
-        is_broken = (setback.step, setback.outcome) == (Step.PROOF, Outcome.BAD_OUTPUT)
+        is_broken = setback.outcome is Outcome.BAD_OUTPUT
         # What a drafter breaks, it breaks at any length.
         if is_broken and setback.config.sources and {*setback.config.sources} <= {*config.sources}:
             yield str(setback.reason)

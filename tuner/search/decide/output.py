@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from tuner.core.measurement import Ability, Flaw, Sample
-from tuner.core.timing import Reference
+from tuner.core.measurement import Ability, Flaw, Measurement, Sample
+from tuner.core.timing import Reference, by_request
 
 _FEW_REPLIES = 2
 _MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
@@ -33,3 +33,19 @@ def what_broke(
     if answered and all(sample.flaw is Flaw.EMPTY for sample in answered):
         return "its replies are empty, where the baseline's are not"
     return None
+
+
+def what_broke_in_a_race(launches: Sequence[tuple[Measurement, Measurement]]) -> str | None:
+    """Over all the launches of the baseline and the finalist. No single request decides it."""
+    reference = by_request([sample for theirs, _ in launches for sample in theirs.samples])
+    samples = by_request([sample for _, ours in launches for sample in ours.samples])
+    refused = {r: why for _, ours in launches for r, why in ours.refusals.items() if r in reference}
+    as_often = len({request for theirs, _ in launches for request in theirs.refusals} & {*samples})
+    refused = dict(list(refused.items())[as_often:])
+
+    def without(request: str) -> str | None:
+        rest = {other: sample for other, sample in reference.items() if other != request}
+        return what_broke(list(samples.values()), refused, rest)
+
+    is_alone = len(reference) < 2
+    return without("") if is_alone or all(map(without, reference)) else None

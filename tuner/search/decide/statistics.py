@@ -1,72 +1,155 @@
-"""Decides whether a gain is real, keeping launch noise apart from the spread between prompts.
+"""Estimates a gain from a race's times, and says whether it is shown. docs/measuring.md has why.
 
-Every launch repeats the anchor requests. Their spread within each side is launch noise. The
-interval holds that and the spread between prompts, and a gain is shown only if all of the interval
-is above 1. docs/measuring.md has the reasons.
+Launch noise and the spread between prompts are kept apart. The first comes from the requests that
+every launch repeats, and the second from leaving out one prompt, or one whole chat, at a time.
 """
 
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import variance
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist, fmean, variance
 
 from scipy.special import stdtrit
 
 from tuner.core.profile import Speedup
 from tuner.core.timing import TIE
 
-# One-sided, so the first gives the 90% interval.
-_SHOWN_AT, _LIKELY_AT = 0.95, 0.85
+# The chance that a look calls a config faster that is not. The early ones together take about 1%.
+_EARLY_RISK = 0.004
+_LAST_RISKS = (0.04, 0.02, 0.01)  # of the last look, and of each time that a race is continued
+_LIKELY_RISK, _TAIL = 0.15, 0.05
+# A race stops early when it has missed the rare slow prompts, which also makes it look certain.
+# These were fitted so that claims are unbiased, and intervals hold, where gains vary tenfold.
+_LUCK, _EARLY_LUCK, _EARLY_WIDTH = 1.3, 0.3, 1.45
+ENOUGH_PROMPTS, _ENOUGH_PAIRS = 10, 4
+_NORMAL = NormalDist()
 
 Launches = Sequence[Mapping[str, float]]  # for each launch, seconds by request
 
 
 @dataclass(frozen=True)
-class Comparison:
-    speedup: Speedup
-    is_win: bool
-    is_likely: bool  # a gain is probable, whether or not it is shown
+class Prompt:
+    unit: Hashable  # the same for the turns of one chat, which count as one prompt
+    weight: float = 1
+    expected_seconds: float = 1  # the baseline's, up to a factor, if it did not time them all
+
+
+@dataclass(frozen=True)
+class Gain:
+    """In logarithms. The errors are standard errors."""
+
+    estimate: float
     launch_noise: float
+    launch_error: float
+    prompt_error: float
+    pairs: int
+    units: int
+
+    @property
+    def error(self) -> float:
+        return math.hypot(self.launch_error, self.prompt_error)
+
+    def margin(self, tail: float) -> float:
+        """By Student's t, with Welch's degrees of freedom."""
+        parts = self.launch_error**4 / (2 * (self.pairs - 1))
+        parts += self.prompt_error**4 / max(self.units - 1, 1)
+        return float(stdtrit(self.error**4 / parts, 1 - tail)) * self.error if parts else 0
+
+    def is_shown(self, last_looks: int) -> bool:
+        """`last_looks` is 0 while the race could go on, and then counts the times that it ended."""
+        return self._exceeds(_risk(last_looks))
+
+    @property
+    def is_likely(self) -> bool:
+        return self._exceeds(_LIKELY_RISK)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """A few prompts may all be of the kind that gains nothing, so those never show this."""
+        has_enough = self.units >= ENOUGH_PROMPTS or self.pairs >= _ENOUGH_PAIRS
+        return has_enough and self.estimate + self.margin(_LIKELY_RISK) < math.log(TIE)
+
+    def speedup(self, last_looks: int) -> Speedup:
+        """A gain is shown when luck helps it over the bar, so the likely help is taken off."""
+        bar, claim = self.margin(_risk(last_looks)), self.estimate
+        if self.error and self.is_shown(last_looks):
+            lead = (self.estimate - bar) / self.error
+            claim -= _LUCK * self.error * _NORMAL.pdf(lead) / _NORMAL.cdf(lead)
+            claim -= _EARLY_LUCK * self.prompt_error * (not last_looks)
+        low, high = self.estimate - bar, self.estimate + bar
+        if not last_looks:
+            margin = replace(self, prompt_error=_EARLY_WIDTH * self.prompt_error).margin(_TAIL)
+            low, high = max(claim - margin, low), claim + margin
+        return Speedup(*map(math.exp, (claim, low, high)))
+
+    def _exceeds(self, risk: float) -> bool:
+        return self.estimate > max(self.margin(risk), math.log(TIE))
 
 
-def compare(baseline: Launches, finalist: Launches, anchors: Collection[str]) -> Comparison:
-    """Needs two pairs or more; the launches of a pair must hold the same requests."""
-    before, after = _Side(baseline, anchors), _Side(finalist, anchors)
-    gain = math.log(before.seconds / after.seconds)
+def _risk(last_looks: int) -> float:
+    return _LAST_RISKS[min(last_looks, len(_LAST_RISKS)) - 1] if last_looks else _EARLY_RISK
 
+
+def estimate_gain(baseline: Launches, finalist: Launches, prompts: Mapping[str, Prompt]) -> Gain:
+    """Needs two pairs, and a request that all launches have. The finalist may have timed more.
+
+    The baseline's time for those is their expected time, scaled as on the requests that it timed.
+    """
+    anchors = set.intersection(*map(set, [*baseline, *finalist]))
+    before, after = _Side(baseline, anchors, prompts), _Side(finalist, anchors, prompts)
     noise = math.sqrt((before.anchor_variance + after.anchor_variance) / 2)
-    launch_error = noise * math.hypot(*before.launch_shares, *after.launch_shares)
 
-    # The standard error of a ratio of sums, from each prompt's pull on it.
-    pulls = [share - after.request_shares[r] for r, share in before.request_shares.items()]
-    freedom = max(len(pulls) - 1, 1)
-    prompt_error = math.hypot(*pulls) * math.sqrt(len(pulls) / freedom)
-
-    def margin(confidence: float) -> float:
-        return math.hypot(
-            stdtrit(2 * (len(baseline) - 1), confidence) * launch_error,
-            stdtrit(freedom, confidence) * prompt_error,
+    sums: dict[Hashable, _Sums] = defaultdict(_Sums)
+    for request, seconds in after.seconds.items():
+        prompt = prompts[request]
+        sums[prompt.unit].add(
+            seconds, before.seconds.get(request), prompt.weight * prompt.expected_seconds
         )
+    totals = [sum(column) for column in zip(*(each.figures for each in sums.values()), strict=True)]
+    whole = _log_gain(*totals)
+    rests = ([a - b for a, b in zip(totals, each.figures, strict=True)] for each in sums.values())
+    others = [_log_gain(*rest) for rest in rests if min(rest[:2]) > 1e-9 * min(totals[:2])]
+    units = len(others)
+    error = math.sqrt((units - 1) ** 2 / units * variance(others)) if units > 1 else 0
+    # A ratio from few prompts errs upwards, since it seldom meets the rare slow one.
+    bias = (units - 1) * (fmean(others) - whole) if units > 1 else 0
+    launch_error = noise * math.hypot(*before.launch_shares, *after.launch_shares)
+    # Some of the spread between prompts is only that of the launches that they were in.
+    spread = sum(
+        (each.figures[side] / totals[side]) ** 2 for each in sums.values() for side in (0, 1)
+    )
+    error = math.sqrt(max(error**2 - noise**2 * spread * (1 - 1 / len(baseline)), 0))
+    return Gain(whole - bias, noise, launch_error, error, len(baseline), units)
 
-    shown, likely = margin(_SHOWN_AT), margin(_LIKELY_AT)
-    speedup = Speedup(math.exp(gain), math.exp(gain - shown), math.exp(gain + shown))
-    is_win, is_likely = (gain > max(each, math.log(TIE)) for each in (shown, likely))
-    return Comparison(speedup, is_win, is_likely, noise)
+
+@dataclass
+class _Sums:
+    """The finalist's seconds and the baseline's, and those expected where it ran and where not."""
+
+    figures: list[float] = field(default_factory=lambda: [0.0] * 4)
+
+    def add(self, ours: float, theirs: float | None, expected: float) -> None:
+        more = (ours, 0, 0, expected) if theirs is None else (ours, theirs, expected, 0)
+        self.figures = [a + b for a, b in zip(self.figures, more, strict=True)]
+
+
+def _log_gain(ours: float, theirs: float, expected_timed: float, expected_untimed: float) -> float:
+    return math.log(theirs * (1 + expected_untimed / expected_timed) / ours)
 
 
 class _Side:
     """One config's launches. A request that several of them timed counts once, at its mean."""
 
-    def __init__(self, launches: Launches, anchors: Collection[str]) -> None:
+    def __init__(
+        self, launches: Launches, anchors: Collection[str], prompts: Mapping[str, Prompt]
+    ) -> None:
         repeats = Counter(request for launch in launches for request in launch)
-        weighted = [{r: seconds / repeats[r] for r, seconds in each.items()} for each in launches]
-        self.seconds = sum(sum(launch.values()) for launch in weighted)
-        self.launch_shares = [sum(launch.values()) / self.seconds for launch in weighted]
-        self.request_shares = {
-            request: sum(launch.get(request, 0) for launch in weighted) / self.seconds
-            for request in repeats
-        }
+        parts = [
+            {r: s * prompts[r].weight / repeats[r] for r, s in each.items()} for each in launches
+        ]
+        self.seconds = {r: sum(launch.get(r, 0) for launch in parts) for r in repeats}
+        self.launch_shares = [sum(each.values()) / sum(self.seconds.values()) for each in parts]
         self.anchor_variance = variance(
             [math.log(sum(launch[anchor] for anchor in anchors)) for launch in launches]
         )

@@ -7,17 +7,25 @@ from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
-from tuner.core.timing import TIE, slowdown_at_depth
+from tuner.core.timing import TIE, by_request, relative_time, slowdown_at_depth
 from tuner.core.units import count
-from tuner.search.budget import MAX_PAIRS, total_for
-from tuner.search.decide.confirmation import summarise
-from tuner.search.decide.eligibility import IDLE, Ground, judged_trials, needs_a_score, why_refused
-from tuner.search.decide.ranking import challengers, leader
+from tuner.core.wording import describe_gain
+from tuner.search.budget import total_for
+from tuner.search.decide.confirmation import gain_so_far, summarise
+from tuner.search.decide.eligibility import (
+    IDLE,
+    Ground,
+    judged_trials,
+    needs_a_score,
+    setbacks,
+    why_refused,
+)
+from tuner.search.decide.ranking import challengers, leader, may_win
 from tuner.search.entries import Untried
 from tuner.search.history import History
 
 _UNCHANGED = Speedup(1, 1, 1)  # the baseline against itself
-_NOISY = 0.1
+_NOISY, _FEW_PROMPTS = 0.1, 5
 _SLOWER_AT = 1.15  # the speeds in a filled context come from a few tokens each
 
 
@@ -28,10 +36,26 @@ class Decision:
     reason: str
     speedup: Speedup | None = None
     confirmation: Confirmation | None = None
+    # For a verdict that is open: the words before the command that goes on, and its least budget.
+    first_step: str = "To go on from here, run"
+    needed_seconds: float = 0
 
 
-def decide(history: History) -> Decision:
-    decision = _from_trials(history)
+def decide(history: History, name: str) -> Decision:
+    """`name` is the profile's, for the command that would settle an open verdict."""
+    decision = _with_caveats(history, _from_trials(history))
+    reason = decision.reason
+    if decision.verdict is Verdict.UNCONFIRMED and not history.interrupted:
+        minutes = math.ceil(max(decision.needed_seconds, history.expected_seconds) / 60)
+        budget = f" --budget {minutes}m" * history.brief.budget.is_stated
+        reason += f" {decision.first_step} `spectune retune {name}{budget}`."
+    raced = (trial for trial in setbacks(history) if trial.step is Step.CONFIRM)
+    if failure := next((trial for trial in raced if trial.outcome.is_failure), None):
+        reason += f" A finalist ({failure.config.label}) failed when run again: {failure.reason}."
+    return replace(decision, reason=reason)
+
+
+def _with_caveats(history: History, decision: Decision) -> Decision:
     too_large = [t for t in challengers(history, Ground.MEMORY) if t.step is not Step.BASELINE]
     if too_large and decision.verdict in (Verdict.KEEP, Verdict.UNCONFIRMED):
         why = (
@@ -45,11 +69,15 @@ def decide(history: History) -> Decision:
     untried = [config for config in wanted if (config.model, config.drafting) not in launched]
     if decision.verdict is not Verdict.KEEP or not untried:
         return decision
-    reason = (
-        f"{decision.reason} There was no time to try {untried[0].label}, which may be faster. "
-        f"Try --budget {_longer_budget(history)}."
+    reason = f"{decision.reason} There was no time to try {untried[0].label}, which may be faster."
+    return _unsearched(history, reason, decision.confirmation)
+
+
+def _unsearched(history: History, reason: str, race: Confirmation | None = None) -> Decision:
+    seconds = 2 * history.expected_seconds
+    return Decision(
+        Verdict.UNCONFIRMED, history.baseline, reason, None, race, needed_seconds=seconds
     )
-    return Decision(Verdict.UNCONFIRMED, history.baseline, reason, None, decision.confirmation)
 
 
 def loss_at_depth(history: History, config: Config) -> str | None:
@@ -88,24 +116,19 @@ def _from_trials(history: History) -> Decision:
             f"{''.join(refusals[:1])}"
             "Fix that, and check that the baseline from --dry-run starts by hand."
         )
-    raced = history.launches_of(history.finalist) if history.finalist else ()
-    if failure := next((trial for trial in raced if trial.outcome.is_failure), None):
-        reason = f"The finalist ({failure.config.label}) failed when run again: {failure.reason}."
-        return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)
     if history.interrupted:
         reason = (
             "The run was interrupted; this is the best config measured so far. "
             "Run the same command again to go on with it."
         )
         return Decision(Verdict.UNCONFIRMED, _best_so_far(history, best), reason)
-    if confirmation := summarise(history):
+    if (confirmation := summarise(history)) and may_win(history, confirmation.finalist):
         return _from_confirmation(history, confirmation)
     if not history.baseline_works:
         reason = f"The baseline will not do ({trials[0].fault}); this config does."
         return Decision(Verdict.FIXED, best.config, reason)
     if best.step is not Step.BASELINE:
-        reason = _why_unconfirmed(history, best)
-        return Decision(Verdict.UNCONFIRMED, _best_so_far(history, best), reason)
+        return _unraced(history, best)
 
     # The last trial of each config, so that a failed proof speaks for it.
     tried = {t.config: t for t in trials if t.config != history.baseline and not _was_cut(t)}
@@ -118,8 +141,7 @@ def _from_trials(history: History) -> Decision:
         if any(why_refused(history, c) and not needs_a_score(history, c) for c in tried):
             reason = reason.replace("no gain", "no gain within --max-kld")
     elif space.has_alternatives or (space.choices and history.baseline.drafters):
-        reason = "The budget left no time to try another config. Give a longer --budget."
-        return Decision(Verdict.UNCONFIRMED, history.baseline, reason)
+        return _unsearched(history, "The budget left no time to try another config.")
     else:
         reason = "There was no other config to try."
     return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)
@@ -127,12 +149,12 @@ def _from_trials(history: History) -> Decision:
 
 def _from_confirmation(history: History, confirmation: Confirmation) -> Decision:
     speedup = confirmation.speedup
-    figures = (
-        f"{speedup.estimate:.2f} times as fast as the baseline "
-        f"(90% interval {speedup.low:.2f} to {speedup.high:.2f})"
-    )
+    figures = describe_gain(speedup, "the baseline")
     if confirmation.is_win:
         reason = f"{figures}."
+        if confirmation.prompts and confirmation.prompts < _FEW_PROMPTS:
+            few = f"{count(confirmation.prompts, 'prompt')}, with each chat counted as one"
+            reason += f" That is from only {few}, so others may gain less."
         losing = 1 / max(TIE, 1 + confirmation.launch_noise)
         for gain in confirmation.categories:
             if gain.speedup < losing:
@@ -144,40 +166,38 @@ def _from_confirmation(history: History, confirmation: Confirmation) -> Decision
     if confirmation.is_likely:
         reason = (
             f"The finalist ({confirmation.finalist.label}) was {figures}, so a gain is likely but "
-            f"not shown. {_what_would_settle(history, confirmation)}"
+            f"not shown by {count(confirmation.requests, 'request')}."
         )
-        return Decision(Verdict.UNCONFIRMED, confirmation.finalist, reason, None, confirmation)
+        step = _what_would_settle(history, confirmation)
+        return Decision(
+            Verdict.UNCONFIRMED, confirmation.finalist, reason, None, confirmation, step
+        )
     reason = (
         f"The finalist ({confirmation.finalist.label}) looked better in the search, but on fresh "
         f"requests it was {figures}, which does not show a gain."
     )
     if confirmation.launch_noise > _NOISY:
-        reason += f" {_too_noisy(confirmation)}"
+        reason += f" {_too_noisy(confirmation)}, and tune again."
     return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED, confirmation)
 
 
 def _what_would_settle(history: History, confirmation: Confirmation) -> str:
     if confirmation.launch_noise > _NOISY:
-        return _too_noisy(confirmation)
-    raced = f"It was raced on {count(confirmation.requests, 'request')}"
-    if confirmation.requests >= len(history.held_out):
-        return f"{raced}, and the workload has no more to spare. Add prompts, and tune again."
-    budget = history.brief.budget
-    most = history.brief.concurrency * (1 + MAX_PAIRS * budget.most_fresh_waves_per_pair)
-    if confirmation.requests >= most and budget.is_stated:
-        return f"{raced}, whose gains differ widely. Tune each kind of prompt by itself."
-    return f"{raced}. To race more of them, try --budget {_longer_budget(history)}."
+        return f"{_too_noisy(confirmation)}, and run"
+    gain = gain_so_far(history, confirmation.finalist)
+    has_more = confirmation.requests + history.brief.concurrency <= len(
+        history.racing_pool(confirmation.finalist)
+    )
+    if has_more or (gain and gain.launch_error > gain.prompt_error):
+        return "To continue the race, run"
+    return "Every unused prompt has been timed. Add more to the workload, and race again with"
 
 
 def _too_noisy(confirmation: Confirmation) -> str:
     return (
-        "The machine is too noisy to decide on: like launches varied by "
-        f"{confirmation.launch_noise:.0%}. Close other programs, and tune again."
+        "The machine is too noisy to decide on: identical launches varied by "
+        f"{confirmation.launch_noise:.0%}. Close other programs"
     )
-
-
-def _longer_budget(history: History, least_seconds: float = 0) -> str:
-    return f"{math.ceil(max(least_seconds, 2 * history.expected_seconds) / 60)}m"
 
 
 def _was_cut(trial: Trial) -> bool:
@@ -186,21 +206,19 @@ def _was_cut(trial: Trial) -> bool:
 
 def _best_so_far(history: History, best: Trial) -> Config:
     """The leader, unless the pairs that did finish speak against it."""
-    saved = sum(
-        sum(sample.seconds for sample in pair.baseline.samples)
-        - sum(sample.seconds for sample in pair.finalist.samples)
-        for pair in history.pairs_of(best.config)
-    )
-    return history.baseline if saved < 0 else best.config
+    pairs = history.pairs_of(best.config)
+    times = [
+        relative_time(pair.finalist.samples, by_request(pair.baseline.samples)) for pair in pairs
+    ]
+    return history.baseline if math.prod(filter(None, times)) > 1 else best.config
 
 
-def _why_unconfirmed(history: History, best: Trial) -> str:
+def _unraced(history: History, best: Trial) -> Decision:
+    reason = "There was no time to confirm it, so this is only the best config measured so far."
     for trial in history.launches_of(history.baseline):
         if trial.step is Step.CONFIRM and trial.outcome.is_failure:
-            return f"The baseline failed during the confirmation ({trial.reason})."
+            reason = f"The baseline failed during the confirmation ({trial.reason})."
     pair = history.paces[history.baseline] + history.paces[best.config]
-    needed = history.brief.least_confirmation_seconds(pair)
-    return (
-        "There was no time to confirm it, so this is only the best config measured so far. "
-        f"Try --budget {_longer_budget(history, total_for(needed) * 1.2)}."
-    )
+    needed = total_for(history.brief.least_confirmation_seconds(pair))
+    config = _best_so_far(history, best)
+    return Decision(Verdict.UNCONFIRMED, config, reason, None, None, "To race it, run", needed)

@@ -12,6 +12,7 @@ from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
 from tuner.search.decide.output import what_broke
 from tuner.search.decide.ranking import leader
+from tuner.search.lineup import seconds_to_keep
 from tuner.search.runner import Runner
 
 _HANG_SECONDS, _HANG_SLACK = 10, 4
@@ -54,7 +55,7 @@ def proof_deadline(run: Runner) -> float:
     likely = hoped if best.step is Step.BASELINE else finalist
     if run.brief.least_confirmation_seconds(baseline + likely) > run.budget.confirmation_seconds:
         return deadline
-    wanted = run.history.full_confirmation_seconds(baseline + finalist)
+    wanted = seconds_to_keep(run.history, best.config, finalist)
     return deadline - min(wanted, run.budget.confirmation_seconds)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tuner.core.config import Config, Prior
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Quant, Step
+from tuner.core.settings import RUNTIME, values_set
 from tuner.core.timing import relative_time
 from tuner.search.decide.ranking import leader
 from tuner.search.runner import Runner
@@ -30,7 +31,6 @@ _RETUNING_LAUNCHES = 2
 
 
 def search(run: Runner, placer: Placer, ledger: Ledger) -> None:
-    placer.take_in_trials()
     prior = run.brief.prior if run.history.baseline_works else None
     searcher = Searcher(run, placer, ledger)
     if not prior:
@@ -41,6 +41,10 @@ def search(run: Runner, placer: Placer, ledger: Ledger) -> None:
         is_probed = exploring.probe_far_side(run, placer)
         searcher.start = exploring.try_other_micro_batch(run, placer, run.baseline)
 
+    if (sequel := run.brief.sequel) and sequel.finalist and _is_on_offer(run, sequel.finalist):
+        searcher.try_config(
+            replace(sequel.finalist, drafters=sequel.finalist.drafting, placement=None)
+        )
     ideas = _revisit(run, searcher, prior) if prior else _open(run, placer, searcher)
     searcher.is_opening = False
     if is_edge_owed:
@@ -63,6 +67,15 @@ def search(run: Runner, placer: Placer, ledger: Ledger) -> None:
     for drafter in best.config.drafters if best and best.step is Step.SEARCH else ():
         for setting in run.space.settings_at_their_top(drafter):
             run.note(f"The best {setting} is the highest searched; a wider --space may gain more.")
+
+
+def _is_on_offer(run: Runner, config: Config) -> bool:
+    """Whether its files and settings are still to be had."""
+    models = (run.baseline.model, *(quant.path for quant in run.space.quants))
+    has_drafters = run.space.holds(config.drafting) or config.drafting == run.baseline.drafting
+    changed = values_set(RUNTIME, config.runtime)
+    has_settings = all(value in run.space.runtime.get(each.name, ()) for each, value in changed)
+    return config.model in models and has_drafters and has_settings
 
 
 def _likeliest_to_load(run: Runner) -> Config:

@@ -1,0 +1,41 @@
+"""Takes up a run that ended unconfirmed."""
+
+from tuner.core.config import Config
+from tuner.core.measurement import Measurement
+from tuner.core.profile import Profile, Step, Trial, Verdict
+from tuner.search.entries import Finished, Sequel
+from tuner.workload.loading import Workload
+
+_MOST_SEEN = 24  # of a workload's requests, by any search
+
+
+def sequel_to(old: Profile, workload: Workload, *, is_unchanged: bool) -> Sequel | None:
+    """Its launches count only if nothing has changed. Its finalist is tried again in any case."""
+    if old.verdict is not Verdict.UNCONFIRMED or old.interrupted:
+        return None
+    race = old.confirmation
+    finalist = old.recommended.config if old.recommended != old.baseline else old.finalist
+    if not is_unchanged:
+        return Sequel(finalist)
+    raced = {s.request for t in old.trials if t.step is Step.CONFIRM for s in t.samples}
+    places = [place for place, request in enumerate(workload.requests) if request.id in raced]
+    seen = min([*places, len(workload.requests) // 2, _MOST_SEEN])
+    scores = tuple((Config(q.path).lossy_parts, q.quality) for q in old.quants if q.quality)
+    launches = [Finished(t.step, _measurement(t, old), seen, scores) for t in old.trials]
+    return Sequel(finalist, launches, race.last_looks if race else 0)
+
+
+def _measurement(trial: Trial, profile: Profile) -> Measurement:
+    return Measurement(
+        config=trial.config,
+        outcome=trial.outcome,
+        reason=trial.reason,
+        argv=tuple(trial.argv),
+        samples=tuple(trial.samples),
+        elapsed_seconds=trial.elapsed_seconds,
+        serving_seconds=sum(s.seconds for s in trial.samples) / profile.scenario.concurrency,
+        peak_ram_bytes=trial.ram_bytes,
+        gpus=tuple(trial.gpus),
+        depth=trial.depth,
+        log=trial.log,
+    )

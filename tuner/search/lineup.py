@@ -1,0 +1,118 @@
+"""Chooses the requests for each pair of launches in a race, and says how long a race may take."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tuner.core.config import Config
+from tuner.core.request import Request
+from tuner.core.timing import comparable_seconds
+from tuner.predict.machine import PlainTimes
+from tuner.search.budget import Pace
+from tuner.search.history import History
+
+# The finalist's fresh waves in each pair. The first two pairs are short, to settle a large gain.
+_WAVES = (2, 2, 6, 8, 10, 12)
+_LEAN_WAVES = (4, 4, 8, 10, 12, 12)  # where the baseline times only one in so many of them:
+_LEAN_STEP = 4
+MAX_PAIRS = len(_WAVES)
+_PREDICTABLE = 0.1  # the error of an expected time, as a share of it
+# A config that was this much faster on every request of the search needs only a short race.
+_LARGE_GAIN, _LEAST_REQUESTS = 1.5, 3
+_SHORT_PAIRS, _LONG_PAIRS = 3, 5
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """How a race's pairs are sized. The paces are of the two sides' launches."""
+
+    baseline: Pace
+    finalist: Pace
+    width: int  # the requests in a wave
+    is_lean: bool
+
+    @classmethod
+    def of(cls, history: History, finalist: Config, theirs: Pace, ours: Pace) -> "Lineup":
+        if pairs := history.pairs_of(finalist):
+            theirs, ours = (
+                Pace.mean([Pace.of(launch) for launch in side])
+                for side in ([p.baseline for p in pairs], [p.finalist for p in pairs])
+            )
+        return cls(theirs, ours, history.brief.concurrency, _is_predictable(history, finalist))
+
+    def waves(self, pair: int) -> int:
+        return (_LEAN_WAVES if self.is_lean else _WAVES)[min(pair, MAX_PAIRS - 1)]
+
+    def shared_waves(self, waves: int) -> int:
+        """How many of the finalist's fresh waves the baseline gets too."""
+        return math.ceil(waves / _LEAN_STEP) if self.is_lean else waves
+
+    def pair_seconds(self, waves: int) -> float:
+        """With the wave that every launch repeats."""
+        theirs, ours = ((1 + each) * self.width for each in (self.shared_waves(waves), waves))
+        return self.baseline.seconds(theirs) + self.finalist.seconds(ours)
+
+    def affordable_waves(self, pair: int, seconds: float) -> int:
+        waves = range(self.waves(pair), 0, -1)
+        return next((each for each in waves if self.pair_seconds(each) <= seconds), 0)
+
+
+def seconds_to_keep(history: History, finalist: Config, ours: Pace) -> float:
+    """For the race that this config is likely to need."""
+    lineup = Lineup.of(history, finalist, history.usual_pace, ours)
+    if _is_far_ahead(history, finalist):
+        return _SHORT_PAIRS * lineup.pair_seconds(lineup.waves(0))
+    left, seconds = len(history.held_out) // lineup.width - 1, 0.0
+    for pair in range(_LONG_PAIRS):
+        if left > 0 or pair < _SHORT_PAIRS:
+            seconds += lineup.pair_seconds(max(min(lineup.waves(pair), left), 1))
+        left -= lineup.waves(pair)
+    return seconds
+
+
+def in_racing_order(pool: Sequence[Request]) -> list[Request]:
+    """With each chat's turns shuffled, so that a short race does not meet only the first ones."""
+    turns = _by_chat(pool)
+    for each in turns.values():
+        random.Random(0).shuffle(each)
+    return [turns[request.group or request.id].pop() for request in pool]
+
+
+def in_sending_order(chosen: Sequence[Request], pool: Sequence[Request]) -> list[Request]:
+    """A later turn holds an earlier one's prompt and answer, so it must not be sent first."""
+    ids = {request.id for request in chosen}
+    turns = _by_chat([request for request in pool if request.id in ids])
+    return [turns[request.group or request.id].pop(0) for request in chosen]
+
+
+def _by_chat(requests: Sequence[Request]) -> dict[str, list[Request]]:
+    chats = defaultdict(list)
+    for request in requests:
+        chats[request.group or request.id].append(request)
+    return chats
+
+
+def _searched_seconds(history: History, config: Config) -> dict[str, float]:
+    trials = (t for t in history.launches_of(config) if t.step.is_ranked and t.samples)
+    return next((comparable_seconds(t.samples, history.reference) for t in trials), {})
+
+
+def _is_far_ahead(history: History, finalist: Config) -> bool:
+    theirs, ours = (_searched_seconds(history, each) for each in (history.baseline, finalist))
+    gains = [theirs[request] / ours[request] for request in theirs.keys() & ours]
+    return len(gains) >= _LEAST_REQUESTS and min(gains) >= _LARGE_GAIN
+
+
+def _is_predictable(history: History, finalist: Config) -> bool:
+    """Whether the finalist's counts of tokens gave the baseline's times, in the search."""
+    theirs = _searched_seconds(history, history.baseline)
+    trial = next((t for t in history.launches_of(finalist) if t.step.is_ranked and t.samples), None)
+    if history.baseline.drafters or history.brief.concurrency > 1 or not (trial and theirs):
+        return False
+    plain = PlainTimes.fit(list(history.reference.values()))
+    expected = comparable_seconds([plain.of(each) for each in trial.samples], history.reference)
+    errors = [(expected[r] - theirs[r]) ** 2 for r in expected.keys() & theirs]
+    return len(errors) > 1 and math.sqrt(fmean(errors)) < _PREDICTABLE * fmean(theirs.values())
