@@ -36,19 +36,17 @@ def tune_at(real_server):
         yield run
 
 
-@pytest.mark.parametrize("kind", CLIFFS)
-def test_each_kind_of_cliff_is_found_and_the_answer_stands_at_its_edge(tune_at, kind):
-    # A narrow bus makes a spill steep. With a sensor, a full context's need would be foreseen.
-    home = replace(CLIFFS[kind], machine=replace(CLIFFS[kind].machine, pcie_gb_per_second=6))
-    profile, twin = tune_at(home, has_sensor=kind != "full_context")
+def test_a_cliff_is_found_and_the_answer_stands_at_its_edge(tune_at):
+    """`benchmarks.cliffs` has the other kinds."""
+    profile, twin = tune_at(DENSE)
     (cliff,) = profile.cliffs
     layers, fastest = cliff.last_good_ngl, profile.pareto[0]
-    assert (cliff.kind, cliff.first_bad.gpu_layers) == (kind, layers + 1)
+    assert (cliff.kind, cliff.first_bad.gpu_layers) == ("out_of_memory", layers + 1)
     assert sum(trial.step in ("placement", "probe", "proof") for trial in profile.trials) <= 8
     assert (fastest.config.placement.gpu_layers, fastest.proved) == (layers, True)
     assert (profile.recommended.config, len(profile.pareto) >= 3) == (fastest.config, True)
     assert survives(twin, fastest.argv[1:])
-    assert survives(twin, [*fastest.argv[1:], "-ngl", str(layers + 1)]) == (kind == "spilled")
+    assert not survives(twin, [*fastest.argv[1:], "-ngl", str(layers + 1)])
 
 
 def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectune, monkeypatch):
