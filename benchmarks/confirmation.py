@@ -18,7 +18,7 @@ from tuner.core.profile import Confirmation, Step
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.search.baseline import measure_baseline
-from tuner.search.budget import Budget
+from tuner.search.budget import Budget, most_traced
 from tuner.search.decide.confirmation import summarise
 from tuner.search.entries import Seen
 from tuner.search.history import Brief
@@ -29,7 +29,7 @@ from tuner.search.space.choices import Space
 _BASELINE = Config(MODEL)
 _FINALIST = Config(MODEL, runtime=Runtime(threads=2))
 _DRAFTING = Config(MODEL, (Drafter("ngram-mod"),))  # so that it must time every request
-_ANY, _TRACED = Limits(math.inf, math.inf), 24
+_ANY = Limits(math.inf, math.inf)
 _POPULATION = make_requests(400)
 _WORKLOAD_SIZE = 72  # the most that a tune takes of a workload
 _LEAST_GAIN, _MOST_GAIN = 0.5, 5
@@ -93,7 +93,7 @@ def races(gains: Mapping[str, float], seeds: int, conditions: Conditions) -> lis
         # In place of a search, which would favour the finalist on its own prompts.
         searched = requests[: run.history.yardstick.searched]
         run.record(Step.SEARCH, run.launch(Step.SEARCH, _FINALIST, searched, _ANY), run.reference)
-        run.add(Seen(min(len(requests) // 2, _TRACED)))
+        run.add(Seen(most_traced(requests)))
         started = bench.now()
         if budget.is_stated:
             run.budget = replace(

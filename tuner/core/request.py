@@ -17,6 +17,11 @@ class Request:
     weight: float = 1  # under 1 where the sample has more of its category than the workload has
 
     @property
+    def family(self) -> str:
+        """Its group, or else its own id. A family counts as one prompt."""
+        return self.group or self.id
+
+    @property
     def is_chat(self) -> bool:
         return "messages" in self.body
 

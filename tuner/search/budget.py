@@ -15,6 +15,7 @@ AUTO_SEARCH_LAUNCHES = 12
 _AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
 _CONFIRMATION_SHARE, _REMATCH_SHARE = 0.4, 0.25
 _LEAST_TOKENS = 32
+_MOST_TRACED = 24
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,11 @@ class Budget:
         """How long the whole run will take, from the baseline's pace."""
         work = self.search_launches * trial_seconds + checking_seconds
         return self.stated_seconds or min(now - self.started + work, self.total_seconds)
+
+
+def most_traced(requests: Sequence[Request]) -> int:
+    """How many of a workload's requests a search may trace. The rest are for the confirmation."""
+    return min(len(requests) // 2, _MOST_TRACED)
 
 
 def total_for(confirmation_seconds: float) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from tuner.core.config import Config
+from tuner.core.measurement import Sample
 from tuner.core.request import Request
 from tuner.core.timing import comparable_seconds
 from tuner.predict.machine import PlainTimes
@@ -78,26 +79,30 @@ def in_racing_order(pool: Sequence[Request]) -> list[Request]:
     turns = _by_chat(pool)
     for each in turns.values():
         random.Random(0).shuffle(each)
-    return [turns[request.group or request.id].pop() for request in pool]
+    return [turns[request.family].pop() for request in pool]
 
 
 def in_sending_order(chosen: Sequence[Request], pool: Sequence[Request]) -> list[Request]:
     """A later turn holds an earlier one's prompt and answer, so it must not be sent first."""
     ids = {request.id for request in chosen}
     turns = _by_chat([request for request in pool if request.id in ids])
-    return [turns[request.group or request.id].pop(0) for request in chosen]
+    return [turns[request.family].pop(0) for request in chosen]
 
 
 def _by_chat(requests: Sequence[Request]) -> dict[str, list[Request]]:
     chats = defaultdict(list)
     for request in requests:
-        chats[request.group or request.id].append(request)
+        chats[request.family].append(request)
     return chats
 
 
+def _searched_samples(history: History, config: Config) -> Sequence[Sample]:
+    trials = history.launches_of(config)
+    return next((t.samples for t in trials if t.step.is_ranked and t.samples), ())
+
+
 def _searched_seconds(history: History, config: Config) -> dict[str, float]:
-    trials = (t for t in history.launches_of(config) if t.step.is_ranked and t.samples)
-    return next((comparable_seconds(t.samples, history.reference) for t in trials), {})
+    return comparable_seconds(_searched_samples(history, config), history.reference)
 
 
 def _is_far_ahead(history: History, finalist: Config) -> bool:
@@ -109,10 +114,10 @@ def _is_far_ahead(history: History, finalist: Config) -> bool:
 def _is_predictable(history: History, finalist: Config) -> bool:
     """Whether the finalist's counts of tokens gave the baseline's times, in the search."""
     theirs = _searched_seconds(history, history.baseline)
-    trial = next((t for t in history.launches_of(finalist) if t.step.is_ranked and t.samples), None)
-    if history.baseline.drafters or history.brief.concurrency > 1 or not (trial and theirs):
+    ours = _searched_samples(history, finalist)
+    if history.baseline.drafters or history.brief.concurrency > 1 or not (ours and theirs):
         return False
     plain = PlainTimes.fit(list(history.reference.values()))
-    expected = comparable_seconds([plain.of(each) for each in trial.samples], history.reference)
+    expected = comparable_seconds([plain.of(each) for each in ours], history.reference)
     errors = [(expected[r] - theirs[r]) ** 2 for r in expected.keys() & theirs]
     return len(errors) > 1 and math.sqrt(fmean(errors)) < _PREDICTABLE * fmean(theirs.values())

@@ -3,10 +3,9 @@
 from tuner.core.config import Config
 from tuner.core.measurement import Measurement
 from tuner.core.profile import Profile, Step, Trial, Verdict
+from tuner.search.budget import most_traced
 from tuner.search.entries import Finished, Sequel
 from tuner.workload.loading import Workload
-
-_MOST_SEEN = 24  # of a workload's requests, by any search
 
 
 def sequel_to(old: Profile, workload: Workload, *, is_unchanged: bool) -> Sequel | None:
@@ -19,7 +18,7 @@ def sequel_to(old: Profile, workload: Workload, *, is_unchanged: bool) -> Sequel
         return Sequel(finalist)
     raced = {s.request for t in old.trials if t.step is Step.CONFIRM for s in t.samples}
     places = [place for place, request in enumerate(workload.requests) if request.id in raced]
-    seen = min([*places, len(workload.requests) // 2, _MOST_SEEN])
+    seen = min([*places, most_traced(workload.requests)])
     scores = tuple((Config(q.path).lossy_parts, q.quality) for q in old.quants if q.quality)
     launches = [Finished(t.step, _measurement(t, old), seen, scores) for t in old.trials]
     return Sequel(finalist, launches, race.last_looks if race else 0)

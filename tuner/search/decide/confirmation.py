@@ -53,7 +53,7 @@ def summarise(history: History) -> Confirmation | None:
         categories=race.by_category(history.brief.requests),
         baseline_requests=len({s.request for pair in pairs for s in pair.baseline.samples}),
         last_looks=looks,
-        prompts=len({r.group or r.id for r in history.brief.requests if r.id in race.reference}),
+        prompts=len({r.family for r in history.brief.requests if r.id in race.reference}),
     )
 
 
@@ -103,10 +103,10 @@ def _prompts(requests: Sequence[Request], expected: Mapping[str, float]) -> dict
     shares: dict[str | None, float] = defaultdict(float)
     for request in requests:
         shares[request.category] += request.weight
-    has_chats = len({request.group or request.id for request in raced}) >= _LEAST_CHATS
+    has_chats = len({request.family for request in raced}) >= _LEAST_CHATS
     return {
         request.id: Prompt(
-            unit=(has_chats and request.group) or request.id,
+            unit=request.family if has_chats else request.id,
             weight=shares[request.category] / counts[request.category],
             expected_seconds=expected[request.id] or 1,
         )

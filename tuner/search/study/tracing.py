@@ -10,13 +10,13 @@ from tuner.core.timing import seconds_per_token
 from tuner.predict.forecast import Forecast
 from tuner.predict.machine import BatchTimes
 from tuner.predict.replay import Replay, can_replay
+from tuner.search.budget import most_traced
 from tuner.search.decide.eligibility import RETAKEN
 from tuner.search.entries import Seen
 from tuner.search.runner import Runner
 from tuner.search.study.launching import search_deadline
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
-_MOST_REQUESTS = 24
 _LAUNCHES_TO_FOLLOW = 2
 _EAGER, _COPIED_SHARE = Drafter("ngram-mod", lookup=4, n_max=16, n_min=1), 0.15
 
@@ -69,7 +69,7 @@ def _trace(run: Runner, plain: Config) -> Trace:
     if run.tracer is None or len(points) < 2 or now + pace.seconds(1) > deadline:
         return Trace()
 
-    half = max(min(len(run.brief.requests) // 2, _MOST_REQUESTS), run.history.yardstick.searched)
+    half = max(most_traced(run.brief.requests), run.history.yardstick.searched)
     first = run.history.yardstick.measurement
     requests = [
         request for request in run.brief.requests[:half] if request.id not in first.refusals
