@@ -48,5 +48,6 @@ def read_quality(output: str, tokens: int) -> Quality | None:
 
 
 def why_it_failed(output: str) -> str:
-    said = out_of_memory_error(output) or first_error(output)
-    return f"llama-perplexity failed ({said})" if said else "llama-perplexity gave no figures"
+    """On a busy machine it may exit before its last lines are out."""
+    said = out_of_memory_error(output) or first_error(output) or "it gave no figures, and no error"
+    return f"llama-perplexity failed ({said})"
