@@ -25,7 +25,6 @@ import psutil
 
 import tuner
 from tuner.demo.downloads import fetch_model, fetch_server
-from tuner.search.decide.eligibility import RETAKEN
 
 GONE_WITHIN_SECONDS = 3
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
@@ -68,7 +67,6 @@ def see_through(words: Sequence[str], home: Path, kills: Iterator[Kill], tally: 
     tally.lost += (launched - kept).total()
     once = ("search", "placement", "probe")
     tally.repeated += sum(n - 1 for (step, _), n in (launched | kept).items() if step in once)
-    tally.repeated -= sum(trial.excluded == RETAKEN for trial in profile.trials)
 
 
 def _sit(words: Sequence[str], home: Path, kill: Kill | None, tally: Tally) -> str:

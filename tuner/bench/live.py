@@ -19,6 +19,9 @@ from tuner.llama import logs
 from tuner.llama.client import Client, Refused, Reply
 
 _WARM_UP = Request("warm-up", {"prompt": "Seven gulls left the pier at dawn,", "max_tokens": 4})
+# For a launch that only fills, in which each step would leave more in RAM. With none at all, a
+# hybrid model would fail the check of its prompt cache.
+_CHECKPOINTS = 2
 
 
 @dataclass
@@ -57,7 +60,8 @@ class LiveBench:
         def work(client: Client) -> None:
             self._time_requests(pool, requests, limits, keep_going, timings, client)
             if depth and len(timings.samples) >= depth.after_samples:
-                filling.run(client, depth.seconds, limits.request_seconds / 2)
+                if depth.seconds:
+                    filling.run(client, depth.seconds, limits.request_seconds / 2)
                 has_projector = self.servers.template.has_projector
                 timings.abilities = check_abilities(
                     client, limits.deadline, has_projector=has_projector
@@ -65,7 +69,7 @@ class LiveBench:
 
         # The pool outlives the server, whose exit is what frees a thread that is still waiting.
         with ThreadPoolExecutor(self.servers.scenario.concurrency) as pool:
-            flags = [] if requests else few_checkpoints(self.servers.template)
+            flags = [] if requests else few_checkpoints(self.servers.template, _CHECKPOINTS)
             launch = self.servers.launch(config, limits, work, flags)
         if filling.depth and launch.outcome is Outcome.RACED_OUT:  # out of time, not at fault
             launch.outcome, filling.depth = Outcome.OK, replace(filling.depth, failed=False)

@@ -29,7 +29,6 @@ _REPLY_AS_PREFILL_TOKENS = 16 * _REPLY_TOKENS
 # Long enough for a server that keeps checkpoints, rather than every token, to make one.
 _QUESTION = "Which of these is the odd one out? " + ", ".join(f"shelf {n}" for n in range(10, 28))
 _CHECK_TOKENS = 4
-_CHECKPOINTS = 2  # as many as one prompt leaves
 _IMAGE_SIDE = 64
 
 
@@ -83,16 +82,13 @@ class Filling:
         self.depth = Depth(tokens, is_full=done == target, tokens_per_second=speed)
 
 
-def few_checkpoints(template: Template) -> list[str]:
-    """Flags for a launch that only fills. Each step would leave checkpoints of its state in RAM.
-
-    With none at all, a hybrid model would fail the check of its prompt cache.
-    """
+def few_checkpoints(template: Template, most: int) -> list[str]:
+    """The flags that limit the checkpoints of a hybrid model's state, where they are needed."""
     names = ["-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"]
     own = last_value(template.given, names) or ""
-    has_few = own.isdecimal() and int(own) <= _CHECKPOINTS
+    has_few = own.isdecimal() and int(own) <= most
     name = next(filter(template.build.accepts, names), None)
-    return [name, str(_CHECKPOINTS)] if name and not has_few else []
+    return [name, str(most)] if name and not has_few else []
 
 
 def _ask(tokens: list[int], reply_tokens: int) -> Request:
@@ -122,7 +118,7 @@ def _reuses_a_turn(client: Client) -> bool:
     first = client.complete(_chat(messages))
     messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "Why?"}]
     prompt_tokens = first.sample.prefill_tokens + first.sample.cached_tokens
-    return client.complete(_chat(messages)).sample.cached_tokens >= prompt_tokens / 2
+    return client.complete(_chat(messages)).sample.cached_tokens >= prompt_tokens / 4
 
 
 def _reads_an_image(client: Client) -> bool:

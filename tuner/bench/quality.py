@@ -15,14 +15,21 @@ from pydantic import TypeAdapter, ValidationError
 from tuner.core.config import Config
 from tuner.core.measurement import Quality
 from tuner.core.request import Request
+from tuner.core.units import size
+from tuner.hardware.host import allows_swap, ram_room
 from tuner.llama import perplexity
 from tuner.llama.locating import find_helper
 from tuner.llama.process import run_child
 from tuner.llama.template import Template
+from tuner.workload.loading import load_workload
 
 # Only the second half of a window is scored, and under 100 tokens no figure is printed.
 _WINDOWS = (512, 256, 128)
 _LEAST_WINDOWS = 2
+# A KV type's error grows with the context. This window's scored tokens are at 4K on average.
+_DEEP_WINDOW = 5632
+_CHARACTERS_A_TOKEN, _MOST_CHARACTERS_A_TOKEN = 3.5, 8
+_RAM_BYTES_A_LOGIT = 4  # half a window of floats, and a whole one of 16 bits
 _PROMPT_CHARACTERS = 1200  # from its end, so that a shared prefix is not scored again and again
 _MOST_SCORES = 500
 _STALE_SECONDS = 2 * 3600  # scratch that a killed run left behind
@@ -35,7 +42,7 @@ class Unscored(Exception):
 
 @dataclass(frozen=True)
 class _Reference:
-    """The baseline's saved predictions: up to 320 MB at a vocabulary of 152,000."""
+    """The baseline's saved predictions: two bytes for each word of the vocabulary and token."""
 
     logits: Path
     window: int
@@ -45,20 +52,33 @@ class _Reference:
 class LiveJudge:
     """`folder` keeps the scores, and the predictions until `release`."""
 
-    def __init__(self, template: Template, requests: Sequence[Request], folder: Path) -> None:
+    def __init__(
+        self,
+        template: Template,
+        requests: Sequence[Request],
+        folder: Path,
+        context_tokens: int | None = None,
+        vocabulary_tokens: int = 0,
+    ) -> None:
         self._template, self._requests, self._folder = template, requests, folder
+        self._deep_window = min(context_tokens or _DEEP_WINDOW, _DEEP_WINDOW)
+        self._vocabulary_tokens = vocabulary_tokens
         self._scratch = folder / f"scratch-{os.getpid()}"
-        self._reference: _Reference | None = None
+        self._references: dict[bool, _Reference] = {}  # by whether it is deep
 
     def score(
         self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
     ) -> Quality | str:
+        is_deep = config.runtime.kv_type is not None
+        sizes = [(self._deep_window, 1)] if is_deep else _windows(tokens)
         try:
-            kept = self._folder / f"{self._key(config, tokens)}.json"
+            kept = self._folder / f"{self._key(config, sizes[:1])}.json"
             with suppress(OSError, ValidationError):
                 return _QUALITY.validate_json(kept.read_bytes())
-            self._reference = self._reference or self._predict(replies, tokens, deadline)
-            quality = self._compare(config, self._reference, deadline)
+            if is_deep not in self._references:
+                text = self._deep_text(replies) if is_deep else self._text(replies)
+                self._references[is_deep] = self._predict(text, sizes, deadline)
+            quality = self._compare(config, self._references[is_deep], deadline)
             with suppress(OSError):
                 kept.write_bytes(_QUALITY.dump_json(quality))
         except Unscored as error:
@@ -68,7 +88,7 @@ class LiveJudge:
         return quality
 
     def release(self) -> None:
-        self._reference = None
+        self._references = {}
         shutil.rmtree(self._scratch, ignore_errors=True)
         with suppress(OSError):
             for folder in self._folder.glob("scratch-*"):
@@ -78,26 +98,46 @@ class LiveJudge:
             for path in scores[:-_MOST_SCORES]:
                 path.unlink()
 
-    def _key(self, config: Config, tokens: int) -> str:
+    def _key(self, config: Config, depth: Sequence[tuple[int, int]]) -> str:
         """Both files, the flags, the requests and the depth; the replies vary with the budget."""
         both = (self._template.baseline, config)
         files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
         flags = [
             perplexity.scoring_flags(self._template, replace(c, model=""), "", 0) for c in both
         ]
-        depth = [(window, tokens // window) for window in _windows(tokens)][:1]
         return str(digest(repr((files, flags, sorted(r.text for r in self._requests), depth))))
 
-    def _predict(self, replies: Mapping[str, str], tokens: int, deadline: float) -> _Reference:
-        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        text, logits = self._scratch / "text", self._scratch / "logits"
+    def _text(self, replies: Mapping[str, str]) -> str:
         parts = (f"{r.text[-_PROMPT_CHARACTERS:]}\n{replies.get(r.id, '')}" for r in self._requests)
-        text.write_text("\n\n".join(parts), encoding="utf-8", errors="replace")
-        for window in _windows(tokens):
+        return "\n\n".join(parts)
+
+    def _deep_text(self, replies: Mapping[str, str]) -> str:
+        """Where the user's text cannot fill the window, built-in prompts go before it.
+
+        No line comes twice, since copying is easy to predict with any cache. llama-perplexity wants
+        the text for two windows, though it reads only the first.
+        """
+        needed = self._deep_window * self._vocabulary_tokens * _RAM_BYTES_A_LOGIT
+        if needed > ram_room().free_bytes and not allows_swap():
+            raise Unscored(f"llama-perplexity needs about {size(needed)} of free RAM for it")
+        texts = (f"{request.text}\n{replies.get(request.id, '')}" for request in self._requests)
+        own = "\n".join(dict.fromkeys(line for text in texts for line in text.splitlines()))
+        other = "\n".join(
+            request.text for request in load_workload(None, seed=0, limit=99).requests
+        )
+        missing = max(int(self._deep_window * _CHARACTERS_A_TOKEN) - len(own), 0)
+        most = 2 * self._deep_window * _MOST_CHARACTERS_A_TOKEN
+        return f"{other[:missing]}\n{own}\n{other[missing:]}{other * (most // len(other))}"[:most]
+
+    def _predict(self, words: str, sizes: Sequence[tuple[int, int]], deadline: float) -> _Reference:
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        text, logits = self._scratch / "text", self._scratch / f"logits-{len(self._references)}"
+        text.write_text(words, encoding="utf-8", errors="replace")
+        for window, number in sizes:
             flags = perplexity.scoring_flags(
                 self._template, self._template.baseline, str(logits), window
             )
-            flags += ["-f", str(text), "--no-escape", "--chunks", str(tokens // window)]
+            flags += ["-f", str(text), "--no-escape", "--chunks", str(number)]
             output = self._run(
                 flags,
                 deadline,
@@ -118,7 +158,7 @@ class LiveJudge:
             [*flags, "--kl-divergence"], deadline, lambda out: perplexity.read_quality(out, scored)
         )
         if quality := perplexity.read_quality(output, scored):
-            return quality
+            return replace(quality, depth_tokens=reference.window * 3 // 4)
         raise Unscored(perplexity.why_it_failed(output))
 
     def _run(self, flags: list[str], deadline: float, has_answer: Callable[[str], object]) -> str:
@@ -138,6 +178,6 @@ class LiveJudge:
         raise Unscored(perplexity.why_it_failed(child.output))
 
 
-def _windows(tokens: int) -> list[int]:
-    """The sizes to try, largest first."""
-    return [window for window in _WINDOWS if window * _LEAST_WINDOWS <= tokens]
+def _windows(tokens: int) -> list[tuple[int, int]]:
+    """The sizes to try, largest first, each with the number of windows."""
+    return [(window, tokens // window) for window in _WINDOWS if window * _LEAST_WINDOWS <= tokens]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tuner.bench.proof import few_checkpoints
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.errors import InputError
@@ -14,13 +15,17 @@ from tuner.core.measurement import Outcome, Trace, Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.llama.build import logging_flags
-from tuner.llama.client import Client, Refused, Unparsed
+from tuner.llama.client import Client, Refused
 from tuner.llama.logs import refused_argument
 from tuner.llama.memory_log import MemoryLog, read_memory
+from tuner.predict.machine import BATCHES
 
-# A batch of 33 can cost more than one of 65, so no curve is assumed. The cheap ones go twice.
-_BATCHES = (1, 2, 4, 9, 1, 2, 4, 9, 17, 31, 33, 49, 65, 97, 129, 193, 257)
+# A batch is timed once more for each of these sizes that it is within: a change of size costs time.
+_REPEATED_TOKENS = (8, 64)
 _PREFIX_TOKENS = 32
+_FILLER = (
+    "Low tide left eleven boats leaning on mud, while two herons fished beyond an old ferry slip."
+)
 _BATCH_SHARE = 0.5  # of the time
 _ANSWER_SECONDS = 30
 
@@ -35,44 +40,45 @@ class LiveTracer:
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Transcript], bool],
+        wants_more: Callable[[Sequence[Transcript]], bool],
     ) -> Trace:
         trace = Trace()
 
         def work(client: Client) -> None:
-            for request in (limits.shorten(each) for each in requests if each.id in replies):
+            for request in (each for each in requests if each.id in replies):
                 trace.transcripts.append(_transcribe(client, request, replies[request.id]))
+            self._time_batches(client, trace, requests, limits.deadline)
             more = _answers(client, [r for r in requests if r.id not in replies], limits)
-            unjudged = trace.transcripts
-            while not any(map(is_promising, unjudged)):
-                if not (another := next(more, None)):
-                    return
-                trace.transcripts.append(another)
-                unjudged = [another]
-            self._time_batches(client, trace, limits.deadline)
-            for another in more:
+            while wants_more(trace.transcripts) and (another := next(more, None)):
                 trace.transcripts.append(another)
 
-        self._servers.launch(config, limits, work)
+        # To make a checkpoint, the server would split each timed batch in two.
+        self._servers.launch(config, limits, work, few_checkpoints(self._servers.template, 0))
         return trace
 
-    def _time_batches(self, client: Client, trace: Trace, deadline: float) -> None:
+    def _time_batches(
+        self, client: Client, trace: Trace, requests: Sequence[Request], deadline: float
+    ) -> None:
         """The prompt only ever grows, since a recurrent model cannot go back."""
         stop = time.monotonic() + (deadline - time.monotonic()) * _BATCH_SHARE
-        longest = max(transcript.max_tokens for transcript in trace.transcripts) + 1
-        source = itertools.cycle(trace.transcripts[0].prompt[-_PREFIX_TOKENS:][::-1])
+        scenario, source = self._servers.scenario, itertools.cycle(client.tokenize(_FILLER))
+        longest = max(request.max_tokens for request in requests) + scenario.concurrency
+        sizes = [
+            n
+            for n in BATCHES
+            if n <= longest
+            for _ in range(1 + sum(n <= most for most in _REPEATED_TOKENS))
+        ]
         prompt: list[int] = []
-        for size in (_PREFIX_TOKENS, *(size for size in _BATCHES if size <= longest)):
+        for size in (_PREFIX_TOKENS, *sizes):
             is_first = not prompt
             prompt += itertools.islice(source, size)
-            if time.monotonic() > stop or len(prompt) + 2 > (
-                self._servers.scenario.context_tokens or 0
-            ):
+            if time.monotonic() > stop or len(prompt) + 2 > (scenario.context_tokens or 0):
                 return
             body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": True, "ignore_eos": True}
-            with suppress(Unparsed):
+            with suppress(Refused):
                 sample = client.complete(Request("batch", body)).sample
-                if not is_first and sample.prefill_tokens == size:
+                if not is_first and sample.prefill_tokens == size and sample.prefill_seconds:
                     known = trace.batch_seconds.get(size, sample.prefill_seconds)
                     trace.batch_seconds[size] = min(known, sample.prefill_seconds)
 

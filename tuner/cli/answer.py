@@ -89,7 +89,7 @@ def _show_edges(console: Console, profile: Profile) -> None:
 def show_reasons(console: Console, profile: Profile) -> None:
     if profile.findings:
         console.print()
-        say(console, "Why, from one launch each:", "bold")
+        say(console, "What each change gave:", "bold")
     for finding in profile.findings:
         mark, style = ("+", "green") if finding.won else ("-", "")
         _show_item(console, mark, finding.what, finding.why, style)
@@ -100,9 +100,8 @@ def show_reasons(console: Console, profile: Profile) -> None:
         _show_item(
             console, "-", f"{each.config.label}, {rate(each.tokens_per_second)} tok/s", each.why
         )
-    if any(each.quality for each in profile.quants) or any(
-        each.quality for each in profile.trade_offs
-    ):
+    scores = [each.quality for each in profile.quants] + [t.quality for t in profile.trade_offs]
+    if profile.quality or any(scores):
         say(console, BLIND_SPOT, "dim")
 
 

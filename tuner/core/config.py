@@ -63,7 +63,8 @@ class Placement:
 
     gpu_layers: int | None = None
     cpu_moe_layers: int | None = None
-    tensor_split: tuple[float, ...] | None = None
+    tensor_split: tuple[float, ...] | None = None  # between the devices that are used
+    devices: tuple[str, ...] | None = None  # where some of the command's GPUs are left unused
 
     @property
     def label(self) -> str:
@@ -85,6 +86,8 @@ class Runtime:
     moe_cache_cpu_share: float | None = None
     draft_micro_batch_tokens: int | None = None
     draft_sampling: str | None = None
+    batch_threads: int | None = None
+    draft_kv_type: str | None = None
 
     @property
     def label(self) -> str:
@@ -110,9 +113,17 @@ class Config:
         return self.model, *self.runtime.values_that_cost(Cost.QUALITY)
 
     @property
-    def bare(self) -> "Config":
-        """Its quant and runtime settings alone."""
-        return replace(self, drafters=(), placement=None)
+    def unplaced(self) -> "Config":
+        return replace(self, placement=None)
+
+    @property
+    def ngram(self) -> Drafter | None:
+        return next((drafter for drafter in self.drafters if drafter.is_ngram), None)
+
+    @property
+    def guesser(self) -> Drafter | None:
+        """Its head or its draft model."""
+        return next((drafter for drafter in self.drafters if not drafter.is_ngram), None)
 
     @property
     def sources(self) -> tuple[tuple[str, str | None], ...]:
@@ -166,9 +177,5 @@ class DrafterOffer:
     pinned: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Prior:
-    """What an earlier tune of the same model and workload had already tried."""
-
-    drafters: frozenset[tuple[str, str | None]] = frozenset()  # by their sources
-    quants: frozenset[str] = frozenset()
+# What launches have shown of each figure in the models of time: its mean, and its spread.
+Learned = Mapping[str, tuple[float, float]]

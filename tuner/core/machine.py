@@ -62,6 +62,7 @@ class Shape:
     working_items: float = 0  # the most that one token needs at once inside a layer
     largest_weight_bytes: int = 0  # of one tensor in a layer, which a long batch borrows from RAM
     largest_expert_bytes: int = 0
+    expert_share: float = 1  # of a layer's experts, those that one token uses
     tapped_layers: int = 0  # how many of its target's layers an EAGLE-3 or DFlash head reads
     copies_state: bool = False  # a model drafter makes it keep a state for each draft token
     is_rough: bool = False  # the architecture is unknown, so its cache and scratch are guessed
@@ -91,8 +92,11 @@ class Setup:
     projector_bytes: int = 0  # with its scratch space
     projector_is_offloaded: bool = True
     default_draft_tokens: int = 3
+    default_p_min: float = 0
     limits_logits: bool = False  # newer builds reserve them for drafts, and not for a whole batch
     skips_unused_head: bool = False
+    # Older builds keep no copies of a hybrid model's state for a head with an n-gram drafter on it.
+    copies_state_in_stacks: bool = False
 
     @property
     def batch_tokens(self) -> int:
@@ -116,4 +120,5 @@ class Machine:
     can_freeze: bool = False  # VRAM that runs out takes the machine's RAM with it
     may_place: bool = True  # no flag pins the target's layers
     may_place_draft: bool = True
-    other_micro_batch_tokens: int | None = None  # worth trying, if experts stay in RAM
+    may_choose_devices: bool = True
+    cores: int = 1

@@ -69,13 +69,14 @@ class Quality:
     perplexity: float
     reference_perplexity: float
     tokens: int
+    depth_tokens: int | None = None  # in the context before a scored token, on average
 
 
 @dataclass(frozen=True)
 class DepthGoal:
     """Asks a launch to fill its context after its requests, and to check its abilities."""
 
-    seconds: float  # it goes as deep as this allows
+    seconds: float  # it goes as deep as this allows; with 0, it only checks
     after_samples: int = 0  # a launch that is stopped with fewer samples does not start
 
 

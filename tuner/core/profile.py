@@ -21,16 +21,17 @@ class Verdict(StrEnum):
 
 class Step(StrEnum):
     BASELINE = "baseline"
-    PLACEMENT = "placement"
+    PLACEMENT = "placement"  # of the search, where it differs from the baseline in nothing else
     PROBE = "probe"  # past the edge of the VRAM, on purpose
     SEARCH = "search"
     PROOF = "proof"  # with a nearly full context
     CONFIRM = "confirm"
+    FRONT = "front"  # with less memory than the answer takes
 
     @property
     def is_ranked(self) -> bool:
         """Whether its trials time the search's requests, and so can be compared."""
-        return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH)
+        return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH, Step.FRONT)
 
 
 class CliffKind(StrEnum):
@@ -240,6 +241,9 @@ class Profile:
     finalist: Config | None = None  # one that looked faster and was left unconfirmed
     # After a retune, the race of the recommended command against the user's first one.
     first_race: Confirmation | None = None
+    # How far the recommended quant and KV type are from those of the user's first command.
+    quality: Quality | None = None
+    learned: dict[str, tuple[float, float]] = field(default_factory=dict)  # a retune starts from it
 
     @property
     def starts_from_an_answer(self) -> bool:

@@ -59,10 +59,10 @@ class Tracer(Protocol):
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Transcript], bool],
+        wants_more: Callable[[Sequence[Transcript]], bool],
     ) -> Trace:
         """One untimed launch, which gives what it has by the deadline.
 
-        It turns the known replies into tokens, and has the other requests answered, in order.
-        At the first promising one it times batches.
+        It turns the known replies into tokens, and times batches. It then has the other requests
+        answered, in order, for as long as `wants_more` says so.
         """

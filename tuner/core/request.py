@@ -51,7 +51,8 @@ class Request:
     def earlier_turns(self) -> "Request | None":
         """A request that leaves in the prompt cache what the user's server would have there.
 
-        That is a chat's history, a shared system prompt and tools, or an editor's other files.
+        That is a chat's previous request, or one with the same system prompt and tools, or with
+        an editor's other files.
         """
         if self.body.get("cache_prompt") is False:
             return None
@@ -61,6 +62,9 @@ class Request:
         answered = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
         if not answered and not (self.shares_prefix and messages):
             return None
+        earlier = messages[: answered[-1]] if answered else []
+        if earlier and earlier[-1]["role"] in ("user", "tool"):
+            return self._priming(messages=earlier)
         known = answered[-1] + 1 if answered else -1
         blanked = [{**message, "content": "."} for message in messages[known:]]
         return self._priming(messages=messages[:known] + blanked)

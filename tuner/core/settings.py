@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 DRAFT_MODEL, MTP, EAGLE3, DFLASH = "draft-simple", "draft-mtp", "draft-eagle3", "draft-dflash"
+_KV_TYPES = ("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 # How some builds write a setting: its flags, each followed by the value, with `|` between the names
 # of one flag. A switch gives the whole words for on and for off.
@@ -24,6 +25,30 @@ class Cost(Enum):
     RAM = auto()  # which the baseline may only map from the disk
 
 
+class Part(Enum):
+    """The part of a request's time that a setting bears on."""
+
+    ALL = auto()
+    PREFILL = auto()
+    ATTENTION = auto()
+    RAM_READS = auto()  # of weights, by the CPU
+    BORROWING = auto()  # of weights from RAM, by a GPU, for a long batch
+    DRAFTING = auto()  # by a head or a draft model
+    SHARING = auto()  # all that GPUs do, where several hold the model
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What is expected of a value other than the default, before any launch has shown it.
+
+    Both figures are logarithms of the part's time. For a count, they are for each doubling.
+    """
+
+    part: Part = Part.ALL
+    doubt: float = 0.1
+    cost: float = 0  # a count pays it whichever way it moves
+
+
 @dataclass(frozen=True)
 class Setting:
     name: str  # its field in a config, and its key in a search space
@@ -35,6 +60,9 @@ class Setting:
     choices: tuple[str, ...] = ()  # of a word
     default: Any = None  # llama.cpp's; None for the number of cores
     cost: Cost | None = None
+    effect: Effect = Effect()
+    follows: str | None = None  # llama.cpp gives it that setting's value, unless it has its own
+    at_least: str | None = None  # it would cap that setting, and so is raised with it
     needs: str | None = None  # a switch that must be on to give its last flag another value
     value_needs: Mapping[str, str] = field(default_factory=dict)  # the same, for single values
     least_gpus: int = 0
@@ -50,38 +78,51 @@ class Setting:
         return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-# A search tries these in this order.
 # fmt: off
 RUNTIME = (
     Setting("threads", "threads", "Threads for generation", ("-t|--threads",),
-            exports={"ollama": "num_thread"}),
+            effect=Effect(Part.RAM_READS, 0.25, 0.12), exports={"ollama": "num_thread"}),
+    Setting("batch_threads", "batch threads", "Threads for batches", ("-tb|--threads-batch",),
+            effect=Effect(Part.PREFILL), follows="threads"),
     Setting("flash_attention", "flash attention", "Whether to use flash attention",
             ({True: "-fa|--flash-attn on", False: "-fa off"},),
-            bool, default=True, cost=Cost.SCRATCH, exports={"lmstudio": "llama.flashAttention"}),
+            bool, default=True, cost=Cost.SCRATCH, effect=Effect(Part.ATTENTION, 0.5, 0.4),
+            exports={"lmstudio": "llama.flashAttention"}),
     Setting("micro_batch_tokens", "ub", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
-            default=512, is_batch=True, cost=Cost.SCRATCH,
+            default=512, is_batch=True, cost=Cost.SCRATCH, effect=Effect(Part.PREFILL, 0.03, 0.005),
             exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"}),
     Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
-            default=2048, is_batch=True, exports={"lmstudio": "llama.evalBatchSize"}),
+            default=2048, is_batch=True, effect=Effect(Part.PREFILL, 0.005),
+            at_least="micro_batch_tokens", exports={"lmstudio": "llama.evalBatchSize"}),
     Setting("split_mode", "split mode", "How the GPUs share the model", ("-sm|--split-mode",),
             str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2,
-            only_on={"row": "SYCL"}, value_needs={"tensor": "flash_attention"}),
+            only_on={"row": "SYCL"}, value_needs={"tensor": "flash_attention"},
+            effect=Effect(Part.SHARING, 0.3)),
     Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
-            str, choices=("f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"),
-            default="f16", cost=Cost.QUALITY, needs="flash_attention"),
+            str, choices=_KV_TYPES, default="f16", cost=Cost.QUALITY, needs="flash_attention",
+            effect=Effect(Part.ATTENTION, 0.35, 0.1)),
     Setting("mmap", "mmap", "Whether the weights are mapped from their file, or read into RAM",
             ({True: "--load-mode|-lm mmap", False: "--load-mode none"},
              {True: "--mmap", False: "--no-mmap"}),
-            bool, default=True, cost=Cost.RAM,
+            bool, default=True, cost=Cost.RAM, effect=Effect(Part.BORROWING, 0.3, -0.3),
             exports={"ollama": "use_mmap", "lmstudio": "llama.tryMmap"}),
     Setting("moe_cache_mib", "MoE cache", "MiB of VRAM that cache the experts left in RAM",
-            ("--moe-cache-mib",), bounds=(0, 1 << 20), default=0, least_gpus=1),
+            ("--moe-cache-mib",), bounds=(0, 1 << 20), default=0, least_gpus=1,
+            effect=Effect(Part.RAM_READS, 0.3)),
     Setting("moe_cache_cpu_share", "CPU share", "The share of that cache's misses left to the CPU",
-            ("--moe-cache-cpu-share",), float, bounds=(0, 1), default=0.0, least_gpus=1),
+            ("--moe-cache-cpu-share",), float, bounds=(0, 1), default=0.0, least_gpus=1,
+            effect=Effect(Part.RAM_READS)),
     Setting("draft_micro_batch_tokens", "draft ub", "A model drafter's own -ub; 0 for the target's",
-            ("--spec-draft-n-ubatch",), bounds=(0, 1 << 20), default=0, cost=Cost.SCRATCH),
+            ("--spec-draft-n-ubatch",), bounds=(0, 1 << 20), default=0, cost=Cost.SCRATCH,
+            effect=Effect(Part.DRAFTING, 0.03)),
+    Setting("draft_kv_type", "draft KV", "The type of a model drafter's own KV cache",
+            ("-ctkd|--cache-type-k-draft|--spec-draft-type-k "
+             "-ctvd|--cache-type-v-draft|--spec-draft-type-v",),
+            str, choices=_KV_TYPES, default="f16", needs="flash_attention",
+            effect=Effect(Part.DRAFTING, 0.02, 0.02)),
     Setting("draft_sampling", "draft sampling", "How a model drafter picks its tokens",
-            ("--spec-draft-sampling",), str, choices=("greedy", "probabilistic"), default="greedy"),
+            ("--spec-draft-sampling",), str, choices=("greedy", "probabilistic"), default="greedy",
+            effect=Effect(Part.DRAFTING, 0.3)),
 )
 # fmt: on
 # These are solved from the memory that there is, so a search space does not list them.
@@ -89,6 +130,7 @@ PLACEMENT = (
     Setting("gpu_layers", "ngl", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),
     Setting("cpu_moe_layers", "ncmoe", "Layers with experts in RAM", ("-ncmoe|--n-cpu-moe",)),
     Setting("tensor_split", "split", "Each GPU's share of them", ("-ts|--tensor-split",), tuple),
+    Setting("devices", "device", "The GPUs that are used", ("-dev|--device",), tuple),
 )
 DRAFTING = (
     Setting("lookup", "lookup", "Tokens that must match", bounds=(1, 1024)),

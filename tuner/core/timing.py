@@ -4,6 +4,7 @@ Raw seconds would reward a config whose replies happen to be shorter.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tuner.core.measurement import Depth, Flaw, Sample
 from tuner.core.profile import Speed
@@ -13,6 +14,7 @@ TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
 _TOKENS_FOR_A_RATE = 8
 _COMPARABLE_DEPTH = 0.8
+SLOWER_AT_DEPTH = 1.15  # the speeds in a filled context come from a few tokens each
 
 Reference = Mapping[str, Sample]  # the baseline's sample of each request
 
@@ -69,6 +71,19 @@ def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Spee
     )
 
 
+def speed_over_all(speed: Speed, samples: Sequence[Sample], reference: Reference) -> Speed:
+    """As if the reference's other requests had gone as these did, in proportion."""
+    usual, share = (
+        speed_of([list(reference.values())], reference),
+        relative_time(samples, reference),
+    )
+    return replace(
+        speed,
+        seconds_per_request=usual.seconds_per_request * (share or 1),
+        tokens_per_second=usual.tokens_per_second / (share or 1),
+    )
+
+
 def drafting_mattered(samples: Sequence[Sample]) -> bool:
     """Whether enough tokens came from drafts to explain a gain; if not, a gain is luck."""
     accepted = sum(sample.accepted_tokens for sample in samples)
@@ -87,6 +102,12 @@ def seconds_per_token(samples: Sequence[Sample]) -> float | None:
     """The decode clock starts at the first token, so that one is not counted."""
     timed = [sample for sample in samples if sample.generated_tokens > 1]
     return _ratio(sum(s.decode_seconds for s in timed), sum(s.generated_tokens - 1 for s in timed))
+
+
+def unspent_seconds(samples: Sequence[Sample]) -> float:
+    """What the rest of the replies that were cut would have taken."""
+    tokens = sum(sample.reply_tokens - sample.generated_tokens for sample in samples)
+    return tokens * (seconds_per_token(samples) or 0)
 
 
 def _ratio(top: float, bottom: float) -> float | None:

@@ -1,5 +1,6 @@
 """How figures and users' text are written, in the terminal and in reports alike."""
 
+from tuner.core.measurement import Quality
 from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Trial
 from tuner.core.units import MIB, count
 
@@ -59,6 +60,14 @@ def describe_race(race: Confirmation) -> str:
     return (
         f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}{scaled}, "
         f"with {race.launch_noise:.1%} launch noise"
+    )
+
+
+def describe_quality(quality: Quality) -> str:
+    depth = f", with {quality.depth_tokens} tokens in the context" if quality.depth_tokens else ""
+    return (
+        f"KL divergence {quality.kl_divergence:.3f}, and the top token agrees "
+        f"{quality.top_token_agreement:.0%} of the time{depth}"
     )
 
 

@@ -53,6 +53,9 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
         confirmation=None,
         first_race=None,
         proof=None,
+        quality=profile.quality
+        if command.config.lossy_parts == profile.recommended.config.lossy_parts
+        else None,
         is_slower_at_depth=False,
     )
 

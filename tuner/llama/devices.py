@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.errors import InputError
-from tuner.core.machine import Gpu, Setup
+from tuner.core.machine import Gpu
 from tuner.core.units import MIB
 from tuner.hardware.matching import sensed_cards
 from tuner.llama.memory_log import MemoryLog
-from tuner.llama.options import having, last_value
+from tuner.llama.options import last_value
 from tuner.llama.process import run_child
 from tuner.llama.template import Template
 
 _LIST_SECONDS = 60
 _RESERVE_SHARE, _LEAST_RESERVE_BYTES = 0.03, 256 * MIB
-_LEAST_MICRO_BATCH_TOKENS = 32
 _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
 _UNIFIED_NAME = re.compile(r"Metal|MTL\d+")
 _UNIFIED_VULKAN = re.compile(r"ggml_vulkan: (\d+) = .*\buma: 1")
@@ -99,19 +98,6 @@ def parse_devices(text: str) -> list[Gpu]:
         for name, description, total, free in _LINE.findall(text)
         if int(total)  # BLAS is listed too, with no memory
     ]
-
-
-def other_micro_batch(template: Template, setup: Setup, longest_prompt_tokens: int) -> int | None:
-    """A micro-batch that is worth trying with experts in RAM.
-
-    A larger one speeds up prompts that are longer than it; otherwise a smaller one frees VRAM.
-    """
-    if having(template.pinned, ["-ub"]) or not template.build.accepts("-ub"):
-        return None
-    micro = setup.micro_batch_tokens
-    larger, smaller = min(micro * 4, setup.batch_tokens), max(micro // 4, _LEAST_MICRO_BATCH_TOKENS)
-    other = larger if longest_prompt_tokens > micro else min(smaller, micro)
-    return None if other == micro else other
 
 
 def _chosen(gpus: Sequence[Gpu], template: Template) -> tuple[Gpu, ...]:

@@ -15,12 +15,11 @@ from tuner.core.settings import SETTINGS, Setting, Spelling
 _OTHERS = """
     -m|--model -mm|--mmproj -hf|-hfr|--hf-repo -c|--ctx-size -np|--parallel -kvu|--kv-unified
     -a|--alias -ag|--agent -no-ag|--no-agent -s|--seed -n|--n-predict|--predict -l|--logit-bias
-    --temp|--temperature -fit|--fit -dev|--device -mg|--main-gpu -nkvo|--no-kv-offload
+    --temp|--temperature -fit|--fit -mg|--main-gpu -nkvo|--no-kv-offload
     -cmoe|--cpu-moe -ncffn|--n-cpu-ffn -ot|--override-tensor -md|--model-draft|--spec-draft-model
     -hfd|--hf-repo-draft|--spec-draft-hf -devd|--device-draft|--spec-draft-device
     -ngld|--n-gpu-layers-draft|--gpu-layers-draft|--spec-draft-ngl
     -td|--threads-draft|--spec-draft-threads -tbd|--threads-batch-draft|--spec-draft-threads-batch
-    -ctkd|--cache-type-k-draft|--spec-draft-type-k -ctvd|--cache-type-v-draft|--spec-draft-type-v
     -otd|--override-tensor-draft|--spec-draft-override-tensor
     -cmoed|--cpu-moe-draft|--spec-draft-cpu-moe
     -ncmoed|--n-cpu-moe-draft|--spec-draft-n-cpu-moe|--spec-draft-ncmoe

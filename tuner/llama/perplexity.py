@@ -14,6 +14,7 @@ _CARRIED = (
     *("-t", "-dev", "-fa", "-ctk", "-ctv", "--lora", "--lora-scaled", "--override-kv"),
     *("--rope-scaling", "--rope-scale", "--rope-freq-base", "--rope-freq-scale"),
 )
+_BATCH_TOKENS = 512
 _FIGURES = (r"Mean\s+KLD", "Same top p", r"Mean PPL\(Q\)", r"Mean PPL\(base\)")
 
 
@@ -23,7 +24,7 @@ def scoring_flags(template: Template, config: Config, logits: str, window: int) 
     for setting, value in values_set(RUNTIME, config.runtime):
         if setting.cost is Cost.QUALITY:
             flags += [word for each in template.options_for(setting, value) for word in each.words]
-    sizes = ["-c", str(window), "-b", str(window)]
+    sizes = ["-c", str(window), "-b", str(min(window, _BATCH_TOKENS))]
     return ["-m", config.model, *flags, *sizes, "--kl-divergence-base", logits]
 
 

@@ -48,6 +48,16 @@ def other_values(
     return offered, skipped
 
 
+def own_values(template: Template, gpus: int, cores: int) -> dict[str, Any]:
+    """Of each setting that can be set. One that only follows another has None."""
+    values = {}
+    for setting in (each for each in RUNTIME if can_set(template, each, gpus)):
+        own = template.value_of(setting)
+        if own is None or isinstance(own, setting.kind):
+            values[setting.name] = cores if own is None and not setting.follows else own
+    return values
+
+
 def penalty_at_work(template: Template, bodies: Sequence[Mapping[str, Any]]) -> str | None:
     """A penalty on repeats, which turns down the very tokens that an n-gram drafter guesses."""
     for key, flag, neutral in _PENALTIES:

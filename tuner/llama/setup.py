@@ -12,7 +12,7 @@ from tuner.llama.template import PER_SLOT, Template
 
 _AUTOMATIC_SLOTS = 4  # ik_llama.cpp opens one
 _MOST_LAYERS = 999
-_DEFAULT = re.compile(r"default: (\d+)")
+_DEFAULT = re.compile(r"default: (\d+(\.\d+)?)")
 _SHARE = re.compile(r"\d+(\.\d*)?", re.ASCII)
 
 
@@ -29,9 +29,13 @@ def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> S
         if isinstance(value := template.value_of(each), each.kind)
     }
     load_mode = last_value(given, ["--load-mode"]) or ""
-    depth = build.flags.get("--spec-draft-n-max") or build.flags.get("--draft-max")
-    default_depth = _DEFAULT.search(depth.description) if depth else None
     is_recent = DFLASH in build.drafter_types and build.accepts("--load-mode")
+
+    def default(*names: str) -> float | None:
+        texts = (build.flags[name].description for name in names if name in build.flags)
+        return next((float(said[1]) for text in texts if (said := _DEFAULT.search(text))), None)
+
+    depth = default("--spec-draft-n-max", "--draft-max") or Setup.default_draft_tokens
 
     def types(*flags: str) -> tuple[str, str]:
         keys, values = (last_value(given, [flag]) or "f16" for flag in flags)
@@ -52,9 +56,11 @@ def read_setup(template: Template, scenario: Scenario, context_tokens: int) -> S
         or "mlock" in load_mode
         or load_mode == "dio",
         projector_is_offloaded=not _is_off(template, "--no-mmproj-offload"),
-        default_draft_tokens=int(default_depth[1]) if default_depth else Setup.default_draft_tokens,
+        default_draft_tokens=int(depth),
+        default_p_min=default("--spec-draft-p-min", "--draft-p-min") or 0,
         limits_logits=is_recent,
         skips_unused_head=is_recent,
+        copies_state_in_stacks=is_recent,
     )
 
 

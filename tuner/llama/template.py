@@ -24,7 +24,12 @@ from tuner.llama.options import (
 
 PER_SLOT = "--kv-unified-per-slot"  # without -c, it sizes the context as so much for each slot
 # One placement: the user's is kept whole, or replaced whole.
-_PLACEMENT_FLAGS = (*flags_of(*PLACEMENT), "-ot", "-cmoe", "-ncffn")
+_PLACEMENT_FLAGS = (
+    *flags_of(*(s for s in PLACEMENT if s.name != "devices")),
+    "-ot",
+    "-cmoe",
+    "-ncffn",
+)
 # ik_llama.cpp's `graph` splits each layer between GPUs, but `-ngl` still counts whole ones.
 _PLACEABLE_SPLITS = (None, "none", "layer", "graph")
 
@@ -140,17 +145,18 @@ class Template:
         baseline = self.baseline
         if config.model != baseline.model:
             yield ["-m"], [make_option(self.build, "-m", config.model)]
-        if config.placement is not None:
-            placed = values_set(PLACEMENT, config.placement)
-            yield (
-                _PLACEMENT_FLAGS,
-                [option for each in placed for option in self.options_for(*each)],
-            )
+        devices = last_value(self.given, ["-dev"])
+        if (placement := config.placement) is not None:
+            placed = values_set(PLACEMENT, placement)
+            options = [option for each in placed for option in self.options_for(*each)]
+            yield [*_PLACEMENT_FLAGS, *(option.spelling for option in options)], options
+            devices = ",".join(placement.devices) if placement.devices else devices
         for setting, value in values_set(RUNTIME, config.runtime):
             yield flags_of(setting), self.options_for(setting, value)
         if config.drafters != baseline.drafters:
             spelled = spell_drafters(self.build, config.drafters)
-            devices = last_value(self.given, ["-dev"])
-            if devices and having(spelled, ["-md"]) and not having(self.given, ["-devd"]):
-                spelled += [make_option(self.build, "-devd", devices)]  # it need not follow -dev
             yield DRAFTER_FLAGS | ({"-ngld"} if having(spelled, ["-ngld"]) else set()), spelled
+        is_moved = config.drafters != baseline.drafters or (placement and placement.devices)
+        has_a_file = any(drafter.model for drafter in config.drafters)
+        if devices and is_moved and has_a_file and not having(self.given, ["-devd"]):
+            yield [], [make_option(self.build, "-devd", devices)]  # it need not follow -dev

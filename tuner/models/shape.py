@@ -63,6 +63,7 @@ def shape_of(model: Model, in_ram: Sequence[re.Pattern[str]] = ()) -> Shape:
         working_items=_working_items(model),
         largest_weight_bytes=max((n for part, n in parts if not _is_expert(part)), default=0),
         largest_expert_bytes=max((n for part, n in parts if _is_expert(part)), default=0),
+        expert_share=(model.number("expert_used_count") or 1) / (model.number("expert_count") or 1),
         tapped_layers=len(model.header.arrays.get(f"{model.architecture}.target_layers", ())),
         copies_state=model.architecture in _COPY_THEIR_STATE,
         is_rough=model.architecture not in _KNOWN,

@@ -1,190 +1,239 @@
-"""Predicts each drafter's time on the workload, as a share of the time without a drafter."""
+"""Fits the machine and workload models to every launch, and prices any config with them.
 
-from collections.abc import Callable, Mapping, Sequence
+Each config here says where its layers are, even if its command leaves that to llama.cpp.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
-from tuner.core.config import Drafter, Drafters
-from tuner.core.measurement import Sample
-from tuner.core.profile import Trial
-from tuner.core.timing import TIE, Reference, comparable_seconds, relative_time, seconds_per_token
-from tuner.predict.curves import Curve, fit_curve
-from tuner.predict.machine import BatchTimes
-from tuner.predict.replay import Replay, Steps, can_replay, forgets, remembers, together
+import numpy as np
 
-# Checking a draft needs logits for every token, which the timed batches of prompt did not.
-_FIRST_CHECKING_COST, _LEAST_CHECKING_COST, _MOST_CHECKING_COST = 1.2, 0.4, 4
-_WEIGHT_OF_FIRST = 0.1  # as a share of the tokens replayed
-_ALIKE = 0.2  # a live reply whose counts differ from the replay's by more had other text
-_BELIED_AT = 2
-_COPIED_BYTES_A_SECOND = 15e9  # a usual bus; the checking cost, which is fitted, corrects it
-# A measurement is moved half way to its prediction, but no further than launches vary.
-_MOST_SMOOTHING = 1.04
-# For an n-gram drafter that cannot be replayed, this shows how far the timed prompts flatter it.
-_STAND_IN = Drafter("ngram-mod", lookup=4, n_max=8, n_min=1)
+from tuner.core.config import Config, Learned
+from tuner.core.machine import Machine
+from tuner.core.measurement import Depth, Sample
+from tuner.predict.beliefs import Beliefs, Draws, fit
+from tuner.predict.machine import Rates, sized
+from tuner.predict.replay import Replay
+from tuner.predict.rounds import Generation, Luck, Replies, Rounds
+
+# The spreads of logarithms: of a whole launch's speed, and of what the models leave unexplained.
+LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
+_GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
+_WARMING_SECONDS = 300
+# Batches are timed on a growing prompt, so those over this size meet a fuller context.
+_PROBED_FIRST, _PROBED_DEPTHS = 32, (150, 700)
+_OF_ONE_LAUNCH = "launch "  # begins the names of figures that no later run can use
+
+
+@dataclass(frozen=True)
+class Timed:
+    """A launch that the models are fitted to."""
+
+    number: int
+    config: Config
+    samples: Sequence[Sample]
+    depth: Depth | None = None
+    started_seconds: float = 0  # since the first launch
+    may_have_spilled: bool = False  # then only its counts of tokens are used
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    machine: Machine
+    streams: int
+    prompts: Sequence[Sample]  # those that stand for the workload's lengths
+    launches: Sequence[Timed] = ()
+    replays: Sequence[Replay] = ()
+    batches: Sequence[tuple[Config, Mapping[int, float]]] = ()  # seconds, by tokens
+    # A config, the one that it was timed against elsewhere, and the logarithm of their ratio.
+    ratios: Sequence[tuple[Config, Config, float]] = ()
+
+    @cached_property
+    def replies(self) -> Replies:
+        return Replies([(replay, None) for replay in self.replays])
+
+    @cached_property
+    def reply_tokens(self) -> float:
+        lengths = {sample.request: sample.reply_tokens - 1 for sample in self.prompts}
+        return fmean((lengths | {r.request: r.tokens for r in self.replays}).values())
+
+    @cached_property
+    def replies_of(self) -> Mapping[int, Replies]:
+        """By launch: the known replies to its requests, cut as its own were."""
+        known = {replay.request: replay for replay in self.replays}
+
+        def like(samples: Sequence[Sample]) -> Replies:
+            cuts = {s.request: s.natural_tokens and s.generated_tokens for s in samples}
+            parts = [(known[request], cut) for request, cut in cuts.items() if request in known]
+            return Replies(parts) if parts else self.replies
+
+        return {launch.number: like(launch.samples) for launch in self.launches}
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """It holds for the quant and the runtime settings of `plain`, a trial without a drafter."""
+    evidence: Evidence
+    beliefs: Beliefs
+    _prefills: dict[object, Draws] = field(default_factory=dict)
 
-    plain: Trial
-    reference: Reference
-    replays: Sequence[Replay]
-    batches: BatchTimes
-    state_bytes: float = 0  # a hybrid model's recurrent state, for one slot
-    trials: Sequence[Trial] = ()  # those with a drafter that it was fitted to
-    checking_cost: float = _FIRST_CHECKING_COST
-    # For each model drafter, by its source: its curve, and its prefill time over the plain one's.
-    curves: Mapping[object, tuple[Curve, float]] = field(default_factory=dict)
-    _played: dict[tuple[Drafter, bool], Steps] = field(default_factory=dict)
-    _shares: dict[tuple[Drafters, bool], float | None] = field(default_factory=dict, init=False)
-
-    def fitted_to(self, trials: Sequence[Trial]) -> "Forecast":
-        """`trials` differ from the plain one only in their drafters and placement."""
-        replays, checking_cost = self._check_replays(trials)
-        curves = {**self.curves, **self._fit_curves(trials)}
-        return replace(
-            self, trials=trials, replays=replays, checking_cost=checking_cost, curves=curves
-        )
+    @classmethod
+    def fit(cls, evidence: Evidence, earlier: Learned, last: "Forecast | None") -> "Forecast":
+        """`earlier` is from another run. `last` only makes the fit quicker."""
+        start = last.beliefs.learned if last else {}
+        return cls(evidence, fit(lambda b: cls(evidence, b).misfits(), earlier, start))
 
     @property
-    def can_tell(self) -> bool:
-        return bool(self.replays or self.curves)
+    def learned(self) -> dict[str, tuple[float, float]]:
+        kept = (each for each in self.beliefs.learned.items() if _OF_ONE_LAUNCH not in each[0])
+        return {name: (round(mean, 4), round(spread, 4)) for name, (mean, spread) in kept}
 
-    def share(self, drafters: Drafters, *, timed_only: bool = False) -> float | None:
-        """Over every traced request, or over what trials time. None if it cannot be told."""
-        if (key := (drafters, timed_only)) not in self._shares:
-            is_known = all(drafter.is_ngram or _has_fixed_depth(drafter) for drafter in drafters)
-            self._shares[key] = self._share(drafters, Curve.cost, timed_only) if is_known else None
-        return self._shares[key]
+    def seconds(self, config: Config) -> Draws:
+        """For the workload's mean request."""
+        evidence = self.evidence
+        generating = self._generation(config, self._usual_depth, evidence.replies).seconds
+        key = (config.model, config.runtime, config.placement)
+        if key not in self._prefills:
+            self._prefills[key] = self._prefill(replace(config, drafters=()), evidence.prompts)
+        prefill = self._prefills[key] * self._prefill_factor(config)
+        return self._fixed_seconds + prefill + evidence.reply_tokens * generating
 
-    def hoped_share(self, drafters: Drafters, *, timed_only: bool = False) -> float | None:
-        """As `share`, but a p-min is taken to save half of what it possibly could."""
-        known = self.share(drafters, timed_only=timed_only)
-        return known or self._share(drafters, Curve.hoped_cost, timed_only)
+    def token_seconds(self, config: Config, depth: int | None = None) -> Draws:
+        """For a token of the workload's replies, or of fresh text at this depth."""
+        if depth is None:
+            return self._generation(config, self._usual_depth, self.evidence.replies).seconds
+        return self._generation(replace(config, drafters=()), depth, Replies(), streams=1).seconds
 
-    def measured_share(self, trial: Trial) -> float | None:
-        ours, plain = (relative_time(t.samples, self.reference) for t in (trial, self.plain))
-        return ours / plain if ours and plain else None
+    def request_seconds(self, config: Config, sample: Sample) -> float:
+        """For a request with the same prompt and as long a reply."""
+        known = [(each, None) for each in self.evidence.replays if each.request == sample.request]
+        replies = Replies(known) if known else self.evidence.replies
+        rounds = self._generation(config, _depth_of([sample]), replies)
+        decoding = rounds.seconds * (sample.generated_tokens - 1)
+        return float((self._fixed_seconds + self._prefill(config, [sample]) + decoding)[0])
 
-    @cached_property
-    def corrections(self) -> Mapping[Drafters, float]:
-        """What a trial's time is multiplied by, to stand for more prompts than were timed."""
-        corrections = {}
-        for trial in self.trials:
-            drafting, measured = trial.config.drafting, self.measured_share(trial)
-            like = tuple(d if can_replay(d) or not d.is_ngram else _STAND_IN for d in drafting)
-            everywhere, timed = (self.hoped_share(like, timed_only=t) for t in (False, True))
-            if measured and everywhere and timed:
-                halfway = (timed / measured) ** 0.5 if self.share(drafting) else 1
-                smoothing = min(max(halfway, 1 / _MOST_SMOOTHING), _MOST_SMOOTHING)
-                least = 1 if like != drafting or any(map(forgets, drafting)) else 0
-                corrections[drafting] = max(everywhere / timed * smoothing, least)
-        return corrections
+    def slowness_of(self, launch: Timed) -> float:
+        """Its measured time over what the models give for the same work, on a machine as warm."""
+        prefill, rounds = self._work(launch)
+        expected = prefill * len(launch.samples) + rounds.seconds * _tokens(launch.samples)
+        measured = sum(s.prefill_seconds + s.decode_seconds for s in launch.samples)
+        return float(measured / (expected * self._warmth(launch))[0]) or 1
 
-    @cached_property
-    def _token_seconds(self) -> float:
-        return seconds_per_token(self.plain.samples) or 1
+    def misfits(self) -> Iterator[Draws]:
+        b, evidence = self.beliefs, self.evidence
+        for launch in evidence.launches:
+            yield from self._misfits_of(launch)
+        noise = _GPU_BATCH_NOISE if evidence.machine.gpus else _CPU_BATCH_NOISE
+        for index, (config, batches) in enumerate(evidence.batches):
+            speed = b.factor(f"{_OF_ONE_LAUNCH}of batches {index}", 1, 4 * LAUNCH_NOISE)
+            for tokens, seconds in batches.items():
+                times = self._rates.times(config, _PROBED_DEPTHS[tokens > _PROBED_FIRST])
+                yield np.log(times.batches(sized([(tokens, 1)])) * speed / seconds) / noise
+        for config, other, log_ratio in evidence.ratios:
+            ratio = self.seconds(config) / self.seconds(other)
+            yield (np.log(ratio) - log_ratio) / (2 * LAUNCH_NOISE)
 
-    @cached_property
-    def _decoding_share(self) -> float:
-        seconds = sum(comparable_seconds(self.plain.samples, self.reference).values())
-        return 1 - min(_outside_decoding(self.plain.samples) / seconds, 1)
+    def _misfits_of(self, launch: Timed) -> Iterator[Draws]:
+        samples, tokens = launch.samples, _tokens(launch.samples)
+        prefill, rounds = self._work(launch)
+        if launch.config.drafters and tokens:
+            # Counts are offset, so that a few drafts more or less make little difference.
+            counted = max(tokens - sum(sample.accepted_tokens for sample in samples), 0)
+            yield np.log((rounds.rounds * tokens + 5) / (counted + 5)) / 0.01
+            drafted, few = sum(sample.drafted_tokens for sample in samples), 30 + 0.05 * tokens
+            noise = 0.15 if launch.config.ngram else 0.03
+            yield np.log((rounds.drafted * tokens + few) / (drafted + few)) / noise
+        if launch.may_have_spilled:
+            return
+        speed = self.beliefs.factor(f"{_OF_ONE_LAUNCH}{launch.number}", 1, LAUNCH_NOISE)
+        speed = speed * self._warmth(launch)
+        if seconds := fmean(sample.prefill_seconds for sample in samples):
+            yield np.log(prefill * speed / seconds) / (_PREFILL_NOISE * self.evidence.streams)
+        if tokens and (seconds := sum(sample.decode_seconds for sample in samples)):
+            yield np.log(rounds.seconds * tokens * speed / seconds) / _DECODE_NOISE
+        depth = launch.depth
+        if depth and depth.tokens_per_second and not launch.config.drafters:
+            deep = self.token_seconds(launch.config, depth.tokens)
+            yield np.log(deep * speed * depth.tokens_per_second) / _DEPTH_NOISE
 
-    def _share(
-        self, drafters: Drafters, cost_of: Callable[[Curve, int], float | None], timed_only: bool
-    ) -> float | None:
-        cost, prefill = 1.0, 1.0
-        for drafter in (each for each in drafters if not each.is_ngram):
-            curve, prefill = self.curves.get(drafter.source, (None, 1))
-            if curve is None or (modelled := cost_of(curve, drafter.n_max or 1)) is None:
-                return None
-            cost = modelled
-        for drafter in (each for each in drafters if each.is_ngram):
-            if not (self.replays and can_replay(drafter)):
-                return None
-            if not (steps := self._play(drafter, timed_only)).tokens:
-                return None
-            drafts = steps.drafts.total() + self.checking_cost * self._extra_cost(steps)
-            cost = (steps.undrafted * cost + drafts) / steps.tokens
-        return self._decoding_share * cost + (1 - self._decoding_share) * prefill
-
-    def _play(self, drafter: Drafter, timed_only: bool) -> Steps:
-        if (key := (drafter, timed_only)) not in self._played:
-            replays = [r for r in self.replays if r.request in self.reference or not timed_only]
-            self._played[key] = together([r.steps(drafter, whole=not timed_only) for r in replays])
-        return self._played[key]
-
-    def _extra_cost(self, steps: Steps) -> float:
-        """What the drafts add to the single tokens that their steps would have cost anyway."""
-        extra = sum(self.batches.extra_seconds(k + 1) * times for k, times in steps.drafts.items())
-        return max(extra + self._rewinding_seconds(steps), 0) / self._token_seconds
-
-    def _rewinding_seconds(self, steps: Steps) -> float:
-        """A hybrid model saves its state before each draft.
-
-        After a miss it restores that, and decodes the accepted part again.
-        """
-        if not self.state_bytes:
-            return 0
-        copying = (steps.drafts.total() + steps.misses) * self.state_bytes / _COPIED_BYTES_A_SECOND
-        again = 1 + round(steps.accepted_in_misses / max(steps.misses, 1))
-        return copying + steps.misses * (self._token_seconds + self.batches.extra_seconds(again))
-
-    def _check_replays(self, trials: Sequence[Trial]) -> tuple[Sequence[Replay], float]:
-        """The replays, unless the launches drafted far more; and the cost of checking a draft."""
-        replays = {replay.request: replay for replay in self.replays}
-        pairs = [
-            (sample, replays[sample.request].steps(drafter))
-            for trial in trials
-            if can_replay(drafter := trial.config.drafters[-1]) and not remembers(drafter)
-            for sample in trial.samples
-            if sample.request in replays
-        ]
-        unforeseen = sum(s.accepted_tokens - _BELIED_AT * steps.accepted for s, steps in pairs)
-        if not replays or unforeseen > (TIE - 1) * sum(s.generated_tokens for s, _ in pairs):
-            return (), self.checking_cost
-        predicted = _WEIGHT_OF_FIRST * sum(replay.tokens for replay in self.replays)
-        measured = predicted * _FIRST_CHECKING_COST
-        for sample, steps in (pair for pair in pairs if _is_alike(*pair)):
-            rounds = sample.generated_tokens - 1 - sample.accepted_tokens
-            measured += sample.decode_seconds / self._token_seconds - rounds
-            predicted += self._extra_cost(steps)
-        cost = min(max(measured / predicted, _LEAST_CHECKING_COST), _MOST_CHECKING_COST)
-        return self.replays, cost
-
-    def _fit_curves(self, trials: Sequence[Trial]) -> dict[object, tuple[Curve, float]]:
-        """Of a drafter that was placed in two ways, the faster launch counts."""
-        by_source: dict[object, dict[int, Sequence[Sample]]] = {}
-        for trial in sorted(trials, key=lambda t: self.measured_share(t) or 0, reverse=True):
-            drafter, *others = trial.config.drafters
-            if not others and not drafter.is_ngram and _has_fixed_depth(drafter):
-                by_source.setdefault(drafter.source, {})[drafter.n_max or 1] = trial.samples
-        return {
-            source: (curve, fmean(map(self._prefill_share, launches.values())))
-            for source, launches in by_source.items()
-            if (curve := fit_curve(launches, self._token_seconds))
-        }
-
-    def _prefill_share(self, samples: Sequence[Sample]) -> float:
-        shared = {s.request for s in samples} & {s.request for s in self.plain.samples}
-        ours, plain = (
-            _outside_decoding([sample for sample in each if sample.request in shared])
-            for each in (samples, self.plain.samples)
+    def _work(self, launch: Timed) -> tuple[Draws, Rounds]:
+        """The mean prefill of its requests, and its rounds, with the luck of its own replies."""
+        b, config, name = self.beliefs, launch.config, f"{_OF_ONE_LAUNCH}{launch.number}"
+        doubt = 0.03 + 3 / math.sqrt(_tokens(launch.samples) + 1)
+        luck = Luck(
+            b(f"{name} guesses", 0, doubt) if config.guesser else 0,
+            b(f"{name} copies", 0, 0.2 + doubt) if config.ngram else 0,
         )
-        return ours / plain if plain else 1
+        replies, depth = self.evidence.replies_of[launch.number], _depth_of(launch.samples)
+        rounds = self._generation(config, depth, replies, luck, self._streams_in(launch.samples))
+        return self._prefill(config, launch.samples), rounds
+
+    def _streams_in(self, samples: Sequence[Sample]) -> float:
+        """How many were generating beside each token, as the replies of a wave ended one by one."""
+        width, seconds = self.evidence.streams, [sample.decode_seconds for sample in samples]
+        waves = (seconds[first : first + width] for first in range(0, len(seconds), width))
+        together = sum(min(a, b) for wave in waves for a in wave for b in wave)
+        return max(round(together / (sum(seconds) or 1), 1), 1)
+
+    def _generation(
+        self,
+        config: Config,
+        depth: int,
+        replies: Replies,
+        luck: Luck | None = None,
+        streams: float = 0,
+    ) -> Rounds:
+        times, evidence = self._rates.times(config, depth), self.evidence
+        setup, streams = evidence.machine.setup, streams or evidence.streams
+        return Generation(self.beliefs, times, setup, streams, luck or Luck()).of(config, replies)
+
+    def _prefill(self, config: Config, samples: Sequence[Sample]) -> Draws:
+        """Their mean, from the shorter half and the longer half of them."""
+        times = self._rates.times(config, self._usual_depth)
+        ranked = sorted(samples, key=lambda sample: sample.prefill_tokens)
+        halves = filter(None, (ranked[: len(ranked) // 2], ranked[len(ranked) // 2 :]))
+        seconds = [
+            len(half)
+            * times.prefill(
+                fmean(s.prefill_tokens for s in half), fmean(s.cached_tokens for s in half)
+            )
+            for half in halves
+        ]
+        mean: Draws = np.sum(seconds, axis=0) / len(samples)
+        each = self.beliefs.factor("request", 0.01, 1.2)  # checkpoints and the prompt cache
+        return (mean + each) * self._prefill_factor(config)
+
+    def _prefill_factor(self, config: Config) -> Draws | float:
+        times, guesser = self._rates.times(config, self._usual_depth), config.guesser
+        return times.prefill_factor(guesser) if guesser else 1
+
+    def _warmth(self, launch: Timed) -> Draws:
+        warmed = 1 - math.exp(-launch.started_seconds / _WARMING_SECONDS)
+        return np.exp(self.beliefs("warming", 0.02, 0.03) * warmed)
+
+    @cached_property
+    def _rates(self) -> Rates:
+        return Rates(self.evidence.machine, self.beliefs)
+
+    @cached_property
+    def _usual_depth(self) -> int:
+        prompts = fmean(s.prefill_tokens + s.cached_tokens for s in self.evidence.prompts)
+        return round(prompts + self.evidence.reply_tokens / 2)
+
+    @cached_property
+    def _fixed_seconds(self) -> float:
+        prompts = self.evidence.prompts
+        return max(fmean(s.seconds - s.prefill_seconds - s.decode_seconds for s in prompts), 0)
 
 
-def _has_fixed_depth(drafter: Drafter) -> bool:
-    return drafter.n_max is not None and drafter.p_min == 0
+def _tokens(samples: Sequence[Sample]) -> int:
+    """The first of each reply comes with its prefill."""
+    return sum(max(sample.generated_tokens - 1, 0) for sample in samples)
 
 
-def _outside_decoding(samples: Sequence[Sample]) -> float:
-    return sum(max(sample.seconds - sample.decode_seconds, 0) for sample in samples)
-
-
-def _is_alike(sample: Sample, steps: Steps) -> bool:
-    pairs = ((sample.drafted_tokens, steps.drafted), (sample.accepted_tokens, steps.accepted))
-    return all(abs(live - played) <= _ALIKE * played + 1 for live, played in pairs)
+def _depth_of(samples: Sequence[Sample]) -> int:
+    return round(
+        fmean(s.prefill_tokens + s.cached_tokens + s.generated_tokens / 2 for s in samples)
+    )

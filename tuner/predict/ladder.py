@@ -6,17 +6,19 @@ experts left in RAM, and then brings the experts over, a block at a time.
 """
 
 import bisect
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from statistics import median
 
 from tuner.core.config import Config, Placement
-from tuner.core.machine import GpuUse, Machine, Shape
+from tuner.core.machine import GpuUse, Machine, Setup, Shape
 from tuner.core.settings import Cost
-from tuner.predict.memory import Prediction, predict_memory
+from tuner.predict.memory import Prediction, memory_key, predict_memory
 
-_SPLIT_STEPS = 30
+_SPLIT_STEPS = 14
 _NEARLY_NONE = 0.05
 
 
@@ -32,7 +34,11 @@ class Ladder:
 
     machine: Machine
     quants: Sequence[str]  # the user's first
-    lessons: Mapping[object, _Lesson] = field(default_factory=dict)  # by what sizes the buffers
+    lessons: dict[tuple[object, ...], _Lesson] = field(
+        default_factory=dict
+    )  # by what sizes the buffers
+    # Uncorrected predictions, which a ladder shares with those that are corrected from it.
+    known: dict[object, Prediction] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def all_layers(self) -> int:
@@ -57,36 +63,46 @@ class Ladder:
 
     def at_context(self, tokens: int) -> "Ladder":
         setup = replace(self.machine.setup, context_tokens=tokens)
-        return replace(self, machine=replace(self.machine, setup=setup))
+        return self.with_setup(setup)
+
+    def with_setup(self, setup: Setup) -> "Ladder":
+        return replace(self, machine=replace(self.machine, setup=setup), known={})
 
     def is_within(
-        self, predicted: Prediction, limits: Sequence[float], *, capped: bool = True
+        self, predicted: Prediction, limits: Sequence[float], cap: float | None = None
     ) -> bool:
-        """Within each GPU's limit, and `--max-vram`."""
-        vram, cap = predicted.vram_bytes, self.machine.max_vram_bytes
-        is_over_all = capped and cap is not None and sum(vram) > cap
-        return not is_over_all and all(a <= b for a, b in zip(vram, limits, strict=True))
+        """Within each GPU's limit, and in all within `cap`, or else `--max-vram`."""
+        vram, cap = predicted.vram_bytes, cap or self.machine.max_vram_bytes or math.inf
+        return sum(vram) <= cap and all(a <= b for a, b in zip(vram, limits, strict=True))
 
-    def highest(self, config: Config, limits: Sequence[float], *, capped: bool = True) -> int:
+    def highest(self, config: Config, limits: Sequence[float], cap: float | None = None) -> int:
         """The highest rung that is predicted to fit, or else 0."""
 
         def is_over(rung: int) -> bool:
-            return not self.is_within(self.predict(config, rung, limits), limits, capped=capped)
+            return not self.is_within(self.predict(config, rung, limits), limits, cap)
 
-        return bisect.bisect_left(range(1, self.top + 1), True, key=is_over)
+        if not is_over(self.top):
+            return self.top
+        return bisect.bisect_left(range(1, self.top), True, key=is_over)
 
-    def predict(self, config: Config, rung: int, limits: Sequence[float]) -> Prediction:
-        """With several GPUs, the layers are split to fill each one's limit about equally."""
+    def predict(
+        self, config: Config, rung: int, limits: Sequence[float], first: int | None = None
+    ) -> Prediction:
+        """Several GPUs are filled about equally, unless one is to be filled `first`."""
         layers = self.layers(rung)
         if len(limits) < 2 or not rung:
             return self.predict_at(config, layers)
+        if first is not None:
+            alone = replace(layers, devices=(self.machine.gpus[first].name,))
+            if self.is_within(predicted := self.predict_at(config, alone), limits, math.inf):
+                return predicted
         # What a GPU holds besides layers depends on the split, so this starts from a likely one.
         likely = replace(layers, tensor_split=tuple(max(limit, 1) for limit in limits))
         tries = [self.predict_at(config, likely)]
         for _ in range(2):
             last = tries[-1]
             fixed = [a - b for a, b in zip(last.vram_bytes, last.placed_bytes, strict=True)]
-            split = tuple(float(len(group)) for group in _split(last.layer_bytes, fixed, limits))
+            split = tuple(map(float, _split(last.layer_bytes, fixed, limits, first)))
             tries.append(self.predict_at(config, replace(layers, tensor_split=split)))
 
         def fullness(predicted: Prediction) -> float:
@@ -95,13 +111,11 @@ class Ladder:
         return min(tries[1:], key=fullness)
 
     def predict_at(self, config: Config, placement: Placement) -> Prediction:
-        if config.model not in self.machine.shapes:
-            config = replace(config, model=self.quants[0])
-        predicted = predict_memory(self.machine, config, placement)
+        predicted = self._uncorrected(config, placement)
         if not (lesson := self._lesson_for(config)):
             return predicted
-        vram = map(sum, zip(predicted.vram_bytes, lesson.error_bytes, strict=True))
-        return replace(predicted, vram_bytes=tuple(vram))
+        errors = zip(predicted.vram_bytes, lesson.error_bytes, strict=True)
+        return replace(predicted, vram_bytes=tuple(vram and vram + more for vram, more in errors))
 
     def corrected(
         self, config: Config, placement: Placement, uses: Sequence[GpuUse], filled_tokens: int
@@ -111,7 +125,7 @@ class Ladder:
         Some builds take at once what others take as the context fills. So after a full launch, one
         that was not full only bounds the error.
         """
-        plain = replace(self, lessons={}).predict_at(config, placement)
+        plain = self._uncorrected(config, placement)
         empty = max(1 - filled_tokens / self.machine.setup.context_tokens, 0)
         least = [use.peak_bytes - vram for use, vram in zip(uses, plain.vram_bytes, strict=True)]
         most = [error + late * empty for error, late in zip(least, plain.late_bytes, strict=True)]
@@ -137,42 +151,54 @@ class Ladder:
 
         return min(range(self.top, -1, -1), key=distance)
 
+    def _uncorrected(self, config: Config, placement: Placement) -> Prediction:
+        if (key := (memory_key(config, self.machine.setup), placement)) not in self.known:
+            if config.model not in self.machine.shapes:
+                config = replace(config, model=self.quants[0])
+            self.known[key] = predict_memory(self.machine, config, placement)
+        return self.known[key]
+
     def _shape(self, path: str) -> Shape:
         shapes = self.machine.shapes
         return shapes.get(path) or shapes.get(self.quants[0], Shape(()))
 
     def _lesson_for(self, config: Config) -> _Lesson | None:
-        """The nearest: of the same buffers, or else of the plainest config."""
-        return self.lessons.get(_buffers_key(config)) or self.lessons.get(_buffers_key(Config("")))
+        """The nearest: of the same buffers, of the same drafters, or of the plainest config."""
+        key = _buffers_key(config)
+        alike = (each for other, each in reversed(self.lessons.items()) if other[0] == key[0])
+        return self.lessons.get(key) or next(alike, self.lessons.get(_buffers_key(Config(""))))
 
 
-def _buffers_key(config: Config) -> object:
+def _buffers_key(config: Config) -> tuple[object, ...]:
     models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
-    return models, *config.runtime.values_that_cost(Cost.SCRATCH)
+    return models, bool(models and config.ngram), *config.runtime.values_that_cost(Cost.SCRATCH)
 
 
 def _split(
-    items: Sequence[float], fixed: Sequence[float], limits: Sequence[float]
-) -> list[Sequence[float]]:
-    """Cut `items` into a run for each GPU, so that the fullest is as empty as it can be."""
+    items: Sequence[float], fixed: Sequence[float], limits: Sequence[float], first: int | None
+) -> list[int]:
+    """How many of `items` each GPU takes in turn, so that the fullest is as empty as it can be.
 
-    def cut(fullness: float) -> list[Sequence[float]] | None:
-        groups, first = [], 0
-        for load, limit in zip(fixed, limits, strict=True):
-            last = first
-            while last < len(items) and load + items[last] <= fullness * max(limit, 1):
-                load, last = load + items[last], last + 1
-            groups.append(items[first:last])
-            first = last
-        return groups if first == len(items) else None
+    The GPU that is filled `first` takes all that it can, and does not count as the fullest.
+    """
+    ends = [0, *accumulate(items)]
+
+    def cut(fullness: float) -> list[int] | None:
+        counts, start = [], 0
+        for index, (load, limit) in enumerate(zip(fixed, limits, strict=True)):
+            room = max(fullness, index == first) * max(limit, 1) - load
+            end = max(bisect.bisect_right(ends, ends[start] + room) - 1, start)
+            counts.append(end - start)
+            start = end
+        return counts if start == len(items) else None
 
     low, high = 0.0, 1.0
     while (best := cut(high)) is None:
         low, high = high, high * 2
-    for _ in range(_SPLIT_STEPS if len(limits) > 1 else 0):
+    for _ in range(_SPLIT_STEPS):
         middle = (low + high) / 2
-        if groups := cut(middle):
-            best, high = groups, middle
+        if counts := cut(middle):
+            best, high = counts, middle
         else:
             low = middle
     return best

@@ -1,66 +1,260 @@
-"""Predicts how long this machine takes for a batch or a request, from a few that were timed."""
+"""The machine model: the seconds that a batch of tokens takes, for any config.
 
-import bisect
+A batch reads the weights and the KV cache on each device, and computes a little for each token.
+Every rate is a figure that launches correct. Sizes are in GB.
+"""
+
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
 
-from tuner.core.measurement import Sample
-from tuner.core.timing import seconds_per_token
+import numpy as np
 
-_LEAST_BATCHES = 5
+from tuner.core.config import Config, Drafter, Placement
+from tuner.core.machine import Block, Machine, Shape
+from tuner.core.settings import DFLASH, DRAFT_MODEL, RUNTIME, Part, Setting
+from tuner.predict.beliefs import Beliefs, Draws
+from tuner.predict.memory import RAM, layer_devices, rollback_tokens, setup_for, shares_of
 
-
-@dataclass(frozen=True)
-class BatchTimes:
-    timed: Sequence[tuple[int, float]]  # tokens and seconds, the smallest batch first
-
-    @classmethod
-    def fit(
-        cls, timed: Mapping[int, float], token_seconds: float, prefill_rate: float | None
-    ) -> "BatchTimes":
-        """With too few batches timed, each token after the first costs as much as in prefill."""
-        if len(timed) >= _LEAST_BATCHES:
-            return cls(sorted(timed.items()))
-        return cls([(1, token_seconds), (1025, token_seconds + 1024 / (prefill_rate or math.inf))])
-
-    def extra_seconds(self, tokens: int) -> float:
-        """What a batch of this many tokens takes beyond the smallest one."""
-        timed = self.timed
-        if tokens >= timed[-1][0]:
-            return timed[-1][1] * tokens / timed[-1][0] - timed[0][1]
-        above = max(bisect.bisect_right(timed, tokens, key=lambda batch: batch[0]), 1)
-        (low, quick), (high, slow) = timed[above - 1 : above + 1]
-        return quick + (slow - quick) * (tokens - low) / (high - low) - timed[0][1]
+# Kernels change with a batch's size, so each of these has a correction of its own.
+BATCHES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 31, 32, 48, 64, 96, 128, 192, 256)
+_SIZES = np.array([*BATCHES, 4096], dtype=float)[:, None]
+_SHORT = 8  # the batches up to this size use vector kernels
+_BORROWING_TOKENS = 32  # from this size on, a GPU computes the layers that are in RAM too
+_WIDENING_TOKENS = 3  # from this size on, a quantized KV cache is first turned into F16
+_GB = 1e9
+_NO_SHAPE = Shape((Block(10**9),))
+_DRAFT_SHARE = 0.1  # of its target, for a drafter of unknown size
 
 
-@dataclass(frozen=True)
-class PlainTimes:
-    """What a request takes with no drafter, which hardly depends on its text."""
+@dataclass
+class _Held:
+    """What one device holds of a model."""
 
-    fixed_seconds: float
-    prefill_token_seconds: float
-    reply_token_seconds: float
+    dense: float = 0
+    experts: float = 0
+    cache: float = 0  # as F16, with the context as full as it is asked for
 
-    @classmethod
-    def fit(cls, samples: Sequence[Sample]) -> "PlainTimes":
-        rest = (max(s.seconds - s.prefill_seconds - s.decode_seconds, 0) for s in samples)
-        prefill = sum(s.prefill_seconds for s in samples) / (
-            sum(s.prefill_tokens for s in samples) or 1
-        )
-        return cls(fmean(rest), prefill, seconds_per_token(samples) or 0)
 
-    def of(self, sample: Sample, factor: float = 1) -> Sample:
-        """The same request and reply, as they would have been timed here."""
-        prefill = factor * self.prefill_token_seconds * sample.prefill_tokens
-        decoding = factor * self.reply_token_seconds * max(sample.generated_tokens - 1, 0)
-        return replace(
-            sample,
-            seconds=factor * self.fixed_seconds + prefill + decoding,
-            prefill_seconds=prefill,
-            decode_seconds=decoding,
-            drafted_tokens=0,
-            accepted_tokens=0,
-            flaw=None,
-        )
+@dataclass(eq=False)
+class Rates:
+    """The figures that hold for every config on this machine."""
+
+    machine: Machine
+    beliefs: Beliefs
+    _times: dict[object, "Times"] = field(default_factory=dict)
+
+    def times(self, config: Config, depth: int) -> "Times":
+        """`config` says where its layers are. `depth` is the tokens in the context."""
+        if (key := (config.model, config.runtime, config.placement, depth)) not in self._times:
+            self._times[key] = Times(self, config, depth)
+        return self._times[key]
+
+    @cached_property
+    def reads(self) -> list[Draws]:
+        """Seconds a GB on each GPU, and then in RAM. A larger card is likely to be faster."""
+        b, gpus = self.beliefs, self.machine.gpus
+        pace, largest = b.factor("pace", 1, 1.5), max((g.total_bytes for g in gpus), default=1)
+        cards = [
+            b.factor(f"read {g.description} {g.total_bytes >> 30}", 1 / 500, 0.4)
+            * (largest / max(g.total_bytes, 1)) ** 0.7
+            for g in gpus
+        ]
+        return [pace * each for each in (*cards, b.factor("read RAM", 1 / 45, 0.4))]
+
+    @cached_property
+    def computes(self) -> list[Draws]:
+        """Seconds a token, for each GB of the weights that it uses."""
+        on_gpu = self.beliefs.factor("compute GPU", 1 / 28, 0.5)
+        on_cpu = self.beliefs.factor("compute CPU", 1 / 5, 0.6)
+        return [*(read * on_gpu for read in self.reads[:RAM]), self.reads[RAM] * on_cpu]
+
+    @cached_property
+    def bus(self) -> Draws:
+        """Seconds a GB, between RAM and a GPU."""
+        return self.beliefs.factor("bus", 1 / 12, 0.6)
+
+    @cached_property
+    def step(self) -> Draws:
+        """What any batch takes besides."""
+        return self.beliefs.factor("pace", 1, 1.5) * self.beliefs.factor("step", 5e-4, 0.8)
+
+    @cached_property
+    def bends(self) -> tuple[Draws, Draws]:
+        """For each size of batch, the corrections on a GPU and on the CPU."""
+
+        def bends(kind: str, doubt: float) -> Draws:
+            b, slope = self.beliefs, self.beliefs(f"{kind} short batches", 0, 0.04)
+            steps = [slope + b(f"{kind} batch {n}", 0, doubt / 2) for n in BATCHES[1:_SHORT]]
+            tiles = b(f"{kind} long batches", 0, 0.25)
+            longer = [tiles + b(f"{kind} batch {n}", 0, doubt) for n in BATCHES[_SHORT:]]
+            return np.exp([*np.cumsum([0 * slope, *steps], axis=0), *longer, longer[-1]])
+
+        if not self.machine.gpus:
+            return np.ones(1), bends("CPU", 0.15)
+        return bends("GPU", 0.1), bends("CPU", 0.06)
+
+
+class Times:
+    """What one quant takes, with its runtime settings and its placement."""
+
+    def __init__(self, rates: Rates, config: Config, depth: int) -> None:
+        machine = rates.machine
+        self._rates, self._beliefs, self._depth = rates, rates.beliefs, depth
+        self._setup, self._file = setup_for(machine, config), PurePath(config.model).name
+        self._shape = machine.shapes.get(config.model, _NO_SHAPE)
+        self._placement = config.placement or Placement(0)
+        self._shares = shares_of(machine, self._placement)
+        self._devices = layer_devices(self._shape, self._placement.gpu_layers, self._shares)
+        trunk = [not block.is_head for block in self._shape.blocks]
+        self._held = self._hold(self._shape, self._devices, trunk, self._placement.cpu_moe_layers)
+        # Every quant of a model has as many weights to compute with as the user's own.
+        own = next(iter(machine.shapes.values()), self._shape)
+        self._density = own.weight_bytes / max(self._shape.weight_bytes, 1)
+        self._state = sum(block.state_bytes for block in self._shape.blocks) / _GB
+        self._effects: dict[Part, Draws | float] = {}
+        self._guesses: dict[object, Draws] = {}
+
+    @cached_property
+    def table(self) -> Draws:
+        """Seconds for a batch of each size, as generation makes them."""
+        on_gpus, on_cpu, rest = self._parts(_SIZES, self._depth)
+        gpu_bends, cpu_bends = self._rates.bends
+        return (on_gpus * gpu_bends + on_cpu * cpu_bends + rest) * self._effect(Part.ALL)
+
+    def batches(self, weights: Draws) -> Draws:
+        """The seconds of so many batches of each size, as `sized` counts them."""
+        return weights @ self.table
+
+    def prefill(self, tokens: float, cached_tokens: float) -> Draws:
+        """Seconds to read a prompt of which `tokens` are new."""
+        batches = math.ceil(tokens / self._setup.micro_batch_tokens) or 1
+        size = np.array([[max(tokens, 1) / batches]])
+        on_gpus, on_cpu, rest = self._parts(size, cached_tokens + tokens / 2)
+        computing = self._beliefs.factor("prefill", 1, 0.25) * (on_gpus + on_cpu)
+        seconds: Draws = batches * (computing + rest)[0] * self._effect(Part.PREFILL)
+        return seconds * self._effect(Part.ALL)
+
+    def guess(self, drafter: Drafter) -> Draws:
+        """Seconds for one pass of a head or a draft model."""
+        if (key := (drafter.source, drafter.gpu_layers)) not in self._guesses:
+            reading = self._reading(drafter) * self._beliefs.factor(f"{drafter.name} pass", 1, 0.3)
+            self._guesses[key] = (reading + self._rates.step) * self._effect(Part.DRAFTING)
+        return self._guesses[key]
+
+    def prefill_factor(self, drafter: Drafter) -> Draws:
+        """A model drafter reads the prompt too."""
+        is_slow = drafter.gpu_layers == 0 or drafter.type == DFLASH
+        usual = 0.3 if is_slow else 0.12 if drafter.type == DRAFT_MODEL else 0.06
+        return 1 + self._beliefs.factor(f"{drafter.name} prefill {is_slow}", usual, 0.7)
+
+    def checkpoint(self, drafters: Sequence[Drafter], draft_tokens: int) -> Draws | None:
+        """Seconds to save or to restore a hybrid model's state, if such a draft needs that."""
+        if not self._state or draft_tokens <= rollback_tokens(self._shape, self._setup, drafters):
+            return None
+        return self._state * self._beliefs.factor("state copy", 1 / 50, 1.2)
+
+    def _reading(self, drafter: Drafter) -> Draws:
+        shape, reads = self._rates.machine.shapes.get(drafter.model or ""), self._rates.reads
+        if shape:
+            layers = drafter.gpu_layers if self._setup.offloads_draft else 0
+            devices = layer_devices(shape, layers, self._shares)
+            held = self._hold(shape, devices, [True] * len(shape.blocks), 0)
+        elif any(heads := [block.is_head for block in self._shape.blocks]):
+            shape, in_ram = self._shape, self._placement.cpu_moe_layers
+            held = self._hold(shape, self._devices, heads, in_ram)
+        else:
+            return _DRAFT_SHARE * self.batches(sized([(1, 1)]))
+        sizes = {d: h.dense + h.experts * shape.expert_share + h.cache for d, h in held.items()}
+        return sum((size * reads[device] for device, size in sizes.items()), 0 * reads[RAM])
+
+    def _hold(
+        self, shape: Shape, devices: Sequence[int], runs: Sequence[bool], cpu_moe_layers: int | None
+    ) -> dict[int, _Held]:
+        held = {device: _Held() for device in {RAM, *devices}}
+        held[devices[-1]].dense += shape.output_bytes / _GB
+        held[RAM].experts += shape.kept_bytes / _GB * runs[0]
+        for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
+            if runs[index]:
+                tokens = min(self._depth, block.window_tokens or self._depth)
+                held[device].dense += block.weight_bytes / _GB
+                caches = held[device if self._setup.offloads_cache else RAM]
+                caches.cache += (block.key_items + block.value_items) * 2 * tokens / _GB
+                is_in_ram = index < (cpu_moe_layers or 0)
+                held[RAM if is_in_ram else device].experts += block.expert_bytes / _GB
+        return held
+
+    def _parts(self, sizes: Draws, depth: float) -> tuple[Draws, Draws, Draws]:
+        """For each size: the seconds on the GPUs, on the CPU, and for the rest."""
+        rates, b, share = self._rates, self._beliefs, self._shape.expert_share
+        touched = 1 - (1 - share) ** sizes
+        gpus = [device for device in self._held if device != RAM]
+        lender = min(gpus, default=0 if rates.machine.gpus else None)
+        is_lent = (sizes >= _BORROWING_TOKENS) * (lender is not None)
+        unpacking = b.factor(f"unpack {self._file}", 1, 0.08 if rates.machine.gpus else 0.3)
+        on_gpus = on_cpu = np.zeros((len(sizes), b.width))
+        rest = on_gpus + rates.step
+        for device, held in self._held.items():
+            if not (held.dense or held.experts or held.cache):
+                continue
+            read = held.dense + held.experts * touched
+            work = (held.dense + held.experts * share) * self._density * sizes
+            cache = held.cache * depth / max(self._depth, 1)
+            if device != RAM:
+                on_gpus = on_gpus + read * rates.reads[device] * unpacking
+                on_gpus = on_gpus + work * rates.computes[device]
+                rest = rest + self._attention(cache, sizes, device)
+                continue
+            reading = read * rates.reads[RAM] * self._effect(Part.RAM_READS)
+            computing = work * rates.computes[RAM] * self._thread_shortage
+            on_cpu = on_cpu + (1 - is_lent) * np.hypot(reading, computing) * unpacking
+            rest = rest + (1 - is_lent) * self._attention(cache, sizes, RAM)
+            if lender is not None:
+                borrowing = (read * self._effect(Part.BORROWING) + cache) * rates.bus
+                rest = rest + is_lent * (borrowing + self._attention(cache, sizes, lender))
+                on_gpus = on_gpus + is_lent * work * rates.computes[lender]
+        return on_gpus * (self._effect(Part.SHARING) if gpus[1:] else 1), on_cpu, rest
+
+    def _attention(self, cache: float, sizes: Draws, device: int) -> Draws:
+        rates, b, kind = self._rates, self._beliefs, "CPU" if device == RAM else "GPU"
+        reading = rates.reads[device] * b.factor(f"{kind} cache reads", 1, 0.3)
+        if (kv_type := self._setup.kv_types[1]) != "f16":
+            widening = b.factor(f"{kind} widens {kv_type}", 1.5, 0.4)
+            reading = reading * np.where(sizes >= _WIDENING_TOKENS, widening, 1)
+        computing = sizes * rates.computes[device] * b.factor(f"{kind} attention", 1.5, 0.7)
+        return cache * (reading + computing) * self._effect(Part.ATTENTION)
+
+    @cached_property
+    def _thread_shortage(self) -> float:
+        runtime, cores = self._setup.runtime, self._rates.machine.cores
+        return max(cores / (runtime.batch_threads or runtime.threads or cores), 1)
+
+    def _effect(self, part: Part) -> Draws | float:
+        """The factor by which the runtime settings change that part of the time."""
+        if part not in self._effects:
+            logs = [self._log_effect(each) for each in RUNTIME if each.effect.part is part]
+            self._effects[part] = np.exp(sum(logs))
+        return self._effects[part]
+
+    def _log_effect(self, setting: Setting) -> Draws | float:
+        value, b, effect = getattr(self._setup.runtime, setting.name), self._beliefs, setting.effect
+        default = self._rates.machine.cores if setting.default is None else setting.default
+        if value is None or value == default:
+            return 0
+        if setting.kind is not int or not (value > 0 < default):
+            return b(f"{setting.name} {value}", effect.cost, effect.doubt)
+        doublings = math.log2(value / default)
+        curve = b(f"{setting.name} curve", effect.cost, effect.doubt / 2)
+        return b(f"{setting.name} slope", 0, effect.doubt) * doublings + curve * doublings**2
+
+
+def sized(batches: Sequence[tuple[float, float]]) -> Draws:
+    """Shares so many batches of so many tokens out between the sizes that `Times` knows."""
+    weights, sizes = np.zeros(len(_SIZES)), _SIZES[:, 0]
+    for tokens, number in batches:
+        above = min(max(int(np.searchsorted(sizes, tokens)), 1), len(sizes) - 1)
+        share = (tokens - sizes[above - 1]) / (sizes[above] - sizes[above - 1])
+        weights[above - 1 : above + 1] += number * (1 - share), number * share
+    return weights

@@ -11,7 +11,7 @@ from tuner.core.settings import DFLASH, EAGLE3, MTP, RUNTIME, values_set
 from tuner.core.units import MIB
 from tuner.predict.buffers import kv_bytes, scratch_bytes, widening_bytes
 
-_RAM = -1  # where a device's index is wanted
+RAM = -1  # where a device's index is wanted
 _FLOAT = 4
 _LONGEST_NGRAM_DRAFT = 64  # of llama.cpp's defaults
 _EXPERT_TENSORS = 1.35  # borrowed at once: one or two, as the allocator happens to reuse space
@@ -43,54 +43,80 @@ class _Tally:
 def setup_for(machine: Machine, config: Config) -> Setup:
     own, kv_type = machine.setup, config.runtime.kv_type
     changed = {setting.name: value for setting, value in values_set(RUNTIME, config.runtime)}
-    kv_types = (kv_type, kv_type) if kv_type else own.kv_types
-    return replace(own, runtime=replace(own.runtime, **changed), kv_types=kv_types)
+    drafts = config.runtime.draft_kv_type
+    return replace(
+        own,
+        runtime=replace(own.runtime, **changed),
+        kv_types=(kv_type, kv_type) if kv_type else own.kv_types,
+        draft_kv_types=(drafts, drafts) if drafts else own.draft_kv_types,
+    )
+
+
+def shares_of(machine: Machine, placement: Placement) -> list[float]:
+    """Each GPU's share of the layers. With no split, their free memory gives it."""
+    used = [gpu for gpu in machine.gpus if gpu.name in (placement.devices or [gpu.name])]
+    split = placement.tensor_split or [max(gpu.free_bytes, 1) for gpu in used]
+    shares = dict(zip(used, split, strict=False))
+    return [shares.get(gpu, 0) for gpu in machine.gpus]
+
+
+def memory_key(config: Config, setup: Setup) -> object:
+    """Equal for configs that take the same memory at any one placement."""
+    drafters = (d for d in config.drafters if setup.limits_logits or not d.is_ngram)
+    sized = tuple((d.type, d.model, d.n_max, d.gpu_layers) for d in drafters)
+    return config.model, sized, bool(sized and config.ngram), config.runtime
+
+
+def rollback_tokens(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:
+    """The longest draft that a hybrid model can take back without restoring a checkpoint."""
+    heads = [each for each in drafters if each.type in (MTP, EAGLE3, DFLASH)]
+    is_on = shape.copies_state and (setup.copies_state_in_stacks or len(heads) == len(drafters))
+    return max((longest_draft(each, setup) for each in heads), default=0) * is_on
 
 
 def state_copies(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:
     """Of a recurrent layer's state: one for each slot, and one more for each token of a draft."""
-    heads = [each for each in drafters if each.type in (MTP, EAGLE3, DFLASH)]
-    depth = max((_longest_draft(each, setup) for each in heads), default=0)
-    return setup.slots * (1 + depth * shape.copies_state)
+    return setup.slots * (1 + rollback_tokens(shape, setup, drafters))
 
 
 def predict_memory(machine: Machine, config: Config, placement: Placement) -> Prediction:
-    """`placement` stands in for the config's own. With no split, the GPUs' free memory gives it."""
+    """`placement` stands in for the config's own."""
+    if placement.devices:
+        return _on_some_gpus(machine, config, placement)
     shape, setup = machine.shapes.get(config.model, _NO_SHAPE), setup_for(machine, config)
-    shares = [*(placement.tensor_split or ()), *[0] * len(machine.gpus)][: len(machine.gpus)]
-    shares = shares if any(shares) else [max(gpu.free_bytes, 1) for gpu in machine.gpus]
-    devices = _devices(shape, placement.gpu_layers, shares)
+    shares = shares_of(machine, placement)
+    devices = layer_devices(shape, placement.gpu_layers, shares)
     tally = _Tally(len(machine.gpus))
     layers = _add_target(tally, shape, setup, config.drafters, devices, placement.cpu_moe_layers)
-    own_weights = tuple(tally.weights[:_RAM])
+    own_weights = tuple(tally.weights[:RAM])
     for drafter in (each for each in config.drafters if not each.is_ngram):
         if draft := machine.shapes.get(drafter.model or ""):
-            places = _devices(draft, drafter.gpu_layers if setup.offloads_draft else 0, shares)
+            places = layer_devices(draft, drafter.gpu_layers if setup.offloads_draft else 0, shares)
             _add_weights(tally, draft, places)
             _add_drafter(tally, draft, setup, drafter, places, devices)
         elif drafter.type == MTP:
             _add_drafter(tally, shape, setup, drafter, devices, devices)
     is_offloaded = machine.gpus and setup.projector_is_offloaded
-    tally.buffers[0 if is_offloaded else _RAM] += setup.projector_bytes
+    tally.buffers[0 if is_offloaded else RAM] += setup.projector_bytes
     if placement.cpu_moe_layers or shape.kept_bytes:
         for index, share in enumerate(shares):
             tally.buffers[index] += (setup.runtime.moe_cache_mib or 0) * MIB * share / sum(shares)
 
     totals = list(map(sum, zip(tally.weights, tally.buffers, tally.late, strict=True)))
     is_mapped = setup.runtime.mmap is not False and not setup.locks_weights
-    mapped = tally.weights[_RAM] * (1 - setup.repacked_share) * is_mapped
+    mapped = tally.weights[RAM] * (1 - setup.repacked_share) * is_mapped
     unified = [index for index, gpu in enumerate(machine.gpus) if gpu.is_unified]
-    in_ram = totals[_RAM] + sum(totals[index] for index in unified)
+    in_ram = totals[RAM] + sum(totals[index] for index in unified)
     mapped += sum(tally.weights[index] for index in unified) * is_mapped
     lazy = shape.input_bytes if is_mapped and shape.input_bytes > _LAZY_BYTES else 0
     overheads = [machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus]
     placed = [0.0] * len(machine.gpus)
-    for device, size in zip(devices[devices.count(_RAM) :], layers, strict=True):
+    for device, size in zip(devices[devices.count(RAM) :], layers, strict=True):
         placed[device] += size
     return Prediction(
         placement=placement,
         vram_bytes=tuple(map(sum, zip(totals, overheads, strict=False))),
-        late_bytes=tuple(tally.late[:_RAM]),
+        late_bytes=tuple(tally.late[:RAM]),
         weight_bytes=own_weights,
         layer_bytes=layers,
         placed_bytes=tuple(placed),
@@ -99,16 +125,33 @@ def predict_memory(machine: Machine, config: Config, placement: Placement) -> Pr
     )
 
 
-def _devices(shape: Shape, gpu_layers: int | None, shares: Sequence[float]) -> list[int]:
+def _on_some_gpus(machine: Machine, config: Config, placement: Placement) -> Prediction:
+    used = tuple(gpu for gpu in machine.gpus if gpu.name in (placement.devices or ()))
+    some = predict_memory(replace(machine, gpus=used), config, replace(placement, devices=None))
+
+    def on_all(sizes: Sequence[float]) -> tuple[float, ...]:
+        return tuple(sizes[used.index(gpu)] if gpu in used else 0 for gpu in machine.gpus)
+
+    return replace(
+        some,
+        placement=placement,
+        vram_bytes=on_all(some.vram_bytes),
+        late_bytes=on_all(some.late_bytes),
+        weight_bytes=on_all(some.weight_bytes),
+        placed_bytes=on_all(some.placed_bytes),
+    )
+
+
+def layer_devices(shape: Shape, gpu_layers: int | None, shares: Sequence[float]) -> list[int]:
     """Where each block goes, and then the output. The GPUs take the last ones."""
     every = len(shape.blocks) + 1
     offloaded = min(every if gpu_layers is None else gpu_layers, every) if any(shares) else 0
     ends = [end * offloaded for end in accumulate(shares)]
     on_gpus = [bisect_right(ends, index * sum(shares)) for index in range(offloaded)]
-    return [_RAM] * (every - offloaded) + on_gpus
+    return [RAM] * (every - offloaded) + on_gpus
 
 
-def _longest_draft(drafter: Drafter, setup: Setup) -> int:
+def longest_draft(drafter: Drafter, setup: Setup) -> int:
     default = _LONGEST_NGRAM_DRAFT if drafter.is_ngram else setup.default_draft_tokens
     return default if drafter.n_max is None else drafter.n_max
 
@@ -116,11 +159,11 @@ def _longest_draft(drafter: Drafter, setup: Setup) -> int:
 def _add_weights(
     tally: _Tally, shape: Shape, devices: Sequence[int], cpu_moe_layers: int = 0
 ) -> None:
-    tally.weights[_RAM] += shape.input_bytes + shape.kept_bytes
+    tally.weights[RAM] += shape.input_bytes + shape.kept_bytes
     tally.weights[devices[-1]] += shape.output_bytes
     for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
         tally.weights[device] += block.weight_bytes
-        tally.weights[_RAM if index < cpu_moe_layers else device] += block.expert_bytes
+        tally.weights[RAM if index < cpu_moe_layers else device] += block.expert_bytes
 
 
 def _add_target(
@@ -138,7 +181,7 @@ def _add_target(
         shape = replace(shape, blocks=tuple(loaded))
     in_ram, copies = cpu_moe_layers or 0, state_copies(shape, setup, drafters)
     _add_weights(tally, shape, devices, in_ram)
-    longest = max((_longest_draft(each, setup) for each in drafters), default=0)
+    longest = max((longest_draft(each, setup) for each in drafters), default=0)
     logits = setup.slots * (1 + longest) if setup.limits_logits else setup.micro_batch_tokens
     runs = [not block.is_head for block in shape.blocks]
     caches = _add_context(tally, shape, setup, devices, runs, logits, copies, in_ram)
@@ -146,7 +189,7 @@ def _add_target(
         block.weight_bytes + block.expert_bytes * (index >= in_ram) + caches[index]
         for index, block in enumerate(shape.blocks)
     ]
-    return tuple([*layers, shape.output_bytes][devices.count(_RAM) :])
+    return tuple([*layers, shape.output_bytes][devices.count(RAM) :])
 
 
 def _add_drafter(
@@ -187,17 +230,17 @@ def _add_context(
     cpu_moe_layers: int = 0,
 ) -> list[float]:
     """Adds the caches and scratch space of the blocks that run. Gives each one's cache on a GPU."""
-    held: dict[int, list[Block]] = {device: [] for device in range(_RAM, len(tally.late) - 1)}
+    held: dict[int, list[Block]] = {device: [] for device in range(RAM, len(tally.late) - 1)}
     caches = [0.0] * len(shape.blocks)
     for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
         if runs[index]:
             cache = kv_bytes(block, setup) + block.state_bytes * copies
-            tally.buffers[device if setup.offloads_cache else _RAM] += cache
+            tally.buffers[device if setup.offloads_cache else RAM] += cache
             caches[index] = cache * setup.offloads_cache
             held[device].append(block)
 
     # A long batch runs every layer on a GPU: the first one borrows what is in RAM.
-    lent = held[_RAM] if len(held) > 1 else []
+    lent = held[RAM] if len(held) > 1 else []
     has_lent_experts = any(block.expert_bytes for block in (*lent, *shape.blocks[:cpu_moe_layers]))
     experts = (
         _EXPERT_TENSORS * shape.largest_expert_bytes * bool(has_lent_experts or shape.kept_bytes)
@@ -205,7 +248,7 @@ def _add_context(
     borrowed = max(shape.largest_weight_bytes * bool(lent or shape.kept_bytes), experts)
     for device, own in held.items():
         borrows = device == 0
-        blocks = [] if device == _RAM and lent else own + lent * borrows
+        blocks = [] if device == RAM and lent else own + lent * borrows
         far = blocks if not setup.offloads_cache else lent
         tally.buffers[device] += scratch_bytes(
             shape,
@@ -215,6 +258,6 @@ def _add_context(
             borrowed_bytes=borrowed * borrows,
             borrowed_cache_bytes=max((kv_bytes(b, setup) for b in far), default=0) * borrows,
         )
-        if device != _RAM:
+        if device != RAM:
             tally.late[device] = max(tally.late[device], widening_bytes(blocks, setup))
     return caches

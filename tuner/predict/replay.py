@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from tuner.core.config import Drafter
 from tuner.core.measurement import Transcript
 
-_MOD_SHORTEST_DRAFT = 48  # llama.cpp's default
-_LOST_TOKENS = 4  # a reply's text may come back as fewer tokens than were generated
+# llama.cpp's lookup, longest draft and shortest draft.
+_DEFAULTS, _MOD_DEFAULTS = (12, 48, 0), (24, 64, 48)
 _LONGEST_LOOKUP, _NO_TOKEN = 64, -1
+_COPYING_TOKENS = 4  # a match of this length is seldom chance
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,13 @@ def together(replies: Sequence[Steps]) -> Steps:
 
 
 def can_replay(drafter: Drafter) -> bool:
-    return drafter.type in _LENGTHS and bool(drafter.lookup and drafter.n_max)
+    return drafter.type in _LENGTHS
+
+
+def rule_of(drafter: Drafter) -> Rule:
+    given = drafter.lookup, drafter.n_max, drafter.n_min
+    defaults = _MOD_DEFAULTS if remembers(drafter) else _DEFAULTS
+    return Rule(*(b if a is None else a for a, b in zip(given, defaults, strict=True)))
 
 
 def remembers(drafter: Drafter) -> bool:
@@ -85,41 +92,39 @@ def forgets(drafter: Drafter) -> bool:
 
 
 class Replay:
-    """Of a reply that was cut, `max_tokens` and `natural_tokens` say how it would have gone on.
+    """Prompts end alike, so a drafter that remembers may draft the reply `before`."""
 
-    Prompts end alike, so with a short lookup a drafter that remembers drafts the reply `before`.
-    """
-
-    def __init__(
-        self,
-        transcript: Transcript,
-        max_tokens: int = 0,
-        natural_tokens: int = 0,
-        before: Transcript | None = None,
-    ) -> None:
+    def __init__(self, transcript: Transcript, before: Transcript | None = None) -> None:
         self.request = transcript.request
         self.tokens = max(len(transcript.reply) - 1, 0)  # the first comes with the prefill
         earlier = [*before.prompt[-_LONGEST_LOOKUP:], *before.reply, _NO_TOKEN] if before else []
         self._text = [*earlier, *transcript.prompt, *transcript.reply]
         self._start, self._first = len(earlier), len(earlier) + len(transcript.prompt)
         self._limit = self._first + transcript.max_tokens
-        self._whole_limit = self._first + max(max_tokens, transcript.max_tokens)
-        is_cut = len(transcript.reply) + _LOST_TOKENS >= transcript.max_tokens
-        self._unseen = max(min(natural_tokens, max_tokens) - len(transcript.reply), 0) * is_cut
         self._matches, self._runners_up = _matches(self._text, self._start, self._first)
         self._latest: dict[int, list[int]] = {}
         self._runs: dict[tuple[int, int], int] = {}
+        self._played: dict[tuple[Drafter, int | None], Steps] = {}
 
-    def steps(self, drafter: Drafter, *, whole: bool = False) -> Steps:
-        """A cut stops drafts short, which hides the cost of long ones; `whole` lets them run."""
-        n_min = _MOD_SHORTEST_DRAFT if drafter.n_min is None else drafter.n_min
-        rule = Rule(drafter.lookup or 1, drafter.n_max or 1, n_min)
+    def copied_tokens(self, cut: int | None = None) -> int:
+        """Those of the reply, up to a `cut`, that go on with a copy of earlier text."""
+        matches = self._matches[1:cut]
+        return sum(bool(each) and each[-1][1] > _COPYING_TOKENS for each in matches)
+
+    def steps(self, drafter: Drafter, cut: int | None = None) -> Steps:
+        """For the whole reply, or as if it had been cut to so many tokens."""
+        if (drafter, cut) not in self._played:
+            self._played[drafter, cut] = self._play(drafter, cut)
+        return self._played[drafter, cut]
+
+    def _play(self, drafter: Drafter, cut: int | None) -> Steps:
+        rule = rule_of(drafter)
         length_of, latest = _LENGTHS[drafter.type], self._latest_matches(rule.lookup)
         drafts: Counter[int] = Counter()
         position, undrafted, accepted, misses, in_misses = self._first, 0, 0, 0, 0
-        limit, is_cautious = self._whole_limit if whole else self._limit, drafter.type == _CAUTIOUS
+        limit, is_cautious = self._first + cut if cut else self._limit, drafter.type == _CAUTIOUS
         start, oldest = self._start, 0 if remembers(drafter) else self._start
-        while position < len(self._text) - 1:
+        while position < min(len(self._text), limit) - 1:
             end = latest[position - self._first]
             if end < oldest or (
                 is_cautious and self._runners_up[position - self._first] >= rule.lookup
@@ -131,8 +136,6 @@ class Replay:
                 kept = min(length, self._run(end, position))
                 drafts[length] += 1
                 accepted, position = accepted + kept, position + kept
-                if whole and position == len(self._text) - 1:
-                    accepted += _likely_run(accepted, misses, min(length - kept, self._unseen))
                 misses, in_misses = misses + (kept < length), in_misses + kept * (kept < length)
             else:
                 undrafted += 1
@@ -156,12 +159,6 @@ class Replay:
                 run += 1
             self._runs[end, position] = run - 1
         return self._runs[end, position]
-
-
-def _likely_run(accepted: int, misses: int, tokens: int) -> int:
-    """How many of these further tokens a draft would keep, at the rate of misses so far."""
-    chance = (accepted + 0.5) / (accepted + misses + 1)
-    return round(chance * (1 - chance**tokens) / (1 - chance))
 
 
 def _matches(

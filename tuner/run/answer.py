@@ -61,6 +61,8 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
         trade_offs=trade_offs,
         provenance=provenance_of(plan, survey.fingerprint),
         finalist=decision.config if is_open else None,
+        quality=history.quality_of(decision.config),
+        learned=history.fit.forecast.learned if history.fit else {},
         is_slower_at_depth=bool(loss_at_depth(history, decision.config)),
     )
     return without_quotes(profile)

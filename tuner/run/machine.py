@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from tuner.bench.untimed import Inspection
 from tuner.core.config import Placement, Scenario
 from tuner.core.errors import MeasurementError
@@ -12,7 +14,7 @@ from tuner.core.machine import Gpu, Machine, Shape
 from tuner.core.units import MIB, size
 from tuner.hardware.host import allows_swap, ram_room
 from tuner.hardware.matching import driver_bytes
-from tuner.llama.devices import other_micro_batch, overflows_into_ram
+from tuner.llama.devices import overflows_into_ram
 from tuner.llama.fit_params import ask_for_sizes
 from tuner.llama.options import having, last_value
 from tuner.llama.setup import read_setup, tensors_kept_in_ram
@@ -57,6 +59,8 @@ def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Mac
         can_freeze=overflows_into_ram(template) or any(gpu.is_unified for gpu in gpus),
         may_place=not template.why_placement_is_fixed,
         may_place_draft=template.build.accepts("-ngld") and not having(template.pinned, ["-ngld"]),
+        may_choose_devices=template.build.accepts("-dev") and not having(template.pinned, ["-dev"]),
+        cores=psutil.cpu_count(logical=False) or 1,
     )
 
 
@@ -97,9 +101,6 @@ def after_the_survey(
     Where it filled a GPU, a sensor missed what spilled, and the driver's share stands for that.
     """
     machine = describe_machine(plan, gpus, scenario)
-    longest = max(found.prompt_tokens.values(), default=0)
-    other = other_micro_batch(plan.template, machine.setup, longest)
-    machine = replace(machine, other_micro_batch_tokens=other)
     if not (found.memory.contexts and found.config):
         return machine
     target, drafters = found.memory.contexts[0], found.config.drafters

@@ -15,7 +15,7 @@ from tuner.llama import drafters
 from tuner.llama.drafters import can_load, can_stack
 from tuner.llama.locating import find_helper
 from tuner.llama.options import having
-from tuner.llama.settings import other_values, penalty_at_work
+from tuner.llama.settings import other_values, own_values, penalty_at_work
 from tuner.llama.template import Template
 from tuner.models.discovery import Neighbours
 from tuner.search.space.choices import Space, make_space
@@ -65,9 +65,14 @@ def make_offer(
         template.pinned, drafters.CHOOSING
     )
     cores = psutil.cpu_count(logical=False) or 1
+    wanted = {
+        name: _around(cores) if values == "cores" else values for name, values in file.runtime
+    }
+    if wishes.keep_quant and not file.names_kv_types:
+        wanted["kv_type"] = []
     runtime, unsearched = other_values(
         template,
-        {name: _around(cores) if values == "cores" else values for name, values in file.runtime},
+        wanted,
         gpus=gpus,
         cores=cores,
         longest_tokens=workload.estimated_context_tokens,
@@ -76,9 +81,10 @@ def make_offer(
         make_space(file, offers, allows_no_drafter=is_free),
         allows_stacks=file.stacks and is_free and can_stack(template.build),
         quants=tuple(quants),
-        own_size_bytes=near.quants[0].size_bytes,
+        own_quant=near.quants[0],
         headless=frozenset(quant.path for quant in near.quants) - near.with_head,
         runtime=runtime,
+        own_runtime=own_values(template, len(gpus), cores),
     )
     notes = []
     if (quants or any(SETTINGS[name].cost is Cost.QUALITY for name in runtime)) and not find_helper(
@@ -97,6 +103,8 @@ def make_offer(
             f"A repeat penalty ({penalty}) works against n-gram drafters, which guess that text "
             "repeats. They are measured with it; without it they may gain more."
         )
+    # What a shipped space asks for and this machine lacks is no news.
+    unsearched *= file.names_settings
     return Offer(space, tuple(offers), (*skipped, *unsearched), tuple(notes))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.command.baseline import read_command
 from tuner.command.reading import stated_scenario
-from tuner.core.config import DrafterOffer, Prior, Scenario
+from tuner.core.config import DrafterOffer, Learned, Scenario
 from tuner.core.errors import InputError
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
@@ -52,7 +52,7 @@ class Plan:
     quants: tuple[Quant, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
-    prior: Prior | None = None  # makes the search a short one, around an earlier winner
+    learned: Learned | None = None  # by the run whose answer is the baseline
     sequel: Sequel | None = None  # an earlier run that ended unconfirmed
 
     @property

@@ -42,6 +42,8 @@ from tuner.store.studies import remember_url
 _TELLS_RUNS_APART = re.compile(
     r"GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE\w+"
 )
+# Studies are shared only by versions of spectune whose parameters and values mean the same.
+_KIND_OF_VALUES = 2
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,12 @@ def measure(
     template, scenario, folder = plan.template, survey.scenario, state_folder()
     gpus, sensors = survey.machine.gpus, survey.sensors
     servers = Servers(template, scenario, folder / "logs", gpus, sensors, survey.load_seconds)
+    words = max((shape.vocabulary_tokens for shape in survey.machine.shapes.values()), default=0)
     run: Runner = Runner(
         brief_of(plan, survey, budget),
         SteadyBench(LiveBench(servers), lambda text: run.note(text), since=survey.usual_load_since),
         LiveTracer(servers),
-        LiveJudge(template, survey.requests, folder / "quality"),
+        LiveJudge(template, survey.requests, folder / "quality", scenario.context_tokens, words),
         on_event,
         on_launch=lambda finished: journal.add(finished),
     )
@@ -117,7 +120,7 @@ def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
         context_tokens=survey.scenario.context_tokens,
         machine=survey.machine,
         max_kld=plan.wishes.max_kld,
-        prior=plan.prior,
+        learned=plan.learned or {},
         sequel=plan.sequel,
     )
 
@@ -129,7 +132,7 @@ def shared_name(plan: Plan, scenario: Scenario, fingerprint: Fingerprint) -> str
         [os.path.basename(word) if os.path.isabs(word) else word for word in words],
         {name: value for name, value in env.items() if not name.endswith("_VISIBLE_DEVICES")},
     ]
-    digest = digest_of([fingerprint.portable_digest, *portable, *rest])
+    digest = digest_of([_KIND_OF_VALUES, fingerprint.portable_digest, *portable, *rest])
     return f"{name_from(Path(plan.template.baseline.model).stem)}-{digest[:16]}"
 
 
@@ -158,7 +161,7 @@ def open_stored(database: Database, name: str, run_id: str, run: Runner) -> Iter
 
 
 def _open_journal(plan: Plan, survey: Survey, run: Runner) -> Journal:
-    key = f"{plan.name}-{digest_of([*_command(plan, survey.scenario), plan.prior is None])[:12]}"
+    key = f"{plan.name}-{digest_of([*_command(plan, survey.scenario), plan.learned is None])[:12]}"
     journal = Journal(key, survey.fingerprint.digest, partial(run.note, is_private=True))
     if finished := len(journal.launches):
         run.note(

@@ -1,25 +1,28 @@
 """Measures the baseline, which fixes the requests of every trial and the length of the run."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.events import Estimated
-from tuner.core.measurement import Ability, Flaw, Measurement, Outcome, Sample
+from tuner.core.measurement import Ability, DepthGoal, Flaw, Measurement, Outcome, Sample
 from tuner.core.profile import Step, Trial
 from tuner.core.protocols import Limits
-from tuner.core.timing import by_request
+from tuner.core.timing import by_request, seconds_per_token
 from tuner.core.units import duration
+from tuner.search.cutting import cutter, tokens_to_time
 from tuner.search.entries import Yardstick
 from tuner.search.lineup import seconds_to_keep
 from tuner.search.runner import Runner
 
 # Nothing is known of the machine's speed yet.
 FIRST_REQUEST_SECONDS = 1800
-# One wave ranks configs so poorly that a second is worth this many times the baseline's share.
-_SHARES_FOR_TWO_WAVES = 2
+# One wave ranks configs so poorly that the baseline may take this share of the budget for two.
+_SHARE_FOR_TWO_WAVES = 0.25
 _FLAW_WORDS = {
     Flaw.EMPTY: "are empty, so they time only prefill. Check the prompts and the chat template.",
     Flaw.LOOPS: "end in a loop, which flatters drafters. Check the sampling settings.",
@@ -29,9 +32,9 @@ _FLAW_WORDS = {
 
 def measure_baseline(run: Runner) -> None:
     """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
-    trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
+    trial = measure_reference(run, Step.BASELINE, run.baseline)
     if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT, Outcome.OUT_OF_MEMORY):
-        trial = measure_reference(run, Step.BASELINE, run.baseline, fills=True)
+        trial = measure_reference(run, Step.BASELINE, run.baseline)
     if trial.outcome is Outcome.RACED_OUT:
         raise MeasurementError(
             f"The budget of {duration(run.budget.total_seconds)} ran out before the baseline "
@@ -41,28 +44,35 @@ def measure_baseline(run: Runner) -> None:
         run.note(f"The baseline will not do ({trial.fault}). Looking for a config that does.")
 
 
-def measure_reference(run: Runner, step: Step, config: Config, *, fills: bool) -> Trial:
-    """Time as many requests as the budget allows each trial; if that works, size the run by it."""
-    width = run.brief.concurrency
-    waves = min(max(len(run.brief.requests) // width // 2, 1), run.budget.most_waves_per_trial)
-    offered, started = run.brief.requests[: waves * width], run.bench.now()
-    overheads: list[float] = []  # the least, or a retake would count the take before it
+def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
+    """Time as many requests as the budget allows each trial; if that works, size the run by it.
+
+    The first replies are whole, to show how long replies are.
+    """
+    width, budget = run.brief.concurrency, run.budget
+    waves = min(max(len(run.brief.requests) // width // 2, 1), budget.most_waves_per_trial)
+    offered = run.brief.requests[: waves * width]
+    tokens: int | None = None
+    began = 0.0
 
     def has_time(samples: Sequence[Sample]) -> bool:
+        """By the clock from the first reply on, which counts the untimed turns of a chat too."""
+        nonlocal tokens, began
         if not samples:
             return True
-        spent = sum(sample.seconds for sample in samples) / width
-        overheads.append(run.bench.now() - started - spent)
-        if cut := run.history.cut.needed_for(samples, run.budget.wave_seconds(min(overheads))):
-            run.add(cut)
-        spent -= run.history.cut.seconds_over(samples) / width
-        done = len(samples) / width
-        shares = _SHARES_FOR_TWO_WAVES if done <= 1 else 1
-        return spent + spent / done <= shares * run.budget.baseline_seconds
+        done, rate = math.ceil(len(samples) / width), seconds_per_token(samples)
+        if done == 1:
+            began = run.bench.now() - max(sample.seconds for sample in samples)
+            tokens = tokens_to_time(config, rate) if rate else None
+            return 2 * (run.bench.now() - began) <= _SHARE_FOR_TWO_WAVES * budget.total_seconds
+        lengths = [sample.generated_tokens for sample in samples]
+        cut = (fmean(lengths[:width]) - n for n in lengths[width:] if n == tokens)
+        spent = run.bench.now() - began + max(sum(cut), 0) * (rate or 0) / width
+        return spent + spent / done <= budget.trial_seconds
 
-    limits = Limits(run.budget.deadline, FIRST_REQUEST_SECONDS)
-    depth = run.brief.depth_goal(after_samples=1) if fills else None
-    measurement = run.launch(step, config, offered, limits, has_time, depth)
+    limits = Limits(budget.deadline, FIRST_REQUEST_SECONDS, lambda r: cutter(tokens)(r))
+    checks = DepthGoal(0, 1) if step is Step.BASELINE and run.brief.context_tokens else None
+    measurement = run.launch(step, config, offered, limits, has_time, checks)
     if step is Step.BASELINE:
         if measurement.outcome is Outcome.DID_NOT_DRAFT:
             run.note(f"The baseline asks for a drafter that is not at work: {measurement.reason}.")
@@ -93,19 +103,12 @@ def _warn_of_poor_replies(run: Runner, measurement: Measurement) -> None:
         run.note(f"{number} of {replies} replies {_FLAW_WORDS[flaw]}")
     if measurement.abilities.get(Ability.IMAGES) is False:
         run.note("The baseline failed on a test image, so drafters are not checked on images.")
-    if (cut := run.history.cut).tokens:
-        run.note(
-            f"To fit the budget, replies are cut to {cut.tokens} tokens and counted at "
-            f"their natural length of about {cut.natural_tokens}. A gain that comes late in "
-            "a reply is missed; a longer --budget times them whole."
-        )
 
 
 def _size_the_run(run: Runner, first: Trial) -> None:
     history, budget, now = run.history, run.budget, run.bench.now()
-    pace, filling = history.usual_pace, first.depth.seconds if first.depth else 0
-    checking = seconds_to_keep(history, first.config, pace) + filling
-    total = budget.estimate(now, pace.seconds(history.yardstick.searched), checking)
+    checking = seconds_to_keep(history, first.config, history.usual_pace)
+    total = budget.estimate(now, first.elapsed_seconds, checking)
     estimate = Estimated(total, max(budget.started + total - now, 0), len(history.reference))
     run.add(estimate)
     run.on_event(estimate)

@@ -1,16 +1,18 @@
 """The things that can happen in a search. A history is a list of them, in order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tuner.core.config import Config, LossyParts
 from tuner.core.events import Estimated
 from tuner.core.measurement import Measurement, Outcome, Quality
 from tuner.core.profile import Cliff, Skipped, Step, Trial
-from tuner.core.timing import Reference, by_request
+from tuner.core.timing import Reference
 from tuner.predict.forecast import Forecast
-from tuner.search.budget import Cut, Pace
+from tuner.predict.replay import Replay
+from tuner.search.budget import Pace
+from tuner.search.space.choices import Choice
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class Launch:
     """A trial as it was measured, before anything was held against it."""
 
     trial: Trial
-    pace: Pace | None  # None unless it worked, and timed a request
+    pace: Pace | None  # with whole replies; None unless it worked, and timed a request
+    replies: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that are whole
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,35 @@ class Score:
     quality: Quality | str  # or why it could not be scored
 
 
-@dataclass(frozen=True)
-class PassedOver:
-    """Why a drafter, by its name, or a quant, by its path, was not launched."""
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """What the one untimed launch of the search gave. All empty if there was no time for it."""
 
-    what: str
-    why: str
+    config: Config
+    replays: Sequence[Replay] = ()
+    batch_seconds: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The models, as fitted to the launches so far."""
+
+    forecast: Forecast
+    # By config: how much slower it ran than they say, beyond what launches vary by.
+    excesses: Mapping[Config, float]
+    # By trial: what its time is multiplied by, to stand for the workload without its own luck.
+    corrections: Mapping[int, float]
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """A trial of another machine that shares the study."""
+
+    choice: Choice
+    rung: int
+    log_time: float | None  # against that machine's baseline; None unless it has finished
+    is_sound: bool
+    is_held: bool = True  # False once that machine has given it up, or died
 
 
 @dataclass(frozen=True)
@@ -93,7 +119,13 @@ class Pair:
     def of(cls, baseline: Measurement, finalist: Measurement) -> "Pair | None":
         """Less the requests that one of them refused. None if they have none in common."""
         ours = tuple(s for s in finalist.samples if s.request not in baseline.refusals)
-        theirs = tuple(s for s in baseline.samples if s.request in by_request(ours))
+        lengths = {sample.request: sample.reply_tokens for sample in ours}
+        theirs = tuple(
+            # A reply that the baseline cut counts at the length of the finalist's.
+            replace(s, natural_tokens=lengths[s.request]) if s.natural_tokens else s
+            for s in baseline.samples
+            if s.request in lengths
+        )
         if not theirs:
             return None
         return cls(replace(baseline, samples=theirs), replace(finalist, samples=ours))
@@ -118,8 +150,8 @@ class Mark(Enum):
 
 
 Entry = (
-    Launch | Fault | Yardstick | Seen | FreeVram | Score | PassedOver | Untried | Finalist | Pair
-) | (LastLook | Note | Mark | Cut | Forecast | Estimated | Skipped | Cliff)
+    Launch | Fault | Yardstick | Seen | FreeVram | Score | Traced | Untried | Finalist | Pair
+) | (LastLook | Note | Mark | Fit | Elsewhere | Estimated | Skipped | Cliff)
 
 
 @dataclass(frozen=True)

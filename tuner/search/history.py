@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from tuner.core.config import Config, LossyParts, Prior
+from tuner.core.config import Config, Learned, LossyParts
 from tuner.core.events import Estimated
 from tuner.core.machine import Machine
 from tuner.core.measurement import Depth, DepthGoal, Measurement, Outcome, Quality
 from tuner.core.profile import Trial
 from tuner.core.request import Request
-from tuner.core.timing import Reference, by_request, speed_of
+from tuner.core.timing import Reference, by_request, speed_of, unspent_seconds
 from tuner.core.wishes import DEFAULT_MAX_KLD
-from tuner.predict.forecast import Forecast
+from tuner.predict.ladder import Ladder
 from tuner.search import entries as kinds
-from tuner.search.budget import MIN_PAIRS, Budget, Cut, Pace
+from tuner.search.budget import MIN_PAIRS, Budget, Pace
 from tuner.search.headroom import Headroom
 from tuner.search.space.choices import Space
 
@@ -40,8 +40,12 @@ class Brief:
     context_tokens: int | None = None
     machine: Machine = field(default_factory=Machine)
     max_kld: float = DEFAULT_MAX_KLD
-    prior: Prior | None = None
+    learned: Learned = field(default_factory=dict)  # by the run that this one retunes
     sequel: kinds.Sequel | None = None
+
+    @cached_property
+    def ladder(self) -> Ladder:
+        return Ladder(self.machine, [self.baseline.model, *(q.path for q in self.space.quants)])
 
     def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
         seconds = self.budget.depth_seconds(has_gpu=bool(self.machine.gpus))
@@ -103,13 +107,17 @@ class History:
 
     @property
     def baseline_works(self) -> bool:
-        return self.yardstick.measurement.config == self.baseline
+        """Whether it answered, and has not since died with its context full."""
+        has_died = any(t.depth and t.depth.failed for t in self.launches_of(self.baseline))
+        return self.yardstick.measurement.config == self.baseline and not has_died
 
     @property
     def slowest_seconds(self) -> float:
         """Of the yardstick's requests, timed or not."""
         first = self.yardstick.measurement
-        return max([first.priming_seconds, *(sample.seconds for sample in first.samples)])
+        return max(
+            [first.priming_seconds, *(s.seconds + unspent_seconds([s]) for s in first.samples)]
+        )
 
     @cached_property
     def paces(self) -> Mapping[Config, Pace]:
@@ -121,8 +129,16 @@ class History:
         return self.paces[self.yardstick.measurement.config]
 
     @cached_property
-    def cut(self) -> Cut:
-        return self.latest(Cut) or Cut.none(self.brief.requests)
+    def whole_tokens(self) -> Mapping[str, int]:
+        """The length of each request's first whole reply."""
+        samples = (s for trial in reversed(self.launches) for s in trial.samples)
+        return {s.request: s.generated_tokens for s in samples if not s.natural_tokens}
+
+    @property
+    def replies(self) -> Mapping[str, str]:
+        """Each request's first whole reply."""
+        launches = reversed(self.every(kinds.Launch))
+        return {request: text for launch in launches for request, text in launch.replies.items()}
 
     @cached_property
     def headroom(self) -> Headroom:
@@ -139,12 +155,8 @@ class History:
         return quality if isinstance(quality, Quality) else None
 
     @cached_property
-    def forecast(self) -> Forecast | None:
-        return self.latest(Forecast)
-
-    @property
-    def passed_over(self) -> Mapping[str, str]:
-        return {entry.what: entry.why for entry in self.every(kinds.PassedOver)}
+    def fit(self) -> kinds.Fit | None:
+        return self.latest(kinds.Fit)
 
     @property
     def seen(self) -> int:

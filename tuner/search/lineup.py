@@ -4,15 +4,16 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.config import Config
 from tuner.core.measurement import Sample
 from tuner.core.request import Request
-from tuner.core.timing import comparable_seconds
-from tuner.predict.machine import PlainTimes
+from tuner.core.timing import comparable_seconds, seconds_per_token
+from tuner.predict.plain import PlainTimes
 from tuner.search.budget import Pace
+from tuner.search.cutting import tokens_to_time
 from tuner.search.history import History
 
 # The finalist's fresh waves in each pair. The first two pairs are short, to settle a large gain.
@@ -42,6 +43,11 @@ class Lineup:
                 Pace.mean([Pace.of(launch) for launch in side])
                 for side in ([p.baseline for p in pairs], [p.finalist for p in pairs])
             )
+        elif tokens := baseline_tokens(history):
+            samples = list(history.reference.values())
+            spared = fmean(max(sample.reply_tokens - tokens, 0) for sample in samples)
+            seconds = spared * (seconds_per_token(samples) or 0)
+            theirs = replace(theirs, request_seconds=theirs.request_seconds - seconds)
         return cls(theirs, ours, history.brief.concurrency, _is_predictable(history, finalist))
 
     def waves(self, pair: int) -> int:
@@ -59,6 +65,15 @@ class Lineup:
     def affordable_waves(self, pair: int, seconds: float) -> int:
         waves = range(self.waves(pair), 0, -1)
         return next((each for each in waves if self.pair_seconds(each) <= seconds), 0)
+
+
+def baseline_tokens(history: History) -> int | None:
+    """Where a race cuts the baseline's replies, if the rest would come at the same speed."""
+    has_tools = any(request.body.get("tools") for request in history.brief.requests)
+    if history.baseline.drafters or history.brief.concurrency > 1 or has_tools:
+        return None
+    rate = seconds_per_token(list(history.reference.values()))
+    return 2 * tokens_to_time(history.baseline, rate) if rate else None
 
 
 def seconds_to_keep(history: History, finalist: Config, ours: Pace) -> float:

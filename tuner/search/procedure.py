@@ -1,54 +1,61 @@
-"""The whole of the measuring, in order: baseline, search, proof and confirmation."""
+"""The whole of the measuring, in order: baseline, search, proof, confirmation and front."""
 
 from collections.abc import Sequence
 
 from tuner.core.config import Config
 from tuner.core.profile import Step
+from tuner.search.advice import advice
 from tuner.search.baseline import measure_baseline
+from tuner.search.decide.cliffs import cliffs
 from tuner.search.decide.confirmation import summarise
-from tuner.search.decide.ranking import leader, may_win
+from tuner.search.decide.eligibility import setbacks
+from tuner.search.decide.ranking import contenders, leader, may_win
+from tuner.search.decide.verdict import answer_in
 from tuner.search.entries import FreeVram, LastLook, Mark, Sequel, Sitting
-from tuner.search.proof import prove
+from tuner.search.front import probe_the_far_side, spread_the_front
+from tuner.search.proof import may_lose_at_depth, prove
 from tuner.search.race import race
 from tuner.search.resuming import take_in_earlier
 from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
-from tuner.search.study.order import search
-from tuner.search.study.placement import Placer
-from tuner.search.study.quants import score_challengers
+from tuner.search.study.searching import Searcher
 
-_MOST_FINALISTS = 4
+_MOST_FINALISTS = 6
 
 
 def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
     """Ctrl-C ends it early, and what was measured stays in `run.history`."""
-    placer, sequel = Placer(run), run.brief.sequel or Sequel(None)
+    sequel = run.brief.sequel or Sequel(None)
     try:
         measure_baseline(run)
         take_in_earlier(run, [sequel.launches, *earlier] if sequel.launches else earlier)
-        placer.take_in_trials()
-        if not _continue_a_race(run, placer, sequel):
-            search(run, placer, ledger)
-            _confirm_the_leader(run, placer)
+        searcher = Searcher(run, ledger)
+        if not _continue_a_race(run, searcher, sequel):
+            _find_the_answer(run, searcher, sequel.finalist)
+        if answer := answer_in(run.history):
+            probe_the_far_side(run, answer)
+            spread_the_front(run, searcher, answer)
+            for text in advice(run.history, answer.config):
+                run.note(text)
     except KeyboardInterrupt:
         run.add(Mark.INTERRUPTED)
     finally:
         if run.judge:
             run.judge.release()
-    run.add(*placer.edges.cliffs())
+    run.add(*cliffs(run.history))
     if run.history.headroom.has_shrunk and not leader(run.history):
         run.note("Nothing fits beside what other programs took. The answer needs that memory back.")
         run.add(*(FreeVram(gpu.name, gpu.free_bytes) for gpu in run.machine.gpus))
 
 
-def _continue_a_race(run: Runner, placer: Placer, sequel: Sequel) -> bool:
+def _continue_a_race(run: Runner, searcher: Searcher, sequel: Sequel) -> bool:
     """Whether it went on to show a gain, or to a likely one. If not, the search goes on."""
     finalist = sequel.finalist
     if not (finalist and sequel.launches and run.history.baseline_works):
         return False
-    score_challengers(run)
-    if (best := leader(run.history)) and best.config == finalist:
-        prove(run, placer)
+    searcher.learn()
+    for trial in (each for each in contenders(run.history) if each.config == finalist):
+        prove(run, trial)
     if not may_win(run.history, finalist):
         return False
     run.add(*[LastLook(finalist)] * sequel.last_looks)
@@ -57,19 +64,35 @@ def _continue_a_race(run: Runner, placer: Placer, sequel: Sequel) -> bool:
     return may_win(run.history, finalist) and (found is None or found.is_likely)
 
 
-def _confirm_the_leader(run: Runner, placer: Placer) -> None:
-    """One that fails its proof or its race gives way to the next best."""
-    prove(run, placer)
+def _find_the_answer(run: Runner, searcher: Searcher, favourite: Config | None) -> None:
+    """Whenever a leader is ruled out, the search goes on with what that has shown."""
+    if favourite:
+        searcher.insist_on(favourite)
     for _ in range(_MOST_FINALISTS):
-        best = leader(run.history)
-        if not best or best.step is Step.BASELINE or not run.history.baseline_works:
-            return
-        if best.config != run.history.finalist:
-            _race(run, best.config)
-        if may_win(run.history, best.config):
-            return
-        last = run.history.launches_of(best.config)[-1]
-        prove(run, placer, after=placer.take_in(last, placer.rung_of(best.config)))
+        searcher.search()
+        if (best := leader(run.history)) is None or _holds_up(run, best.config):
+            break
+    answer = answer_in(run.history)
+    is_unproved = answer and run.brief.context_tokens and not run.history.depth_of(answer.config)
+    if setbacks(run.history) and is_unproved:
+        run.add(Mark.PROOFS_RAN_OUT)
+
+
+def _holds_up(run: Runner, config: Config) -> bool:
+    """Proves and races the leader. The baseline is proved only if it may be the better."""
+    history = run.history
+    trials = {trial.config: trial for trial in contenders(history)}
+    if trials[config].step is not Step.BASELINE:
+        prove(run, trials[config])
+        is_unraced = config != run.history.finalist and may_win(run.history, run.baseline)
+        if is_unraced and may_win(run.history, config):
+            _race(run, config)
+    if not may_win(run.history, config) or (answer := answer_in(run.history)) is None:
+        return False
+    own = trials.get(run.baseline)
+    if own and (answer.config == run.baseline or may_lose_at_depth(run, answer)):
+        prove(run, own, run.budget.deadline)
+    return may_win(run.history, answer.config)
 
 
 def _race(run: Runner, finalist: Config) -> None:

@@ -13,11 +13,18 @@ from tuner.core.timing import by_request
 from tuner.core.units import count
 from tuner.search.baseline import FIRST_REQUEST_SECONDS, as_the_user_has_it
 from tuner.search.budget import MIN_PAIRS, USUAL_PAIRS, Pace
+from tuner.search.cutting import cutter
 from tuner.search.decide.confirmation import gain_so_far
 from tuner.search.decide.eligibility import setbacks
 from tuner.search.decide.output import what_broke_in_a_race
 from tuner.search.entries import Fault, Finalist, LastLook, Note, Pair
-from tuner.search.lineup import MAX_PAIRS, Lineup, in_racing_order, in_sending_order
+from tuner.search.lineup import (
+    MAX_PAIRS,
+    Lineup,
+    baseline_tokens,
+    in_racing_order,
+    in_sending_order,
+)
 from tuner.search.runner import Runner
 
 # The last launch may run this share of the budget over, rather than lose its pair.
@@ -108,7 +115,12 @@ def _launch_pair(
     )
     results = {config: Measurement(config, Outcome.RACED_OUT) for config in requests}
     for config in (baseline, finalist) if baseline_first else (finalist, baseline):
-        measured = run.launch(Step.CONFIRM, config, requests[config], limits)
+        own = (
+            replace(limits, shorten=cutter(baseline_tokens(run.history)))
+            if config == baseline
+            else limits
+        )
+        measured = run.launch(Step.CONFIRM, config, requests[config], own)
         results[config] = as_the_user_has_it(measured) if config == baseline else measured
         reference = by_request([*measured.samples, *results[baseline].samples])
         trial = run.record(Step.CONFIRM, results[config], reference)

@@ -52,7 +52,7 @@ def rematch(
     """`history` is the retune's. A text says why there is no result."""
     brief = replace(history.brief, baseline=_FIRST, budget=budget, machine=Machine())
     run, ours = Runner(brief, _TwoBenches(first, answer)), history.paces[answer[1]]
-    run.add(Seen(history.seen), history.cut)
+    run.add(Seen(history.seen))
     race(run, _ANSWER, replace(ours, request_seconds=ours.request_seconds * last_gain), ours)
     if setbacks(run.history):
         return f"the answer itself failed there, as {setbacks(run.history)[0].outcome}"

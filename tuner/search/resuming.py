@@ -20,7 +20,7 @@ def take_in_earlier(run: Runner, earlier: Sequence[Sitting]) -> None:
     for sitting in earlier:
         yardstick = _yardstick(run, sitting)
         if yardstick and not run.reference and yardstick.measurement.config != run.baseline:
-            measure_reference(run, yardstick.step, yardstick.measurement.config, fills=False)
+            measure_reference(run, yardstick.step, yardstick.measurement.config)
         if _is_comparable(run, yardstick):
             comparable.append((sitting, yardstick))
             if yardstick and any(each.step is not Step.BASELINE for each in sitting):
@@ -81,12 +81,6 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
     first, last = len(run.trials) + 1, len(run.trials) + len(scaled)
     trials = f"Trial {first} is" if first == last else f"Trials {first} to {last} are"
     run.note(f"{trials} from the earlier run, with times scaled by {drift:.2f} to today's.")
-    cuts = [s.generated_tokens for e in scaled for s in e.measurement.samples if s.natural_tokens]
-    if cuts and not run.history.cut.tokens:
-        run.note(
-            f"Their replies were cut to {min(cuts)} tokens and today's are whole, so a gain that "
-            "comes late in a reply counts only for today's. Start afresh to time all alike."
-        )
     for each in scaled:
         reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
         run.record(each.step, each.measurement, reference, is_new=False)

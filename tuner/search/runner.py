@@ -10,11 +10,12 @@ from tuner.core.measurement import DepthGoal, Measurement, Outcome, Quality, Sam
 from tuner.core.profile import Skipped, Step, Trial
 from tuner.core.protocols import Bench, Judge, Limits, Tracer
 from tuner.core.request import Request
-from tuner.core.timing import Reference, speed_of
+from tuner.core.timing import Reference, speed_of, speed_over_all
 from tuner.core.units import size
 from tuner.search.budget import Pace
+from tuner.search.cutting import marked
 from tuner.search.decide.eligibility import judged_trials
-from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note, PassedOver
+from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
 from tuner.search.headroom import WAVERING_BYTES
 from tuner.search.history import Brief, History
 
@@ -64,10 +65,16 @@ class Runner:
     ) -> Measurement:
         """The caller checks the replies, and then passes the measurement to `record`."""
         self.on_event(TrialStarted(step, config))
-        limits = replace(limits, shorten=lambda request: self.history.cut.shorten(request))
-        measured = self.bench.measure(config, requests, limits, keep_going, depth)
+        allowed: dict[str, int] = {}
+
+        def shorten(request: Request) -> Request:
+            allowed[request.id] = (sent := limits.shorten(request)).max_tokens
+            return sent
+
+        watched = replace(limits, shorten=shorten)
+        measured = self.bench.measure(config, requests, watched, keep_going, depth)
         self._notice_other_programs(measured.gpus)
-        measured = self.history.cut.mark(measured, requests)
+        measured = marked(measured, requests, allowed, self.history.whole_tokens)
         usual = self.history.yardstick.measurement.abilities
         lost = [each for each, works in measured.abilities.items() if usual.get(each) and not works]
         if lost and config != self.baseline and measured.outcome is Outcome.OK:
@@ -80,6 +87,9 @@ class Runner:
         """Add a trial, timed against `reference`. One from before an interruption is not new."""
         history, samples, gpus = self.history, measured.samples, measured.gpus
         is_comparable = any(sample.request in reference for sample in samples)
+        speed = speed_of([samples], reference) if is_comparable else None
+        if speed and step is Step.FRONT:
+            speed = speed_over_all(speed, samples, reference)
         trial = Trial(
             number=len(history.launches) + 1,
             step=step,
@@ -87,7 +97,7 @@ class Runner:
             argv=list(measured.argv),
             outcome=measured.outcome,
             reason=measured.reason,
-            speed=speed_of([samples], reference) if is_comparable else None,
+            speed=speed,
             ram_bytes=measured.peak_ram_bytes,
             vram_bytes=sum(use.peak_bytes for use in gpus) if gpus else None,
             elapsed_seconds=measured.elapsed_seconds,
@@ -101,16 +111,14 @@ class Runner:
             scores = [(of, q) for of, q in history.qualities.items() if isinstance(q, Quality)]
             self.on_launch(Finished(step, measured, history.seen, tuple(scores)))
         has_worked = measured.outcome is Outcome.OK and samples
-        pace = Pace.of(measured, history.cut.seconds_over(samples)) if has_worked else None
-        self.add(Launch(trial, pace))
+        whole = {sample.request for sample in samples if not sample.natural_tokens}
+        replies = {request: text for request, text in measured.replies.items() if request in whole}
+        self.add(Launch(trial, Pace.of(measured, whole=True) if has_worked else None, replies))
         return self.trials[-1]
 
     def note(self, text: str, *, is_private: bool = False) -> None:
         self.add(Note(text, is_private))
         self.on_event(Noted(text))
-
-    def pass_over(self, what: str, why: str) -> None:
-        self.add(PassedOver(what, why))
 
     def skip(self, what: str, why: str) -> None:
         """Each reason is told once, and everything that it rules out is listed."""
@@ -129,10 +137,13 @@ class Runner:
             if (free := use.free_before_bytes) is None:
                 continue
             taken = self.history.headroom.free_now.get(gpu.name, gpu.free_bytes) - free
-            if abs(taken) >= WAVERING_BYTES:
+            # What a desktop gives back in small amounts, it will soon take again.
+            has_wavered = gpu.name in self.history.headroom.free_now
+            is_news = taken >= WAVERING_BYTES or -taken >= max(WAVERING_BYTES, gpu.reserve_bytes)
+            if is_news:
                 self.note(
                     f"Other programs now hold {size(abs(taken))} {'more' if taken > 0 else 'less'} "
                     f"of {gpu.name}, which moves the edge. Tune with them as they are in daily use."
                 )
-            if abs(taken) >= WAVERING_BYTES or abs(taken) > gpu.reserve_bytes:
+            if is_news or taken > (0 if has_wavered else gpu.reserve_bytes):
                 self.add(FreeVram(gpu.name, free))

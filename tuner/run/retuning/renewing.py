@@ -6,7 +6,7 @@ That answer is the baseline, so it gives way only to a confirmed gain, or if it 
 from dataclasses import replace
 
 from tuner.core.command import Command
-from tuner.core.config import Config, Prior
+from tuner.core.config import Config, Learned
 from tuner.core.errors import DeviceBusy, InputError
 from tuner.core.events import Event, Noted, OnEvent, Saved
 from tuner.core.measurement import Outcome, Sample
@@ -19,7 +19,7 @@ from tuner.export.refreshing import refresh_exports
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import Plan
 from tuner.run.retuning.crowding import why_crowded
-from tuner.run.retuning.replanning import replan, server_of
+from tuner.run.retuning.replanning import replan, server_of, with_the_same_quality
 from tuner.run.retuning.rival import against_the_first, first_template
 from tuner.run.retuning.sequel import sequel_to
 from tuner.run.saving import keep
@@ -69,7 +69,7 @@ def renew(
         (replan(old, original, given), False) if is_unsettled else _plan(old, given)
     )
     if has_old_answer:
-        plan = replace(plan, prior=_prior(old, plan, take_fingerprint(plan)))
+        plan = replace(plan, learned=_learned(old, take_fingerprint(plan)))
     if (has_old_answer and old.recommended == old.baseline) or is_unsettled:
         is_unchanged = not (changes or force)
         plan = replace(plan, sequel=sequel_to(old, plan.workload, is_unchanged=is_unchanged))
@@ -108,10 +108,11 @@ def renew(
 def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
     """The plan, and whether its baseline is the previous answer."""
     original = first_command(old)
-    # Quality is judged against the baseline's file, so a second change of quant would add to it.
     has_other_quant = old.recommended.config.model != original.config.model
     try:
-        return replan(old, old.recommended, replace(given, keep_quant=has_other_quant)), True
+        plan = replan(old, old.recommended, replace(given, keep_quant=has_other_quant))
+        # Quality is judged against the baseline, so a second loss would add to the first.
+        return with_the_same_quality(plan, old) if has_other_quant or old.quality else plan, True
     except InputError as error:
         if has_other_quant and given.is_unattended:
             raise InputError(
@@ -126,33 +127,16 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
         return replace(plan, notes=(*plan.notes, note)), False
 
 
-def _prior(old: Profile, plan: Plan, now: Fingerprint) -> Prior:
-    """What lost before is left out, unless it lost on other text, weights or hardware."""
+def _learned(old: Profile, now: Fingerprint) -> Learned:
+    """What the last run's launches showed, unless that was of other text, weights or hardware."""
     then = old.provenance.fingerprint
-    was_cut_short = old.interrupted or old.verdict is Verdict.UNCONFIRMED
     headers = {model.path: model.header for model in then.models}
-    replaced = {m.path for m in now.models if headers.get(m.path, m.header) != m.header}
-    if was_cut_short or _grounds(then) != _grounds(now) or plan.template.baseline.model in replaced:
-        return Prior()
-    known = {(found.type, found.path) for found in old.drafters if found.path not in replaced}
-    known -= set() if then.build.digest == now.build.digest else _broken(old)
-    return Prior(frozenset(known), frozenset(quant.path for quant in old.quants) - replaced)
-
-
-def _broken(profile: Profile) -> set[tuple[str, str | None]]:
-    """The drafters that never worked on the profile's build. Another build may have mended them."""
-    failed, worked = set(), set()
-    for trial in profile.trials:
-        drafters = set(trial.config.sources)
-        if trial.outcome in (Outcome.CRASHED, Outcome.BAD_OUTPUT):
-            failed |= drafters
-        elif not trial.outcome.is_failure:
-            worked |= drafters
-    return failed - worked
+    is_replaced = any(headers.get(m.path, m.header) != m.header for m in now.models)
+    return {} if is_replaced or _grounds(then) != _grounds(now) else old.learned
 
 
 def _grounds(fingerprint: Fingerprint) -> object:
-    return fingerprint.host, fingerprint.gpus, fingerprint.workload, fingerprint.space
+    return fingerprint.host, fingerprint.gpus, fingerprint.workload
 
 
 def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift | None) -> Profile:
@@ -165,8 +149,10 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
             recommended=new.baseline,
             changes=plan.template.changes(config, new.scenario),
             proof=depths[-1] if depths else None,
+            quality=None,
             findings=[finding for finding in new.findings if not finding.won],
         )
+    new = replace(new, quality=old.quality or new.quality)
     if new.recommended == new.baseline:
         new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
     notes = [describe_drift(drift)] if drift and drift.is_slowdown else []

@@ -48,7 +48,8 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
         reply_tokens=settings.reply_tokens,
     )
     plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
-    plan = _with_the_same_weights(plan, profile) if given.is_unattended else plan
+    # Under a timer, nobody is there to accept a loss of quality.
+    plan = with_the_same_quality(plan, profile) if given.is_unattended else plan
     # A timer's environment lacks the stale variables of the shell in which the answer will run.
     environment = plan.template.environment
     environment = replace(environment, unset=environment.unset | set(command.unset))
@@ -60,8 +61,8 @@ def server_of(command: Command) -> str:
     return command.argv[command.server_index]
 
 
-def _with_the_same_weights(plan: Plan, profile: Profile) -> Plan:
-    """Nobody is there to accept a loss of quality. A new quant stays new, for the next retune."""
+def with_the_same_quality(plan: Plan, profile: Profile) -> Plan:
+    """With no other quant or KV type. A new quant stays new, for the next retune."""
     known = {quant.path for quant in profile.quants} | {plan.template.baseline.model}
     runtime = {n: v for n, v in plan.space.runtime.items() if SETTINGS[n].cost is not Cost.QUALITY}
     return replace(

@@ -20,6 +20,7 @@ def sequel_to(old: Profile, workload: Workload, *, is_unchanged: bool) -> Sequel
     places = [place for place, request in enumerate(workload.requests) if request.id in raced]
     seen = min([*places, most_traced(workload.requests)])
     scores = tuple((Config(q.path).lossy_parts, q.quality) for q in old.quants if q.quality)
+    scores += ((old.recommended.config.lossy_parts, old.quality),) if old.quality else ()
     launches = [Finished(t.step, _measurement(t, old), seen, scores) for t in old.trials]
     return Sequel(finalist, launches, race.last_looks if race else 0)
 

@@ -10,7 +10,7 @@ from tuner.core.measurement import Sample
 from tuner.core.profile import CategoryGain, Confirmation
 from tuner.core.request import Request
 from tuner.core.timing import Reference, by_request, comparable_seconds, speed_of
-from tuner.predict.machine import PlainTimes
+from tuner.predict.plain import PlainTimes
 from tuner.search.budget import MIN_PAIRS
 from tuner.search.decide.statistics import Gain, Prompt, estimate_gain
 from tuner.search.entries import Pair

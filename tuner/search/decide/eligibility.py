@@ -14,11 +14,11 @@ from tuner.core.config import Config
 from tuner.core.measurement import Outcome, Quality
 from tuner.core.profile import Step, Trial
 from tuner.core.timing import drafting_mattered
+from tuner.predict.quality import EXACT_KV_TYPES
 from tuner.search.entries import Mark
 from tuner.search.history import History
 
 IDLE = "drafted too little to matter"
-RETAKEN = "a second launch stands in its place"
 
 
 class Ground(Enum):
@@ -42,7 +42,11 @@ def objection_to(history: History, trial: Trial) -> Objection | None:
     too_large = history.headroom.why_too_large(trial.gpus, is_baseline=is_baseline)
     if not trial.step.is_ranked or trial.outcome is not Outcome.OK:
         return Objection(Ground.UNTIMED, too_large)
-    if is_baseline:  # the user runs it anyway, so only its own launch counts against it
+    if is_baseline:  # the user runs it anyway, so only a full context counts against it too
+        for proof in (each for each in history.launches_of(config) if each.depth):
+            if proof.outcome.is_failure and not history.baseline_works:
+                return Objection(Ground.UNFIT, proof.reason)
+            too_large = too_large or history.headroom.why_too_large(proof.gpus, is_baseline=True)
         return Objection(Ground.MEMORY, too_large) if too_large else None
     if fault := next(_faults(history, trial), None):
         return Objection(Ground.UNFIT, fault)
@@ -66,13 +70,19 @@ def held_back_by(history: History, ground: Ground | None) -> list[Trial]:
     return [trial for trial, why in pairs if (why.ground if why else None) is ground]
 
 
+def is_lossy(history: History, config: Config) -> bool:
+    """Whether it may predict worse than the baseline. An unquantized KV cache cannot."""
+    is_exact = config.runtime.kv_type in (history.baseline.runtime.kv_type, *EXACT_KV_TYPES)
+    return config.model != history.baseline.model or not is_exact
+
+
 def needs_a_score(history: History, config: Config) -> bool:
-    return config.lossy_parts not in (history.baseline.lossy_parts, *history.qualities)
+    return is_lossy(history, config) and config.lossy_parts not in history.qualities
 
 
 def why_refused(history: History, config: Config) -> str | None:
     """Why the config's quant or KV cache type does not pass `--max-kld`, if it does not."""
-    if config.lossy_parts == history.baseline.lossy_parts:
+    if not is_lossy(history, config):
         return None
     unscored = "the run was interrupted" if history.interrupted else "it could not win"
     quality, limit = history.qualities.get(config.lossy_parts, unscored), history.brief.max_kld
@@ -81,7 +91,7 @@ def why_refused(history: History, config: Config) -> str | None:
     if quality.kl_divergence <= limit:
         return None
     return (
-        f"its KL divergence from your file is {quality.kl_divergence:.3f}, over the limit of "
+        f"its KL divergence from your command is {quality.kl_divergence:.3f}, over the limit of "
         f"{limit:g} (top token agrees {quality.top_token_agreement:.0%}; perplexity "
         f"{quality.perplexity:.2f} against {quality.reference_perplexity:.2f}). "
         f"--max-kld {math.ceil(quality.kl_divergence * 1000) / 1000:g} would admit it"
@@ -103,8 +113,6 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
     config = trial.config
     if _is_idle(history, trial):
         yield IDLE
-    if _is_retaken(history, trial):
-        yield RETAKEN
     for launch in history.launches_of(config):
         if launch.outcome.is_failure:
             yield f"it failed in trial {launch.number}"
@@ -126,12 +134,6 @@ def _is_idle(history: History, trial: Trial) -> bool:
     is_compared = bool(history.reference) and trial.config != history.yardstick.measurement.config
     is_searched = trial.step is Step.SEARCH
     return is_new and is_compared and is_searched and not drafting_mattered(trial.samples)
-
-
-def _is_retaken(history: History, trial: Trial) -> bool:
-    following = history.launches[trial.number : trial.number + 1]
-    alike = (trial.config, Step.SEARCH, Outcome.OK)
-    return [(t.config, t.step, t.outcome) for t in (trial, *following)] == [alike, alike]
 
 
 def _casts_doubt(history: History, setback: Trial, trial: Trial) -> bool:

@@ -1,171 +1,192 @@
-"""Says in a line why each drafter, quant and setting won or lost."""
+"""Says in a line what each drafter, quant and setting gained, lost, or was expected to.
+
+A change is set against a fair rival: the answer with that one thing otherwise, at its own edge
+of the VRAM. The figure is measured where both were launched, and else predicted.
+"""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from tuner.core.config import Config, Drafter, Runtime
-from tuner.core.profile import Finding, Trial
-from tuner.core.settings import SETTINGS, Cost
+from tuner.core.profile import Finding, Step, Trial
+from tuner.core.settings import SETTINGS
 from tuner.core.timing import TIE, relative_time
 from tuner.core.units import count
-from tuner.search.decide.eligibility import IDLE, RETAKEN, judged_trials, needs_a_score, why_refused
+from tuner.core.wording import describe_quality
+from tuner.search.decide.eligibility import judged_trials, needs_a_score
+from tuner.search.entries import Fit, Untried
 from tuner.search.history import History
-from tuner.search.space.choices import Space
+from tuner.search.learning import expected_log_seconds
+from tuner.search.room import Room
+from tuner.search.space.choices import OWN, Choice
+from tuner.search.space.levers import climb
+
+Has = Callable[[Config], bool]
 
 
 def findings(history: History, recommended: Config) -> list[Finding]:
-    """Winners first. The figures are the search's, of one launch each."""
-    timed = [t for t in judged_trials(history) if t.step.is_ranked]
-    teller = _Teller(history, history.brief.space, recommended, timed)
-    found = [*teller.drafters(), *teller.quants(), *teller.settings()]
+    """Winners first."""
+    if history.fit is None:
+        return []
+    teller = _Teller(history, history.fit, Room(history), recommended)
+    found = [*teller.placement(), *teller.drafters(), *teller.quants(), *teller.settings()]
     return sorted(found, key=lambda finding: not finding.won)
 
 
 @dataclass(frozen=True)
 class _Teller:
-    """Each thing is compared with a twin: a trial that differs only in lacking it."""
-
     history: History
-    space: Space
-    recommended: Config
-    trials: Sequence[Trial]
+    fit: Fit
+    room: Room
+    answer: Config
+
+    def placement(self) -> Iterator[Finding]:
+        """What the user's own config gains by its placement alone."""
+        baseline = self.history.baseline
+        best = self._best(self.room.levers.layout(Choice(baseline)))
+        if self.answer.placement and best and best.placement and self.history.baseline_works:
+            gain = self._gain(best, baseline)
+            if gain > TIE:
+                why = f"with nothing else changed, {self._figure(best, baseline, 'your placement')}"
+                yield Finding(best.placement.label, True, why)
 
     def drafters(self) -> Iterator[Finding]:
-        tried = [trial.config.sources for trial in self.trials]
-        offered = [((kind.type, file),) for kind in self.space.kinds for file in kind.files]
-        for sources in filter(None, dict.fromkeys([*tried, *offered])):
-            name = " + ".join(Drafter(*source).name for source in sources)
-            trial = self._best(t for t in self.trials if t.config.sources == sources)
-            if trial is None:
-                yield self._not_launched(name, name)
-                continue
-            twin, details = self._twin(replace(trial.config, drafters=())), []
-            if trial.speed and trial.speed.acceptance is not None:
-                details.append(f"{trial.speed.acceptance:.0%} of drafts accepted")
-            if (lost := _layers_over(twin, trial)) > 0:
-                details.append(f"cost {count(lost, 'GPU layer')}")
-            why = self._why(trial, twin, "no drafter", details)
-            yield Finding(name, sources == self.recommended.sources, why)
+        levers, own = self.room.levers, self._choice
+        ngram, guesser = (levers.inside(each) for each in (own.config.ngram, own.config.guesser))
+        above = ngram if self.history.brief.space.allows_stacks else None
+        for start in filter(None, levers.guessers()):
+            best = climb(own.with_drafters(above, start), levers.of_the_guesser, self._worth)
+            yield self._of_a_drafter(start, best, own.with_drafters(ngram, None))
+        for kind in (each for each in self.history.brief.space.kinds if each.is_ngram):
+            best = levers.best_ngram(kind, self._worth, own)
+            yield self._of_a_drafter(Drafter(kind.type), best, own.with_drafters(None, guesser))
+        for gone in self.history.baseline.drafters:
+            kept = next((d for d in self.answer.drafters if d.source == gone.source), None)
+            if kept and kept != gone:
+                back = own.with_drafters(*(gone if d == kept else d for d in (ngram, guesser)))
+                yield self._won(kept.label, back, "your settings of it")
 
     def quants(self) -> Iterator[Finding]:
-        for quant in self.space.quants:
-            name = quant.name or quant.path
-            trials = [trial for trial in self.trials if trial.config.model == quant.path]
-            if (best := self._best(trials)) is None:
-                yield self._not_launched(name, quant.path)
-                continue
-            # Against the user's file where both ran alike, and otherwise against any other.
-            others = [
-                self.history.baseline.model,
-                *(q.path for q in self.space.quants if q != quant),
-            ]
-            pairs = (
-                (trial, twin)
-                for other in others
-                for trial in (best, *trials)
-                if (twin := self._twin(replace(trial.config, model=other)))
-            )
-            trial, twin = next(pairs, (best, None))
-            details = self._quality(trial)
-            if more := _layers_over(trial, twin):
-                details.insert(
-                    0, f"{'gained' if more > 0 else 'cost'} {count(abs(more), 'GPU layer')}"
-                )
-            why = self._why(trial, twin, (twin and twin.config.quant) or "your file", details)
-            yield Finding(name, quant.path == self.recommended.model, why)
+        own, *others = self.room.levers.quant(self._choice)
+        for choice in others:
+            config = choice.config
+            if config.model == self.answer.model:
+                yield self._won(config.quant or "", own, "your file")
+            else:
+                has = lambda each, path=config.model: each.model == path  # noqa: E731
+                yield self._other(config.quant or "", [choice], has)
 
     def settings(self) -> Iterator[Finding]:
-        pairs = ((name, value) for name, values in self.space.runtime.items() for value in values)
-        for name, value in pairs:
-            label, is_lossy = Runtime(**{name: value}).label, SETTINGS[name].cost is Cost.QUALITY
-            with_it = (t for t in self.trials if getattr(t.config.runtime, name) == value)
-            if trial := next((t for t in with_it if t.excluded != RETAKEN), None):
-                runtime = replace(trial.config.runtime, **{name: None})
-                twin = self._twin(replace(trial.config, runtime=runtime))
-                why = self._why(trial, twin, "yours", self._quality(trial) * is_lossy)
-                has_won = getattr(self.recommended.runtime, name) == value
-                yield Finding(label, has_won, why)
-            else:
-                yield self._not_launched(label, label)
+        """One for each setting that bears on the answer."""
+        for name in self.history.brief.space.runtime:
+            own, *others = self.room.levers.setting(name, self._choice)
+            if (value := getattr(self.answer.runtime, name)) is not None:
+                yield self._won(Runtime(**{name: value}).label, own, "yours")
+                continue
+            has = lambda each, name=name: getattr(each.runtime, name) is not None  # noqa: E731
+            best = self._best(others)
+            if self._trial_with(has) or (best and self._gain(best, self._rival(own)) != 1):
+                yield self._other(f"another {SETTINGS[name].label}", others, has)
 
-    def _why(self, trial: Trial, twin: Trial | None, twin_name: str, details: list[str]) -> str:
-        history = self.history
-        failed = [t for t in history.launches_of(trial.config) if t.outcome.is_failure]
-        if failed and trial.config != self.recommended:
+    def _of_a_drafter(self, drafter: Drafter, best: Choice, without: Choice) -> Finding:
+        if drafter.source not in self.answer.sources:
+            return self._other(drafter.name, [best], lambda c: drafter.source in c.sources)
+        return self._won(drafter.name, without, "none")
+
+    def _won(self, what: str, without: Choice, name: str) -> Finding:
+        rival = self._best(self.room.levers.layout(without))
+        if rival is None:
+            return Finding(what, True, "the answer would not fit, or not start, without it")
+        details = [self._figure(self.answer, rival, name), *self._layers(self.answer, rival)]
+        if rival.lossy_parts != self.answer.lossy_parts:
+            details += self._quality(self.answer)
+        return Finding(what, True, "; ".join(details))
+
+    def _other(self, what: str, choices: Iterable[Choice], has: Has) -> Finding:
+        """Of something that the answer lacks."""
+        trial = self._trial_with(has)
+        if trial and not trial.is_sound:
+            return Finding(what, False, f"lost: {self._fault(trial)}")
+        best = self._best(each for choice in choices for each in self.room.levers.layout(choice))
+        if trial:
+            details = [self._figure(trial.config, self.answer, "the answer")]
+            details += self._layers(trial.config, self.answer)
+            return Finding(what, False, f"lost in trial {trial.number}: {'; '.join(details)}")
+        if best is None:
+            return Finding(what, False, "not tried: it would not fit, or not start")
+        why = self._figure(best, self.answer, "the answer")
+        if self._gain(best, self.answer) > TIE:
+            why += f", but {self._why_untried(best)}"
+        return Finding(what, False, f"not tried: {why}")
+
+    def _why_untried(self, config: Config) -> str:
+        if self.history.interrupted:
+            return "the run was interrupted"
+        if self.history.every(Untried):
+            return "there was no time"
+        if needs_a_score(self.history, config):
+            return "it is unlikely to pass --max-kld, or to be worth its loss"
+        return "that was too little or too unsure to be worth a launch"
+
+    def _fault(self, trial: Trial) -> str:
+        failed = [t for t in self.history.launches_of(trial.config) if t.outcome.is_failure]
+        if failed:
             return f"{failed[0].outcome.replace('_', ' ')}: {failed[0].reason}"
-        if trial.excluded == IDLE or not trial.samples:
-            return trial.excluded or f"not timed: {trial.reason}"
-        gain = (self._time(twin) if twin else 1) / self._time(trial)
-        if twin is None:
-            twin_name = "the baseline" if history.baseline_works else "the first config that worked"
-        word = "faster" if gain > TIE else "slower" if gain < 1 / TIE else "no faster"
-        if trial.excluded and not why_refused(history, trial.config):
-            details = [*details, f"ruled out, since {trial.excluded}"]
-        is_chosen = trial.config == self.recommended
-        if (
-            gain > TIE
-            and trial.is_sound
-            and not self._is_part(trial)
-            and self._time(trial) > self._chosen_time() * TIE
-        ):
-            details = [*details, "the answer is faster still"]
-        elif is_chosen and gain < 1 / TIE and trial.config == history.baseline:
-            details = [*details, "kept, since no gain was confirmed"]
-        return "; ".join([f"{word} than {twin_name} ({gain:.2f} times)", *details])
+        return str(trial.excluded)
 
-    def _best(self, trials: Iterable[Trial]) -> Trial | None:
-        def rank(trial: Trial) -> tuple[bool, bool, bool, float]:
-            is_other = trial.config != self.recommended
-            # A config that led, and failed later, is the one to tell of.
-            has_failed = any(t.outcome.is_failure for t in self.history.launches_of(trial.config))
-            is_void = bool(trial.excluded) and not has_failed
-            return is_other, trial.outcome.is_failure, is_void, self._time(trial)
+    def _figure(self, config: Config, rival: Config, name: str) -> str:
+        ours, theirs = (self._measured(each) for each in (config, rival))
+        how, gain = "predicted", self._gain(config, rival)
+        if ours and theirs:
+            how, gain = "measured", theirs / ours
+        return f"{how} to be {gain:.2f} times as fast as {name}"
 
-        return min(trials, key=rank, default=None)
+    def _layers(self, config: Config, rival: Config) -> list[str]:
+        ours, theirs = (self.room.spelled_out(each).placement for each in (config, rival))
+        rungs = [self.room.ladder.rung_at(each) or 0 for each in (ours, theirs) if each]
+        more = (rungs[0] - rungs[1]) * self.room.is_active
+        return [f"{'gains' if more > 0 else 'costs'} {count(abs(more), 'GPU layer')}"] * bool(more)
 
-    def _twin(self, config: Config) -> Trial | None:
-        wanted = (config.model, config.drafting, config.runtime)
-        alike = (
-            t
-            for t in self.trials
-            if (t.config.model, t.config.drafting, t.config.runtime) == wanted
+    def _quality(self, config: Config) -> list[str]:
+        quality = self.history.quality_of(config)
+        return [describe_quality(quality)] if quality else []
+
+    def _trial_with(self, has: Has) -> Trial | None:
+        """The fastest, unless one that led was ruled out afterwards."""
+        timed = (
+            t for t in judged_trials(self.history) if t.step.is_ranked and t.step is not Step.FRONT
         )
-        return self._best(
-            trial for trial in alike if trial.samples and not trial.outcome.is_failure
-        )
+        trials = [t for t in timed if has(t.config) and (t.samples or t.outcome.is_failure)]
+        return min(trials, key=lambda t: (t.outcome.is_failure, self._time(t)), default=None)
 
-    def _is_part(self, trial: Trial) -> bool:
-        """Whether the answer only adds to this trial's config."""
-        config, chosen = trial.config, self.recommended
-        return config.model == chosen.model and set(config.sources) <= set(chosen.sources)
-
-    def _chosen_time(self) -> float:
-        times = (self._time(trial) for trial in self.trials if trial.config == self.recommended)
-        return min(times, default=math.inf)
+    def _measured(self, config: Config) -> float | None:
+        trials = (t for t in self.history.launches_of(config) if not t.outcome.is_failure)
+        return next((self._time(t) for t in trials if t.step.is_ranked and t.samples), None)
 
     def _time(self, trial: Trial) -> float:
         return relative_time(trial.samples, self.history.reference) or math.inf
 
-    def _quality(self, trial: Trial) -> list[str]:
-        if needs_a_score(self.history, trial.config):
-            return []
-        if refusal := why_refused(self.history, trial.config):
-            return [f"refused, since {refusal}"]
-        if quality := self.history.quality_of(trial.config):
-            divergence, agreement = quality.kl_divergence, quality.top_token_agreement
-            return [f"KL divergence {divergence:.3f}, top token agrees {agreement:.0%}"]
-        return []
+    def _gain(self, config: Config, rival: Config) -> float:
+        return math.exp(self._log_seconds(rival) - self._log_seconds(config))
 
-    def _not_launched(self, name: str, key: str) -> Finding:
-        usual = "it is not new" if self.history.brief.prior else "the budget ran out first"
-        why = self.history.passed_over.get(
-            key, "the run was interrupted" if self.history.interrupted else usual
-        )
-        return Finding(name, False, f"not launched: {why}")
+    def _log_seconds(self, config: Config) -> float:
+        return float(expected_log_seconds(self.fit, self.room, config, self.history.baseline)[0])
 
+    def _worth(self, choice: Choice) -> float:
+        can_launch = self.history.brief.space.can_launch(choice.config)
+        config = self.room.place(choice) if can_launch else None
+        return -self._log_seconds(config) if config else -math.inf
 
-def _layers_over(more: Trial | None, fewer: Trial | None) -> int:
-    if not (more and fewer and more.config.placement and fewer.config.placement):
-        return 0
-    return (more.config.placement.gpu_layers or 0) - (fewer.config.placement.gpu_layers or 0)
+    def _best(self, choices: Iterable[Choice]) -> Config | None:
+        best = max(choices, key=self._worth)
+        return self.room.place(best) if self._worth(best) > -math.inf else None
+
+    def _rival(self, choice: Choice) -> Config:
+        return self.room.place(choice) or self.answer
+
+    @cached_property
+    def _choice(self) -> Choice:
+        choice = self.room.choice_of(self.answer)
+        return Choice(choice.config) if choice.layout == OWN else choice

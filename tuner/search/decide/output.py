@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tuner.core.config import Config
 from tuner.core.measurement import Ability, Flaw, Measurement, Sample
 from tuner.core.timing import Reference, by_request
 
@@ -10,7 +11,7 @@ _MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
 
 
 def what_broke(
-    samples: Sequence[Sample], refusals: Mapping[str, str], reference: Reference
+    config: Config, samples: Sequence[Sample], refusals: Mapping[str, str], reference: Reference
 ) -> str | None:
     """Something that the baseline did and these samples do not."""
     for request, error in refusals.items():
@@ -27,6 +28,8 @@ def what_broke(
     if ours < usual / 2 and usual - ours > 1:
         return f"its replies loop in {usual - ours} of the {usual} where the baseline's do not"
     had = sum(theirs.cached_tokens for _, theirs in pairs)
+    # A hybrid model rightly reads up to a micro-batch again.
+    had -= (config.runtime.micro_batch_tokens or 0) * len(pairs)
     if had >= _MUCH_CACHED_TOKENS and sum(s.cached_tokens for s, _ in pairs) < had / 4:
         return f"it breaks {Ability.PROMPT_CACHE}"
     answered = [sample for sample, theirs in pairs if theirs.flaw is not Flaw.EMPTY]
@@ -45,7 +48,7 @@ def what_broke_in_a_race(launches: Sequence[tuple[Measurement, Measurement]]) ->
 
     def without(request: str) -> str | None:
         rest = {other: sample for other, sample in reference.items() if other != request}
-        return what_broke(list(samples.values()), refused, rest)
+        return what_broke(launches[-1][1].config, list(samples.values()), refused, rest)
 
     is_alone = len(reference) < 2
     return without("") if is_alone or all(map(without, reference)) else None

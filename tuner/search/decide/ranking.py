@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from tuner.core.config import Config
 from tuner.core.profile import Step, Trial
+from tuner.core.settings import RUNTIME, values_set
 from tuner.core.timing import TIE
-from tuner.search.decide.eligibility import Ground, held_back_by
+from tuner.search.decide.eligibility import Ground, held_back_by, is_lossy
 from tuner.search.history import History
 
-_CLEARLY_SLOWER = 1.1
+# What each change must gain to be worth having, as a share of the time.
+_SETTING_BURDEN, _DRAFTER_BURDEN, _LOSS_BURDEN = 0.002, 0.01, 0.015
 
 
 def seconds_of(trial: Trial) -> float:
@@ -19,9 +20,20 @@ def seconds_of(trial: Trial) -> float:
 
 
 def expected_seconds(history: History, trial: Trial) -> float:
-    """Its measured time, corrected to stand for more prompts than were timed."""
-    corrections = history.forecast.corrections if history.forecast else {}
-    return seconds_of(trial) * corrections.get(trial.config.drafting, 1)
+    """Its measured time as the models correct it, with its burden."""
+    corrections = history.fit.corrections if history.fit else {}
+    return seconds_of(trial) * corrections.get(trial.number, 1) * burden(history, trial.config)
+
+
+def burden(history: History, config: Config) -> float:
+    """Multiplies a config's time, so that ties go to the baseline, and then to the simpler one."""
+    if config == history.baseline:
+        return 1 / TIE
+    settings = len(values_set(RUNTIME, config.runtime)) + bool(config.placement)
+    settings += sum(bool(drafter.p_min) for drafter in config.drafters)
+    drafters = len(config.drafters) - len(history.baseline.drafters)
+    losses = (config.model != history.baseline.model) + is_lossy(history, config)
+    return 1 + _SETTING_BURDEN * settings + _DRAFTER_BURDEN * drafters + _LOSS_BURDEN * losses
 
 
 def contenders(history: History) -> Sequence[Trial]:
@@ -38,19 +50,12 @@ def may_win(history: History, config: Config) -> bool:
 
 @lru_cache(maxsize=1)
 def leader(history: History) -> Trial | None:
-    """The fastest contender. Ties go to the baseline, and then to the simpler config."""
-    trials = contenders(history)
-    trials = [trial for trial in trials if not any(_outranks(other, trial) for other in trials)]
+    """The contender with the least expected time."""
+    trials = [trial for trial in contenders(history) if trial.step is not Step.FRONT]
     usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
     # No prediction may lift a config over a baseline that it did not beat when measured.
-    trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) * TIE < usual]
-    seconds = {trial.number: expected_seconds(history, trial) for trial in trials}
-    fastest = min(seconds.values(), default=math.inf)
-    return min(
-        (trial for trial in trials if seconds[trial.number] <= fastest * TIE),
-        key=lambda t: (t.step is not Step.BASELINE, t.config.complexity, seconds[t.number]),
-        default=None,
-    )
+    trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) < usual]
+    return min(trials, key=lambda trial: expected_seconds(history, trial), default=None)
 
 
 def challengers(history: History, ground: Ground) -> list[Trial]:
@@ -58,16 +63,7 @@ def challengers(history: History, ground: Ground) -> list[Trial]:
     best = leader(history)
     to_beat = expected_seconds(history, best) if best else math.inf
     trials = sorted(held_back_by(history, ground), key=lambda t: expected_seconds(history, t))
-    return [trial for trial in trials if expected_seconds(history, trial) * TIE < to_beat]
-
-
-def _outranks(higher: Trial, lower: Trial) -> bool:
-    """One layer gains about as much as a launch varies, so more win unless clearly slower."""
-    if not (higher.config.placement and lower.config.placement):
-        return False
-    is_alike = replace(higher.config, placement=lower.config.placement) == lower.config
-    holds_more = (higher.vram_bytes or 0) > (lower.vram_bytes or 0)
-    return is_alike and holds_more and seconds_of(higher) < _CLEARLY_SLOWER * seconds_of(lower)
+    return [trial for trial in trials if expected_seconds(history, trial) < to_beat]
 
 
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:

@@ -7,9 +7,9 @@ from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
-from tuner.core.timing import TIE, by_request, relative_time, slowdown_at_depth
+from tuner.core.timing import SLOWER_AT_DEPTH, TIE, by_request, relative_time, slowdown_at_depth
 from tuner.core.units import count
-from tuner.core.wording import describe_gain
+from tuner.core.wording import describe_gain, describe_quality
 from tuner.search.budget import total_for
 from tuner.search.decide.confirmation import gain_so_far, summarise
 from tuner.search.decide.eligibility import (
@@ -20,13 +20,13 @@ from tuner.search.decide.eligibility import (
     setbacks,
     why_refused,
 )
-from tuner.search.decide.ranking import challengers, leader, may_win
+from tuner.search.decide.ranking import challengers, contenders, leader, may_win
 from tuner.search.entries import Untried
 from tuner.search.history import History
 
 _UNCHANGED = Speedup(1, 1, 1)  # the baseline against itself
+_AFTERWARDS = (Step.FRONT, Step.PROBE)
 _NOISY, _FEW_PROMPTS = 0.1, 5
-_SLOWER_AT = 1.15  # the speeds in a filled context come from a few tokens each
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ def decide(history: History, name: str) -> Decision:
     return replace(decision, reason=reason)
 
 
+def answer_in(history: History) -> Trial | None:
+    """The first trial of the config that would be recommended now."""
+    config = _from_trials(history).config if leader(history) else None
+    return next((trial for trial in contenders(history) if trial.config == config), None)
+
+
 def _with_caveats(history: History, decision: Decision) -> Decision:
     too_large = [t for t in challengers(history, Ground.MEMORY) if t.step is not Step.BASELINE]
     if too_large and decision.verdict in (Verdict.KEEP, Verdict.UNCONFIRMED):
@@ -64,9 +70,8 @@ def _with_caveats(history: History, decision: Decision) -> Decision:
         decision = replace(decision, reason=f"{decision.reason} {why}")
     if decision.config != history.baseline:
         return _with_warnings(history, decision)
-    launched = {(t.config.model, t.config.drafting) for t in history.launches if not _was_cut(t)}
-    wanted = (each.config for each in history.every(Untried))
-    untried = [config for config in wanted if (config.model, config.drafting) not in launched]
+    launched = {trial.config for trial in history.launches if not _was_cut(trial)}
+    untried = [each.config for each in history.every(Untried) if each.config not in launched]
     if decision.verdict is not Verdict.KEEP or not untried:
         return decision
     reason = f"{decision.reason} There was no time to try {untried[0].label}, which may be faster."
@@ -83,7 +88,7 @@ def _unsearched(history: History, reason: str, race: Confirmation | None = None)
 def loss_at_depth(history: History, config: Config) -> str | None:
     """Says so if `config` generates clearly more slowly than the baseline in a filled context."""
     ours, theirs = history.depth_of(config), history.depth_of(history.baseline)
-    if not (ours and theirs and slowdown_at_depth(ours, theirs) > _SLOWER_AT):
+    if not (ours and theirs and slowdown_at_depth(ours, theirs) > SLOWER_AT_DEPTH):
         return None
     return (
         f"with {ours.tokens} tokens in the context, it is slower than the baseline: "
@@ -94,6 +99,8 @@ def loss_at_depth(history: History, config: Config) -> str | None:
 
 def _with_warnings(history: History, decision: Decision) -> Decision:
     reason, depth = decision.reason, history.depth_of(decision.config)
+    if quality := history.quality_of(decision.config):
+        reason += f" It costs some quality: {describe_quality(quality)}."
     if loss := loss_at_depth(history, decision.config):
         reason += f" Warning: {loss}"
     if history.brief.context_tokens and not (depth and depth.is_full):
@@ -122,16 +129,20 @@ def _from_trials(history: History) -> Decision:
             "Run the same command again to go on with it."
         )
         return Decision(Verdict.UNCONFIRMED, _best_so_far(history, best), reason)
-    if (confirmation := summarise(history)) and may_win(history, confirmation.finalist):
-        return _from_confirmation(history, confirmation)
-    if not history.baseline_works:
+    if not may_win(history, history.baseline):
         reason = f"The baseline will not do ({trials[0].fault}); this config does."
         return Decision(Verdict.FIXED, best.config, reason)
+    if (confirmation := summarise(history)) and may_win(history, confirmation.finalist):
+        return _from_confirmation(history, confirmation)
     if best.step is not Step.BASELINE:
         return _unraced(history, best)
 
     # The last trial of each config, so that a failed proof speaks for it.
-    tried = {t.config: t for t in trials if t.config != history.baseline and not _was_cut(t)}
+    tried = {
+        t.config: t
+        for t in trials
+        if t.config != history.baseline and not _was_cut(t) and t.step not in _AFTERWARDS
+    }
     if tried:
         reason = f"The search tried {count(len(tried), 'other config')}, and found no gain."
         if failed := [t for t in tried.values() if t.outcome.is_failure]:
@@ -140,8 +151,10 @@ def _from_trials(history: History) -> Decision:
             reason += f" {idle} drafted too little to make a difference."
         if any(why_refused(history, c) and not needs_a_score(history, c) for c in tried):
             reason = reason.replace("no gain", "no gain within --max-kld")
-    elif space.has_alternatives or (space.choices and history.baseline.drafters):
+    elif history.every(Untried):
         return _unsearched(history, "The budget left no time to try another config.")
+    elif space.has_alternatives or (space.allows_no_drafter and history.baseline.drafters):
+        reason = "No other config is predicted to be faster."
     else:
         reason = "There was no other config to try."
     return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     create_model,
     field_validator,
@@ -105,6 +106,15 @@ class SpaceFile(_Strict):
     stacks: bool = True
     drafters: dict[str, DrafterSpace] = {}
     runtime: _Runtime = _Runtime()  # the values to try beside the user's own
+    _own_settings: frozenset[str] = PrivateAttr(frozenset())  # those that a user's file names
+
+    @property
+    def names_settings(self) -> bool:
+        return bool(self._own_settings)
+
+    @property
+    def names_kv_types(self) -> bool:
+        return "kv_type" in self._own_settings
 
     @model_validator(mode="after")
     def _searches_something(self) -> Self:
@@ -149,12 +159,21 @@ def load_space(source: str | Path | None) -> SpaceFile:
         raise InputError(f"The search space {path} is not TOML: {error}. {advice}") from error
     except ValidationError as error:
         raise InputError(f"The search space {path}: {first_problem(error)}. {advice}") from error
-    if file.extends is None:
-        return file
-    base = load_space(shipped[file.extends])
+    named = frozenset(file.runtime.model_fields_set)
+    file = _extended(file, load_space(shipped[file.extends])) if file.extends else file
+    file._own_settings = frozenset() if path in shipped.values() else named
+    return file
+
+
+def _extended(file: SpaceFile, base: SpaceFile) -> SpaceFile:
     own = {name: getattr(file, name) for name in file.model_fields_set}
     inherited = {name: each for name, each in base.drafters.items() if name not in file.drafters}
-    return base.model_copy(update=own | {"drafters": file.drafters | inherited})
+    lists = {name: getattr(file.runtime, name) for name in file.runtime.model_fields_set}
+    merged = {
+        "drafters": file.drafters | inherited,
+        "runtime": base.runtime.model_copy(update=lists),
+    }
+    return base.model_copy(update=own | merged)
 
 
 def _lowered(value: Any, path: Path) -> Any:

@@ -7,41 +7,63 @@ from tuner.core.config import Config
 from tuner.core.measurement import DepthGoal, Outcome, Sample
 from tuner.core.profile import Step, Trial
 from tuner.core.protocols import Limits
-from tuner.core.timing import comparable_seconds
+from tuner.core.request import Request
 from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
+from tuner.search.cutting import cutter, tokens_to_time
+from tuner.search.decide.cliffs import spills
 from tuner.search.decide.output import what_broke
 from tuner.search.decide.ranking import leader
+from tuner.search.entries import Note
 from tuner.search.lineup import seconds_to_keep
+from tuner.search.room import Room
 from tuner.search.runner import Runner
 
 _HANG_SECONDS, _HANG_SLACK = 10, 4
 _FILLING_SECONDS = 30  # a step of the full-context test may be longer than any request
 _PROBE_SECONDS, _PROBE_SLACK = 2, 2
-_SLOW_POINT_SLACK = 20
 # Until there is a finalist, assume this gain when asking whether a confirmation can fit.
 _HOPED_GAIN = 2
-# Any trial has lost once it has taken this many times what the baseline took for all requests.
-_LOST_AT = 1.15
-# It is a clear loser if, doing the rest in the first share of the leader's time, it would still
-# take the second.
-_BEST_CASE, _CLEARLY_BEHIND = 0.85, 1.1
-_LEAST_WAVES = 2
 _NEAR_BYTES = 128 << 20
+_EVEN_TEXT = 0.1  # replies that copy a smaller share of their tokens draft alike throughout
+_PROBE_TOKENS = 16
 
 
-def has_time(run: Runner, deadline: float) -> bool:
-    """A new config is taken to be as slow as the middling one so far."""
-    searched = run.history.yardstick.searched
-    costs = sorted(pace.seconds(searched) for pace in run.history.paces.values()) or [0]
-    return run.bench.now() + costs[len(costs) // 2] < deadline
+def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> float:
+    """What a trial of it is expected to take, with its load."""
+    history = run.history
+    if not history.fit:
+        return 0
+    forecast, placed = history.fit.forecast, Room(history).spelled_out(config)
+    tokens, rate = tokens_for(run, config, step), forecast.token_seconds(placed)[0]
+    whole, shorten = forecast.evidence.reply_tokens, cutter(tokens)
+    requests = _panel(run, step)
+    spared = sum(max(whole - shorten(request).max_tokens, 0) for request in requests)
+    serving = forecast.seconds(placed)[0] * len(requests) - spared * rate
+    samples = list(history.reference.values())
+    timed = sum(s.seconds for s in samples) / run.brief.concurrency
+    untimed = max(history.yardstick.measurement.serving_seconds - timed, 0)
+    return float(history.usual_pace.overhead_seconds + untimed + serving / run.brief.concurrency)
+
+
+def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
+    """Where its replies are cut. The front's points need only a rough speed."""
+    if not (fit := run.history.fit):
+        return None
+    rate = fit.forecast.token_seconds(Room(run.history).spelled_out(config))[0]
+    replies = fit.forecast.evidence.replies
+    if step is Step.FRONT:
+        return tokens_to_time(replace(config, drafters=()), rate)
+    return tokens_to_time(config, rate, is_text_even=replies.copied_share < _EVEN_TEXT)
 
 
 def search_deadline(run: Runner) -> float:
     """The end of the budget, less what the proof and the confirmation will need."""
     best, deadline = leader(run.history), proof_deadline(run)
-    if best and (depths := [trial.depth.seconds for trial in run.trials if trial.depth]):
-        deadline -= run.history.paces[best.config].overhead_seconds + depths[-1]
+    if best and best.speed and (goal := run.brief.depth_goal()):
+        rate = best.speed.prefill_tokens_per_second or 1
+        filling = min((run.brief.context_tokens or 0) / rate, goal.seconds)
+        deadline -= run.history.paces[best.config].overhead_seconds + filling
     return deadline
 
 
@@ -64,71 +86,68 @@ def launch_trial(
     step: Step,
     config: Config,
     deadline: float,
-    *,
-    fills: bool = False,
-    races: bool = True,
+    keep_going: Callable[[Sequence[Sample]], bool] = lambda samples: True,
 ) -> Trial:
-    """Time the search's requests. `fills` adds the full-context test; `races` stops a loser."""
+    """Time the search's requests. Near a cliff that shows only then, fill the context too."""
     if not run.reference:
-        return measure_reference(run, step, config, fills=fills)
-    requests = [request for request in run.brief.requests if request.id in run.reference]
-    races &= bool(leader(run.history))  # with none, even a slow config is the answer
-    slack = _HANG_SLACK if races else _SLOW_POINT_SLACK
-    limits = Limits(deadline, _HANG_SECONDS + slack * run.history.slowest_seconds)
-    if fills:  # cut short, the test would pass a config that dies a little deeper
-        limits = Limits(run.budget.deadline, _FILLING_SECONDS + slack * run.history.slowest_seconds)
-    can_still_win = _racer(run, step, config) if races else lambda samples: True
-    depth = run.brief.depth_goal(after_samples=len(requests)) if fills else None
-    measurement = run.launch(step, config, requests, limits, can_still_win, depth)
+        return take_in(run, measure_reference(run, step, config))
+    requests, slowest = _panel(run, step), run.history.slowest_seconds
+    patience = _HANG_SECONDS + _HANG_SLACK * max(slowest, launch_seconds(run, config, step))
+    limits = Limits(deadline, patience, cutter(tokens_for(run, config, step)))
+    depth = None
+    if step is not Step.FRONT and Room(run.history).is_doubtful_when_full(config):
+        # Cut short, the test would pass a config that dies a little deeper.
+        depth = run.brief.depth_goal(after_samples=len(requests))
+        limits = replace(
+            limits, deadline=run.budget.deadline, request_seconds=_FILLING_SECONDS + patience
+        )
+    measurement = run.launch(step, config, requests, limits, keep_going, depth)
     if measurement.outcome is Outcome.OK:
-        if broke := what_broke(measurement.samples, measurement.refusals, run.reference):
+        if broke := what_broke(config, measurement.samples, measurement.refusals, run.reference):
             measurement = replace(measurement, outcome=Outcome.BAD_OUTPUT, reason=broke)
         elif (done := len(measurement.samples)) < len(requests):
             reason = f"too slow to win after {done} of {len(requests)} requests"
             measurement = replace(measurement, outcome=Outcome.RACED_OUT, reason=reason)
-    return run.record(step, measurement, run.reference)
+    return take_in(run, run.record(step, measurement, run.reference))
 
 
-def launch_probe(run: Runner, config: Config, beside: Trial, deadline: float) -> Trial:
-    """One request past the edge, given little longer than it took `beside`, just short of it."""
+def launch_probe(run: Runner, config: Config, beside: Trial) -> Trial:
+    """A short reply past the edge, given little longer than `beside` took just short of it."""
     first = beside.samples[: run.brief.concurrency]
-    requests = [
-        request for request in run.brief.requests if request.id in {s.request for s in first}
-    ]
+    requests = [request for request in _panel(run) if request.id in {s.request for s in first}]
     priming = [run.history.slowest_seconds for request in requests if request.earlier_turns]
     slowest = max([sample.seconds for sample in first] + priming)
-    limits = Limits(deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest)
+    tokens = max(first[0].generated_tokens // 2, _PROBE_TOKENS)
+    limits = Limits(run.budget.deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest, cutter(tokens))
     measurement = run.launch(Step.PROBE, config, requests, limits)
-    return run.record(Step.PROBE, measurement, run.reference)
+    return take_in(run, run.record(Step.PROBE, measurement, run.reference))
 
 
 def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
     """The full-context test. Requests grow buffers too, so near a limit it follows the search's."""
     patience = _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
-    limits = Limits(run.budget.deadline, patience)
+    limits = Limits(run.budget.deadline, patience, cutter(tokens_for(run, best.config, Step.PROOF)))
     grown = [replace(use, peak_bytes=use.peak_bytes + _NEAR_BYTES) for use in best.gpus]
-    is_near = run.history.headroom.why_too_large(grown) and has_time(run, proof_deadline(run))
-    requests = [r for r in run.brief.requests if is_near and r.id in run.reference]
+    is_near = run.history.headroom.why_too_large(grown, is_baseline=best.config == run.baseline)
+    has_time = run.bench.now() + best.elapsed_seconds < proof_deadline(run)
+    requests = _panel(run) if is_near and has_time else []
     measurement = run.launch(Step.PROOF, best.config, requests, limits, depth=goal)
-    return run.record(Step.PROOF, measurement, {})
+    return take_in(run, run.record(Step.PROOF, measurement, {}))
 
 
-def _racer(run: Runner, step: Step, config: Config) -> Callable[[Sequence[Sample]], bool]:
-    """Only the leader's like are raced against it: others may earn a place on the front."""
-    usual = sum(comparable_seconds(list(run.reference.values()), run.reference).values())
-    best = leader(run.history)
-    is_plain = replace(config, model=run.baseline.model) == replace(run.baseline, drafters=())
-    rival = {}
-    if best and step is Step.SEARCH and config.model == best.config.model and not is_plain:
-        rival = comparable_seconds(best.samples, run.reference)
+def take_in(run: Runner, trial: Trial) -> Trial:
+    """Mark the spills that a launch has shown, and give its trial as it now stands."""
+    for spill in list(spills(run.history)):
+        text = f"The baseline is past the edge of the VRAM: it is {spill.reason}."
+        if run.trials[spill.trial - 1].config != run.baseline:
+            run.add(spill)
+        elif not any(note.text[:40] == text[:40] for note in run.history.every(Note)):
+            run.note(text)  # it still works, so it stays the one to beat
+    return run.trials[trial.number - 1]
 
-    def can_still_win(samples: Sequence[Sample]) -> bool:
-        ours = comparable_seconds(samples, run.reference)
-        spent = sum(ours.values())
-        if rival and len(ours) >= _LEAST_WAVES * run.brief.concurrency:
-            left = sum(seconds for request, seconds in rival.items() if request not in ours)
-            if spent + _BEST_CASE * left > _CLEARLY_BEHIND * sum(rival.values()):
-                return False
-        return spent < _LOST_AT * usual
 
-    return can_still_win
+def _panel(run: Runner, step: Step = Step.SEARCH) -> list[Request]:
+    """A point of the front sends only the first two waves, or one if they cannot be cut."""
+    requests = [request for request in run.brief.requests if request.id in run.reference]
+    waves = 2 if cutter(1)(requests[0]).max_tokens == 1 else 1
+    return requests[: waves * run.brief.concurrency] if step is Step.FRONT else requests

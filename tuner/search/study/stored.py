@@ -16,13 +16,12 @@ from datetime import datetime
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.search.space.choices import Params
+from tuner.search.space.params import Distributions, Params
 
-Distributions = dict[str, BaseDistribution]
-CONSTRAINT = "fails"
+OUTCOME = "outcome"  # a detail that only a trial which was launched has
 _OURS = "spectune"
 _PATIENCE_SECONDS = 10
 _RETRY_SECONDS = 60
@@ -36,10 +35,16 @@ class Entry:
     point: Params
     is_comparable: bool  # it was timed against a working baseline, as on other machines
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    value: float | None = None  # None while it runs
-    has_failed: bool = False
+    state: TrialState = TrialState.RUNNING
+    value: float | None = None
+    constraints: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     distributions: Distributions = field(default_factory=dict)
+
+    @property
+    def is_sound(self) -> bool:
+        is_feasible = max(self.constraints.values(), default=0) <= 0
+        return self.state is TrialState.COMPLETE and is_feasible
 
 
 class Line:
@@ -114,8 +119,8 @@ class StoredStudy:
     @property
     def entries(self) -> list[Entry]:
         """The live claims and the results, oldest first, as they last were."""
-        live = (TrialState.RUNNING, TrialState.COMPLETE)
-        return [_entry(trial) for trial in self._trials if trial.state in live]
+        live = (t for t in self._trials if t.state is TrialState.RUNNING or OUTCOME in t.user_attrs)
+        return list(map(_entry, live))
 
     def refresh(self) -> None:
         self._call(self._sync)
@@ -200,7 +205,7 @@ class StoredStudy:
     def _write(self, result: Entry) -> None:
         """Into its claim, unless that has lapsed or was never made."""
         own = {trial.state: trial for trial in self._trials if _entry(trial).id == result.id}
-        if TrialState.COMPLETE in own:
+        if result.state in own and OUTCOME in own[result.state].user_attrs:
             return
         if (claim := own.get(TrialState.RUNNING)) is None:
             self._add(result)
@@ -208,17 +213,18 @@ class StoredStudy:
         trial = optuna.Trial(self._open(), trial_id := self._id_of(claim))
         for key, value in result.details.items():
             trial.set_user_attr(key, value)
-        if CONSTRAINT not in claim.constraints:
-            trial.set_constraint(CONSTRAINT, result.has_failed)
-        self._storage.set_trial_state_values(trial_id, TrialState.COMPLETE, [result.value or 0])
+        for key in result.constraints.keys() - claim.constraints.keys():
+            trial.set_constraint(key, result.constraints[key])
+        values = None if result.value is None else [result.value]
+        self._storage.set_trial_state_values(trial_id, result.state, values)
 
     def _add(self, entry: Entry) -> int:
-        is_done, distributions = entry.value is not None, self._agreeing(entry)
+        is_done, distributions = entry.state.is_finished(), self._agreeing(entry)
         ours = {key: getattr(entry, key) for key in ("id", "run", "point", "is_comparable")}
         trial = FrozenTrial(
             number=-1,
             trial_id=-1,
-            state=TrialState.COMPLETE if is_done else TrialState.RUNNING,
+            state=entry.state,
             value=entry.value,
             datetime_start=(now := datetime.now()),
             datetime_complete=now if is_done else None,
@@ -228,8 +234,8 @@ class StoredStudy:
             system_attrs={},
             intermediate_values={},
         )
-        if is_done:
-            trial.set_constraint(CONSTRAINT, entry.has_failed)
+        for key, excess in entry.constraints.items():
+            trial.set_constraint(key, excess)
         return self._storage.create_new_trial(self._study_id, trial)
 
     def _agreeing(self, entry: Entry) -> Distributions:
@@ -261,7 +267,8 @@ class StoredStudy:
 def _entry(trial: FrozenTrial) -> Entry:
     return Entry(
         **trial.user_attrs[_OURS],
-        value=trial.value if trial.state is TrialState.COMPLETE else None,
-        has_failed=bool(trial.constraints.get(CONSTRAINT)),
+        state=trial.state,
+        value=trial.value,
+        constraints=trial.constraints,
         details=trial.user_attrs,
     )

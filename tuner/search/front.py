@@ -1,0 +1,87 @@
+"""The last launches of a run, which show what less memory costs, and what more would break."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from tuner.core.config import Config
+from tuner.core.profile import Step, Trial
+from tuner.search.decide.ranking import front_through
+from tuner.search.room import Room
+from tuner.search.runner import Runner
+from tuner.search.study.launching import launch_probe, launch_seconds
+from tuner.search.study.proposing import Proposal
+from tuner.search.study.searching import Searcher
+
+_LEAST_POINTS, _MOST_LAUNCHES = 4, 4
+# Of the answer's VRAM, in the order of their use. A point is left out if it would take too long.
+_SHARES = (0.7, 0.85, 0.5, 0.93, 0.78, 0.97, 0.89)
+_DISTINCT = 0.015  # the least gap between two points, as such a share
+_TIME_SHARE, _LEAST_SERVING_SECONDS = 0.1, 4
+_PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to fit
+
+
+def spread_the_front(run: Runner, searcher: Searcher, answer: Trial) -> None:
+    """Adds points until there are four, each the best config that the models know for its VRAM."""
+    if not (Room(run.history).is_active and (most := answer.vram_bytes)):
+        return
+    ends = run.bench.now() + _TIME_SHARE * (run.bench.now() - run.budget.started)
+    # With a slow disk or long prompts, even the shortest launch takes longer than its share.
+    least_seconds = _LEAST_SERVING_SECONDS + 1.25 * launch_seconds(run, answer.config, Step.FRONT)
+
+    def sizes() -> list[float]:
+        return [(t.vram_bytes or 0) / most for t in front_through(run.history, answer.config)]
+
+    def accepts(proposal: Proposal) -> bool:
+        share = sum(Room(run.history).predict(proposal.config).vram_bytes) / most
+        now, missing = run.bench.now(), _LEAST_POINTS - _distinct(sizes())
+        allowed = min(max((ends - now) / missing, least_seconds), run.budget.deadline - now)
+        is_new = min(abs(share - other) for other in sizes()) > _DISTINCT
+        return is_new and launch_seconds(run, proposal.config, Step.FRONT) <= allowed
+
+    launches = 0
+    for share in _SHARES:
+        if launches < _MOST_LAUNCHES and _distinct(sizes()) < _LEAST_POINTS:
+            launches += searcher.search_within(share * most, accepts)
+
+
+def _distinct(shares: list[float]) -> int:
+    ranked = sorted(shares)
+    return 1 + sum(b - a > _DISTINCT for a, b in pairwise(ranked))
+
+
+def probe_the_far_side(run: Runner, answer: Trial) -> None:
+    """Where the answer does not fit whole, see what happens past the edge."""
+    room, free, config = Room(run.history), run.history.headroom.free_bytes, answer.config
+    if not room.is_active:
+        return
+    ladder = room.ladder
+    own = ladder.rung_at(room.held_in(answer)) or 0
+    first = max(ladder.highest(config, free, math.inf), own) + 1
+    for rung in sorted({min(first + step, ladder.top) for step in _PROBE_DISTANCES}):
+        if first > ladder.top or _has_fallen(run, config, rung):
+            return
+        predicted = ladder.predict(config, rung, free)
+        probe = replace(config, placement=predicted.placement)
+        if why_not := _why_not_probe(run, answer, sum(predicted.vram_bytes)):
+            run.note(f"{ladder.layers(rung).label} should not fit, and is not probed: {why_not}.")
+            return
+        launch_probe(run, probe, answer)
+    if not _has_fallen(run, config, ladder.top):
+        run.note("Launches past the predicted edge showed no cliff.")
+
+
+def _has_fallen(run: Runner, config: Config, rung: int) -> bool:
+    """Whether it has, at that rung or a lower one."""
+    room = Room(run.history)
+    fallen = (p for p in room.points if p.cliff and p.trial.config.unplaced == config.unplaced)
+    return any((room.ladder.rung_at(point.placement) or math.inf) <= rung for point in fallen)
+
+
+def _why_not_probe(run: Runner, answer: Trial, vram_bytes: float) -> str | None:
+    if run.machine.can_freeze:
+        return "on unified memory, running out can freeze the machine"
+    if run.machine.max_vram_bytes is not None and vram_bytes > run.machine.max_vram_bytes:
+        return "it would break --max-vram"
+    seconds = run.history.paces[answer.config].seconds(1)
+    return None if run.bench.now() + seconds < run.budget.deadline else "there is no time"

@@ -1,0 +1,73 @@
+"""Fits the models to a history, and says what they expect of a config."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from tuner.core.config import Config
+from tuner.core.measurement import Outcome
+from tuner.core.profile import Step
+from tuner.core.timing import relative_time
+from tuner.predict.beliefs import Draws
+from tuner.predict.forecast import Evidence, Forecast, Timed
+from tuner.search.entries import Elsewhere, Fit, Traced
+from tuner.search.history import History
+from tuner.search.room import Room
+
+# The models may explain this much of a launch's time as luck. The rest is held against the config.
+_MOST_LUCK = 1.07
+
+
+def fit_to(history: History) -> Fit:
+    room, brief = Room(history), history.brief
+    launches = _timed(history, room)
+    traced, usual = history.latest(Traced), room.spelled_out(history.baseline)
+    evidence = Evidence(
+        machine=brief.machine,
+        streams=brief.concurrency,
+        prompts=list(history.reference.values()),
+        launches=launches,
+        replays=traced.replays if traced else (),
+        batches=[(room.spelled_out(traced.config), traced.batch_seconds)] if traced else (),
+        ratios=[
+            (room.spelled_out(room.at(each.choice, each.rung)), usual, each.log_time)
+            for each in history.every(Elsewhere)
+            if each.is_sound and each.log_time is not None
+        ],
+    )
+    forecast = Forecast.fit(evidence, brief.learned, history.fit.forecast if history.fit else None)
+    excesses, corrections = {}, {}
+    for launch in launches:
+        trial, slowness = history.launches[launch.number - 1], forecast.slowness_of(launch)
+        excess = slowness / min(max(slowness, 1 / _MOST_LUCK), _MOST_LUCK)
+        excesses[trial.config] = excess
+        if trial.speed and relative_time(trial.samples, history.reference):
+            expected = float(forecast.seconds(launch.config)[0]) * excess
+            corrections[trial.number] = expected / trial.speed.seconds_per_request
+    scale = next(iter(corrections.values()), 1)  # so that a later trial can do without one
+    return Fit(forecast, excesses, {number: each / scale for number, each in corrections.items()})
+
+
+def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config) -> Draws:
+    """For the mean request. What is odd about the user's placement holds wherever it is kept."""
+    usual = 1 if config.placement or not room.is_active else fit.excesses.get(baseline, 1)
+    return np.log(fit.forecast.seconds(room.spelled_out(config)) * fit.excesses.get(config, usual))
+
+
+def _timed(history: History, room: Room) -> list[Timed]:
+    starts = accumulate((trial.elapsed_seconds for trial in history.launches), initial=0)
+    fallen = {point.trial.number for point in room.points if point.cliff}
+    return [
+        Timed(
+            number=trial.number,
+            config=replace(trial.config, placement=room.held_in(trial)),
+            samples=trial.samples,
+            depth=trial.depth,
+            started_seconds=started,
+            may_have_spilled=trial.number in fallen or any(u.may_have_spilled for u in trial.gpus),
+        )
+        for trial, started in zip(history.launches, starts, strict=False)
+        if trial.samples and trial.step is not Step.CONFIRM
+        if trial.outcome is not Outcome.DID_NOT_DRAFT
+    ]

@@ -1,0 +1,131 @@
+"""The sampler and the pruner of the study."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner.core.config import Config
+from tuner.core.profile import Step
+from tuner.search.decide.ranking import contenders, leader, seconds_of
+from tuner.search.history import History
+from tuner.search.space.params import Distributions, Parameters, Params
+from tuner.search.study.proposing import Proposal, Proposer
+
+REQUESTS = "requests"  # a trial's attribute: how many it sends. Without it, it is never pruned.
+# TPE may use this many launches since the leader's, on a drafter that is this close behind it.
+_PATIENCE, _PATIENCE_WHEN_STATED, _WITHIN_REACH = 3, 8, 1.1
+_MOST_REPEATS = 20
+# How far a trial may be behind the best: at the end, and more for the share that is still to come.
+_LEAST_MARGIN, _EARLY_MARGIN = 0.1, 0.45
+
+
+class ModelSampler(BaseSampler):
+    """Samples the point whose launch is expected to improve most on the leader.
+
+    Where the models promise nothing more, TPE chooses the settings that they cannot price.
+    """
+
+    def __init__(self, parameters: Parameters, seed: int) -> None:
+        self._parameters, self._tpe = parameters, TPESampler(n_startup_trials=4, seed=seed)
+        self._point: Params = {}
+
+    def prepare(
+        self,
+        study: Study,
+        history: History,
+        proposer: Proposer,
+        accepts: Callable[[Proposal], bool],
+    ) -> Proposal | None:
+        """Settles the next trial, of those that are accepted. None if nothing is worth one."""
+        best = next(filter(accepts, proposer.proposals()), None)
+        return self._settle(best or self._from_tpe(study, history, proposer, accepts))
+
+    def prepare_fastest(
+        self, proposer: Proposer, accepts: Callable[[Proposal], bool]
+    ) -> Proposal | None:
+        """As `prepare`, but for the best expected time, however little is to be learned."""
+        best = max(proposer.proposals(), key=lambda proposal: proposal.hope, default=None)
+        return self._settle(best if best and accepts(best) else None)
+
+    def _settle(self, best: Proposal | None) -> Proposal | None:
+        self._point = self._parameters.params_of(best.choice, best.rung) if best else {}
+        return best
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
+        return {name: self._parameters.distributions[name] for name in self._point}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: Distributions
+    ) -> Params:
+        return self._point
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._tpe.sample_independent(study, trial, param_name, param_distribution)
+
+    def _from_tpe(
+        self,
+        study: Study,
+        history: History,
+        proposer: Proposer,
+        accepts: Callable[[Proposal], bool],
+    ) -> Proposal | None:
+        """Other settings for an n-gram drafter that does well, where there are no replays."""
+        if not (study.trials and (base := _unpriced(history, proposer)) and base.ngram):
+            return None
+        parameters, choice = self._parameters, proposer.room.choice_of(base)
+        params = parameters.params_of(choice, 0)
+        names = [name for name in params if name.startswith(f"{base.ngram.type}.")]
+        for _ in range(_MOST_REPEATS):
+            for name in names:
+                wanted = parameters.distributions[name]
+                if not wanted.single():
+                    params[name] = self.sample_independent(study, study.trials[-1], name, wanted)
+            point = parameters.point_of(params)
+            found = proposer.appraise(point[0]) if point else None
+            if found and not history.launches_of(found.config) and accepts(found.as_a_hunch):
+                return found
+        return None
+
+
+def _unpriced(history: History, proposer: Proposer) -> Config | None:
+    best = leader(history)
+    if proposer.room.levers.has_replays or not best:
+        return None
+    since = sum(trial.step is Step.SEARCH for trial in history.launches[best.number :])
+    if since >= (_PATIENCE_WHEN_STATED if history.brief.budget.is_stated else _PATIENCE):
+        return None
+    near = (t for t in contenders(history) if seconds_of(t) < _WITHIN_REACH * seconds_of(best))
+    tunable = [t for t in near if t.config.ngram and history.brief.space.holds(t.config.drafters)]
+    return min(tunable, key=seconds_of).config if tunable else None
+
+
+class RacingPruner(BasePruner):
+    """Stops a trial that is clearly behind the best on the requests so far.
+
+    A step is a number of requests, and its value the logarithm of their time over the baseline's.
+    """
+
+    def prune(self, study: Study, trial: FrozenTrial) -> bool:
+        step, requests = trial.last_step, trial.user_attrs.get(REQUESTS, 0)
+        if step is None or step >= requests:
+            return False
+        done = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        feasible = [each for each in done if max(each.constraints.values(), default=0) <= 0]
+        best = min(feasible, key=lambda each: each.value or 0, default=None)
+        to_beat = (
+            best.intermediate_values.get(step, math.inf) if best and (best.value or 0) < 0 else 0
+        )
+        margin = _LEAST_MARGIN + _EARLY_MARGIN * (1 - step / requests)
+        return bool(trial.intermediate_values[step] > min(to_beat, 0) + margin)

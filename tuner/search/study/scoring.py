@@ -1,0 +1,21 @@
+"""Scores the quality of a quant or a KV type, once a config that has it would take the lead."""
+
+from tuner.core.timing import speed_of
+from tuner.search.decide.eligibility import Ground
+from tuner.search.decide.ranking import challengers
+from tuner.search.entries import Score
+from tuner.search.runner import Runner
+from tuner.search.study.launching import proof_deadline
+
+_LEAST_TOKENS, _MOST_TOKENS = 512, 2048
+
+
+def score_challengers(run: Runner) -> None:
+    """The fastest first, since it may leave the others no lead to take."""
+    while waiting := challengers(run.history, Ground.UNSCORED):
+        config, reference = waiting[0].config, run.reference
+        rate = speed_of([list(reference.values())], reference).prefill_tokens_per_second or 0
+        tokens = int(min(max(rate * run.budget.scoring_seconds, _LEAST_TOKENS), _MOST_TOKENS))
+        replies, deadline = run.history.replies, proof_deadline(run)
+        quality = run.judge.score(config, replies, tokens, deadline) if run.judge else "nothing can"
+        run.add(Score(config.lossy_parts, quality))
