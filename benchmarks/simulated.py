@@ -12,8 +12,6 @@ from tuner.core.protocols import Limits
 from tuner.core.request import Request
 
 MODEL = "simulated.gguf"
-_PROMPT_TOKENS = 150
-_PREFILL_SHARE = 0.1
 _PREFILL_GAIN = 10  # how many times as fast as generation
 _FILLER = Request("line 1", {})
 
@@ -52,6 +50,8 @@ class SimulatedBench:
     load_seconds: float = 1
     tokens_per_second: float = 30
     acceptance: float = 0.5
+    prompt_tokens: int = 150
+    prefill_share: float = 0.1
     context_tokens: int = 4096
     ram_room: int = 1 << 40
     gpu_uses: Callable[[Config], tuple[GpuUse, ...]] = lambda config: ()
@@ -94,7 +94,12 @@ class SimulatedBench:
             if not keep_going(samples):
                 break
         reached = None
-        if depth and outcome is Outcome.OK and len(samples) >= depth.after_samples:
+        if (
+            depth
+            and depth.seconds
+            and outcome is Outcome.OK
+            and len(samples) >= depth.after_samples
+        ):
             reached = self._fill(config, min(depth.seconds, limits.deadline - self.clock))
             outcome = Outcome.OUT_OF_MEMORY if reached.failed else outcome
         self.launches.append((config, [sample.request for sample in samples]))
@@ -136,10 +141,10 @@ class SimulatedBench:
         return Sample(
             request=request.id,
             seconds=seconds,
-            prefill_tokens=_PROMPT_TOKENS,
-            prefill_seconds=seconds * _PREFILL_SHARE,
+            prefill_tokens=self.prompt_tokens,
+            prefill_seconds=seconds * self.prefill_share,
             generated_tokens=tokens,
-            decode_seconds=seconds * (1 - _PREFILL_SHARE),
+            decode_seconds=seconds * (1 - self.prefill_share),
             drafted_tokens=drafted,
             accepted_tokens=int(drafted * self.acceptance),
         )

@@ -2,9 +2,8 @@ import pytest
 
 from tuner.core.units import MIB
 from tuner.core.wishes import Wishes
-from tuner.llama.devices import gpus_in_use, other_micro_batch, overflows_into_ram, parse_devices
+from tuner.llama.devices import gpus_in_use, overflows_into_ram, parse_devices
 from tuner.llama.memory_log import read_memory
-from tuner.llama.setup import read_setup
 from tuner.run.plan import make_plan
 
 TWO = """Available devices:
@@ -38,17 +37,6 @@ def test_only_a_placement_flag_pins_the_placement(fake, flags, is_fixed):
     fake.set(devices=TWO)
     plan = make_plan(Wishes(fake.model, pinned=flags.split()))
     assert ("GPU placement" in [skipped.what for skipped in plan.skipped]) == is_fixed
-
-
-@pytest.mark.parametrize(
-    ("flags", "prompt_tokens", "expected"),
-    [("", 3000, (512, 2048)), ("", 100, (512, 128)), ("-b 512", 3000, (512, None))],
-)
-def test_the_other_micro_batch_follows_the_prompts(fake, flags, prompt_tokens, expected):
-    plan = make_plan(Wishes(fake.model, pinned=flags.split()))
-    setup = read_setup(plan.template, plan.scenario, 8192)
-    other = other_micro_batch(plan.template, setup, prompt_tokens)
-    assert (setup.micro_batch_tokens, other) == expected
 
 
 def test_unified_devices_are_recognised():

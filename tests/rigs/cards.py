@@ -35,13 +35,17 @@ class Cards:
         placement = config.placement or self.own
         blocks = range(BLOCKS)[max(BLOCKS + 1 - placement.gpu_layers, 0) :]
         weights = [BLOCK + self.experts * (b >= (placement.cpu_moe_layers or 0)) for b in blocks]
-        return [(size, size + KV) for size in weights] + [(OUTPUT, OUTPUT)] * bool(
+        cache = KV * {"q8_0": 34 / 64, "q4_0": 18 / 64}.get(config.runtime.kv_type, 1)
+        return [(size, size + cache) for size in weights] + [(OUTPUT, OUTPUT)] * bool(
             placement.gpu_layers
         )
 
     def uses(self, config):
         layers = self.layers(config)
-        shares = (config.placement or self.own).tensor_split or self.sizes
+        placement = config.placement or self.own
+        shares = placement.tensor_split or self.sizes
+        if placement.devices:
+            shares = [f"GPU{index}" in placement.devices for index in range(len(self.sizes))]
         draft = sum(
             DRAFT_BLOCKS * (DRAFT_BLOCK + KV)
             for d in config.drafters

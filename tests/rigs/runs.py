@@ -85,7 +85,7 @@ def tune(
     space=None,
     context_tokens=None,
     machine=None,
-    prior=None,
+    learned=None,
     sequel=None,
     on_event=lambda event: None,
     on_launch=lambda finished: None,
@@ -112,10 +112,10 @@ def tune(
         space=space,
         search_launches=12,
         offers=(),
-        quants=(Quant(MODEL, space.own_size_bytes), *space.quants),
+        quants=(Quant(MODEL, space.own_quant.size_bytes), *space.quants),
         skipped=(),
         notes=(),
-        prior=prior,
+        learned=learned,
         sequel=sequel,
     )
     survey = Survey(real_profile().provenance.fingerprint, plan.scenario, requests, machine)

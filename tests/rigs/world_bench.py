@@ -10,20 +10,20 @@ import optuna
 from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import tune
 from tests.rigs.world import World
-from tuner.core.config import Config, Drafter, DrafterOffer, Prior
+from tuner.core.config import Config, Drafter, DrafterOffer
 from tuner.core.measurement import Outcome, Quality, Sample, Trace, Transcript
 from tuner.core.profile import Quant
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.core.settings import DRAFTING
 from tuner.core.units import MIB
+from tuner.predict.machine import BATCHES
 from tuner.search.space.choices import Space, make_space
 from tuner.search.space.file import load_space
 from tuner.search.study.ledger import Ledger
 
 _WORKLOAD_SIZE = 40
-_BATCHES = (1, 2, 4, 9, 17, 33, 65, 129, 257)
-_BATCH_NOISE, _WITHOUT_LOGITS = 0.08, 0.75
+_BATCH_NOISE, _WITHOUT_LOGITS = 0.03, 0.9
 
 
 class WorldBench(SimulatedBench):
@@ -54,18 +54,19 @@ class WorldBench(SimulatedBench):
         requests: Sequence[Request],
         replies: Mapping[str, str],
         limits: Limits,
-        is_promising: Callable[[Transcript], bool],
+        wants_more: Callable[[Sequence[Transcript]], bool],
     ) -> Trace:
         trace = Trace()
         self.clock += self.load_seconds
-        for request in map(limits.shorten, requests):
+        trace.batch_seconds = {size: self._time_batch(config, size) for size in BATCHES}
+        for request in (r if r.id in replies else limits.shorten(r) for r in requests):
             seconds = self.world.sample(config, request).seconds
-            if request.id not in replies and not self._spend(seconds, limits.deadline):
+            if request.id not in replies and not (
+                wants_more(trace.transcripts) and self._spend(seconds, limits.deadline)
+            ):
                 break
             trace.transcripts.append(self._transcript(request))
             self.traced.append(request.id)
-            if not trace.batch_seconds and is_promising(trace.transcripts[-1]):
-                trace.batch_seconds = {size: self._time_batch(config, size) for size in _BATCHES}
         return trace
 
     def score(
@@ -116,15 +117,13 @@ def space_of(world: World) -> Space:
         make_space(file, offers, allows_no_drafter=True),
         allows_stacks=True,
         quants=tuple(Quant(path, size, path) for path, size in sizes.items() if path != MODEL),
-        own_size_bytes=sizes.get(MODEL, 0),
+        own_quant=Quant(MODEL, sizes.get(MODEL, 0), "Q5_K_M"),
     )
 
 
 def tune_in(bench, budget=None, earlier_winner=None, space=None, **options):
     """The profile of a tune on a WorldBench; with an `earlier_winner`, of a retune."""
     space = space or space_of(bench.world)
-    known = frozenset((kind.type, file) for kind in space.kinds for file in kind.files)
-    quants = frozenset(quant.path for quant in space.quants)
     return tune(
         bench,
         budget=budget,
@@ -133,7 +132,6 @@ def tune_in(bench, budget=None, earlier_winner=None, space=None, **options):
         space=space,
         context_tokens=bench.context_tokens,
         machine=bench.world.machine,
-        prior=Prior(known, quants) if earlier_winner else None,
         ledger=lambda run: Ledger(optuna.create_study(), bench.seed),
         **options,
     )

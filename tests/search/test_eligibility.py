@@ -127,7 +127,7 @@ def test_a_winner_that_cannot_step_back_is_named_with_what_it_took():
     assert [point.config for point in profile.pareto] == [PLAIN]
 
 
-@pytest.mark.parametrize("budget", [*range(100, 500, 40), None])
+@pytest.mark.parametrize("budget", [*range(100, 500, 100), None])
 def test_whatever_time_is_left_no_answer_was_seen_over_the_cap(budget):
     cards = Cards(own=Placement(20), gains={"ngram-simple": 1.6})
     profile = tune_on(

@@ -6,11 +6,26 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulated import SimulatedBench, make_requests
-from tests.rigs.runs import OFFERS, gains_by_kind, kind_of, space_with, trials_of, tune, winner
+from tests.rigs.runs import (
+    OFFERS,
+    PLAIN,
+    gains_by_kind,
+    kind_of,
+    space_with,
+    trials_of,
+    tune,
+    winner,
+)
+from tuner.core.config import Config, Drafter
 from tuner.core.measurement import Flaw
 from tuner.core.profile import Step, Verdict
 from tuner.run.retuning.sequel import sequel_to
+from tuner.search.baseline import measure_baseline
+from tuner.search.budget import Budget
+from tuner.search.history import Brief
 from tuner.search.lineup import in_racing_order, in_sending_order
+from tuner.search.runner import Runner
+from tuner.search.study.launching import launch_trial, proof_deadline
 from tuner.workload.loading import Workload
 
 ONE_KIND = space_with(OFFERS[:1])
@@ -52,13 +67,14 @@ def test_a_doubtful_gain_gets_new_prompts_that_the_search_never_saw():
 
 
 def test_a_large_lead_leaves_the_search_the_time_that_its_race_does_not_need():
-    def seconds_before_the_race(gain):
-        bench = SimulatedBench(0, gains_by_kind(ngram_simple=gain, ngram_mod=gain), load_seconds=8)
-        profile = tune(bench, budget=300)
-        assert profile.verdict is Verdict.FASTER
-        return sum(t.elapsed_seconds for t in profile.trials if t.step is not Step.CONFIRM)
+    def seconds_kept(gain):
+        bench = SimulatedBench(0, gains_by_kind(ngram_mod=gain))
+        run = Runner(Brief(PLAIN, make_requests(40), Budget(300, 0), space_with()), bench)
+        measure_baseline(run)
+        launch_trial(run, Step.SEARCH, Config(PLAIN.model, (Drafter("ngram-mod"),)), 300)
+        return 300 - proof_deadline(run)
 
-    assert seconds_before_the_race(4) > 180 > seconds_before_the_race(1.3)  # 40% is the most kept
+    assert 2 * seconds_kept(4) < seconds_kept(1.3) <= 0.4 * 300
 
 
 def test_each_category_weighs_what_it_does_in_the_workload():

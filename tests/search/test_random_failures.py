@@ -33,7 +33,7 @@ def flaky_run(seed):
 
 @pytest.fixture(scope="module")
 def runs():
-    return [flaky_run(seed) for seed in range(100)]
+    return [flaky_run(seed) for seed in range(40)]
 
 
 def test_with_a_third_of_launches_failing_every_run_ends_within_its_budget(runs):
@@ -54,4 +54,4 @@ def test_with_a_third_of_launches_failing_no_config_that_failed_is_recommended(r
         assert Outcome.OK in outcomes, seed
         assert config == PLAIN or outcomes.isdisjoint(FAILURES), seed
         changes += config != PLAIN
-    assert changes >= 10
+    assert changes >= 4

@@ -1,5 +1,6 @@
 import pytest
 
+from tuner.core.config import Config
 from tuner.core.measurement import Flaw, Sample
 from tuner.core.timing import by_request, comparable_seconds, speed_of
 from tuner.search.decide.output import what_broke
@@ -40,10 +41,12 @@ def test_a_request_that_several_launches_repeat_counts_once():
 
 def test_a_config_must_do_what_the_baseline_did():
     with_tools = by_request([sample(tool_calls=1)])
-    assert what_broke([sample(tool_calls=2)], {"unknown": "HTTP 400"}, with_tools) is None
-    assert "tool call" in what_broke([sample()], {}, with_tools)
-    assert "empty" in what_broke([sample(flaw=Flaw.EMPTY)], {}, REFERENCE)
-    assert what_broke([sample()], {"b": "HTTP 500"}, REFERENCE) == "b: HTTP 500"
+    assert (
+        what_broke(Config(""), [sample(tool_calls=2)], {"unknown": "HTTP 400"}, with_tools) is None
+    )
+    assert "tool call" in what_broke(Config(""), [sample()], {}, with_tools)
+    assert "empty" in what_broke(Config(""), [sample(flaw=Flaw.EMPTY)], {}, REFERENCE)
+    assert what_broke(Config(""), [sample()], {"b": "HTTP 500"}, REFERENCE) == "b: HTTP 500"
 
 
 @pytest.mark.parametrize(
@@ -53,7 +56,7 @@ def test_tool_calls_are_broken_when_most_stop_parsing(usual, ours, is_broken):
     def launch(calls):
         return [Sample(str(n), 1, 9, 0.1, 9, 0.9, tool_calls=n < calls) for n in range(8)]
 
-    assert bool(what_broke(launch(ours), {}, by_request(launch(usual)))) == is_broken
+    assert bool(what_broke(Config(""), launch(ours), {}, by_request(launch(usual)))) == is_broken
 
 
 def test_a_loop_earns_no_gain_unless_the_baseline_loops_too():
@@ -70,4 +73,4 @@ def test_replies_are_broken_when_most_start_to_loop(usual, ours, is_broken):
     def launch(loops):
         return [sample(str(n), flaw=Flaw.LOOPS if n < loops else None) for n in range(8)]
 
-    assert bool(what_broke(launch(ours), {}, by_request(launch(usual)))) == is_broken
+    assert bool(what_broke(Config(""), launch(ours), {}, by_request(launch(usual)))) == is_broken

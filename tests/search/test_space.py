@@ -8,8 +8,10 @@ from tests.rigs.runs import EVERY_SETTING, PLAIN
 from tuner import InputError
 from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.profile import Quant
-from tuner.search.space.choices import make_space
+from tuner.search.space.choices import Space, make_space
 from tuner.search.space.file import load_space
+from tuner.search.space.levers import Levers
+from tuner.search.space.params import Parameters
 
 TEXT = """[drafters.draft-simple]
 n_max = [2, 16, 4]
@@ -22,6 +24,10 @@ start = [{ n_max = 4, p_min = 0.7 }, { n_max = 2 }]
 def load(text, encoding="utf-8"):
     Path("space.toml").write_bytes(text.encode(encoding))
     return load_space("space.toml")
+
+
+def parameters_of(space):
+    return Parameters(Levers(space, PLAIN, ["even", "GPU0"], lambda drafter: [None], True), 9)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -37,7 +43,8 @@ def test_suggestions_cover_the_space_and_stay_inside_it():
     offer = DrafterOffer("draft-simple", "d.gguf", EVERY_SETTING)
     space = make_space(load(TEXT), [offer], allows_no_drafter=True)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    assert {space.suggest(study.ask(), PLAIN).drafters for _ in range(150)} == {()} | {
+    suggested = (parameters_of(space).suggest(study.ask()) for _ in range(200))
+    assert {choice.config.drafters for choice, _ in suggested} == {()} | {
         (Drafter("draft-simple", "d.gguf", n_max=n_max, n_min=1, p_min=p_min),)
         for n_max in (2, 4, 16)
         for p_min in (0.5, 0.6, 0.7)
@@ -63,11 +70,27 @@ def test_any_config_of_the_space_can_be_enqueued():
         runtime={"threads": [2, 4], "flash_attention": [False]},
     )
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    configs = [space.suggest(study.ask(), PLAIN) for _ in range(60)]
-    assert {len(config.drafters) for config in configs} == {0, 1, 2}
-    for config in filter(lambda config: space.holds(config.drafters), configs):
-        study.enqueue_trial(space.params_of(config))
-        assert space.suggest(study.ask(), PLAIN) == config
+    parameters = parameters_of(space)
+    points = [parameters.suggest(study.ask()) for _ in range(60)]
+    assert {len(choice.config.drafters) for choice, _ in points} == {0, 1, 2}
+    for point in points:
+        study.enqueue_trial(parameters.params_of(*point))
+        assert parameters.suggest(study.ask()) == point
+    assert parameters.point_of(parameters.params_of(*points[0]) | {"threads": 99}) is None
+
+
+@pytest.mark.parametrize(
+    ("chosen", "own_threads", "label"),
+    [
+        ({"threads": 4}, None, "threads 4, batch threads 8"),
+        ({"threads": 4}, 12, "threads 4"),
+        ({"micro_batch_tokens": 4096}, None, "ub 4096, batch 4096"),
+        ({"micro_batch_tokens": 1024}, None, "ub 1024"),
+    ],
+)
+def test_a_setting_brings_along_what_it_needs_to_act_alone(chosen, own_threads, label):
+    own = {"threads": 8, "batch_threads": own_threads, "batch_tokens": 2048}
+    assert Space((), True, own_runtime=own).completed(chosen).label == label
 
 
 def test_a_space_that_extends_another_changes_only_what_it_names():

@@ -3,9 +3,10 @@
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import httpx
@@ -19,6 +20,17 @@ _LOOP_REPEATS, _LOOP_CHARACTERS = 4, 200
 _LONGEST_PIECE = 500
 _UNPARSED = re.compile(r"^Failed to parse input|does not match the expected")
 _INFILL_PROBE = Request("infill", {"input_prefix": "a", "input_suffix": "", "max_tokens": 1})
+_TWO_LINES = "first\nsecond"
+_CALL = {"name": "note", "arguments": json.dumps({"text": _TWO_LINES})}
+_CHAT = [
+    {"role": "user", "content": "."},
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "call00001", "type": "function", "function": _CALL}],
+    },
+    {"role": "tool", "tool_call_id": "call00001", "content": "."},
+]
+_TOOL_PROBE = Request("tool", {"messages": _CHAT, "max_tokens": 1})
 
 
 class Refused(Exception):
@@ -57,6 +69,7 @@ class Client:
         self._seed = seed
         self._patience = patience
         self._can_infill = False
+        self._writes_plainly: bool | None = None
         self._http = httpx.Client(
             base_url=f"http://127.0.0.1:{port}",
             trust_env=False,  # a proxy variable must never carry prompts off the machine
@@ -121,9 +134,20 @@ class Client:
         answer = self._call(_endpoint(request), body)
         seconds = time.perf_counter() - started
         try:
-            return _read_reply(request, answer, seconds)
+            return _read_reply(request, answer, seconds, self._as_written)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise Refused("the reply has no text or no timings") from error
+
+    def _as_written(self, calls: Sequence[Mapping[str, Any]]) -> str:
+        """About as the model wrote them: as JSON, or with each argument as plain text."""
+        if self._writes_plainly is None:
+            self._writes_plainly = False
+            with suppress(Refused):
+                self._writes_plainly = _TWO_LINES in self.render(_TOOL_PROBE)
+        if not self._writes_plainly:
+            return "\n".join(map(_text_of, calls))
+        parts = ((call.get("name"), *chain(*(_arguments(call) or {}).items())) for call in calls)
+        return "\n".join(map(str, chain(*parts)))
 
     def _call(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
         if (seconds := self._patience()) <= 0:
@@ -164,7 +188,9 @@ def _message(request: Request, answer: Any) -> Any:
     return choice["message"] if request.is_chat else {"content": choice["text"]}
 
 
-def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
+def _read_reply(
+    request: Request, answer: Any, seconds: float, as_written: Callable[[list[Any]], str]
+) -> Reply:
     message, timings = _message(request, answer), answer["timings"]
     content, thinking = message.get("content") or "", message.get("reasoning_content") or ""
     calls = [call["function"] for call in message.get("tool_calls") or ()]
@@ -178,19 +204,19 @@ def _read_reply(request: Request, answer: Any, seconds: float) -> Reply:
         decode_seconds=timings["predicted_ms"] / 1000,
         drafted_tokens=int(timings.get("draft_n", 0)),
         accepted_tokens=int(timings.get("draft_n_accepted", 0)),
-        tool_calls=sum(map(_can_be_run, calls)),
+        tool_calls=sum(_arguments(call) is not None for call in calls),
         flaw=find_flaw(content + "".join(map(_text_of, calls)), thinking),
         cached_tokens=int(timings.get("cache_n", 0)),
     )
-    return Reply(sample, thinking + content + (json.dumps(calls) if calls else ""))
+    return Reply(sample, thinking + content + (as_written(calls) if calls else ""))
 
 
-def _can_be_run(call: Mapping[str, Any]) -> bool:
-    """The server passes on whatever the model wrote as arguments."""
+def _arguments(call: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None if the call cannot be run: the server passes on whatever the model wrote."""
     arguments = call.get("arguments")
     with suppress(ValueError, RecursionError):
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    return isinstance(arguments, dict)
+    return arguments if isinstance(arguments, dict) else None
 
 
 def _text_of(call: Mapping[str, Any]) -> str:

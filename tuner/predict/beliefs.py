@@ -22,7 +22,7 @@ Misfits = Callable[["Beliefs"], Iterable[Draws]]
 _PAIRS_OF_DRAWS = 64
 # A distance beyond this pulls no harder, so that one odd launch or figure does not bend the rest.
 _SURPRISE = 2.5
-_NUDGE, _SETTLED, _LONGEST_STEP, _MOST_STEPS = 1e-4, 0.03, 1.5, 25
+_NUDGE, _SETTLED, _LONGEST_STEP, _MOST_STEPS = 1e-4, 0.2, 1.5, 25
 # An earlier run's figure keeps this share of its first doubt, since the build may have changed.
 _DOUBT_KEPT = 0.4
 
@@ -80,10 +80,9 @@ def fit(misfits: Misfits, earlier: Learned, start: Learned) -> Beliefs:
         weighted = slopes.T * _pull(misses)
         curvature = weighted @ slopes + np.diag(_pull(at))
         step = np.linalg.solve(curvature, weighted @ misses + _pull(at) * at)
-        longest = np.abs(step).max()
-        if longest < _SETTLED:
+        if step @ curvature @ step < _SETTLED:
             break
-        at = at - step * min(_LONGEST_STEP / longest, 1) * (1 - steps / _MOST_STEPS)
+        at = at - step * min(_LONGEST_STEP / np.abs(step).max(), 1) * (1 - steps / _MOST_STEPS)
     luck = np.array([_luck(name) for name in names])
     return beliefs_around(np.linalg.solve(np.linalg.cholesky(curvature).T, luck))
 

@@ -171,7 +171,7 @@ class Ladder:
 
 def _buffers_key(config: Config) -> tuple[object, ...]:
     models = tuple((d.type, d.model, d.gpu_layers) for d in config.drafters if not d.is_ngram)
-    return models, bool(models and config.ngram), *config.runtime.values_that_cost(Cost.SCRATCH)
+    return models, bool(config.ngram), *config.runtime.values_that_cost(Cost.SCRATCH)
 
 
 def _split(

@@ -120,9 +120,11 @@ class Times:
     @cached_property
     def table(self) -> Draws:
         """Seconds for a batch of each size, as generation makes them."""
-        on_gpus, on_cpu, rest = self._parts(_SIZES, self._depth)
+        pieces = np.ceil(_SIZES / self._setup.micro_batch_tokens)
+        on_gpus, on_cpu, rest = self._parts(_SIZES / pieces, self._depth)
         gpu_bends, cpu_bends = self._rates.bends
-        return (on_gpus * gpu_bends + on_cpu * cpu_bends + rest) * self._effect(Part.ALL)
+        seconds: Draws = pieces * (on_gpus * gpu_bends + on_cpu * cpu_bends + rest)
+        return seconds * self._effect(Part.ALL)
 
     def batches(self, weights: Draws) -> Draws:
         """The seconds of so many batches of each size, as `sized` counts them."""

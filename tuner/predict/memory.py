@@ -64,7 +64,7 @@ def memory_key(config: Config, setup: Setup) -> object:
     """Equal for configs that take the same memory at any one placement."""
     drafters = (d for d in config.drafters if setup.limits_logits or not d.is_ngram)
     sized = tuple((d.type, d.model, d.n_max, d.gpu_layers) for d in drafters)
-    return config.model, sized, bool(sized and config.ngram), config.runtime
+    return config.model, sized, bool(config.ngram), config.runtime
 
 
 def rollback_tokens(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:

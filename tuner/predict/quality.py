@@ -16,7 +16,7 @@ from tuner.core.profile import Quant
 from tuner.predict.beliefs import Beliefs, Draws, fit
 
 # From F16: a quant of this many bits a weight, and the power of the bits with which it falls.
-_USUAL_BITS, _USUAL_DIVERGENCE, _FALL = 4.85, 0.03, 5
+_USUAL_BITS, _USUAL_DIVERGENCE, _FALL = 4.85, 0.028, 4.5
 _KV_DIVERGENCE = {"q8_0": 0.003, "q5_1": 0.015, "q5_0": 0.025, "q4_1": 0.06}
 _OTHER_KV_DIVERGENCE, _NO_DIVERGENCE = 0.09, 1e-4
 EXACT_KV_TYPES = ("f32", "f16", "bf16")
@@ -55,7 +55,7 @@ class QualityModel:
 
     def _of_weights(self, b: Beliefs, quant: Quant) -> Draws:
         named = re.search(r"\d+", self.own.name or "")
-        own_bits = int(named[0]) + 0.7 if named else _USUAL_BITS
+        own_bits = int(named[0]) + 0.85 if named else _USUAL_BITS
         bits = own_bits * max(quant.size_bytes, 1) / max(self.own.size_bytes, 1)
         usual = _USUAL_DIVERGENCE * (_USUAL_BITS / bits) ** _FALL
         return b.factor("weights", 1, 0.6) * b.factor(f"weights {quant.path}", usual, 0.3)

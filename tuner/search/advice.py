@@ -9,7 +9,7 @@ from tuner.core.config import CONTEXT_STEP, Config
 from tuner.core.machine import Setup
 from tuner.core.units import count, size
 from tuner.search.history import History
-from tuner.search.room import Room
+from tuner.search.room import Room, room_in
 from tuner.search.study.proposing import Proposer
 
 _WORTH_SAYING_GAIN, _WORTH_SAYING_BYTES = 1.03, 128 << 20
@@ -17,17 +17,17 @@ _LEAST_CONTEXT = 2048  # no advice goes as low
 
 
 def advice(history: History, answer: Config) -> Iterator[str]:
-    if answer != history.baseline:
-        for drafter in answer.drafters:
-            for setting in history.brief.space.settings_at_their_top(drafter):
-                yield f"The best {setting} is the highest searched; a wider --space may gain more."
-    if Room(history).is_active and history.fit:
+    if answer != history.baseline and any(
+        map(history.brief.space.is_at_its_longest, answer.drafters)
+    ):
+        yield "The best n_max is the highest searched; a wider --space may gain more."
+    if room_in(history).is_active and history.fit:
         yield from _on_slots(history, answer)
         yield from _on_context(history, answer)
 
 
 def _on_slots(history: History, answer: Config) -> Iterator[str]:
-    setup, slots, room = history.brief.machine.setup, history.brief.concurrency, Room(history)
+    setup, slots, room = history.brief.machine.setup, history.brief.concurrency, room_in(history)
     if setup.slots <= slots:
         return
     fewer = replace(setup, slots=slots, caches=min(setup.caches, slots))
@@ -50,7 +50,7 @@ def _best_gain(history: History, setup: Setup) -> float:
 
 def _on_context(history: History, answer: Config) -> Iterator[str]:
     """Which shorter context would let every layer fit."""
-    room, context = Room(history), history.brief.context_tokens or 0
+    room, context = room_in(history), history.brief.context_tokens or 0
     ladder, limits = room.ladder, room.limits(answer)
     if ladder.highest(answer, limits) == ladder.top:
         return

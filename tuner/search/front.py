@@ -7,7 +7,7 @@ from itertools import pairwise
 from tuner.core.config import Config
 from tuner.core.profile import Step, Trial
 from tuner.search.decide.ranking import front_through
-from tuner.search.room import Room
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.study.launching import launch_probe, launch_seconds
 from tuner.search.study.proposing import Proposal
@@ -23,7 +23,7 @@ _PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to f
 
 def spread_the_front(run: Runner, searcher: Searcher, answer: Trial) -> None:
     """Adds points until there are four, each the best config that the models know for its VRAM."""
-    if not (Room(run.history).is_active and (most := answer.vram_bytes)):
+    if not (room_in(run.history).is_active and (most := answer.vram_bytes)):
         return
     ends = run.bench.now() + _TIME_SHARE * (run.bench.now() - run.budget.started)
     # With a slow disk or long prompts, even the shortest launch takes longer than its share.
@@ -33,7 +33,7 @@ def spread_the_front(run: Runner, searcher: Searcher, answer: Trial) -> None:
         return [(t.vram_bytes or 0) / most for t in front_through(run.history, answer.config)]
 
     def accepts(proposal: Proposal) -> bool:
-        share = sum(Room(run.history).predict(proposal.config).vram_bytes) / most
+        share = sum(room_in(run.history).predict(proposal.config).vram_bytes) / most
         now, missing = run.bench.now(), _LEAST_POINTS - _distinct(sizes())
         allowed = min(max((ends - now) / missing, least_seconds), run.budget.deadline - now)
         is_new = min(abs(share - other) for other in sizes()) > _DISTINCT
@@ -52,7 +52,7 @@ def _distinct(shares: list[float]) -> int:
 
 def probe_the_far_side(run: Runner, answer: Trial) -> None:
     """Where the answer does not fit whole, see what happens past the edge."""
-    room, free, config = Room(run.history), run.history.headroom.free_bytes, answer.config
+    room, free, config = room_in(run.history), run.history.headroom.free_bytes, answer.config
     if not room.is_active:
         return
     ladder = room.ladder
@@ -73,7 +73,7 @@ def probe_the_far_side(run: Runner, answer: Trial) -> None:
 
 def _has_fallen(run: Runner, config: Config, rung: int) -> bool:
     """Whether it has, at that rung or a lower one."""
-    room = Room(run.history)
+    room = room_in(run.history)
     fallen = (p for p in room.points if p.cliff and p.trial.config.unplaced == config.unplaced)
     return any((room.ladder.rung_at(point.placement) or math.inf) <= rung for point in fallen)
 

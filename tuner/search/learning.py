@@ -13,14 +13,14 @@ from tuner.predict.beliefs import Draws
 from tuner.predict.forecast import Evidence, Forecast, Timed
 from tuner.search.entries import Elsewhere, Fit, Traced
 from tuner.search.history import History
-from tuner.search.room import Room
+from tuner.search.room import Room, room_in
 
 # The models may explain this much of a launch's time as luck. The rest is held against the config.
 _MOST_LUCK = 1.07
 
 
 def fit_to(history: History) -> Fit:
-    room, brief = Room(history), history.brief
+    room, brief = room_in(history), history.brief
     launches = _timed(history, room)
     traced, usual = history.latest(Traced), room.spelled_out(history.baseline)
     evidence = Evidence(

@@ -21,6 +21,7 @@ from tuner.search.study.ledger import Ledger
 from tuner.search.study.searching import Searcher
 
 _MOST_FINALISTS = 6
+_OPENING_SHARE = 0.3  # of a stated budget
 
 
 def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
@@ -31,10 +32,14 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
         take_in_earlier(run, [sequel.launches, *earlier] if sequel.launches else earlier)
         searcher = Searcher(run, ledger)
         if not _continue_a_race(run, searcher, sequel):
-            _find_the_answer(run, searcher, sequel.finalist)
+            _open_the_search(run, searcher, sequel.finalist)
+            _find_the_answer(run, searcher)
         if answer := answer_in(run.history):
             probe_the_far_side(run, answer)
             spread_the_front(run, searcher, answer)
+            if not may_win(run.history, answer.config):  # other programs have taken its memory
+                _find_the_answer(run, searcher)
+        if answer := answer_in(run.history):
             for text in advice(run.history, answer.config):
                 run.note(text)
     except KeyboardInterrupt:
@@ -64,14 +69,26 @@ def _continue_a_race(run: Runner, searcher: Searcher, sequel: Sequel) -> bool:
     return may_win(run.history, finalist) and (found is None or found.is_likely)
 
 
-def _find_the_answer(run: Runner, searcher: Searcher, favourite: Config | None) -> None:
-    """Whenever a leader is ruled out, the search goes on with what that has shown."""
+def _open_the_search(run: Runner, searcher: Searcher, favourite: Config | None) -> None:
+    """A cliff that only a full context shows must be met while there is time to mend it."""
     if favourite:
         searcher.insist_on(favourite)
+    if run.budget.is_stated and run.machine.gpus:
+        searcher.search(until=run.budget.started + _OPENING_SHARE * run.budget.total_seconds)
+        best = leader(run.history)
+        is_full = best and run.history.headroom.is_nearly_full([u.peak_bytes for u in best.gpus])
+        if best and is_full and best.config != run.baseline:
+            prove(run, best)
+
+
+def _find_the_answer(run: Runner, searcher: Searcher) -> None:
+    """Whenever a leader is ruled out, the search goes on with what that has shown."""
     for _ in range(_MOST_FINALISTS):
         searcher.search()
         if (best := leader(run.history)) is None or _holds_up(run, best.config):
             break
+    else:
+        run.add(Mark.PROOFS_RAN_OUT)
     answer = answer_in(run.history)
     is_unproved = answer and run.brief.context_tokens and not run.history.depth_of(answer.config)
     if setbacks(run.history) and is_unproved:

@@ -3,7 +3,7 @@
 from tuner.core.measurement import DepthGoal
 from tuner.core.profile import Trial
 from tuner.core.timing import SLOWER_AT_DEPTH
-from tuner.search.room import Room
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.study.launching import launch_proof, proof_deadline
 
@@ -27,7 +27,7 @@ def may_lose_at_depth(run: Runner, best: Trial) -> bool:
     history, depth = run.history, run.history.depth_of(best.config)
     if not (depth and depth.tokens_per_second and history.fit and history.baseline_works):
         return False
-    own = Room(history).spelled_out(run.baseline)
+    own = room_in(history).spelled_out(run.baseline)
     seconds = history.fit.forecast.token_seconds(own, depth.tokens)[0]
     seconds *= history.fit.excesses.get(run.baseline, 1)
     return bool(depth.tokens_per_second * seconds * SLOWER_AT_DEPTH < 1)

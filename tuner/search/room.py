@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import fmean
 
 from tuner.core.config import Config, Drafter, Placement
@@ -20,7 +20,7 @@ from tuner.search.space.levers import Levers
 _ROOMY = 0.9  # llama.cpp's own fitting leaves a config whole if it fits in this share of the limits
 _SAME_WEIGHTS_BYTES = 16 * MIB
 # The layers to go down by after a miss. A prediction knows least of what a full context adds.
-_STRIDE, _STRIDE_WHEN_FULL = 0.5, 5
+_STRIDE, _STRIDE_WHEN_FULL = 0.5, 2
 
 
 @dataclass(frozen=True)
@@ -207,8 +207,14 @@ class Room:
         return ladder.is_within(self.predict(config), [limit * share for limit in limits])
 
     def _has_own_buffers(self, config: Config) -> bool:
-        setup = replace(self._machine.setup, limits_logits=False)
-        return memory_key(config, setup) == memory_key(self._history.baseline, setup)
+        """An n-gram drafter's are too small to count."""
+        ours, theirs = (
+            memory_key(
+                replace(each, drafters=tuple(filter(None, [each.guesser]))), self._machine.setup
+            )
+            for each in (config, self._history.baseline)
+        )
+        return ours == theirs
 
     @cached_property
     def _own_works(self) -> bool:
@@ -231,6 +237,11 @@ class Room:
         shape = self._machine.shapes.get(drafter.model or "")
         may_move = shape and self.is_active and self._machine.may_place_draft
         return [len(shape.blocks) + 1, 0] if shape and may_move else [None]
+
+
+@lru_cache(maxsize=2)
+def room_in(history: History) -> Room:
+    return Room(history)
 
 
 def _guesser_in(point: Point) -> object:

@@ -10,7 +10,7 @@ from tuner.core.timing import by_request, relative_time, seconds_per_token, slow
 from tuner.search.entries import Fault
 from tuner.search.faults import CRAWLS_WHEN_FULL
 from tuner.search.history import History
-from tuner.search.room import Point, Room
+from tuner.search.room import Point, Room, room_in
 
 # More on the GPU is never this much slower, unless memory spilled. The speed with a full context
 # comes from a few tokens, and a drafter may rightly change it.
@@ -25,7 +25,7 @@ _WORDS = {
 
 def spills(history: History) -> Iterator[Fault]:
     """Those that no trial's outcome shows yet. A spill may show only beside a later launch."""
-    room = Room(history)
+    room = room_in(history)
     for point in room.points:
         trial = point.trial
         is_full = history.headroom.is_nearly_full([use.peak_bytes for use in trial.gpus])
@@ -49,7 +49,13 @@ def _crawl(history: History, room: Room, point: Point) -> str | None:
         return None
     forecast, config = history.fit.forecast, replace(trial.config, placement=point.placement)
     rate, deep = seconds_per_token(trial.samples), trial.depth and trial.depth.tokens_per_second
-    if rate and (slowdown := rate / forecast.token_seconds(config).max()) > _SPILLED_AT:
+    # A sensor would have shown a card that is full from the start.
+    is_unsensed = any(use.source == "server-log" for use in trial.gpus) and not config.ngram
+    if (
+        rate
+        and is_unsensed
+        and (slowdown := rate / forecast.token_seconds(config).max()) > _CRAWLS_AT
+    ):
         return f"at least {slowdown:.1f} times as slow as predicted, on a nearly full GPU"
     if trial.depth and deep:
         slowdown = 1 / deep / forecast.token_seconds(config, trial.depth.tokens).max()
@@ -60,7 +66,7 @@ def _crawl(history: History, room: Room, point: Point) -> str | None:
 
 def cliffs(history: History) -> Iterator[Cliff]:
     """One for each config that fell off an edge, whatever its placements."""
-    room = Room(history)
+    room = room_in(history)
     fallen = sorted((p for p in room.points if p.cliff), key=lambda p: -sum(p.vram_bytes))
     for config, bad in {point.trial.config.unplaced: point for point in fallen}.items():
         assert bad.cliff

@@ -19,7 +19,7 @@ from tuner.search.decide.eligibility import judged_trials, needs_a_score
 from tuner.search.entries import Fit, Untried
 from tuner.search.history import History
 from tuner.search.learning import expected_log_seconds
-from tuner.search.room import Room
+from tuner.search.room import Room, room_in
 from tuner.search.space.choices import OWN, Choice
 from tuner.search.space.levers import climb
 
@@ -30,7 +30,7 @@ def findings(history: History, recommended: Config) -> list[Finding]:
     """Winners first."""
     if history.fit is None:
         return []
-    teller = _Teller(history, history.fit, Room(history), recommended)
+    teller = _Teller(history, history.fit, room_in(history), recommended)
     found = [*teller.placement(), *teller.drafters(), *teller.quants(), *teller.settings()]
     return sorted(found, key=lambda finding: not finding.won)
 
@@ -49,7 +49,7 @@ class _Teller:
         if self.answer.placement and best and best.placement and self.history.baseline_works:
             gain = self._gain(best, baseline)
             if gain > TIE:
-                why = f"with nothing else changed, {self._figure(best, baseline, 'your placement')}"
+                why = f"by itself, {self._figure(best, baseline, 'your placement')}"
                 yield Finding(best.placement.label, True, why)
 
     def drafters(self) -> Iterator[Finding]:
@@ -66,14 +66,14 @@ class _Teller:
             kept = next((d for d in self.answer.drafters if d.source == gone.source), None)
             if kept and kept != gone:
                 back = own.with_drafters(*(gone if d == kept else d for d in (ngram, guesser)))
-                yield self._won(kept.label, back, "your settings of it")
+                yield self._won(kept.label, back, "with your settings of it")
 
     def quants(self) -> Iterator[Finding]:
         own, *others = self.room.levers.quant(self._choice)
         for choice in others:
             config = choice.config
             if config.model == self.answer.model:
-                yield self._won(config.quant or "", own, "your file")
+                yield self._won(config.quant or "", own, "with your file")
             else:
                 has = lambda each, path=config.model: each.model == path  # noqa: E731
                 yield self._other(config.quant or "", [choice], has)
@@ -83,7 +83,7 @@ class _Teller:
         for name in self.history.brief.space.runtime:
             own, *others = self.room.levers.setting(name, self._choice)
             if (value := getattr(self.answer.runtime, name)) is not None:
-                yield self._won(Runtime(**{name: value}).label, own, "yours")
+                yield self._won(Runtime(**{name: value}).label, own, "with yours")
                 continue
             has = lambda each, name=name: getattr(each.runtime, name) is not None  # noqa: E731
             best = self._best(others)
@@ -93,7 +93,7 @@ class _Teller:
     def _of_a_drafter(self, drafter: Drafter, best: Choice, without: Choice) -> Finding:
         if drafter.source not in self.answer.sources:
             return self._other(drafter.name, [best], lambda c: drafter.source in c.sources)
-        return self._won(drafter.name, without, "none")
+        return self._won(drafter.name, without, "without it")
 
     def _won(self, what: str, without: Choice, name: str) -> Finding:
         rival = self._best(self.room.levers.layout(without))

@@ -39,7 +39,7 @@ def burden(history: History, config: Config) -> float:
 def contenders(history: History) -> Sequence[Trial]:
     """The first trial of each config that may be recommended."""
     firsts: dict[Config, Trial] = {}
-    for trial in held_back_by(history, None):
+    for trial in sorted(held_back_by(history, None), key=lambda trial: trial.step is Step.FRONT):
         firsts.setdefault(trial.config, trial)
     return list(firsts.values())
 

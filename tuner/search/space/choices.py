@@ -122,10 +122,10 @@ class Space:
                 values[name] = least
         return Runtime(**values)
 
-    def settings_at_their_top(self, drafter: Drafter) -> list[str]:
-        """Where a wider range might hold something better."""
-        values = kind.values if (kind := self.kind_of(drafter)) else {}
-        return [n for n, v in values.items() if len(v) > 2 and getattr(drafter, n) == v[-1]]
+    def is_at_its_longest(self, drafter: Drafter) -> bool:
+        """Then a wider range might hold something better."""
+        lengths = kind.values.get("n_max", ()) if (kind := self.kind_of(drafter)) else ()
+        return len(lengths) > 2 and drafter.n_max == lengths[-1]
 
 
 def make_space(

@@ -55,7 +55,7 @@ class Chances:
         room = self._room
         cured = {p.trial.number for p in room.points if p.cliff and room.is_active}
         trials = (trial for trial in judged_trials(self._history) if trial.number not in cured)
-        return [blame for trial in trials if (blame := self._blame(trial))]
+        return list({t.config: blame for t in trials if (blame := self._blame(t))}.values())
 
     def _blame(self, trial: Trial) -> tuple[frozenset[Feature], float] | None:
         config, outcome = trial.config, trial.outcome

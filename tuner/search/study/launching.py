@@ -12,11 +12,12 @@ from tuner.search.baseline import measure_reference
 from tuner.search.budget import Pace
 from tuner.search.cutting import cutter, tokens_to_time
 from tuner.search.decide.cliffs import spills
+from tuner.search.decide.eligibility import setbacks
 from tuner.search.decide.output import what_broke
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Note
 from tuner.search.lineup import seconds_to_keep
-from tuner.search.room import Room
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
 
 _HANG_SECONDS, _HANG_SLACK = 10, 4
@@ -27,6 +28,7 @@ _HOPED_GAIN = 2
 _NEAR_BYTES = 128 << 20
 _EVEN_TEXT = 0.1  # replies that copy a smaller share of their tokens draft alike throughout
 _PROBE_TOKENS = 16
+_PAST_THE_EDGE = "The baseline is past the edge of the VRAM"
 
 
 def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> float:
@@ -34,7 +36,7 @@ def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> flo
     history = run.history
     if not history.fit:
         return 0
-    forecast, placed = history.fit.forecast, Room(history).spelled_out(config)
+    forecast, placed = history.fit.forecast, room_in(history).spelled_out(config)
     tokens, rate = tokens_for(run, config, step), forecast.token_seconds(placed)[0]
     whole, shorten = forecast.evidence.reply_tokens, cutter(tokens)
     requests = _panel(run, step)
@@ -50,7 +52,7 @@ def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
     """Where its replies are cut. The front's points need only a rough speed."""
     if not (fit := run.history.fit):
         return None
-    rate = fit.forecast.token_seconds(Room(run.history).spelled_out(config))[0]
+    rate = fit.forecast.token_seconds(room_in(run.history).spelled_out(config))[0]
     replies = fit.forecast.evidence.replies
     if step is Step.FRONT:
         return tokens_to_time(replace(config, drafters=()), rate)
@@ -60,6 +62,8 @@ def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
 def search_deadline(run: Runner) -> float:
     """The end of the budget, less what the proof and the confirmation will need."""
     best, deadline = leader(run.history), proof_deadline(run)
+    if setbacks(run.history):  # a config that holds up is then worth more than the time to race it
+        return deadline if best and best.config != run.baseline else run.budget.deadline
     if best and best.speed and (goal := run.brief.depth_goal()):
         rate = best.speed.prefill_tokens_per_second or 1
         filling = min((run.brief.context_tokens or 0) / rate, goal.seconds)
@@ -95,7 +99,7 @@ def launch_trial(
     patience = _HANG_SECONDS + _HANG_SLACK * max(slowest, launch_seconds(run, config, step))
     limits = Limits(deadline, patience, cutter(tokens_for(run, config, step)))
     depth = None
-    if step is not Step.FRONT and Room(run.history).is_doubtful_when_full(config):
+    if step is not Step.FRONT and room_in(run.history).is_doubtful_when_full(config):
         # Cut short, the test would pass a config that dies a little deeper.
         depth = run.brief.depth_goal(after_samples=len(requests))
         limits = replace(
@@ -138,11 +142,12 @@ def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
 def take_in(run: Runner, trial: Trial) -> Trial:
     """Mark the spills that a launch has shown, and give its trial as it now stands."""
     for spill in list(spills(run.history)):
-        text = f"The baseline is past the edge of the VRAM: it is {spill.reason}."
-        if run.trials[spill.trial - 1].config != run.baseline:
+        spilled = run.trials[spill.trial - 1]
+        if spilled.config != run.baseline or spilled.step is Step.PROOF:
             run.add(spill)
-        elif not any(note.text[:40] == text[:40] for note in run.history.every(Note)):
-            run.note(text)  # it still works, so it stays the one to beat
+        is_told = any(note.text.startswith(_PAST_THE_EDGE) for note in run.history.every(Note))
+        if spilled.config == run.baseline and not is_told:  # it still works, so it stays the rival
+            run.note(f"{_PAST_THE_EDGE}: it is {spill.reason}.")
     return run.trials[trial.number - 1]
 
 

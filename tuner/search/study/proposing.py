@@ -9,6 +9,7 @@ from statistics import NormalDist
 from tuner.core.config import Config
 from tuner.core.machine import Setup
 from tuner.core.measurement import Outcome, Sample
+from tuner.core.profile import Step
 from tuner.core.settings import SETTINGS, Cost
 from tuner.core.timing import TIE, relative_time
 from tuner.predict.beliefs import Draws
@@ -18,7 +19,7 @@ from tuner.search.decide.ranking import burden, leader
 from tuner.search.entries import Elsewhere, Fit, Traced
 from tuner.search.history import History
 from tuner.search.learning import expected_log_seconds
-from tuner.search.room import Room
+from tuner.search.room import Room, room_in
 from tuner.search.space.choices import Choice
 from tuner.search.space.levers import Lever, Worth, climb
 from tuner.search.study.chances import Chances
@@ -71,7 +72,7 @@ class Proposer:
         cap: float | None = None,
         setup: Setup | None = None,
     ) -> None:
-        self.room = Room(history, setup)
+        self.room = Room(history, setup) if setup else room_in(history)
         self._history, self._allows, self._cap = history, allows, cap
         self._space, self._levers = history.brief.space, self.room.levers
         self._chances = Chances(history, self.room)
@@ -176,7 +177,10 @@ class Proposer:
 
     def _is_fresh(self, proposal: Proposal) -> bool:
         """One that was stopped early may be tried once more, should it come to promise most."""
-        outcomes = [trial.outcome for trial in self._history.launches_of(proposal.config)]
+        trials = self._history.launches_of(proposal.config)
+        outcomes = [
+            t.outcome for t in trials if self._cap or t.step is not Step.FRONT or not t.samples
+        ]
         return outcomes in ([], [Outcome.RACED_OUT]) and proposal.choice not in self._taken
 
     @cached_property

@@ -13,11 +13,11 @@ from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Skipped, Step, Trial
 from tuner.core.timing import relative_time
 from tuner.core.units import size
-from tuner.search.decide.eligibility import Ground, objection_to, setbacks, why_refused
+from tuner.search.decide.eligibility import IDLE, Ground, objection_to, setbacks, why_refused
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Elsewhere, Traced, Untried
 from tuner.search.learning import fit_to
-from tuner.search.room import Room
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.space.params import Parameters
 from tuner.search.study.launching import launch_seconds, launch_trial, search_deadline
@@ -38,16 +38,16 @@ _LAUNCHES_AFTER_A_SETBACK = 5
 
 class Searcher:
     def __init__(self, run: Runner, ledger: Ledger) -> None:
-        self._run, self._ledger, room = run, ledger, Room(run.history)
+        self._run, self._ledger, room = run, ledger, room_in(run.history)
         self._parameters = Parameters(room.levers, room.ladder.top * room.is_active)
         self._sampler = ledger.study.sampler = ModelSampler(self._parameters, ledger.seed)
         ledger.study.pruner = RacingPruner()
 
-    def search(self) -> None:
+    def search(self, until: float = math.inf) -> None:
         """Until nothing is left that promises enough, or there is no time for it."""
         run = self._run
         self.learn()
-        while self._may_go_on():
+        while self._may_go_on() and run.bench.now() < until:
             best = self._prepare()
             has_waited = not best or best.gain * best.chance < _LARGE_GAIN
             if has_waited and leader(run.history) and not run.history.latest(Traced):
@@ -90,14 +90,15 @@ class Searcher:
     def _may_go_on(self) -> bool:
         run = self._run
         trials = [trial for trial in run.trials if trial.step in (Step.SEARCH, Step.PLACEMENT)]
-        is_failing = sum(not trial.is_sound for trial in trials[-_MOST_FAILURES:]) == _MOST_FAILURES
+        in_vain = [trial.outcome.is_failure or trial.excluded == IDLE for trial in trials]
+        is_failing = sum(in_vain[-_MOST_FAILURES:]) == _MOST_FAILURES
         more = _LAUNCHES_AFTER_A_SETBACK * (bool(setbacks(run.history)) or not leader(run.history))
         has_time = run.bench.now() < run.budget.deadline
         return has_time and len(trials) < run.budget.search_launches + more and not is_failing
 
     def _prepare(self) -> Proposal | None:
         run, room_bytes = self._run, self._run.bench.ram_room_bytes()
-        room, swapping, late = Room(run.history), list[Config](), list[Proposal]()
+        room, swapping, late = room_in(run.history), list[Config](), list[Proposal]()
 
         priced = itertools.count()
 
@@ -132,12 +133,12 @@ class Searcher:
         return best
 
     def _fits_in_ram(self) -> Callable[[Config], bool]:
-        room, room_bytes = Room(self._run.history), self._run.bench.ram_room_bytes()
+        room, room_bytes = room_in(self._run.history), self._run.bench.ram_room_bytes()
         return lambda config: not room.would_swap(config, room_bytes)
 
     def _step(self, step: Step | None, deadline: float) -> None:
         run, asked = self._run, self._ledger.study.ask()
-        config = Room(run.history).at(*self._parameters.suggest(asked))
+        config = room_in(run.history).at(*self._parameters.suggest(asked))
         step = step or (Step.PLACEMENT if config.unplaced == run.baseline else Step.SEARCH)
         # With no leader, even a slow config is the answer. After a setback, the best is no guide.
         is_first = not (run.history.launches_of(config) or setbacks(run.history))
