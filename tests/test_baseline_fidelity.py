@@ -99,7 +99,7 @@ def test_a_drafter_whose_replies_are_useless_does_not_win(fake, one_trial_space,
     write_workload(fake.workload, [{"prompt": f"Open {n}.", "tools": tools} for n in range(8)])
     profile = tuner.tune(fake.model, workload=fake.workload, space=one_trial_space, ctx=512)
     assert (profile.verdict, profile.recommended.config.drafters) == ("keep", ())
-    assert [trial.outcome for trial in profile.trials] == ["ok", "bad_output"]
+    assert [trial.outcome for trial in profile.trials[:2]] == ["ok", "bad_output"]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,9 @@ def test_half_a_character_in_a_probes_reply_is_not_held_against_the_config(fake)
     config, limits = plan.template.baseline, Limits(bench.now() + 60, 10)
     found = bench.measure(config, [ask("a")], limits, lambda _: True, DepthGoal(10))
     assert (found.outcome, found.depth.is_full, found.abilities) == (Outcome.OK, True, {})
-    trace = LiveTracer(bench.servers).trace(config, [ask("a"), ask("b")], {}, limits, bool)
+    trace = LiveTracer(bench.servers).trace(
+        config, [ask("a"), ask("b")], {}, limits, lambda _: True
+    )
     assert [transcript.request for transcript in trace.transcripts] == ["a", "b"]
 
 
@@ -79,14 +81,13 @@ def test_requests_get_the_seed_unless_they_have_their_own(fake):
     ]
 
 
-def test_a_chats_earlier_turns_are_sent_untimed_first(fake):
+def test_a_chats_previous_request_is_sent_untimed_first(fake):
     turns = [
         {"role": r, "content": c} for r, c in [("user", "a"), ("assistant", "b"), ("user", "c")]
     ]
     measurement = measure(fake, [Request("chat", {"messages": turns, "max_tokens": 20})])
     history, timed = timed_bodies(fake)
-    assert (history["messages"][:2], history["max_tokens"]) == (turns[:2], 1)
-    assert history["messages"][2] != turns[2]
+    assert (history["messages"], history["max_tokens"]) == (turns[:1], 1)
     assert timed["messages"] == turns
     assert len(measurement.samples) == 1
 

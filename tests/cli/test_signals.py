@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,9 @@ from tuner import load_profile
 def stuck_in_a_trial(fake):
     """A run whose third timed launch hangs, and ignores a polite request to stop."""
     fake.set(seconds=0.1, gains={"ngram-simple": 10}, faults={"ngram-mod": "hang"})
+    Path("two.toml").write_text("[drafters.ngram-simple]\n[drafters.ngram-mod]")
     command = [sys.executable, "-m", "tuner", fake.model, "--workload", fake.workload, "--json"]
+    command += ["--space", "two.toml"]
     # A background job inherits ignored signals, which a user's foreground one does not.
     with subprocess.Popen(
         command,

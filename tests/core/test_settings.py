@@ -104,7 +104,7 @@ def test_weights_that_only_fit_by_being_mapped_are_never_read_into_ram(ram_mib, 
     cards = Cards(())
     bench = cards.bench()
     bench.ram_room = ram_mib * MIB
-    space = space_with([], runtime={"mmap": [False]})
+    space = space_with([], runtime={"mmap": [False]}, named={"mmap"})
     profile = tune(bench, budget=None, space=space, machine=cards.machine())
     assert (Runtime(mmap=False) in [t.config.runtime for t in profile.trials]) == is_tried
 

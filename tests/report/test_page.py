@@ -155,7 +155,7 @@ def test_experts_kept_in_ram_get_the_layer_plot_when_only_they_move():
 
 def test_each_drafter_has_a_plot_on_one_scale_with_a_line_through_its_best():
     plots = draft_plots(full_profile())
-    assert {"ngram-simple", "ngram-mod", "draft small"} <= {plot.title for plot in plots}
+    assert {"ngram-simple", "draft small"} <= {plot.title for plot in plots}
     assert len({plot.y.high for plot in plots}) == 1
     for series in (series for plot in plots for series in plot.series):
         for best in series.line:

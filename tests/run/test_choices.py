@@ -21,6 +21,10 @@ esac
 TOOL = {"type": "function", "function": {"name": "ls", "description": "Lists", "parameters": {}}}
 
 
+def kinds_in(space):
+    return [kind.type for kind in space.kinds]
+
+
 @pytest.fixture
 def tune(fake):
     fake.set(seconds=0.04)
@@ -69,13 +73,15 @@ def test_without_a_scorer_a_faster_quant_is_only_a_trade_off(tune, quant, fake):
 
 def test_keep_quant_launches_no_other(tune, quant):
     profile = tune(keep_quant=True)
-    assert (len(profile.trials), profile.skipped[0].what) == (1, quant)
+    assert ({t.config.quant for t in profile.trials}, profile.skipped[0].what) == ({None}, quant)
 
 
 def test_a_lossy_cache_is_held_to_the_same_limit(tune, quant, fake):
-    fake.set(gains={})
+    faster = """\ncase "$*" in *q8_0*) export FAKE_SECONDS=0.005;; esac\n"""
+    fake.server.write_text(fake.server.read_text().replace("\n", faster, 1))
     profile = tune("quants = false\n[runtime]\nkv_type = ['q8_0']\nthreads = [64]")
-    assert {trial.config.runtime.label for trial in profile.trials} >= {"KV q8_0", "threads 64"}
+    assert 64 in {trial.config.runtime.threads for trial in profile.trials}
+    assert "-ctk q8_0 -ctv q8_0 -c 512" in Path("scored").read_text()
     assert [each.config.runtime.kv_type for each in profile.trade_offs] == ["q8_0"]
     assert profile.recommended.config.runtime.kv_type is None
 
@@ -133,7 +139,7 @@ def test_a_head_in_another_quant_is_offered_only_where_the_build_has_mtp(fake, d
     write_headed(fake.model, "no-mtp")
     write_headed(Path("headed.gguf"), half=True)
     plan = make_plan(Wishes(fake.model))
-    assert ("draft-mtp" in plan.space.choices, bool(plan.space.quants)) == (has_mtp, has_mtp)
+    assert ("draft-mtp" in kinds_in(plan.space), bool(plan.space.quants)) == (has_mtp, has_mtp)
     assert ("draft-mtp" in [skipped.what for skipped in plan.skipped]) or has_mtp
 
 
@@ -151,17 +157,26 @@ def test_the_quick_space_sets_two_minutes_and_the_thorough_one_adds_settings(fak
     assert (quick.budget_seconds, quick.space.runtime) == (120, {})
     assert make_plan(Wishes(fake.model, space="quick", budget="5m")).budget_seconds == 300
     assert thorough.space.runtime["flash_attention"] == [False]
-    assert thorough.space.runtime["kv_type"] == ["q8_0", "q4_0"]
-    assert "split mode" in [skipped.what for skipped in thorough.skipped]
+    assert thorough.space.runtime["kv_type"] == ["q8_0", "q5_0", "q4_0"]
+    assert (thorough.search_launches, quick.search_launches) == (30, 12)
+
+
+def test_keep_quant_keeps_the_kv_type_too_unless_the_users_space_names_some(fake):
+    Path("own.toml").write_text("[runtime]\nkv_type = ['q8_0']\nsplit_mode = ['tensor']")
+    usual, own = (
+        make_plan(Wishes(fake.model, keep_quant=True, space=s)) for s in (None, "own.toml")
+    )
+    assert (usual.space.runtime.get("kv_type"), own.space.runtime["kv_type"]) == (None, ["q8_0"])
+    assert ["split mode" in [s.what for s in plan.skipped] for plan in (usual, own)] == [0, 1]
 
 
 def test_a_pinned_file_that_is_a_head_is_not_launched_as_a_draft_model(fake):
     fake.set(dialect="newest")
     write_headed(fake.model, "no-mtp")
     head = write_headed(Path("head.gguf"), "head-only")
-    assert make_plan(Wishes(fake.model, pinned=["-md", str(head)])).space.choices == ["draft-mtp"]
+    assert kinds_in(make_plan(Wishes(fake.model, pinned=["-md", str(head)])).space) == ["draft-mtp"]
 
 
 def test_a_pinned_drafter_is_never_taken_away(fake):
     space = make_plan(Wishes(fake.model, pinned=["--spec-type", "ngram-mod"])).space
-    assert space.choices == ["ngram-mod"]
+    assert (kinds_in(space), space.allows_no_drafter) == (["ngram-mod"], False)

@@ -95,7 +95,7 @@ def test_an_interrupt_cannot_come_between_a_retunes_profile_and_its_exports(
 
 def test_a_tune_that_ends_unconfirmed_leaves_the_confirmed_answer_in_use(tune, monkeypatch):
     confirmed = tune(from_command=SERVICE)
-    monkeypatch.setattr("tuner.search.study.searcher.has_time", lambda run, deadline: False)
+    monkeypatch.setattr("tuner.search.study.searching.search_deadline", lambda run: 0)
     hurried = tune(from_command=SERVICE)
     assert (hurried.verdict, hurried.name) == ("unconfirmed", confirmed.name)
     assert tuner.load_profile() == confirmed
@@ -113,7 +113,8 @@ def test_a_retune_names_other_profiles_whose_files_are_for_the_old_build(fake, t
 
 def test_a_loss_at_depth_is_saved_and_outlasts_a_retune(tune, spectune, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tuner.search.decide.verdict._SLOWER_AT", 0)  # any speed counts as a loss
+        for module in ("proof", "decide.verdict"):  # any speed counts as a loss
+            patch.setattr(f"tuner.search.{module}.SLOWER_AT_DEPTH", 0)
         profile = tune(from_command=SERVICE)
     assert "it is slower than the baseline" in profile.reason
     tuner.retune(force=True)

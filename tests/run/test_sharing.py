@@ -11,6 +11,7 @@ from pathlib import Path
 
 import optuna
 import pytest
+from optuna.trial import TrialState
 
 import tuner
 from tests.rigs.postgres import PASSWORD, running_postgres
@@ -44,10 +45,8 @@ def trials_in(url, study=STUDY):
 
 
 def results_of(trials, run):
-    """The baseline's own point takes no launch of the search."""
-    done = [t.user_attrs for t in trials if t.state.name == "COMPLETE"]
-    labels = [each["config"] for each in done if each["spectune"]["run"] == run]
-    return [label for label in labels if label != "no drafter"]
+    done = [trial.user_attrs for trial in trials if "outcome" in trial.user_attrs]
+    return [each["config"] for each in done if each["spectune"]["run"] == run]
 
 
 def in_step(url, speeds):
@@ -85,8 +84,8 @@ def test_two_processes_share_a_study_with_no_trial_lost_or_run_twice(url):
         assert results_of(trials, name) == result["searched"]
         assert len(result["searched"]) >= 2
         assert not any("database" in note for note in result["notes"])
-        assert (result["verdict"], result["speedup"] > 1.8) == ("faster", True)
-    assert {trial.state.name for trial in trials} <= {"COMPLETE", "FAIL"}
+        assert (result["verdict"], result["speedup"] > 1.8) == ("faster", True), results
+    assert {trial.state.name for trial in trials} <= {"COMPLETE", "PRUNED", "FAIL"}
 
     # Only a winner from elsewhere is launched again, and it scores alike on the slower machine.
     done = [trial for trial in trials if trial.state.name == "COMPLETE"]
@@ -109,7 +108,9 @@ def test_of_many_claims_to_a_point_at_once_exactly_one_holds(url):
             entry = Entry(run, point, is_comparable=True)
             if not stored.claim(entry, lambda other, point=point: other.point == point):
                 won.append(number)
-                stored.post(replace(entry, value=0))
+                stored.post(
+                    replace(entry, state=TrialState.COMPLETE, value=0, details={"outcome": "ok"})
+                )
         return won
 
     with open_database(url, print) as database, ThreadPoolExecutor(4) as pool:

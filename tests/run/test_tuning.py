@@ -60,7 +60,9 @@ def test_the_printed_command_is_the_measured_one_apart_from_serving(fake, tune, 
     assert profile.recommended.unset == ["LLAMA_ARG_DRAFT_MAX"]
     assert "example" not in repr(profile)
 
-    launches = fake.journal("argv")[1:]  # the first only asks for context and slots
+    # The first only asks for context and slots, and the third times batches.
+    _, own, _, *others = fake.journal("argv")
+    launches = [own, *others]
     launched = [" ".join(each["argv"][:-4]).removesuffix(" -ctxcp 2") for each in launches]
     assert launched == [" ".join(trial.argv[1:]) for trial in profile.trials]
     assert f"{typed} {tuned}" in [flags(trial.argv) for trial in profile.trials]
@@ -95,8 +97,8 @@ def test_a_winner_that_dies_with_a_full_context_is_not_recommended(fake, tune):
     fake.set(faults={"ngram-simple": "deep-crash"})
     profile = tune()
     assert (profile.verdict, profile.proof.is_full) == ("keep", True)
-    assert (profile.trials[-1].step, profile.trials[-1].outcome) == ("proof", "crashed")
-    assert profile.trials[-1].reason.startswith("past 960 tokens of context")
+    assert (profile.trials[2].step, profile.trials[2].outcome) == ("proof", "crashed")
+    assert profile.trials[2].reason.startswith("past 960 tokens of context")
 
 
 def test_a_refused_anchor_gives_way_and_is_named(tune):
@@ -140,7 +142,8 @@ def test_a_failed_trial_is_recorded_and_the_run_goes_on(fake, tune):
         "[drafters.ngram-mod]\n[drafters.draft-simple]\n[drafters.ngram-simple]\n"
     )
     profile = tune(space="three.toml")
-    assert [trial.outcome for trial in profile.trials[:4]] == ["ok", "crashed", "bad_output", "ok"]
+    outcomes = {trial.config.drafters[-1].type: trial.outcome for trial in profile.trials[1:4]}
+    assert outcomes == {"ngram-mod": "crashed", "draft-simple": "bad_output", "ngram-simple": "ok"}
     assert profile.recommended.config.label == "ngram-simple"
 
 
@@ -153,7 +156,7 @@ def test_a_baseline_whose_drafter_is_idle_still_counts_as_working(fake, tune):
 
 def test_with_nothing_to_search_the_baseline_is_kept(tune):
     profile = tune(pinned=["--spec-type", "none"])
-    assert (profile.verdict, len(profile.trials)) == ("keep", 1)
+    assert (profile.verdict, [t.step for t in profile.trials]) == ("keep", ["baseline", "proof"])
     assert profile.recommended == profile.baseline
 
 
@@ -173,7 +176,7 @@ def test_a_dry_run_describes_the_plan_and_launches_nothing(fake, spectune):
     assert plan["baseline"]["argv"][0] == str(fake.server)
     assert flags(plan["baseline"]["argv"]) == "-m big.gguf -c 32768 -np 1 -t 2"
     assert [quant["path"] for quant in plan["quants"]] == [str(fake.model)]
-    assert plan["drafters"][-1] == {"type": "draft-simple", "path": str(small)}
+    assert plan["drafters"][0] == {"type": "draft-simple", "path": str(small)}
     assert "built-in mix" in spectune("big.gguf", "--dry-run").out
     assert not fake.journal("argv")
     assert not Path("state").exists()
@@ -190,3 +193,9 @@ def test_json_is_one_document_on_stdout_with_plain_progress_on_stderr(fake, spec
     assert min(fastest["ram_bytes"], fastest["tokens_per_second"]) > 0
     assert result.err.count("\nTrial ") == len(profile["trials"])
     assert "\x1b" not in result.err
+
+
+def test_a_server_whose_help_hangs_is_given_up_within_a_stated_budget(fake):
+    fake.server.write_text("#!/bin/sh\nexec sleep 100\n")
+    with pytest.raises(tuner.InputError, match="--help took over 1 s"):
+        tuner.tune(fake.model, budget="1s")

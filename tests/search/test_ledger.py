@@ -27,14 +27,16 @@ class Machine:
         asked.suggest_int("n_max", 1, 99)
 
         def measure():
-            if not has_time:
-                return None
             meanwhile()
-            self.launched.append(n_max)
-            state = TrialState.COMPLETE if value else TrialState.FAIL
-            return Result(state, value, {"fails": float(not value)}, {"outcome": "any"})
+            self.launched += [n_max] * has_time
 
-        return self.ledger.step(asked, measure)
+        def read():
+            state = TrialState.COMPLETE if value else TrialState.FAIL
+            result = Result(state, value, {"fails": float(not value)}, {"outcome": "any"})
+            return result if len(self.launched) > before else None
+
+        before = len(self.launched)
+        return self.ledger.step(asked, measure, read)
 
     def hears(self):
         return {entry.point["n_max"]: entry.value for entry in self.ledger.elsewhere()}

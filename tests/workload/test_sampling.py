@@ -5,7 +5,8 @@ from pydantic import TypeAdapter
 
 from tests.rigs.workloads import ASK, INFILL, OTHER_FILES, SYSTEM, TOOLS, load, load_records, say
 from tuner.workload import sampling
-from tuner.workload.loading import Workload
+from tuner.workload.loading import Workload, load_workload
+from tuner.workload.reader import Abilities
 
 
 def halves(requests):
@@ -80,8 +81,17 @@ def test_every_built_in_agent_request_has_tools_and_the_same_long_prefix():
     requests = load("agent").requests
     assert all(request.shares_prefix and request.body["tools"] for request in requests)
     (system,) = {request.body["messages"][0]["content"] for request in requests}
-    assert len(system) > 4000
+    assert len(system) > 60_000
     assert len({request.group for request in requests}) == len(requests)
+
+
+@pytest.mark.parametrize("context_tokens", [4096, 8192, 16384])
+def test_that_prefix_shrinks_to_leave_every_request_room_in_a_short_context(context_tokens):
+    workload = load_workload(
+        "agent", seed=0, limit=99, abilities=Abilities(True, True, context_tokens)
+    )
+    assert len(workload.requests) == 30
+    assert context_tokens / 2 < workload.estimated_context_tokens <= context_tokens
 
 
 def test_a_workload_survives_being_stored():

@@ -11,6 +11,7 @@ from tuner.command.sources import Hub
 from tuner.command.typed import TypedCommand
 from tuner.core.errors import InputError
 from tuner.core.events import Say
+from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes, path_text
 from tuner.fetch.hub import is_hub_name
 from tuner.llama.build import probe_build
@@ -35,7 +36,7 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
         command = replace(command, route=wishes.saved.route, saved=wishes.saved)
     server = find_server(path_text(wishes.server), command.program)
     env = probing_environment(command.variables, command.unset)
-    build = probe_build(server, env)
+    build = probe_build(server, env, parse_budget(wishes.budget))
     hub = Hub(say, env | ({"HF_TOKEN": token} if (token := _hub_token(command)) else {}))
     template, notes = read_template(build, command, list(map(str, wishes.pinned)), model, hub)
     if command.wrapper and not shutil.which(command.wrapper[0], path=env.get("PATH")):

@@ -88,12 +88,13 @@ def parse_help(server: str, text: str) -> Build:
     return Build(server, flags, config_files=tuple(dict.fromkeys(_CONFIG_FILE.findall(text))))
 
 
-def probe_build(server: str, env: Mapping[str, str]) -> Build:
+def probe_build(server: str, env: Mapping[str, str], budget_seconds: float | None = None) -> Build:
     """The unified program is known by its help, so it may be renamed or behind a script."""
-    child = _ask_for_help([server], env)
+    seconds = min(budget_seconds or _HELP_SECONDS, _HELP_SECONDS)
+    child = _ask_for_help([server], env, seconds)
     build = parse_help(server, child.output)
     if not build.accepts("-m") and _SERVE_COMMAND.search(child.output):
-        child = _ask_for_help([server, "serve"], env)
+        child = _ask_for_help([server, "serve"], env, seconds)
         build = replace(parse_help(server, child.output), is_unified=True)
     if not all(map(build.accepts, ("-m", "-c", "--host", "--port"))):
         said = first_error(child.output) if child.process.returncode else None
@@ -104,14 +105,14 @@ def probe_build(server: str, env: Mapping[str, str]) -> Build:
     return build
 
 
-def _ask_for_help(argv: Sequence[str], env: Mapping[str, str]) -> Child:
+def _ask_for_help(argv: Sequence[str], env: Mapping[str, str], seconds: float) -> Child:
     try:
         with run_child([*argv, "--help"], env) as child:
-            child.process.wait(_HELP_SECONDS)
+            child.process.wait(seconds)
     except OSError as error:
         raise InputError(f"Cannot run {argv[0]}: {error.strerror}. {_ADVICE}") from error
     except subprocess.TimeoutExpired as error:
-        raise InputError(f"{argv[0]} --help took over {_HELP_SECONDS} s. {_ADVICE}") from error
+        raise InputError(f"{argv[0]} --help took over {seconds:g} s. {_ADVICE}") from error
     return child
 
 

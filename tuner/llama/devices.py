@@ -27,7 +27,9 @@ _OVERFLOW_VARIABLES = (
 )
 
 
-def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
+def list_gpus(
+    template: Template, reserve_bytes: int | None, budget_seconds: float | None = None
+) -> tuple[Gpu, ...]:
     """In the order that `-ts` counts them. Without a reserve, each gets the user's `-fitt`.
 
     ik_llama.cpp lists none, so until it is launched, it is taken to use NVIDIA's cards.
@@ -42,7 +44,7 @@ def list_gpus(template: Template, reserve_bytes: int | None) -> tuple[Gpu, ...]:
     argv = [*template.build.argv, *verbose, "--list-devices"]
     try:
         with run_child(argv, template.environment.for_trials()) as child:
-            child.process.wait(_LIST_SECONDS)
+            child.process.wait(min(budget_seconds or _LIST_SECONDS, _LIST_SECONDS))
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(
             f"{server} --list-devices gave no answer ({error}). Check the GPU's driver."

@@ -197,7 +197,7 @@ class Times:
         is_lent = (sizes >= _BORROWING_TOKENS) * (lender is not None)
         unpacking = b.factor(f"unpack {self._file}", 1, 0.08 if rates.machine.gpus else 0.3)
         on_gpus = on_cpu = np.zeros((len(sizes), b.width))
-        rest = on_gpus + rates.step
+        rest = on_gpus + rates.step * unpacking
         for device, held in self._held.items():
             if not (held.dense or held.experts or held.cache):
                 continue

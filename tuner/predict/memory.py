@@ -55,8 +55,8 @@ def setup_for(machine: Machine, config: Config) -> Setup:
 def shares_of(machine: Machine, placement: Placement) -> list[float]:
     """Each GPU's share of the layers. With no split, their free memory gives it."""
     used = [gpu for gpu in machine.gpus if gpu.name in (placement.devices or [gpu.name])]
-    split = placement.tensor_split or [max(gpu.free_bytes, 1) for gpu in used]
-    shares = dict(zip(used, split, strict=False))
+    shares = dict(zip(used, placement.tensor_split or (), strict=False))
+    shares = shares if any(shares.values()) else {gpu: max(gpu.free_bytes, 1) for gpu in used}
     return [shares.get(gpu, 0) for gpu in machine.gpus]
 
 

@@ -68,7 +68,7 @@ def make_offer(
     wanted = {
         name: _around(cores) if values == "cores" else values for name, values in file.runtime
     }
-    if wishes.keep_quant and not file.names_kv_types:
+    if wishes.keep_quant and "kv_type" not in file.named:
         wanted["kv_type"] = []
     runtime, unsearched = other_values(
         template,
@@ -84,6 +84,7 @@ def make_offer(
         own_quant=near.quants[0],
         headless=frozenset(quant.path for quant in near.quants) - near.with_head,
         runtime=runtime,
+        named=file.named,
         own_runtime=own_values(template, len(gpus), cores),
     )
     notes = []
@@ -104,7 +105,7 @@ def make_offer(
             "repeats. They are measured with it; without it they may gain more."
         )
     # What a shipped space asks for and this machine lacks is no news.
-    unsearched *= file.names_settings
+    unsearched = [each for each in unsearched if each.what.replace(" ", "_") in file.named]
     return Offer(space, tuple(offers), (*skipped, *unsearched), tuple(notes))
 
 

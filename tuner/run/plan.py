@@ -125,7 +125,7 @@ def make_plan(
         wishes.models_dirs,
         has_own_template=template.sets_chat_template,
     )
-    gpus = list_gpus(template, reserve_bytes)
+    gpus = list_gpus(template, reserve_bytes, budget_seconds)
     offer = make_offer(wishes, space_file, template, neighbours, workload, gpus)
     skipped = [*workload.skipped, *neighbours.skipped, *offer.skipped]
     if gpus and template.why_placement_is_fixed:

@@ -12,6 +12,7 @@ from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.provenance import digest_of
 from tuner.core.request import Request
 from tuner.core.units import count
+from tuner.workload.agent_context import repository_notes
 from tuner.workload.fields import Entry
 from tuner.workload.reader import Abilities, Reader, Scan
 from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
@@ -66,7 +67,7 @@ def load_workload(
     Where they ask for several models, only those for one of `route`'s names are used.
     """
     with ExitStack() as stack:
-        name, entries = _open(source, stack)
+        name, entries = _open(source, stack, abilities.context_tokens)
         reader = Reader(name, entries, route or Route(), has_chat_template, abilities)
         found = reader.scan(Pool(seed, limit))
         models = _own_models(name, found, reader.route, may_mix=may_mix_models)
@@ -119,7 +120,9 @@ def _own_models(name: str, found: Scan, route: Route, *, may_mix: bool) -> list[
     return ours
 
 
-def _open(source: str | Path | None, stack: ExitStack) -> tuple[str, Entries]:
+def _open(
+    source: str | Path | None, stack: ExitStack, context_tokens: int | None
+) -> tuple[str, Entries]:
     if source is None:
         return "built-in mix", lambda: (
             Entry(f"{name} {place}", value) for name in _MIX for place, value in _built_in(name)
@@ -127,7 +130,7 @@ def _open(source: str | Path | None, stack: ExitStack) -> tuple[str, Entries]:
     path = Path(source).expanduser().absolute()
     # A folder that happens to be called `code` is likelier a project than a workload.
     if source in BUILT_IN and not path.is_file():
-        return f"built-in {source}", lambda: _built_in(str(source))
+        return f"built-in {source}", lambda: _built_in(str(source), context_tokens)
     if not str(source) or not path.exists():
         raise InputError(
             f"The workload {source} does not exist. "
@@ -136,10 +139,12 @@ def _open(source: str | Path | None, stack: ExitStack) -> tuple[str, Entries]:
     return str(path), stack.enter_context(open_entries(path))
 
 
-def _built_in(name: str) -> Iterator[Entry]:
+def _built_in(name: str, context_tokens: int | None = None) -> Iterator[Entry]:
     """What all of a workload's requests have in common is kept once, in a file beside it."""
     beside = _BUILT_IN_FOLDER / f"{name}.common.json"
     common = json.loads(beside.read_bytes()) if beside.exists() else {}
+    if "system" in common:
+        common["system"] += repository_notes(context_tokens)
     with open_entries(_BUILT_IN_FOLDER / f"{name}.jsonl") as entries:
         yield from (Entry(place, common | value) for place, value in entries())
 

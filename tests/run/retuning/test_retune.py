@@ -9,9 +9,9 @@ import pytest
 import tuner
 from tests.rigs.files import echo_records, write_model, write_workload
 from tests.rigs.profiles import NGRAM, REAL_PROFILE, real_profile, saved_profile
-from tuner.core.config import Drafter, Placement
+from tuner.core.config import Drafter, Placement, Runtime
 from tuner.core.events import TrialFinished
-from tuner.core.measurement import Outcome, Sample
+from tuner.core.measurement import Outcome, Quality, Sample
 from tuner.core.profile import ParetoPoint, Verdict
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
@@ -163,14 +163,6 @@ def test_an_unconfirmed_finalist_does_not_replace_the_answer(tuned, unmeasured):
     assert "no other config was confirmed" in new.reason
 
 
-def test_what_was_left_unconfirmed_is_tried_by_the_next_retune(tuned, unmeasured):
-    tuned()
-    plans = unmeasured(Verdict.UNCONFIRMED, drafters=())
-    tuner.retune(force=True)
-    tuner.retune(force=True)
-    assert [bool(plan.prior.drafters) for plan in plans] == [True, False]
-
-
 def test_an_export_of_a_smaller_point_keeps_it_in_the_new_flags(tuned, fake, spectune, unmeasured):
     old = tuned()
     config = replace(old.recommended.config, placement=Placement(1))
@@ -212,35 +204,25 @@ def test_the_first_command_is_tuned_afresh_if_the_answers_draft_model_is_gone(
     draft.unlink()
     plans = unmeasured()
     assert tuner.retune().baseline.argv == old.baseline.argv
-    assert plans[0].prior is None
+    assert plans[0].learned is None
 
 
-def test_only_a_new_drafter_is_new_until_the_workload_changes(tuned, fake, unmeasured):
-    tuned(space=None)
-    draft = write_model(fake.model.with_name("small.gguf"), blocks=range(1))
+def test_a_retune_starts_from_what_was_learned_until_the_workload_changes(tuned, fake, unmeasured):
+    save_profile(replace(tuned(), learned={"bus": (-2.5, 0.1)}))
     plans = unmeasured()
-    tuner.retune()
-    assert plans[0].template.baseline.drafters == (NGRAM,)
-    offered = {(offer.type, offer.path) for offer in plans[0].offers}
-    assert offered - plans[0].prior.drafters == {("draft-simple", str(draft))}
+    tuner.retune(force=True)
     fake.workload.write_text(fake.workload.read_text().replace("Stock", "Guest"))
     tuner.retune()
-    assert plans[1].prior.drafters == frozenset()
+    assert [plan.learned for plan in plans] == [{"bus": (-2.5, 0.1)}, {}]
 
 
-def test_a_drafter_that_crashed_is_tried_again_on_a_new_build(tuned, fake, unmeasured):
-    def trial(kind, outcome):
-        config = replace(old.baseline.config, drafters=(Drafter(kind),))
-        return replace(real_profile().trials[0], config=config, outcome=outcome)
-
-    old = tuned(space=None)
-    crashed = [trial(kind, Outcome.CRASHED) for kind in ("ngram-simple", "ngram-mod")]
-    save_profile(replace(old, trials=[*crashed, trial("ngram-simple", Outcome.OK)]))
-    fake.set(dialect="typed")
+def test_after_a_lossy_kv_type_a_retune_adds_no_loss_and_still_states_it(tuned, fake, unmeasured):
+    write_model(fake.model.with_name("half.gguf"), half=True)
+    old = tuned(space=None, winner={"runtime": Runtime(kv_type="q8_0")})
+    save_profile(replace(old, quality=(quality := Quality(0.003, 0.98, 6.3, 6.2, 2815, 4224))))
     plans = unmeasured()
-    tuner.retune()
-    had = {(found.type, found.path) for found in old.drafters}
-    assert had - plans[0].prior.drafters == {("ngram-mod", None)}
+    assert tuner.retune(force=True).quality == quality
+    assert (plans[0].space.quants, "kv_type" in plans[0].space.runtime) == ((), False)
 
 
 def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):
@@ -447,7 +429,7 @@ def test_an_answer_that_has_become_slower_than_the_first_command_gives_way_to_it
     old = tune_for_real(fake, one_trial_space)
     spectune("export", "--to", "sh", "--output", "serve.sh")
     fake.set(dialect="newest", gains={"ngram-simple": 0.25})
-    monkeypatch.setattr("tuner.search.procedure.search", lambda *_: None)
+    monkeypatch.setattr("tuner.search.procedure.Searcher.search", lambda *_: None)
     new = tuner.retune("mine")
     assert (new.verdict, new.recommended.argv) == ("keep", old.baseline.argv)
     assert "--spec-type" not in Path("serve.sh").read_text()

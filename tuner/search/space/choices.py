@@ -72,6 +72,7 @@ class Space:
     runtime: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # other than the user's
     # The user's value, or llama.cpp's default, of each setting that a config may set.
     own_runtime: Mapping[str, Any] = field(default_factory=dict)
+    named: frozenset[str] = frozenset()  # the settings and drafters that the user asked for
 
     @property
     def has_alternatives(self) -> bool:

@@ -106,15 +106,12 @@ class SpaceFile(_Strict):
     stacks: bool = True
     drafters: dict[str, DrafterSpace] = {}
     runtime: _Runtime = _Runtime()  # the values to try beside the user's own
-    _own_settings: frozenset[str] = PrivateAttr(frozenset())  # those that a user's file names
+    _named: frozenset[str] = PrivateAttr(frozenset())
 
     @property
-    def names_settings(self) -> bool:
-        return bool(self._own_settings)
-
-    @property
-    def names_kv_types(self) -> bool:
-        return "kv_type" in self._own_settings
+    def named(self) -> frozenset[str]:
+        """The settings and drafters that a user's own file names."""
+        return self._named
 
     @model_validator(mode="after")
     def _searches_something(self) -> Self:
@@ -159,9 +156,9 @@ def load_space(source: str | Path | None) -> SpaceFile:
         raise InputError(f"The search space {path} is not TOML: {error}. {advice}") from error
     except ValidationError as error:
         raise InputError(f"The search space {path}: {first_problem(error)}. {advice}") from error
-    named = frozenset(file.runtime.model_fields_set)
+    named = frozenset([*file.runtime.model_fields_set, *file.drafters])
     file = _extended(file, load_space(shipped[file.extends])) if file.extends else file
-    file._own_settings = frozenset() if path in shipped.values() else named
+    file._named = frozenset() if path in shipped.values() else named
     return file
 
 

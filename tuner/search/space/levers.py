@@ -68,9 +68,12 @@ class Levers:
             for start in (kind.starting_points(file)[0] for file in kind.files):
                 yield replace(start, gpu_layers=self.draft_layers(start)[0])
 
+    def no_ngram(self, choice: Choice) -> Iterator[Choice]:
+        yield choice.with_drafters(None, choice.config.guesser)
+
     def ngram(self, worth: Worth, choice: Choice) -> Iterator[Choice]:
         """None, and each kind at its best."""
-        yield choice.with_drafters(None, choice.config.guesser)
+        yield from self.no_ngram(choice)
         for kind in (each for each in self.space.kinds if each.is_ngram):
             yield self.best_ngram(kind, worth, choice)
 

@@ -38,15 +38,20 @@ class Ledger:
         self.stored.refresh()
         return list(filter(self._is_peer, self.stored.entries))
 
-    def step(self, asked: optuna.Trial, measure: Callable[[], Result | None]) -> bool:
-        """False if another machine has just taken the point, so that it was not measured."""
-        result, entry = None, self._entry(asked)
+    def step(
+        self, asked: optuna.Trial, measure: Callable[[], None], read: Callable[[], Result | None]
+    ) -> bool:
+        """False if another machine has just taken the point, so that it was not measured.
+
+        `read` gives the result, if there is one, even when Ctrl-C has ended `measure`.
+        """
+        entry = self._entry(asked)
         try:
             if self.stored and entry and not self._claim(self.stored, entry):
                 return False
-            result = measure()
+            measure()
         finally:
-            self._tell(asked, result)
+            self._tell(asked, result := read())
             if self.stored and entry and result:
                 details = {**entry.details, **result.details}
                 done = replace(entry, state=result.state, value=result.value, details=details)

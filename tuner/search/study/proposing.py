@@ -110,8 +110,8 @@ class Proposer:
 
     def _every_lever(self, worth: Worth) -> list[Lever]:
         levers = self._levers
-        ngram = [partial(levers.ngram, worth)] * self._may_look_up
-        return [*ngram, *levers.of_the_guesser, levers.quant, *levers.of_the_engine]
+        ngram: Lever = partial(levers.ngram, worth) if self._may_look_up else levers.no_ngram
+        return [ngram, *levers.of_the_guesser, levers.quant, *levers.of_the_engine]
 
     def _starts(self) -> Iterator[Choice]:
         """The leader, and each pair of a quant and a model drafter with the least memory.

@@ -1,7 +1,8 @@
 """The sampler and the pruner of the study."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from optuna import Study
@@ -13,6 +14,8 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.core.config import Config
 from tuner.core.profile import Step
 from tuner.search.decide.ranking import contenders, leader, seconds_of
+from tuner.search.entries import Traced
+from tuner.search.faults import Feature, features_of
 from tuner.search.history import History
 from tuner.search.space.params import Distributions, Parameters, Params
 from tuner.search.study.proposing import Proposal, Proposer
@@ -28,7 +31,7 @@ _LEAST_MARGIN, _EARLY_MARGIN = 0.1, 0.45
 class ModelSampler(BaseSampler):
     """Samples the point whose launch is expected to improve most on the leader.
 
-    Where the models promise nothing more, TPE chooses the settings that they cannot price.
+    Once the models promise nothing more, TPE chooses the settings that they cannot price.
     """
 
     def __init__(self, parameters: Parameters, seed: int) -> None:
@@ -43,7 +46,9 @@ class ModelSampler(BaseSampler):
         accepts: Callable[[Proposal], bool],
     ) -> Proposal | None:
         """Settles the next trial, of those that are accepted. None if nothing is worth one."""
-        best = next(filter(accepts, proposer.proposals()), None)
+        proposals = proposer.proposals()
+        best = next(filter(accepts, proposals), None)
+        best = best or next((p for p in _owed(history, proposals) if accepts(p.as_a_hunch)), None)
         return self._settle(best or self._from_tpe(study, history, proposer, accepts))
 
     def prepare_fastest(
@@ -97,6 +102,20 @@ class ModelSampler(BaseSampler):
             if found and not history.launches_of(found.config) and accepts(found.as_a_hunch):
                 return found
         return None
+
+
+def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]:
+    """Whatever is predicted, an n-gram drafter checks the replays, and what was named is tried."""
+    space, launched = history.brief.space, [trial.config for trial in history.launches]
+    if history.latest(Traced) and not any(config.ngram for config in launched):
+        yield from islice((each for each in proposals if each.config.ngram), 1)
+    named: set[Feature] = {(k.type, file) for k in space.kinds for file in k.files}
+    named |= {(name, value) for name, values in space.runtime.items() for value in values}
+    tried = frozenset().union(*map(features_of, launched))
+    missing = {feature for feature in named - tried if feature[0] in space.named}
+    if history.latest(Traced) and missing:
+        having = (each for each in proposals if features_of(each.config) & missing)
+        yield from sorted(having, key=lambda each: each.hope)[-1:]
 
 
 def _unpriced(history: History, proposer: Proposer) -> Config | None:

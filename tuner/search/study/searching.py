@@ -137,7 +137,7 @@ class Searcher:
         return lambda config: not room.would_swap(config, room_bytes)
 
     def _step(self, step: Step | None, deadline: float) -> None:
-        run, asked = self._run, self._ledger.study.ask()
+        run, asked, before = self._run, self._ledger.study.ask(), len(self._run.trials)
         config = room_in(run.history).at(*self._parameters.suggest(asked))
         step = step or (Step.PLACEMENT if config.unplaced == run.baseline else Step.SEARCH)
         # With no leader, even a slow config is the answer. After a setback, the best is no guide.
@@ -150,15 +150,19 @@ class Searcher:
                 asked.report(math.log(time), len(samples))
             return not asked.should_prune()
 
-        def measure() -> Result | None:
-            trial = launch_trial(run, step, config, deadline, keep_going)
+        def measure() -> None:
+            launch_trial(run, step, config, deadline, keep_going)
             self.learn()
-            was_cut_off = trial.outcome is Outcome.RACED_OUT and not trial.samples
-            return None if was_cut_off else self._result(run.trials[trial.number - 1])
+
+        def read() -> Result | None:
+            made = (
+                t for t in run.trials[before:] if t.samples or t.outcome is not Outcome.RACED_OUT
+            )
+            return next(map(self._result, made), None)
 
         # A launch that is taken again reports its steps again.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            if not self._ledger.step(asked, measure):
+            if not self._ledger.step(asked, measure, read):
                 self._hear_of_others()
 
     def _result(self, trial: Trial) -> Result:

@@ -1,0 +1,64 @@
+"""Makes up the long part of the built-in agent's system prompt: what it knows of its repository.
+
+A coding agent sends tens of thousands of tokens with every step, mostly listings like these.
+"""
+
+import math
+import random
+from collections.abc import Iterator
+from itertools import count
+
+_MOST_TOKENS, _SHARE_OF_CONTEXT, _OTHER_TOKENS = 20_000, 0.6, 2000
+_CHARACTERS_A_TOKEN = 3
+_THINGS = """
+    booking sailing pier fare refund vehicle passenger ticket notice vessel crew route season
+    voucher payment receipt delay berth manifest operator
+"""
+_DEEDS = "load save find check cancel list count renew merge export import format"
+_FIELDS = {
+    **{"id": "int", "name": "str", "price_cents": "int", "departs_at": "datetime", "seats": "int"},
+    **{"note": "str | None", "is_open": "bool", "day": "date", "code": "str", "limit": "int"},
+}
+_CHANGES = (
+    "Stop counting a cancelled {a} in the {b} total",
+    "Show the {a} on the {b} page",
+    "Index each {a} by its {b}",
+    "Refuse a {a} whose {b} has expired",
+    "Test the {a} of a {b} at midnight",
+    "Move the {a} rules out of the {b} module",
+)
+
+
+def repository_notes(context_tokens: int | None) -> str:
+    """About 20,000 tokens, or as many as leave a request room in a shorter context."""
+    room = (context_tokens or math.inf) * _SHARE_OF_CONTEXT - _OTHER_TOKENS
+    wanted, notes = min(room, _MOST_TOKENS) * _CHARACTERS_A_TOKEN, ""
+    for section in _sections(random.Random(0)):
+        if len(notes) + len(section) > wanted:
+            break
+        notes += section
+    return notes
+
+
+def _sections(rng: random.Random) -> Iterator[str]:
+    things = _THINGS.split()
+    for number in count():
+        thing = things[number % len(things)]
+        part = ("", "_store", "_views", "_reports")[number // len(things) % 4]
+        lines = [
+            f"\n\n# Outline of ferry/{thing}{part}.py",
+            f"class {thing.title()}{part[1:].title()}:",
+        ]
+        lines += [f"    {name}: {_FIELDS[name]}" for name in rng.sample(list(_FIELDS), 4)]
+        for deed in rng.sample(_DEEDS.split(), 5):
+            other, name = rng.choice(things), rng.choice(list(_FIELDS))
+            given = f"{other}: {other.title()}, {name}: {_FIELDS[name]}"
+            lines.append(
+                f"def {deed}_{thing}({given}) -> {thing.title()}  # line {rng.randint(9, 400)}"
+            )
+        lines.append("Latest commits:")
+        for change in rng.sample(_CHANGES, 3):
+            lines.append(
+                f"{rng.getrandbits(28):07x} {change.format(a=thing, b=rng.choice(things))}"
+            )
+        yield "\n".join(lines)
