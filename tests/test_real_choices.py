@@ -72,7 +72,7 @@ def test_a_replay_gives_the_counts_of_the_live_drafter(real_server, real_model):
     steps, (sample,) = Replay(trace.transcripts[0]).steps(drafter), live.samples
     assert (steps.drafted, steps.accepted) == (sample.drafted_tokens, sample.accepted_tokens)
     assert (steps.accepted > 10, len(trace.transcripts)) == (True, 2)
-    assert list(trace.batch_seconds) == [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24]
+    assert [batch.tokens for batch in trace.batches] == [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 1]
 
 
 def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):

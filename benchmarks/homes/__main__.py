@@ -12,6 +12,7 @@ import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 
 from joblib import Parallel, delayed
 
@@ -25,7 +26,9 @@ _MOST_TWINS = 3  # beyond this, the host's own work shows in their speeds
 _HEADINGS = (
     "Home",
     "Minutes",
-    "To the edge",
+    "Launches",
+    "Front",
+    "Prediction error",
     "Verdict",
     "Claimed",
     "Delivered",
@@ -69,7 +72,8 @@ def _row(result: Visit) -> str:
     share = f"{result.answer_speed / result.reference_speed:.0%}"
     if result.broken_limits:
         share = f"0%: it has {share} of the speed, but {' and '.join(result.broken_limits)}"
-    costs = f"{result.minutes:.0f}", str(result.edge_launches)
+    error = f"{median(result.prediction_errors):.0%}" if result.prediction_errors else ""
+    costs = f"{result.minutes:.1f}", str(result.launches), str(result.front_points), error
     return f"| {' | '.join([result.home, *costs, result.verdict, *gains, share])} |"
 
 

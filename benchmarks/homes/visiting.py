@@ -25,7 +25,9 @@ class Visit:
     clock: Clock
     minutes: float  # on the twin's clock,
     real_minutes: float  # and on the host's
-    edge_launches: int  # to find how much of the owner's own config the cards hold
+    launches: int
+    front_points: int
+    prediction_errors: list[float]  # of each request, on configs first tried after three launches
     verdict: str
     claimed_gain: float | None
     delivered_gain: float | None  # None if the owner's command does not answer
@@ -72,15 +74,15 @@ def run_spectune(twin: Twin, clock: Clock, words: Sequence[str]) -> Any:
     return json.loads(done.stdout)
 
 
-def _edge_launches(profile: Any) -> int:
-    """Those that only add a point to the front are not counted: they work, and fill no context."""
-    own = profile["baseline"]["config"]
-    return sum(
-        trial["step"] == "placement"
-        and trial["config"] | {"placement": None} == own
-        and bool(trial["depth"] or trial["outcome"] != "ok")
-        for trial in profile["trials"]
-    )
+def _prediction_errors(profile: Any) -> list[float]:
+    """The untimed launch for the batches counts as one of the three."""
+    return [
+        abs(predicted / sample["seconds"] - 1)
+        for trial in profile["trials"][2:]
+        for sample, predicted in zip(
+            trial["samples"], trial["predicted_seconds"] or (), strict=False
+        )
+    ]
 
 
 def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequence[str]) -> Visit:
@@ -101,7 +103,9 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
         clock=clock,
         minutes=seconds / 60,
         real_minutes=real_seconds / 60,
-        edge_launches=_edge_launches(profile),
+        launches=len(profile["trials"]),
+        front_points=len(profile["pareto"]),
+        prediction_errors=_prediction_errors(profile),
         verdict=profile["verdict"],
         claimed_gain=profile["speedup"] and profile["speedup"]["estimate"],
         delivered_gain=speed / before if before else None,

@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.shapes import shape_in_mib
 from tuner.core.config import Config, Drafter, Placement, Runtime
 from tuner.core.machine import Gpu, Machine, Setup
-from tuner.core.measurement import Sample, Transcript
+from tuner.core.measurement import Batch, Sample, Transcript
 from tuner.core.settings import MTP
 from tuner.predict.beliefs import fit
 from tuner.predict.forecast import Evidence, Forecast, Timed
@@ -72,8 +72,8 @@ def test_one_launch_of_a_head_gives_the_published_depth_curve():
 
 
 def test_a_dear_step_between_two_sizes_of_batch_decides_the_depth():
-    batches = {n: 0.02 * (1 + 0.02 * n + 0.6 * (n > 3)) for n in BATCHES}
-    fitted = forecast((WHOLE, reply(10)), batches=[(WHOLE, batches)])
+    batches = [(WHOLE, Batch(n, 200, 0.02 * (1 + 0.02 * n + 0.6 * (n > 3)))) for n in BATCHES]
+    fitted = forecast((WHOLE, reply(10)), batches=batches)
     assert speed(fitted, head(2)) > 1.15 * speed(fitted, head(3))
 
 

@@ -11,7 +11,7 @@ from benchmarks.simulated import MODEL, SimulatedBench
 from tests.rigs.runs import tune
 from tests.rigs.world import World
 from tuner.core.config import Config, Drafter, DrafterOffer
-from tuner.core.measurement import Outcome, Quality, Sample, Trace, Transcript
+from tuner.core.measurement import Batch, Outcome, Quality, Sample, Trace, Transcript
 from tuner.core.profile import Quant
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
@@ -58,7 +58,7 @@ class WorldBench(SimulatedBench):
     ) -> Trace:
         trace = Trace()
         self.clock += self.load_seconds
-        trace.batch_seconds = {size: self._time_batch(config, size) for size in BATCHES}
+        trace.batches = [Batch(size, 200, self._time_batch(config, size)) for size in BATCHES]
         for request in (r if r.id in replies else limits.shorten(r) for r in requests):
             seconds = self.world.sample(config, request).seconds
             if request.id not in replies and not (

@@ -13,7 +13,7 @@ from joblib import hash as digest
 from pydantic import TypeAdapter, ValidationError
 
 from tuner.core.config import Config
-from tuner.core.measurement import Quality
+from tuner.core.measurement import DEEP_SCORE_TOKENS, Quality
 from tuner.core.request import Request
 from tuner.core.units import size
 from tuner.hardware.host import allows_swap, ram_room
@@ -26,8 +26,6 @@ from tuner.workload.loading import load_workload
 # Only the second half of a window is scored, and under 100 tokens no figure is printed.
 _WINDOWS = (512, 256, 128)
 _LEAST_WINDOWS = 2
-# A KV type's error grows with the context. This window's scored tokens are at 4K on average.
-_DEEP_WINDOW = 5632
 _CHARACTERS_A_TOKEN, _MOST_CHARACTERS_A_TOKEN = 3.5, 8
 _RAM_BYTES_A_LOGIT = 4  # half a window of floats, and a whole one of 16 bits
 _PROMPT_CHARACTERS = 1200  # from its end, so that a shared prefix is not scored again and again
@@ -61,7 +59,7 @@ class LiveJudge:
         vocabulary_tokens: int = 0,
     ) -> None:
         self._template, self._requests, self._folder = template, requests, folder
-        self._deep_window = min(context_tokens or _DEEP_WINDOW, _DEEP_WINDOW)
+        self._deep_window = min(context_tokens or DEEP_SCORE_TOKENS, DEEP_SCORE_TOKENS)
         self._vocabulary_tokens = vocabulary_tokens
         self._scratch = folder / f"scratch-{os.getpid()}"
         self._references: dict[bool, _Reference] = {}  # by whether it is deep

@@ -20,8 +20,8 @@ from tuner.llama.logs import refused_argument
 from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.predict.machine import BATCHES
 
-# A batch is timed once more for each of these sizes that it is within: a change of size costs time.
-_REPEATED_TOKENS = (8, 64)
+# A batch is timed again, since a change of size costs time, until it has taken this long.
+_MOST_REPEATS, _REPEATING_SECONDS = 3, 0.15
 _PREFIX_TOKENS = 32
 _FILLER = (
     "Low tide left eleven boats leaning on mud, while two herons fished beyond an old ferry slip."

@@ -77,7 +77,7 @@ def command(
     max_kld
         The most KL divergence from your file that another quant may have.
     keep_quant
-        Try no other quant.
+        Try no other quant or KV cache type.
     space
         What to search: quick, default, thorough, or a TOML file.
     name

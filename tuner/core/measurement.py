@@ -7,6 +7,9 @@ from enum import StrEnum
 from tuner.core.config import Config
 from tuner.core.machine import GpuUse
 
+# A KV type's error grows with the context, so it is scored on the second half of a window this long.
+DEEP_SCORE_TOKENS = 5632
+
 
 class Outcome(StrEnum):
     OK = "ok"
@@ -120,7 +123,14 @@ class Transcript:
     max_tokens: int
 
 
+@dataclass(frozen=True)
+class Batch:
+    tokens: int
+    depth_tokens: int  # in the context before it
+    seconds: float
+
+
 @dataclass
 class Trace:
     transcripts: list[Transcript] = field(default_factory=list)
-    batch_seconds: dict[int, float] = field(default_factory=dict)  # by tokens in the batch
+    batches: list[Batch] = field(default_factory=list)

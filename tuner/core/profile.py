@@ -77,6 +77,8 @@ class Trial:
     depth: Depth | None
     excluded: str | None  # why it may not be recommended, although it ran
     log: str | None = None  # the file that keeps a failed launch's output
+    # For each sample, by the models as they stood before a config's first launch.
+    predicted_seconds: list[float] | None = None
 
     @property
     def is_sound(self) -> bool:

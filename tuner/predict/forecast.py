@@ -13,7 +13,7 @@ import numpy as np
 
 from tuner.core.config import Config, Learned
 from tuner.core.machine import Machine
-from tuner.core.measurement import Depth, Sample
+from tuner.core.measurement import Batch, Depth, Sample
 from tuner.predict.beliefs import Beliefs, Draws, fit
 from tuner.predict.machine import Rates, sized
 from tuner.predict.replay import Replay
@@ -23,8 +23,6 @@ from tuner.predict.rounds import Generation, Luck, Replies, Rounds
 LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
 _GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
 _WARMING_SECONDS = 300
-# Batches are timed on a growing prompt, so those over this size meet a fuller context.
-_PROBED_FIRST, _PROBED_DEPTHS = 32, (150, 700)
 _OF_ONE_LAUNCH = "launch "  # begins the names of figures that no later run can use
 
 
@@ -47,7 +45,7 @@ class Evidence:
     prompts: Sequence[Sample]  # those that stand for the workload's lengths
     launches: Sequence[Timed] = ()
     replays: Sequence[Replay] = ()
-    batches: Sequence[tuple[Config, Mapping[int, float]]] = ()  # seconds, by tokens
+    batches: Sequence[tuple[Config, Batch]] = ()  # of one launch
     # A config, the one that it was timed against elsewhere, and the logarithm of their ratio.
     ratios: Sequence[tuple[Config, Config, float]] = ()
 
@@ -106,6 +104,9 @@ class Forecast:
             return self._generation(config, self._usual_depth, self.evidence.replies).seconds
         return self._generation(replace(config, drafters=()), depth, Replies(), streams=1).seconds
 
+    def prefill_seconds(self, config: Config, tokens: int) -> float:
+        return float(self._rates.times(config, self._usual_depth).prefill(tokens, 0)[0])
+
     def request_seconds(self, config: Config, sample: Sample) -> float:
         """For a request with the same prompt and as long a reply."""
         known = [(each, None) for each in self.evidence.replays if each.request == sample.request]
@@ -126,11 +127,11 @@ class Forecast:
         for launch in evidence.launches:
             yield from self._misfits_of(launch)
         noise = _GPU_BATCH_NOISE if evidence.machine.gpus else _CPU_BATCH_NOISE
-        for index, (config, batches) in enumerate(evidence.batches):
-            speed = b.factor(f"{_OF_ONE_LAUNCH}of batches {index}", 1, 4 * LAUNCH_NOISE)
-            for tokens, seconds in batches.items():
-                times = self._rates.times(config, _PROBED_DEPTHS[tokens > _PROBED_FIRST])
-                yield np.log(times.batches(sized([(tokens, 1)])) * speed / seconds) / noise
+        for config, batch in evidence.batches:
+            depth = 2 ** round(math.log2(batch.depth_tokens + batch.tokens / 2))  # few are priced
+            seconds = self._rates.times(config, depth).batches(sized([(batch.tokens, 1)]))
+            speed = b.factor(f"{_OF_ONE_LAUNCH}of batches", 1, 4 * LAUNCH_NOISE)
+            yield np.log(seconds * speed / batch.seconds) / noise
         for config, other, log_ratio in evidence.ratios:
             ratio = self.seconds(config) / self.seconds(other)
             yield (np.log(ratio) - log_ratio) / (2 * LAUNCH_NOISE)

@@ -93,7 +93,7 @@ class Rates:
             return np.exp([*np.cumsum([0 * slope, *steps], axis=0), *longer, longer[-1]])
 
         if not self.machine.gpus:
-            return np.ones(1), bends("CPU", 0.15)
+            return np.ones(1), bends("CPU", 0.25)
         return bends("GPU", 0.1), bends("CPU", 0.06)
 
 
@@ -135,7 +135,9 @@ class Times:
         batches = math.ceil(tokens / self._setup.micro_batch_tokens) or 1
         size = np.array([[max(tokens, 1) / batches]])
         on_gpus, on_cpu, rest = self._parts(size, cached_tokens + tokens / 2)
-        computing = self._beliefs.factor("prefill", 1, 0.25) * (on_gpus + on_cpu)
+        computing = self._beliefs.factor(
+            "prefill", 1, 0.25 if self._rates.machine.gpus else 0.8
+        ) * (on_gpus + on_cpu)
         seconds: Draws = batches * (computing + rest)[0] * self._effect(Part.PREFILL)
         return seconds * self._effect(Part.ALL)
 
@@ -221,12 +223,21 @@ class Times:
 
     def _attention(self, cache: float, sizes: Draws, device: int) -> Draws:
         rates, b, kind = self._rates, self._beliefs, "CPU" if device == RAM else "GPU"
-        reading = rates.reads[device] * b.factor(f"{kind} cache reads", 1, 0.3)
+        # A CPU's kernels for attention are far from the speed of its RAM, and differ widely.
+        usual, doubt = (3, 1) if device == RAM else (1, 0.3)
+        reading = rates.reads[device] * b.factor(f"{kind} cache reads", usual, doubt)
         if (kv_type := self._setup.kv_types[1]) != "f16":
-            widening = b.factor(f"{kind} widens {kv_type}", 1.5, 0.4)
+            widening = b.factor(f"{kind} widens {kv_type}", 1 if device == RAM else 1.5, 0.4)
             reading = reading * np.where(sizes >= _WIDENING_TOKENS, widening, 1)
         computing = sizes * rates.computes[device] * b.factor(f"{kind} attention", 1.5, 0.7)
-        return cache * (reading + computing) * self._effect(Part.ATTENTION)
+        effect = self._effect(Part.ATTENTION) * (self._cpu_kernel if device == RAM else 1)
+        return cache * (reading + computing) * effect
+
+    @cached_property
+    def _cpu_kernel(self) -> Draws | float:
+        kernel = (*self._setup.kv_types, self._setup.runtime.flash_attention is not False)
+        is_usual = kernel == ("f16", "f16", True)
+        return 1 if is_usual else self._beliefs.factor(f"CPU attention {kernel}", 0.8, 0.6)
 
     @cached_property
     def _thread_shortage(self) -> float:

@@ -23,6 +23,7 @@ from tuner.search.runner import Runner
 FIRST_REQUEST_SECONDS = 1800
 # One wave ranks configs so poorly that the baseline may take this share of the budget for two.
 _SHARE_FOR_TWO_WAVES = 0.25
+_WORTH_CUTTING = 2  # times the tokens that would be left; a whole reply can be replayed
 _FLAW_WORDS = {
     Flaw.EMPTY: "are empty, so they time only prefill. Check the prompts and the chat template.",
     Flaw.LOOPS: "end in a loop, which flatters drafters. Check the sampling settings.",
@@ -63,7 +64,9 @@ def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
         done, rate = math.ceil(len(samples) / width), seconds_per_token(samples)
         if done == 1:
             began = run.bench.now() - max(sample.seconds for sample in samples)
-            tokens = tokens_to_time(config, rate) if rate else None
+            enough = tokens_to_time(config, rate) if rate else math.inf
+            is_long = max(sample.generated_tokens for sample in samples) > _WORTH_CUTTING * enough
+            tokens = int(enough) if is_long else None
             return 2 * (run.bench.now() - began) <= _SHARE_FOR_TWO_WAVES * budget.total_seconds
         lengths = [sample.generated_tokens for sample in samples]
         cut = (fmean(lengths[:width]) - n for n in lengths[width:] if n == tokens)

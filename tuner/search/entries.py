@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from tuner.core.config import Config, LossyParts
 from tuner.core.events import Estimated
-from tuner.core.measurement import Measurement, Outcome, Quality
+from tuner.core.measurement import Batch, Measurement, Outcome, Quality
 from tuner.core.profile import Cliff, Skipped, Step, Trial
 from tuner.core.timing import Reference
 from tuner.predict.forecast import Forecast
@@ -69,7 +69,7 @@ class Traced:
 
     config: Config
     replays: Sequence[Replay] = ()
-    batch_seconds: Mapping[int, float] = field(default_factory=dict)
+    batches: Sequence[Batch] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from tuner.core.config import Config
-from tuner.core.measurement import Outcome
+from tuner.core.measurement import Measurement, Outcome
 from tuner.core.profile import Step
 from tuner.core.timing import relative_time
 from tuner.predict.beliefs import Draws
@@ -29,7 +29,9 @@ def fit_to(history: History) -> Fit:
         prompts=list(history.reference.values()),
         launches=launches,
         replays=traced.replays if traced else (),
-        batches=[(room.spelled_out(traced.config), traced.batch_seconds)] if traced else (),
+        batches=[(room.spelled_out(traced.config), each) for each in traced.batches]
+        if traced
+        else (),
         ratios=[
             (room.spelled_out(room.at(each.choice, each.rung)), usual, each.log_time)
             for each in history.every(Elsewhere)
@@ -53,6 +55,14 @@ def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config)
     """For the mean request. What is odd about the user's placement holds wherever it is kept."""
     usual = 1 if config.placement or not room.is_active else fit.excesses.get(baseline, 1)
     return np.log(fit.forecast.seconds(room.spelled_out(config)) * fit.excesses.get(config, usual))
+
+
+def predicted_seconds(history: History, measured: Measurement) -> list[float] | None:
+    """For each request of a config that the history has not seen launched."""
+    if not history.fit or history.launches_of(measured.config):
+        return None
+    config = room_in(history).spelled_out(measured.config)
+    return [history.fit.forecast.request_seconds(config, each) for each in measured.samples]
 
 
 def _timed(history: History, room: Room) -> list[Timed]:

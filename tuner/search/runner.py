@@ -18,6 +18,7 @@ from tuner.search.decide.eligibility import judged_trials
 from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
 from tuner.search.headroom import WAVERING_BYTES
 from tuner.search.history import Brief, History
+from tuner.search.learning import predicted_seconds
 
 
 class Runner:
@@ -106,6 +107,7 @@ class Runner:
             depth=measured.depth,
             excluded=None,
             log=measured.log,
+            predicted_seconds=predicted_seconds(history, measured) if is_new else None,
         )
         if is_new:
             scores = [(of, q) for of, q in history.qualities.items() if isinstance(q, Quality)]

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from tuner.core.config import Config, Drafter, Runtime
 from tuner.core.profile import Finding, Step, Trial
-from tuner.core.settings import SETTINGS
 from tuner.core.timing import TIE, relative_time
 from tuner.core.units import count
 from tuner.core.wording import describe_quality
@@ -24,6 +23,8 @@ from tuner.search.space.choices import OWN, Choice
 from tuner.search.space.levers import climb
 
 Has = Callable[[Config], bool]
+
+_NO_BEARING = 0.005  # a setting that is predicted to change the time by less goes unmentioned
 
 
 def findings(history: History, recommended: Config) -> list[Finding]:
@@ -87,8 +88,10 @@ class _Teller:
                 continue
             has = lambda each, name=name: getattr(each.runtime, name) is not None  # noqa: E731
             best = self._best(others)
-            if self._trial_with(has) or (best and self._gain(best, self._rival(own)) != 1):
-                yield self._other(f"another {SETTINGS[name].label}", others, has)
+            if best and abs(self._gain(best, self._rival(own)) - 1) < _NO_BEARING:
+                best = None
+            if told := trial.config if (trial := self._trial_with(has)) else best:
+                yield self._other(Runtime(**{name: getattr(told.runtime, name)}).label, others, has)
 
     def _of_a_drafter(self, drafter: Drafter, best: Choice, without: Choice) -> Finding:
         if drafter.source not in self.answer.sources:

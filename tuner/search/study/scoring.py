@@ -1,13 +1,28 @@
 """Scores the quality of a quant or a KV type, once a config that has it would take the lead."""
 
+from tuner.core.config import Config
+from tuner.core.measurement import DEEP_SCORE_TOKENS
 from tuner.core.timing import speed_of
-from tuner.search.decide.eligibility import Ground
+from tuner.search.decide.eligibility import Ground, needs_a_score
 from tuner.search.decide.ranking import challengers
 from tuner.search.entries import Score
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.study.launching import proof_deadline
 
 _LEAST_TOKENS, _MOST_TOKENS = 512, 2048
+
+
+def scoring_seconds(run: Runner, config: Config) -> float:
+    """What its score would take, with the baseline's pass if that is still to be made."""
+    history = run.history
+    if not (history.fit and needs_a_score(history, config)):
+        return 0
+    deep = min(DEEP_SCORE_TOKENS, run.brief.context_tokens or DEEP_SCORE_TOKENS)
+    tokens, room = deep if config.runtime.kv_type else _LEAST_TOKENS, room_in(history)
+    passes = [config] + [run.baseline] * (not history.qualities)
+    reading = (history.fit.forecast.prefill_seconds(room.spelled_out(c), tokens) for c in passes)
+    return sum(history.usual_pace.overhead_seconds + seconds for seconds in reading)
 
 
 def score_challengers(run: Runner) -> None:

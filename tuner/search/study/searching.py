@@ -24,7 +24,7 @@ from tuner.search.study.launching import launch_seconds, launch_trial, search_de
 from tuner.search.study.ledger import Ledger, Result
 from tuner.search.study.proposing import Proposal, Proposer
 from tuner.search.study.sampling import REQUESTS, ModelSampler, RacingPruner
-from tuner.search.study.scoring import score_challengers
+from tuner.search.study.scoring import score_challengers, scoring_seconds
 from tuner.search.study.stored import OUTCOME
 from tuner.search.study.tracing import trace
 
@@ -113,6 +113,7 @@ class Searcher:
             seconds = launch_seconds(run, proposal.config)
             if promise < run.budget.least_promise(seconds):
                 return False
+            seconds += scoring_seconds(run, proposal.config)
             is_late = seconds > search_deadline(run) - run.bench.now()
             late.extend([proposal] * is_late)
             return not is_late

@@ -51,7 +51,7 @@ def trace(run: Runner) -> None:
     replays = [Replay(each, before) for each, before in pairs if len(each.reply) > 1]
     traced = {transcript.request for transcript in found.transcripts}
     seen = max((n for n, r in enumerate(run.brief.requests, 1) if r.id in traced), default=0)
-    run.add(Seen(seen), Traced(plain, replays, found.batch_seconds))
+    run.add(Seen(seen), Traced(plain, replays, found.batches))
 
 
 def _may_show_more(transcripts: Sequence[Transcript]) -> bool:
