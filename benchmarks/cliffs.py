@@ -21,7 +21,17 @@ CLIFFS = {
     # A quantized cache needs scratch memory that grows with the depth.
     "full_context": replace(_HOME, serving="-c 49152 -np 1", flags="-ctk q8_0 -ctv q8_0"),
 }
-PLACEMENT_ONLY = ["--vram-reserve", "0", "--", "--spec-type", "none"]
+PLACEMENT_ONLY = [
+    "--vram-reserve",
+    "0",
+    "--space",
+    "quick",
+    "--budget",
+    "30m",
+    "--",
+    "--spec-type",
+    "none",
+]
 _LAYERS = 49
 
 

@@ -1,9 +1,9 @@
 """spectune beside the defaults, popular advice, the best peer's pick and a grid sweep, all live.
 
-python -m benchmarks.rivals code|prose [--tune 5m|tenth|quick|thorough]... [--fresh]
+python -m benchmarks.rivals code|prose [--tune 5m|quick|thorough]... [--sweep] [--fresh]
 
-Each --tune is one run of spectune: with that budget, with a tenth of the sweep's time, or with
-that space. A sweep is recorded in the cache folder and used again, unless --fresh is given.
+Each --tune is one run of spectune: with that budget or space. With --sweep, a grid is swept too,
+which takes 40 minutes for code. A sweep is recorded in the cache folder and used again, unless --fresh is given.
 Run nothing else meanwhile.
 """
 
@@ -45,23 +45,17 @@ def _bodies(path: Path) -> list[dict[str, Any]]:
     return [body | {"max_tokens": _REPLY_TOKENS} for body in bodies]
 
 
-def _tune(plain: str, workload: Path, how: str, sweep_seconds: float) -> tuple[str, str]:
+def _tune(plain: str, workload: Path, how: str) -> tuple[str, str]:
     """A row's label and command."""
     space = how if how in _SPACES else None
-    budget = "auto" if space else sweep_seconds / 10 if how == "tenth" else how
+    budget = "auto" if space else how
     with own_costs():
-        profile = tuner.tune(
-            from_command=plain,
-            workload=workload,
-            budget=budget,
-            space=space,
-            keep_quant=True,
-        )
+        profile = tuner.tune(from_command=plain, workload=workload, budget=budget, space=space)
     print(f"--tune {how}: {profile.reason} [{profile.recommended.config.label}]")
     print(*(f"  {line}" for line in profile.notes), sep="\n", flush=True)
     took, claim = profile.elapsed_seconds, profile.speedup
     claimed = f" {claim.estimate:.2f} ({claim.low:.2f} to {claim.high:.2f})" if claim else ""
-    label = f"spectune, {how}, in {took:.0f} s ({took / sweep_seconds:.1%} of the sweep's time)"
+    label = f"spectune, {how}, in {took:.0f} s"
     return f"{label}: {profile.verdict}{claimed}", shlex.join(profile.recommended.argv)
 
 
@@ -71,33 +65,35 @@ def compare(args: argparse.Namespace, server: Path, model: Path, folder: Path) -
     tuned_on = _bodies(built_in)
     workload = folder / "workload.jsonl"
     workload.write_text("".join(json.dumps(body) + "\n" for body in tuned_on))
-    plain = shlex.join([str(server), "-m", str(model), "-c", "4096", "-np", "1"])
+    alone = folder / model.name  # away from its other quants
+    alone.symlink_to(model)
+    plain = shlex.join([str(server), "-m", str(alone), "-c", "4096", "-np", "1"])
 
-    sweeps = cache_folder() / "sweeps"
-    sweeps.mkdir(exist_ok=True)
-    recording = sweeps / f"{args.workload}.json"
-    if args.fresh:
-        recording.unlink(missing_ok=True)
-    points = sweep(plain, setting.grid, tuned_on[: setting.swept_on], recording)
-    best = max(points, key=lambda point: point.tokens_per_second).flags
-    sweep_seconds = sum(point.seconds for point in points)
     rows = {
         "llama.cpp's defaults": plain,
         "Popular advice": f"{plain} {_ADVICE}",
         "The best peer's pick": f"{plain} {_PEER}",
-        f"Sweep of {len(points)}, in {sweep_seconds:.0f} s": f"{plain} {best}",
-        "The same, launched again to show the noise": f"{plain} {best} --alias again",
     }
-    rows |= dict(_tune(plain, workload, how, sweep_seconds) for how in args.tune or ["5m"])
+    if args.sweep:
+        recording = cache_folder() / "sweeps" / f"{args.workload}.json"
+        recording.parent.mkdir(exist_ok=True)
+        if args.fresh:
+            recording.unlink(missing_ok=True)
+        points = sweep(plain, setting.grid, tuned_on[: setting.swept_on], recording)
+        best = max(points, key=lambda point: point.tokens_per_second).flags
+        rows[f"Sweep of {len(points)}, in {sum(p.seconds for p in points):.0f} s"] = (
+            f"{plain} {best}"
+        )
+    rows |= dict(_tune(plain, workload, how) for how in args.tune or ["5m"])
 
     unseen = _bodies(Path(__file__).parent / "prompts" / built_in.name)[: setting.timed_on]
     words = [shlex.join(shlex.split(command)) for command in rows.values()]
     commands = list(dict.fromkeys(words))
     totals = dict(zip(commands, time_commands(commands, unseen), strict=True))
-    print(f"On {len(unseen)} other prompts: tokens/s, against the defaults, the peer and the sweep")
+    print(f"On {len(unseen)} other prompts: tokens/s, against the defaults and the peer")
     for label, command in zip(rows, words, strict=True):
         speed = totals[command].tokens_per_second
-        pairs = (totals[command].against(totals[words[index]]) for index in (0, 2, 3))
+        pairs = (totals[command].against(totals[words[index]]) for index in (0, 2))
         ratios = [f"{ratio:.2f} ± {error:.2f}" for ratio, error in pairs]
         print(f"| {label} | {speed:.1f} | {' | '.join(ratios)} | {command[len(words[0]) :]}")
 
@@ -106,6 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=_SETTINGS)
     parser.add_argument("--tune", action="append")
+    parser.add_argument("--sweep", action="store_true")
     parser.add_argument("--fresh", action="store_true")
     args = parser.parse_args()
     server = fetch_server(print)

@@ -11,7 +11,7 @@ from tuner.bench.servers import Servers
 from tuner.core.config import Config
 from tuner.core.errors import InputError
 from tuner.core.machine import GpuUse
-from tuner.core.measurement import Outcome, Trace, Transcript
+from tuner.core.measurement import Batch, Outcome, Trace, Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.llama.build import logging_flags
@@ -63,24 +63,25 @@ class LiveTracer:
         stop = time.monotonic() + (deadline - time.monotonic()) * _BATCH_SHARE
         scenario, source = self._servers.scenario, itertools.cycle(client.tokenize(_FILLER))
         longest = max(request.max_tokens for request in requests) + scenario.concurrency
-        sizes = [
-            n
-            for n in BATCHES
-            if n <= longest
-            for _ in range(1 + sum(n <= most for most in _REPEATED_TOKENS))
-        ]
-        prompt: list[int] = []
-        for size in (_PREFIX_TOKENS, *sizes):
-            is_first = not prompt
-            prompt += itertools.islice(source, size)
-            if time.monotonic() > stop or len(prompt) + 2 > (scenario.context_tokens or 0):
-                return
+        sizes, prompt = [n for n in BATCHES if n <= longest], list[int]()
+
+        def extend(size: int) -> float | None:
+            prompt.extend(itertools.islice(source, size))
             body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": True, "ignore_eos": True}
-            with suppress(Refused):
-                sample = client.complete(Request("batch", body)).sample
-                if not is_first and sample.prefill_tokens == size and sample.prefill_seconds:
-                    known = trace.batch_seconds.get(size, sample.prefill_seconds)
-                    trace.batch_seconds[size] = min(known, sample.prefill_seconds)
+            if len(prompt) + 2 <= (scenario.context_tokens or 0):
+                with suppress(Refused):
+                    sample = client.complete(Request("batch", body)).sample
+                    return sample.prefill_seconds if sample.prefill_tokens == size else None
+            return None
+
+        extend(_PREFIX_TOKENS)
+        for size in (*sizes, 1):  # the last shows what a fuller context costs
+            times: list[float] = []
+            while len(times) < _MOST_REPEATS and sum(times) < _REPEATING_SECONDS:
+                if (size > 1 and time.monotonic() > stop) or not (seconds := extend(size)):
+                    break
+                times.append(seconds)
+            trace.batches += [Batch(size, len(prompt) - size, min(times))] if times else []
 
 
 def _answers(client: Client, requests: Sequence[Request], limits: Limits) -> Iterator[Transcript]:

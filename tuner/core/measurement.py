@@ -7,7 +7,7 @@ from enum import StrEnum
 from tuner.core.config import Config
 from tuner.core.machine import GpuUse
 
-# A KV type's error grows with the context, so it is scored on the second half of a window this long.
+# A KV type's error grows with the context, so the second half of a window this long is scored.
 DEEP_SCORE_TOKENS = 5632
 
 
