@@ -3,8 +3,8 @@
 python -m benchmarks.rivals code|prose [--tune 5m|quick|thorough]... [--sweep] [--fresh]
 
 Each --tune is one run of spectune: with that budget or space. With --sweep, a grid is swept too,
-which takes 40 minutes for code. A sweep is recorded in the cache folder and used again, unless --fresh is given.
-Run nothing else meanwhile.
+which takes 40 minutes for code. A sweep is recorded in the cache folder and used again, unless
+--fresh is given. Run nothing else meanwhile.
 """
 
 import argparse

@@ -44,13 +44,13 @@ def test_a_cliff_is_found_and_the_answer_stands_at_its_edge(tune_at):
     assert (cliff.kind, cliff.first_bad.gpu_layers) == ("out_of_memory", layers + 1)
     assert sum(trial.step in ("placement", "probe", "proof") for trial in profile.trials) <= 8
     assert (fastest.config.placement.gpu_layers, fastest.proved) == (layers, True)
-    assert (profile.recommended.config, len(profile.pareto) >= 3) == (fastest.config, True)
+    assert (profile.recommended.config, len(profile.pareto) >= 4) == (fastest.config, True)
     assert survives(twin, fastest.argv[1:])
     assert not survives(twin, [*fastest.argv[1:], "-ngl", str(layers + 1)])
 
 
 def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectune, monkeypatch):
-    options = ["--vram-reserve", "1G", "--", "--spec-type", "none"]
+    options = ["--vram-reserve", "1G", "--keep-quant", "--", "--spec-type", "none"]
     profile, twin = tune_at(replace(DENSE, flags="-ngl 99"), options)
     assert (profile.verdict, profile.speedup) == ("fixed", None)
     assert "out of memory" in profile.reason
@@ -68,7 +68,7 @@ def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectun
 def test_a_drafter_that_fitting_forgets_gets_room_from_the_target(tune_at):
     pinned = ["--", "-md", "llama-1b-Q8_0.gguf", "-ngld", "99", "--spec-draft-n-max", "2"]
     home = replace(DENSE, serving="-c 16384 -np 1", flags="-fitt 500", draft="llama-1b-Q8_0")
-    profile, twin = tune_at(home, [*pinned, "--spec-draft-p-min", "0"])
+    profile, twin = tune_at(home, ["--keep-quant", *pinned, "--spec-draft-p-min", "0"])
     assert (profile.trials[0].outcome, profile.verdict) == ("out_of_memory", "fixed")
     assert 30 < profile.recommended.config.placement.gpu_layers < 49
     assert survives(twin, profile.recommended.argv[1:])
@@ -84,7 +84,7 @@ def test_experts_that_do_not_fit_stay_in_ram_with_every_layer_on_the_gpu(tune_at
 
 def test_a_model_with_room_to_spare_costs_no_placement_launch_even_with_no_sensor(tune_at):
     profile, twin = tune_at(replace(DENSE, serving="-c 4096 -np 1"), has_sensor=False)
-    assert (profile.verdict, len(profile.trials), profile.cliffs) == ("keep", 1, [])
+    assert (profile.verdict, profile.trials[1].step, profile.cliffs) == ("keep", "proof", [])
     assert (profile.proof.is_full, profile.trials[0].gpus[0].source) == (True, "server-log")
     traits = twin.machine.traits
     unlogged_mib = (twin.peak_bytes()[0] - profile.pareto[0].vram_bytes) / MIB

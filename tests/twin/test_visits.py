@@ -36,7 +36,7 @@ def test_a_short_visit_delivers_about_the_gain_that_it_claims():
     document = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     (visit,) = document["homes"]
     assert (document["simulated"], visit["verdict"], visit["broken_limits"]) == (True, "faster", [])
-    assert visit["real_minutes"] < visit["minutes"] <= 61
+    assert visit["real_minutes"] < visit["minutes"] <= 15
     assert visit["claimed_gain"] == pytest.approx(visit["delivered_gain"], rel=0.2)
-    floor = visit["baseline_speed"] / visit["reference_speed"]
-    assert floor < visit["share_of_reference"] < 1.02
+    assert (0.9 < visit["share_of_reference"] < 1.05, visit["front_points"] >= 4) == (True, True)
+    assert "-ctk q8_0" in visit["answer"]
