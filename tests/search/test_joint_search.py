@@ -234,7 +234,7 @@ def test_findings_tell_what_lost_from_what_was_not_tried():
     assert why["draft-mtp"].startswith("measured to be 2.")
     assert why["ngram-map-k"].startswith("not tried: predicted to be")
     bench = SimulatedBench(gain=lambda config, request: 0.9 if config.drafters else 1)
-    assert findings_of(tune(bench))["ngram-mod"].startswith("lost in trial")
+    assert findings_of(tune(bench))["ngram-mod"].startswith("lost after trial")
 
 
 def test_a_drafter_is_not_credited_with_what_the_placement_gained():
@@ -260,3 +260,24 @@ def test_a_drafter_that_hangs_on_a_full_card_is_not_taken_for_a_cliff():
 def test_a_ten_minute_budget_confirms_a_gain_though_a_load_takes_40_seconds():
     profile = tuned(replace(MTP_CODE, load_seconds=40), 0, budget=600)
     assert (profile.verdict, profile.elapsed_seconds <= 600) == (Verdict.FASTER, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_launches_for_the_front_do_not_change_an_answer_that_was_proved(seed):
+    cards = Cards(own=Placement(99), gains={"ngram-simple": 1.3, "ngram-mod": 1.31})
+    profile = cards.tune(bench=cards.bench(seed), offers=OFFERS)
+    assert (profile.verdict, profile.proof.is_full) == ("fixed", True)
+
+
+def test_after_a_miss_on_two_full_cards_both_give_up_layers():
+    cards = Cards((6000, 3000), hidden=300, own=Placement(99))
+    assert winner(cards.tune()).placement.gpu_layers >= 33
+
+
+def test_tpe_finds_a_setting_that_the_models_cannot_price():
+    def gain(config, request):
+        return 1 if not config.guesser else 2 if config.guesser.n_min == 2 else 1.4
+
+    (kind,) = (space := space_with(OFFERS[2:])).kinds
+    space = replace(space, kinds=(replace(kind, values={**kind.values, "n_min": [0, 1, 2]}),))
+    assert winner(tune(SimulatedBench(gain=gain), budget=900, space=space)).guesser.n_min == 2

@@ -86,6 +86,7 @@ def test_a_model_with_room_to_spare_costs_no_placement_launch_even_with_no_senso
     profile, twin = tune_at(replace(DENSE, serving="-c 4096 -np 1"), has_sensor=False)
     assert (profile.verdict, profile.trials[1].step, profile.cliffs) == ("keep", "proof", [])
     assert (profile.proof.is_full, profile.trials[0].gpus[0].source) == (True, "server-log")
+    assert survives(twin, profile.recommended.argv[1:])
     traits = twin.machine.traits
     unlogged_mib = (twin.peak_bytes()[0] - profile.pareto[0].vram_bytes) / MIB
     assert unlogged_mib == pytest.approx(traits.driver_mib + traits.workspace_mib, abs=10)

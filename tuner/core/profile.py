@@ -126,6 +126,7 @@ class ParetoPoint:
     ram_bytes: int | None
     proved: bool  # whether it was run with a nearly full context
     picks: list[str]  # which of fastest, balanced and smallest it is
+    quality: Quality | None = None  # as the profile's
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ def caveats(profile: Profile) -> list[str]:
         sentences.append(
             "This command is unproved: it was not proved with a full context, and may fail there."
         )
+    if profile.quality:
+        sentences.append("Its quant or its KV cache type costs some quality, within --max-kld.")
     if profile.is_slower_at_depth:
         sentences.append("With a long text in the context, it is slower than the baseline was.")
     if command.left_out:

@@ -33,7 +33,7 @@ def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
     if point and point.config != profile.recommended.config:
         depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
         picked = with_command(profile, command_of(profile, point), _NOT_RECOMMENDED)
-        picked = replace(picked, proof=depths[-1] if depths else None)
+        picked = replace(picked, proof=depths[-1] if depths else None, quality=point.quality)
         return picked, [_NOT_RECOMMENDED, *caveats(picked)]
     is_new = profile.recommended.config != profile.baseline.config
     is_unconfirmed = is_new and profile.verdict is Verdict.UNCONFIRMED
@@ -53,9 +53,7 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
         confirmation=None,
         first_race=None,
         proof=None,
-        quality=profile.quality
-        if command.config.lossy_parts == profile.recommended.config.lossy_parts
-        else None,
+        quality=None,
         is_slower_at_depth=False,
     )
 

@@ -116,8 +116,11 @@ class Forecast:
         return float((self._fixed_seconds + self._prefill(config, [sample]) + decoding)[0])
 
     def slowness_of(self, launch: Timed) -> float:
-        """Its measured time over what the models give for the same work, on a machine as warm."""
-        prefill, rounds = self._work(launch)
+        """Its measured time over what the models give for the same work, on a machine as warm.
+
+        Only replays can show that its replies were easier or harder to draft than usual.
+        """
+        prefill, rounds = self._work(launch, is_lucky=bool(self.evidence.replays))
         expected = prefill * len(launch.samples) + rounds.seconds * _tokens(launch.samples)
         measured = sum(s.prefill_seconds + s.decode_seconds for s in launch.samples)
         return float(measured / (expected * self._warmth(launch))[0]) or 1
@@ -159,13 +162,13 @@ class Forecast:
             deep = self.token_seconds(launch.config, depth.tokens)
             yield np.log(deep * speed * depth.tokens_per_second) / _DEPTH_NOISE
 
-    def _work(self, launch: Timed) -> tuple[Draws, Rounds]:
+    def _work(self, launch: Timed, *, is_lucky: bool = True) -> tuple[Draws, Rounds]:
         """The mean prefill of its requests, and its rounds, with the luck of its own replies."""
         b, config, name = self.beliefs, launch.config, f"{_OF_ONE_LAUNCH}{launch.number}"
         doubt = 0.03 + 3 / math.sqrt(_tokens(launch.samples) + 1)
         luck = Luck(
-            b(f"{name} guesses", 0, doubt) if config.guesser else 0,
-            b(f"{name} copies", 0, 0.2 + doubt) if config.ngram else 0,
+            b(f"{name} guesses", 0, doubt) if config.guesser and is_lucky else 0,
+            b(f"{name} copies", 0, 0.2 + doubt) if config.ngram and is_lucky else 0,
         )
         replies, depth = self.evidence.replies_of[launch.number], _depth_of(launch.samples)
         rounds = self._generation(config, depth, replies, luck, self._streams_in(launch.samples))

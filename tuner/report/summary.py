@@ -7,7 +7,7 @@ from tuner.core.config import Config
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Speed, Trial, Verdict
 from tuner.core.units import count, duration, size
-from tuner.core.wording import describe_race, memory_of
+from tuner.core.wording import describe_quality, describe_race, memory_of
 
 
 @dataclass(frozen=True)
@@ -97,15 +97,15 @@ def quality_cost(profile: Profile) -> str:
     """Empty unless the recommended command's predictions can differ from those of the user's."""
     config, sentences = profile.recommended.config, []
     if config.model != own_file(profile):
-        text = f"It runs {file_name(config.model)} in place of {file_name(own_file(profile))}"
-        if quality := next((q.quality for q in profile.quants if q.path == config.model), None):
-            text += (
-                f": KL divergence {quality.kl_divergence:.3f}, "
-                f"and the top token agrees {quality.top_token_agreement:.0%} of the time"
-            )
-        sentences.append(f"{text}.")
+        sentences.append(
+            f"It runs {file_name(config.model)} in place of {file_name(own_file(profile))}."
+        )
     if kv_type := config.runtime.kv_type:
         sentences.append(f"Its KV cache is {kv_type}, which can change the text.")
+    scores = (quant.quality for quant in profile.quants if quant.path == config.model)
+    quality = profile.quality or next(scores, None)
+    if quality and describe_quality(quality) not in profile.reason:
+        sentences.append(f"It has a {describe_quality(quality)}.")
     return " ".join(sentences)
 
 

@@ -81,6 +81,7 @@ def _front(history: History, recommended: Config, spell: Spell) -> list[ParetoPo
             ram_bytes=trial.ram_bytes,
             proved=bool((depth := history.depth_of(trial.config)) and depth.is_full),
             picks=[pick for pick, number in picked.items() if number == trial.number],
+            quality=history.quality_of(trial.config),
         )
         for trial in trials
         if trial.speed

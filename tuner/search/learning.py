@@ -1,5 +1,6 @@
 """Fits the models to a history, and says what they expect of a config."""
 
+import math
 from dataclasses import replace
 from itertools import accumulate
 
@@ -52,9 +53,17 @@ def fit_to(history: History) -> Fit:
 
 
 def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config) -> Draws:
-    """For the mean request. What is odd about the user's placement holds wherever it is kept."""
-    usual = 1 if config.placement or not room.is_active else fit.excesses.get(baseline, 1)
-    return np.log(fit.forecast.seconds(room.spelled_out(config)) * fit.excesses.get(config, usual))
+    """For the mean request. What the models missed of a launch holds for configs like it too."""
+    if (excess := fit.excesses.get(config)) is None:
+        is_own = not config.placement  # the baseline's own may lie in its placement
+        alike = [
+            each
+            for other, each in fit.excesses.items()
+            if (other.model, other.drafters) == (config.model, config.drafters)
+            if other != baseline or is_own
+        ]
+        excess = min(alike, key=lambda each: abs(math.log(each)), default=1)
+    return np.log(fit.forecast.seconds(room.spelled_out(config)) * excess)
 
 
 def predicted_seconds(history: History, measured: Measurement) -> list[float] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from statistics import fmean
 
 from tuner.core.config import Config, Drafter, Placement
@@ -18,6 +19,7 @@ from tuner.search.space.choices import EVEN, OWN, Choice
 from tuner.search.space.levers import Levers
 
 _ROOMY = 0.9  # llama.cpp's own fitting leaves a config whole if it fits in this share of the limits
+_SHARE_OF_SWING, _AS_FULL = 0.4, 0.85
 _SAME_WEIGHTS_BYTES = 16 * MIB
 # The layers to go down by after a miss. A prediction knows least of what a full context adds.
 _STRIDE, _STRIDE_WHEN_FULL = 0.5, 2
@@ -143,11 +145,16 @@ class Room:
         """For each GPU. Below a miss that no prediction explains, they bisect for the edge."""
         source = config.guesser and config.guesser.source
         if source not in self._limits:
-            limits = list(self._history.headroom.limits)
+            limits = [
+                a - b for a, b in zip(self._history.headroom.limits, self._margins, strict=True)
+            ]
+            whole = self._history.headroom.limits
             misses = [miss for miss in self._misses if _guesser_in(miss) in (None, source)]
             for miss in misses:
-                gpu = max(range(len(limits)), key=lambda n: miss.vram_bytes[n] / max(limits[n], 1))
-                limits[gpu] = min(limits[gpu], self._below(miss, gpu, len(misses)))
+                fullness = [a / max(b, 1) for a, b in zip(miss.vram_bytes, whole, strict=True)]
+                for gpu, share in enumerate(fullness):
+                    if share >= _AS_FULL * max(fullness):  # no figure says which one ran out
+                        limits[gpu] = min(limits[gpu], self._below(miss, gpu, len(misses)))
             self._limits[source] = limits
         return self._limits[source]
 
@@ -156,6 +163,18 @@ class Room:
         proved = [sum(p.vram_bytes) for p in self.points if p.has_worked and p.trial.depth]
         has_missed = any(miss.cliff is CliffKind.FULL_CONTEXT for miss in self._misses)
         return has_missed and sum(self.predict(config).vram_bytes) > max(proved, default=0)
+
+    @cached_property
+    def _margins(self) -> list[float]:
+        """A desktop whose memory comes and goes may reach a little further than it was seen to."""
+        margins = []
+        for index, gpu in enumerate(self._machine.gpus):
+            uses = (trial.gpus[index] for trial in self._history.launches if trial.gpus)
+            frees = [use.free_before_bytes for use in uses if use.free_before_bytes]
+            changes = [b - a for a, b in pairwise([gpu.free_bytes, *frees])]
+            swing = min(max(changes, default=0), -min(changes, default=0), gpu.reserve_bytes)
+            margins.append(max(swing, 0) * _SHARE_OF_SWING)
+        return margins
 
     @cached_property
     def _misses(self) -> list[Point]:

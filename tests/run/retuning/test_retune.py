@@ -216,13 +216,18 @@ def test_a_retune_starts_from_what_was_learned_until_the_workload_changes(tuned,
     assert [plan.learned for plan in plans] == [{"bus": (-2.5, 0.1)}, {}]
 
 
-def test_after_a_lossy_kv_type_a_retune_adds_no_loss_and_still_states_it(tuned, fake, unmeasured):
+def test_after_a_lossy_kv_type_a_retune_adds_no_loss_and_still_states_it(
+    tuned, fake, unmeasured, spectune
+):
     write_model(fake.model.with_name("half.gguf"), half=True)
     old = tuned(space=None, winner={"runtime": Runtime(kv_type="q8_0")})
-    save_profile(replace(old, quality=(quality := Quality(0.003, 0.98, 6.3, 6.2, 2815, 4224))))
     plans = unmeasured()
-    assert tuner.retune(force=True).quality == quality
+    tuner.retune(force=True)
     assert (plans[0].space.quants, "kv_type" in plans[0].space.runtime) == ((), False)
+    save_profile(replace(old, quality=(quality := Quality(0.003, 0.98, 6.3, 6.2, 2815, 4224))))
+    new = tuner.retune(force=True)
+    assert (new.quality, "KL divergence 0.003" in new.reason) == (quality, True)
+    assert "costs some quality" in spectune("export", "--to", "sh").out
 
 
 def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):

@@ -12,10 +12,14 @@ from tuner.core.events import Event, Noted, OnEvent, Saved
 from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
+from tuner.core.settings import SETTINGS
 from tuner.core.timing import by_request, speed_of
 from tuner.core.units import count
 from tuner.core.wishes import Wishes
+from tuner.core.wording import describe_quality
 from tuner.export.refreshing import refresh_exports
+from tuner.llama.flags import split_argv, value_in
+from tuner.predict.quality import EXACT_KV_TYPES
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import Plan
 from tuner.run.retuning.crowding import why_crowded
@@ -112,7 +116,11 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
     try:
         plan = replan(old, old.recommended, replace(given, keep_quant=has_other_quant))
         # Quality is judged against the baseline, so a second loss would add to the first.
-        return with_the_same_quality(plan, old) if has_other_quant or old.quality else plan, True
+        is_lossy = has_other_quant or _kv_type(old.recommended) not in (
+            _kv_type(original),
+            *EXACT_KV_TYPES,
+        )
+        return with_the_same_quality(plan, old) if is_lossy else plan, True
     except InputError as error:
         if has_other_quant and given.is_unattended:
             raise InputError(
@@ -125,6 +133,13 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
             raise InputError(f"{old.name} cannot be retuned. {error}") from error
         note = f"The previous answer cannot run, so your first command is tuned afresh. {error}"
         return replace(plan, notes=(*plan.notes, note)), False
+
+
+def _kv_type(command: Command) -> str:
+    setting = SETTINGS["kv_type"]
+    return str(
+        value_in(setting, (each.words for each in split_argv(command)[1])) or setting.default
+    )
 
 
 def _learned(old: Profile, now: Fingerprint) -> Learned:
@@ -152,7 +167,10 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
             quality=None,
             findings=[finding for finding in new.findings if not finding.won],
         )
-    new = replace(new, quality=old.quality or new.quality)
+    if old.quality:  # which the answer still has, and has not added to
+        points = [replace(point, quality=old.quality) for point in new.pareto]
+        reason = f"{new.reason} It costs some quality: {describe_quality(old.quality)}."
+        new = replace(new, quality=old.quality, pareto=points, reason=reason)
     if new.recommended == new.baseline:
         new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
     notes = [describe_drift(drift)] if drift and drift.is_slowdown else []

@@ -14,7 +14,7 @@ from tuner.core.profile import Finding, Step, Trial
 from tuner.core.timing import TIE, relative_time
 from tuner.core.units import count
 from tuner.core.wording import describe_quality
-from tuner.search.decide.eligibility import judged_trials, needs_a_score
+from tuner.search.decide.eligibility import judged_trials, needs_a_score, why_refused
 from tuner.search.entries import Fit, Untried
 from tuner.search.history import History
 from tuner.search.learning import expected_log_seconds
@@ -24,6 +24,7 @@ from tuner.search.space.levers import climb
 
 Has = Callable[[Config], bool]
 
+_FAIR = 1.1
 _NO_BEARING = 0.005  # a setting that is predicted to change the time by less goes unmentioned
 
 
@@ -110,13 +111,16 @@ class _Teller:
     def _other(self, what: str, choices: Iterable[Choice], has: Has) -> Finding:
         """Of something that the answer lacks."""
         trial = self._trial_with(has)
-        if trial and not trial.is_sound:
+        if trial and not trial.is_sound and self._is_at_fault(trial, has):
             return Finding(what, False, f"lost: {self._fault(trial)}")
         best = self._best(each for choice in choices for each in self.room.levers.layout(choice))
         if trial:
-            details = [self._figure(trial.config, self.answer, "the answer")]
-            details += self._layers(trial.config, self.answer)
-            return Finding(what, False, f"lost in trial {trial.number}: {'; '.join(details)}")
+            # A trial that also had a worse quant or placement says little by itself.
+            is_fair = trial.is_sound and best and self._gain(best, trial.config) < _FAIR
+            config = best if best and not is_fair else trial.config
+            details = [self._figure(config, self.answer, "the answer")]
+            details += self._layers(config, self.answer)
+            return Finding(what, False, f"lost after trial {trial.number}: {'; '.join(details)}")
         if best is None:
             return Finding(what, False, "not tried: it would not fit, or not start")
         why = self._figure(best, self.answer, "the answer")
@@ -132,6 +136,14 @@ class _Teller:
         if needs_a_score(self.history, config):
             return "it is unlikely to pass --max-kld, or to be worth its loss"
         return "that was too little or too unsure to be worth a launch"
+
+    def _is_at_fault(self, trial: Trial, has: Has) -> bool:
+        """Not if the trial was only refused for the quality of something else in it."""
+        config = trial.config
+        lossy = Config(config.model, runtime=Runtime(kv_type=config.runtime.kv_type))
+        return (
+            has(lossy) or trial.excluded != why_refused(self.history, config) or not trial.excluded
+        )
 
     def _fault(self, trial: Trial) -> str:
         failed = [t for t in self.history.launches_of(trial.config) if t.outcome.is_failure]
@@ -157,11 +169,13 @@ class _Teller:
         return [describe_quality(quality)] if quality else []
 
     def _trial_with(self, has: Has) -> Trial | None:
-        """The fastest, unless one that led was ruled out afterwards."""
+        """The fastest. One that fell off the edge of the VRAM says nothing of its drafter."""
         timed = (
             t for t in judged_trials(self.history) if t.step.is_ranked and t.step is not Step.FRONT
         )
-        trials = [t for t in timed if has(t.config) and (t.samples or t.outcome.is_failure)]
+        fallen = {point.trial.number for point in self.room.points if point.cliff}
+        fair = (t for t in timed if t.number not in fallen or not self.room.is_active)
+        trials = [t for t in fair if has(t.config) and (t.samples or t.outcome.is_failure)]
         return min(trials, key=lambda t: (t.outcome.is_failure, self._time(t)), default=None)
 
     def _measured(self, config: Config) -> float | None:

@@ -48,6 +48,17 @@ class Levers:
         names = {name for kind in self.space.kinds for name in kind.values if self.has_replays}
         return [partial(self._lookup, name) for name in sorted(names)]
 
+    def unpriced(self, config: Config) -> list[str]:
+        """The parameters of its drafters that have other values, and no lever."""
+        is_inside = all(self.inside(d) == d for d in config.drafters)
+        return [
+            f"{drafter.type}.{name}"
+            for drafter in config.drafters
+            if is_inside and (kind := self.space.kind_of(drafter))
+            for name, values in kind.values.items()
+            if values[1:] and (not self.has_replays if drafter.is_ngram else name == _UNPRICED)
+        ]
+
     def layout(self, choice: Choice) -> Iterator[Choice]:
         return (Choice(choice.config, layout) for layout in self.layouts)
 

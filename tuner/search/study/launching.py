@@ -28,6 +28,7 @@ _HOPED_GAIN = 2
 _NEAR_BYTES = 128 << 20
 _EVEN_TEXT = 0.1  # replies that copy a smaller share of their tokens draft alike throughout
 _PROBE_TOKENS = 16
+_SLOWING = 2  # of prefill, as the context fills
 _PAST_THE_EDGE = "The baseline is past the edge of the VRAM"
 
 
@@ -66,7 +67,7 @@ def search_deadline(run: Runner) -> float:
         return deadline if best and best.config != run.baseline else run.budget.deadline
     if best and best.speed and (goal := run.brief.depth_goal()):
         rate = best.speed.prefill_tokens_per_second or 1
-        filling = min((run.brief.context_tokens or 0) / rate, goal.seconds)
+        filling = min(_SLOWING * (run.brief.context_tokens or 0) / rate, goal.seconds)
         deadline -= run.history.paces[best.config].overhead_seconds + filling
     return deadline
 

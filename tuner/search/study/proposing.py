@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import NormalDist
 
+import numpy as np
+
 from tuner.core.config import Config
 from tuner.core.machine import Setup
 from tuner.core.measurement import Outcome, Sample
@@ -182,6 +184,17 @@ class Proposer:
             t.outcome for t in trials if self._cap or t.step is not Step.FRONT or not t.samples
         ]
         return outcomes in ([], [Outcome.RACED_OUT]) and proposal.choice not in self._taken
+
+    def has_an_idle_setting(self, config: Config) -> bool:
+        """Such as a drafter's KV type with no drafter. One that the user named is tried anyway."""
+        forecast, placed = self._fit.forecast, self.room.spelled_out(config)
+        chosen = self._space.chosen(config.runtime)
+        for name in chosen.keys() - self._space.named:
+            others = self._space.completed({n: v for n, v in chosen.items() if n != name})
+            without = replace(placed, runtime=others)
+            if np.array_equal(forecast.seconds(placed), forecast.seconds(without)):
+                return True
+        return False
 
     @cached_property
     def _taken(self) -> set[Choice]:

@@ -86,17 +86,15 @@ class ModelSampler(BaseSampler):
         proposer: Proposer,
         accepts: Callable[[Proposal], bool],
     ) -> Proposal | None:
-        """Other settings for an n-gram drafter that does well, where there are no replays."""
-        if not (study.trials and (base := _unpriced(history, proposer)) and base.ngram):
+        """Other values of the settings that cannot be priced, on a config that does well."""
+        if not (study.trials and (base := _worth_varying(history, proposer))):
             return None
         parameters, choice = self._parameters, proposer.room.choice_of(base)
-        params = parameters.params_of(choice, 0)
-        names = [name for name in params if name.startswith(f"{base.ngram.type}.")]
+        params, names = parameters.params_of(choice, 0), proposer.room.levers.unpriced(base)
         for _ in range(_MOST_REPEATS):
             for name in names:
                 wanted = parameters.distributions[name]
-                if not wanted.single():
-                    params[name] = self.sample_independent(study, study.trials[-1], name, wanted)
+                params[name] = self.sample_independent(study, study.trials[-1], name, wanted)
             point = parameters.point_of(params)
             found = proposer.appraise(point[0]) if point else None
             if found and not history.launches_of(found.config) and accepts(found.as_a_hunch):
@@ -118,15 +116,15 @@ def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]
         yield from sorted(having, key=lambda each: each.hope)[-1:]
 
 
-def _unpriced(history: History, proposer: Proposer) -> Config | None:
+def _worth_varying(history: History, proposer: Proposer) -> Config | None:
     best = leader(history)
-    if proposer.room.levers.has_replays or not best:
+    if not best:
         return None
     since = sum(trial.step is Step.SEARCH for trial in history.launches[best.number :])
     if since >= (_PATIENCE_WHEN_STATED if history.brief.budget.is_stated else _PATIENCE):
         return None
     near = (t for t in contenders(history) if seconds_of(t) < _WITHIN_REACH * seconds_of(best))
-    tunable = [t for t in near if t.config.ngram and history.brief.space.holds(t.config.drafters)]
+    tunable = [t for t in near if proposer.room.levers.unpriced(t.config)]
     return min(tunable, key=seconds_of).config if tunable else None
 
 

@@ -29,6 +29,7 @@ from tuner.search.study.stored import OUTCOME
 from tuner.search.study.tracing import trace
 
 _MOST_FAILURES = 8  # in a row
+_PATIENCE = 3  # an automatic search ends once one in so many of its launches has not led
 # A config that is expected to gain this much goes before the trace, which is then made on it.
 _LARGE_GAIN = math.log(1.12)
 _WORTH_ANOTHER_RUN = 0.03  # the promise of a config that there was no time for
@@ -94,7 +95,15 @@ class Searcher:
         is_failing = sum(in_vain[-_MOST_FAILURES:]) == _MOST_FAILURES
         more = _LAUNCHES_AFTER_A_SETBACK * (bool(setbacks(run.history)) or not leader(run.history))
         has_time = run.bench.now() < run.budget.deadline
-        return has_time and len(trials) < run.budget.search_launches + more and not is_failing
+        best = leader(run.history)
+        since = (
+            sum(trial.is_sound and trial.number > best.number for trial in trials) if best else 0
+        )
+        is_stale = since >= run.budget.auto_launches / _PATIENCE and not (
+            run.budget.is_stated or more or run.space.named
+        )
+        has_launches = len(trials) < run.budget.search_launches + more
+        return has_time and has_launches and not (is_failing or is_stale)
 
     def _prepare(self) -> Proposal | None:
         run, room_bytes = self._run, self._run.bench.ram_room_bytes()
@@ -108,7 +117,11 @@ class Searcher:
 
         def accepts(proposal: Proposal) -> bool:
             promise = proposer.promise_of(proposal)
-            if promise < run.budget.least_promise(0) or next(priced) >= _MOST_PRICED_FOR_TIME:
+            if promise < run.budget.least_promise(0) or proposer.has_an_idle_setting(
+                proposal.config
+            ):
+                return False
+            if next(priced) >= _MOST_PRICED_FOR_TIME:
                 return False
             seconds = launch_seconds(run, proposal.config)
             if promise < run.budget.least_promise(seconds):
@@ -153,7 +166,10 @@ class Searcher:
 
         def measure() -> None:
             launch_trial(run, step, config, deadline, keep_going)
-            self.learn()
+            if step is not Step.FRONT:
+                self.learn()
+            elif ranked := run.history.fit:  # the answer is settled, so the ranking stays
+                run.add(replace(fit_to(run.history), corrections=ranked.corrections))
 
         def read() -> Result | None:
             made = (
