@@ -28,7 +28,6 @@ _HEADINGS = (
     "Minutes",
     "Launches",
     "Front",
-    "Prediction error",
     "Verdict",
     "Claimed",
     "Delivered",
@@ -72,8 +71,7 @@ def _row(result: Visit) -> str:
     share = f"{result.answer_speed / result.reference_speed:.0%}"
     if result.broken_limits:
         share = f"0%: it has {share} of the speed, but {' and '.join(result.broken_limits)}"
-    error = f"{median(result.prediction_errors):.0%}" if result.prediction_errors else ""
-    costs = f"{result.minutes:.1f}", str(result.launches), str(result.front_points), error
+    costs = f"{result.minutes:.1f}", str(result.launches), str(result.front_points)
     return f"| {' | '.join([result.home, *costs, result.verdict, *gains, share])} |"
 
 
@@ -97,6 +95,9 @@ def main() -> None:
         document = {"simulated": True, "real_minutes": minutes, "homes": visits}
         print(json.dumps(document | {"failures": failures}, indent=2))
     else:
+        for step in ("search", "front") if visits else ():
+            errors = [error for each in visits for error in each[f"{step}_errors"]] or [0]
+            print(f"\nThe median error of a prediction in the {step} was {median(errors):.1%}.")
         print(f"\nThis took {minutes:.1f} minutes.")
     sys.exit("\n".join(failures) or None)
 

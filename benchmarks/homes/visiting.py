@@ -27,7 +27,9 @@ class Visit:
     real_minutes: float  # and on the host's
     launches: int
     front_points: int
-    prediction_errors: list[float]  # of each request, on configs first tried after three launches
+    # Of each request, on configs first tried after three launches: in the search and the front.
+    search_errors: list[float]
+    front_errors: list[float]
     verdict: str
     claimed_gain: float | None
     delivered_gain: float | None  # None if the owner's command does not answer
@@ -74,11 +76,12 @@ def run_spectune(twin: Twin, clock: Clock, words: Sequence[str]) -> Any:
     return json.loads(done.stdout)
 
 
-def _prediction_errors(profile: Any) -> list[float]:
+def _prediction_errors(profile: Any, *steps: str) -> list[float]:
     """The untimed launch for the batches counts as one of the three."""
     return [
         abs(predicted / sample["seconds"] - 1)
         for trial in profile["trials"][2:]
+        if trial["step"] in steps
         for sample, predicted in zip(
             trial["samples"], trial["predicted_seconds"] or (), strict=False
         )
@@ -105,7 +108,8 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
         real_minutes=real_seconds / 60,
         launches=len(profile["trials"]),
         front_points=len(profile["pareto"]),
-        prediction_errors=_prediction_errors(profile),
+        search_errors=_prediction_errors(profile, "search", "placement"),
+        front_errors=_prediction_errors(profile, "front"),
         verdict=profile["verdict"],
         claimed_gain=profile["speedup"] and profile["speedup"]["estimate"],
         delivered_gain=speed / before if before else None,

@@ -23,6 +23,7 @@ from tuner.predict.rounds import Generation, Luck, Replies, Rounds
 LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
 _GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
 _WARMING_SECONDS = 300
+_MOST_LUCK = 2.7  # in spreads
 _OF_ONE_LAUNCH = "launch "  # begins the names of figures that no later run can use
 
 
@@ -48,6 +49,16 @@ class Evidence:
     batches: Sequence[tuple[Config, Batch]] = ()  # of one launch
     # A config, the one that it was timed against elsewhere, and the logarithm of their ratio.
     ratios: Sequence[tuple[Config, Config, float]] = ()
+
+    @property
+    def noise(self) -> float:
+        """Of a launch. Requests that share batches also vary with the order that they come in."""
+        return LAUNCH_NOISE * math.sqrt(self.streams)
+
+    @property
+    def most_luck(self) -> float:
+        """The factor of a launch's time that may be luck. The rest is held against its config."""
+        return math.exp(_MOST_LUCK * self.noise)
 
     @cached_property
     def replies(self) -> Replies:
@@ -151,7 +162,7 @@ class Forecast:
             yield np.log((rounds.drafted * tokens + few) / (drafted + few)) / noise
         if launch.may_have_spilled:
             return
-        speed = self.beliefs.factor(f"{_OF_ONE_LAUNCH}{launch.number}", 1, LAUNCH_NOISE)
+        speed = self.beliefs.factor(f"{_OF_ONE_LAUNCH}{launch.number}", 1, self.evidence.noise)
         speed = speed * self._warmth(launch)
         if seconds := fmean(sample.prefill_seconds for sample in samples):
             yield np.log(prefill * speed / seconds) / (_PREFILL_NOISE * self.evidence.streams)

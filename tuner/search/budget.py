@@ -14,7 +14,7 @@ USUAL_PAIRS = 3
 AUTO_SEARCH_LAUNCHES = 12
 _AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
 _CONFIRMATION_SHARE, _REMATCH_SHARE = 0.4, 0.25
-_AUTO_TRIAL_SECONDS, _AUTO_TRACE_SECONDS = 30, 30
+_AUTO_TRIAL_SECONDS, _AUTO_TRACE_SECONDS = 30, 55
 _USUAL_LAUNCHES = 7  # of an automatic search, with those for the front
 _MOST_TRACED = 24
 

@@ -16,9 +16,6 @@ from tuner.search.entries import Elsewhere, Fit, Traced
 from tuner.search.history import History
 from tuner.search.room import Room, room_in
 
-# The models may explain this much of a launch's time as luck. The rest is held against the config.
-_MOST_LUCK = 1.07
-
 
 def fit_to(history: History) -> Fit:
     room, brief = room_in(history), history.brief
@@ -43,7 +40,7 @@ def fit_to(history: History) -> Fit:
     excesses, corrections = {}, {}
     for launch in launches:
         trial, slowness = history.launches[launch.number - 1], forecast.slowness_of(launch)
-        excess = slowness / min(max(slowness, 1 / _MOST_LUCK), _MOST_LUCK)
+        excess = slowness / min(max(slowness, 1 / evidence.most_luck), evidence.most_luck)
         excesses[trial.config] = excess
         if trial.speed and relative_time(trial.samples, history.reference):
             expected = float(forecast.seconds(launch.config)[0]) * excess

@@ -53,7 +53,8 @@ def leader(history: History) -> Trial | None:
     """The contender with the least expected time."""
     trials = [trial for trial in contenders(history) if trial.step is not Step.FRONT]
     usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
-    # No prediction may lift a config over a baseline that it did not beat when measured.
+    # No prediction may lift a config over a baseline that beat it by more than luck.
+    usual *= history.fit.forecast.evidence.most_luck if history.fit else 1
     trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) < usual]
     return min(trials, key=lambda trial: expected_seconds(history, trial), default=None)
 

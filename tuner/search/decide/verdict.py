@@ -218,11 +218,13 @@ def _was_cut(trial: Trial) -> bool:
 
 
 def _best_so_far(history: History, best: Trial) -> Config:
-    """The leader, unless the pairs that did finish speak against it."""
+    """The leader, unless the pairs that did finish, or else its own trial, speak against it."""
     pairs = history.pairs_of(best.config)
     times = [
         relative_time(pair.finalist.samples, by_request(pair.baseline.samples)) for pair in pairs
     ]
+    if not times and history.baseline_works:
+        times = [relative_time(best.samples, history.reference)]
     return history.baseline if math.prod(filter(None, times)) > 1 else best.config
 
 

@@ -15,7 +15,7 @@ from tuner.core.profile import Step
 from tuner.core.settings import SETTINGS, Cost
 from tuner.core.timing import TIE, relative_time
 from tuner.predict.beliefs import Draws
-from tuner.predict.forecast import LAUNCH_NOISE, Evidence, Forecast
+from tuner.predict.forecast import Evidence, Forecast
 from tuner.search.decide.eligibility import needs_a_score
 from tuner.search.decide.ranking import burden, leader
 from tuner.search.entries import Elsewhere, Fit, Traced
@@ -151,7 +151,7 @@ class Proposer:
         log_seconds = self._log_seconds(config)
         gains = self._to_beat - log_seconds - math.log(burden(history, config))
         spread = max(float(gains.std()), 1e-6)
-        doubt = spread**2 / math.hypot(spread, LAUNCH_NOISE)
+        doubt = spread**2 / math.hypot(spread, self._fit.forecast.evidence.noise)
         return Proposal(choice, rung, config, math.exp(log_seconds[0]), gains.mean(), doubt, chance)
 
     def _log_seconds(self, config: Config) -> Draws:
