@@ -206,7 +206,7 @@ def test_both_reports_say_beside_the_verdict_what_another_quant_costs_even_after
     retune = Retune([], None, None, profile.baseline)
     again = {"baseline": tuned, "provenance": replace(profile.provenance, retune=retune)}
     own = PurePath(profile.baseline.config.model).name
-    cost = f"small-Q2_K.gguf in place of {own}: KL divergence 0.312, and the top token agrees 81%"
+    cost = f"small-Q2_K.gguf in place of {own}. The cost: KL divergence 0.312, and the top"
     for each in (replace(profile, recommended=tuned), replace(profile, recommended=tuned, **again)):
         assert cost in html_report(each).partition("</header>")[0]
         assert cost in markdown_report(each).splitlines()[2]

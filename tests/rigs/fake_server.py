@@ -38,6 +38,7 @@ COMMON = [
     ("-kvu, --kv-unified, -no-kvu, --no-kv-unified", "", "LLAMA_ARG_KV_UNIFIED"),
     ("--mmap, --no-mmap", "", "LLAMA_ARG_MMAP"),
     ("-t, --threads", "N", "LLAMA_ARG_THREADS"),
+    ("-tb, --threads-batch", "N", ""),
     ("-b, --batch-size", "N", ""),
     ("-ub, --ubatch-size", "N", ""),
     ("-fa, --flash-attn", "[on|off|auto]", ""),

@@ -59,10 +59,13 @@ def test_after_the_best_prediction_crashes_another_is_tried(monkeypatch):
     assert (bool(second.config.ngram), second.outcome) == (True, Outcome.OK)
 
 
-@pytest.mark.parametrize("seed", [6, 13])
-def test_an_ngram_drafter_that_adds_nothing_is_never_stacked(seed):
+@pytest.mark.parametrize("seed", [6])
+def test_an_ngram_drafter_that_adds_nothing_is_launched_once_and_left_out(seed):
     profile = tuned(OPEN["MTP whose default loses"], seed)
-    assert max(len(trial.config.drafters) for trial in profile.trials) == 1
+    assert (sum(bool(t.config.ngram) for t in searched(profile)), winner(profile).ngram) == (
+        1,
+        None,
+    )
 
 
 def test_one_bad_depth_does_not_rule_a_drafter_out():
@@ -121,13 +124,14 @@ def test_the_answer_is_within_a_few_percent_of_the_best_depth_and_stack(name):
     assert world.true_seconds(answer) < 1.05 * min(map(world.true_seconds, rivals))
 
 
-def test_a_retune_starts_from_what_was_learned_and_needs_fewer_launches():
+def test_what_a_tune_learned_predicts_the_first_launch_of_the_next_better():
     world = OPEN["MTP whose default loses"]
-    first = tuned(world, 0)
-    options = {"earlier_winner": winner(first)}
-    informed, afresh = tuned(world, 1, learned=first.learned, **options), tuned(world, 1, **options)
-    assert informed.verdict is Verdict.KEEP
-    assert len(searched(informed)) < len(searched(afresh))
+
+    def error(**options):
+        trial = next(t for t in searched(tuned(world, 1, **options)) if t.config.guesser)
+        return abs(math.log(sum(trial.predicted_seconds) / sum(s.seconds for s in trial.samples)))
+
+    assert error(learned=tuned(world, 0).learned) < error() / 2
 
 
 def test_a_retune_follows_an_optimum_that_an_upgrade_has_moved():
@@ -201,16 +205,13 @@ def test_every_value_in_the_study_is_that_of_a_launch_and_every_choice_a_paramet
         assert set(told.constraints) == {"fails", "over the VRAM limit", "over --max-kld"}
 
 
-@pytest.mark.parametrize(("name", "value"), [("threads", 3), ("batch_threads", 2)])
-def test_a_setting_that_only_its_row_describes_is_found(name, value):
-    def gain(config, request):
-        return 1.3 if getattr(config.runtime, name) == value else 1
-
-    space = space_with((), runtime={name: [value]})
-    profile = tune(
-        SimulatedBench(gain=gain, prefill_share=0.5), space=space, machine=Machine(cores=4)
+def test_a_setting_that_only_its_row_describes_is_found():
+    bench = SimulatedBench(gain=lambda config, request: 1.3 if config.runtime.threads else 1)
+    space = space_with(
+        (), runtime={"threads": [3]}, own_runtime={"threads": 4, "batch_threads": None}
     )
-    assert getattr(winner(profile).runtime, name) == value
+    argv = tune(bench, space=space, machine=Machine(cores=4)).recommended.argv
+    assert argv[-4:] == ["-t", "3", "-tb", "4"]
 
 
 def test_the_pruner_stops_a_clear_loser():

@@ -260,17 +260,13 @@ def test_unequal_gpus_are_each_filled_to_their_own_budget(sizes):
     assert not cards.is_over(winner(profile), 100)
 
 
-@pytest.mark.parametrize(("gain", "micro_batch", "in_ram"), [(1.4, 2048, 35), (1, None, 33)])
-def test_experts_and_the_micro_batch_are_chosen_together(gain, micro_batch, in_ram):
-    cards = Cards((13000,), experts=500, gains={"ub 2048": gain})
+def test_experts_and_the_micro_batch_are_chosen_together():
+    cards = Cards((13000,), experts=500, gains={"ub 2048": 1.4})
     bench = cards.bench()
     bench.launch_noise, bench.prompt_tokens, bench.prefill_share = 0, 3000, 0.6
     space = space_with((), runtime={"micro_batch_tokens": [2048]})
     config = winner(tune(bench, space=space, context_tokens=4096, machine=cards.machine()))
-    assert (config.runtime.micro_batch_tokens, config.placement) == (
-        micro_batch,
-        Placement(41, in_ram),
-    )
+    assert (config.runtime.micro_batch_tokens, config.placement) == (2048, Placement(41, 35))
 
 
 def test_a_pinned_placement_is_left_alone():

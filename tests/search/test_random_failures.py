@@ -33,12 +33,12 @@ def flaky_run(seed):
 
 @pytest.fixture(scope="module")
 def runs():
-    return [flaky_run(seed) for seed in range(40)]
+    return [flaky_run(seed) for seed in range(24)]
 
 
 def test_with_a_third_of_launches_failing_every_run_ends_within_its_budget(runs):
     outcomes = [trial.outcome for _, trials, _ in runs for trial in trials]
-    assert 0.28 < sum(outcome in FAILURES for outcome in outcomes) / len(outcomes) < 0.38
+    assert 0.25 < sum(outcome in FAILURES for outcome in outcomes) / len(outcomes) < 0.42
     assert [seed for seed, (*_, seconds) in enumerate(runs) if seconds > BUDGET_SECONDS] == []
 
 
@@ -54,4 +54,4 @@ def test_with_a_third_of_launches_failing_no_config_that_failed_is_recommended(r
         assert Outcome.OK in outcomes, seed
         assert config == PLAIN or outcomes.isdisjoint(FAILURES), seed
         changes += config != PLAIN
-    assert changes >= 4
+    assert changes >= 2

@@ -15,9 +15,13 @@ def test_only_a_gain_that_is_shown_is_claimed():
         return (0.6, 1.1, 3)[int(request.id.split()[1]) % 3] if config.drafters else 1
 
     verdicts = {}
-    for seed in range(30):
+    for seed in range(40):
         requests = random.Random(seed).sample(make_requests(400), 40)
-        profile = tune(SimulatedBench(seed, gain), requests=requests, space=space_with(OFFERS[:1]))
+        profile = tune(
+            SimulatedBench(seed, gain, load_seconds=6),
+            requests=requests,
+            space=space_with(OFFERS[:1]),
+        )
         if race := profile.confirmation:
             verdicts[race.is_win, race.is_likely] = profile.verdict
             assert winner(profile) == (race.finalist if race.is_likely else PLAIN)
@@ -26,6 +30,8 @@ def test_only_a_gain_that_is_shown_is_claimed():
                 re.search("`spectune retune simulated --budget (5|10)m`", profile.reason)
             )
             assert (profile.speedup is None, has_advice) == (is_open, is_open)
+        if len(verdicts) == 3:
+            break
     assert verdicts == {
         (True, True): Verdict.FASTER,
         (False, True): Verdict.UNCONFIRMED,

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from statistics import median
 
 from tuner.core.config import Config, Placement
 from tuner.core.machine import GpuUse, Machine, Setup, Shape
@@ -123,7 +122,7 @@ class Ladder:
         """A ladder that allows for what a launch took with so much of its context filled.
 
         Some builds take at once what others take as the context fills. So after a full launch, one
-        that was not full only bounds the error.
+        that was not full can only raise the error.
         """
         plain = self._uncorrected(config, placement)
         empty = max(1 - filled_tokens / self.machine.setup.context_tokens, 0)
@@ -135,9 +134,8 @@ class Ladder:
             lesson = _Lesson(
                 tuple(map(max, least, errors)), bool(known and known.saw_a_full_context)
             )
-        elif known and known.saw_a_full_context:
-            bounded = map(median, zip(least, known.error_bytes, most, strict=True))
-            lesson = replace(known, error_bytes=tuple(bounded))
+        elif known and known.saw_a_full_context and not lesson.saw_a_full_context:
+            lesson = replace(known, error_bytes=tuple(map(max, least, known.error_bytes)))
         return replace(self, lessons={**self.lessons, _buffers_key(config): lesson})
 
     def rung_holding(self, uses: Sequence[GpuUse], config: Config) -> int | None:

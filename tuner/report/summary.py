@@ -105,7 +105,7 @@ def quality_cost(profile: Profile) -> str:
     scores = (quant.quality for quant in profile.quants if quant.path == config.model)
     quality = profile.quality or next(scores, None)
     if quality and describe_quality(quality) not in profile.reason:
-        sentences.append(f"It has a {describe_quality(quality)}.")
+        sentences.append(f"The cost: {describe_quality(quality)}.")
     return " ".join(sentences)
 
 

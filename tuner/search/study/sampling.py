@@ -8,11 +8,10 @@ from typing import Any
 from optuna import Study
 from optuna.distributions import BaseDistribution
 from optuna.pruners import BasePruner
-from optuna.samplers import BaseSampler, TPESampler
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core.config import Config
-from tuner.core.profile import Step
 from tuner.search.decide.ranking import contenders, leader, seconds_of
 from tuner.search.entries import Traced
 from tuner.search.faults import Feature, features_of
@@ -23,7 +22,7 @@ from tuner.search.study.proposing import Proposal, Proposer
 REQUESTS = "requests"  # a trial's attribute: how many it sends. Without it, it is never pruned.
 # TPE may use this many launches since the leader's, on a drafter that is this close behind it.
 _PATIENCE, _PATIENCE_WHEN_STATED, _WITHIN_REACH = 3, 8, 1.1
-_MOST_REPEATS = 20
+_MOST_REPEATS = 10
 # How far a trial may be behind the best: at the end, and more for the share that is still to come.
 _LEAST_MARGIN, _EARLY_MARGIN = 0.1, 0.45
 
@@ -36,7 +35,9 @@ class ModelSampler(BaseSampler):
 
     def __init__(self, parameters: Parameters, seed: int) -> None:
         self._parameters, self._tpe = parameters, TPESampler(n_startup_trials=4, seed=seed)
+        self._random = RandomSampler(seed)  # for when TPE offers only what has been launched
         self._point: Params = {}
+        self._hunches: set[Config] = set()  # TPE's choices
 
     def prepare(
         self,
@@ -87,17 +88,18 @@ class ModelSampler(BaseSampler):
         accepts: Callable[[Proposal], bool],
     ) -> Proposal | None:
         """Other values of the settings that cannot be priced, on a config that does well."""
-        if not (study.trials and (base := _worth_varying(history, proposer))):
+        if not (study.trials and (base := _worth_varying(history, proposer, self._hunches))):
             return None
         parameters, choice = self._parameters, proposer.room.choice_of(base)
         params, names = parameters.params_of(choice, 0), proposer.room.levers.unpriced(base)
-        for _ in range(_MOST_REPEATS):
+        for sampler in [self._tpe] * _MOST_REPEATS + [self._random] * _MOST_REPEATS:
             for name in names:
                 wanted = parameters.distributions[name]
-                params[name] = self.sample_independent(study, study.trials[-1], name, wanted)
+                params[name] = sampler.sample_independent(study, study.trials[-1], name, wanted)
             point = parameters.point_of(params)
             found = proposer.appraise(point[0]) if point else None
             if found and not history.launches_of(found.config) and accepts(found.as_a_hunch):
+                self._hunches.add(found.config)
                 return found
         return None
 
@@ -116,11 +118,11 @@ def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]
         yield from sorted(having, key=lambda each: each.hope)[-1:]
 
 
-def _worth_varying(history: History, proposer: Proposer) -> Config | None:
+def _worth_varying(history: History, proposer: Proposer, hunches: set[Config]) -> Config | None:
     best = leader(history)
     if not best:
         return None
-    since = sum(trial.step is Step.SEARCH for trial in history.launches[best.number :])
+    since = sum(trial.config in hunches for trial in history.launches[best.number :])
     if since >= (_PATIENCE_WHEN_STATED if history.brief.budget.is_stated else _PATIENCE):
         return None
     near = (t for t in contenders(history) if seconds_of(t) < _WITHIN_REACH * seconds_of(best))
