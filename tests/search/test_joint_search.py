@@ -280,5 +280,7 @@ def test_tpe_finds_a_setting_that_the_models_cannot_price():
         return 1 if not config.guesser else 2 if config.guesser.n_min == 2 else 1.4
 
     (kind,) = (space := space_with(OFFERS[2:])).kinds
-    space = replace(space, kinds=(replace(kind, values={**kind.values, "n_min": [0, 1, 2]}),))
+    space = replace(
+        space, kinds=(replace(kind, values={"n_max": [5], "n_min": [0, 1, 2]}, starts=()),)
+    )
     assert winner(tune(SimulatedBench(gain=gain), budget=900, space=space)).guesser.n_min == 2
