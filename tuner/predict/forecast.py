@@ -92,6 +92,9 @@ class Forecast:
     def fit(cls, evidence: Evidence, earlier: Learned, last: "Forecast | None") -> "Forecast":
         """`earlier` is from another run. `last` only makes the fit quicker."""
         start = last.beliefs.learned if last else {}
+        if last:  # a history keeps every fit, and their prices would fill the RAM
+            last._prefills.clear()
+            last._rates.forget()
         return cls(evidence, fit(lambda b: cls(evidence, b).misfits(), earlier, start))
 
     @property

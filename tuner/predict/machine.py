@@ -52,6 +52,9 @@ class Rates:
             self._times[key] = Times(self, config, depth)
         return self._times[key]
 
+    def forget(self) -> None:
+        self._times.clear()
+
     @cached_property
     def reads(self) -> list[Draws]:
         """Seconds a GB on each GPU, and then in RAM. A larger card is likely to be faster."""
