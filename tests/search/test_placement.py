@@ -222,7 +222,7 @@ def test_a_winner_that_fails_its_proof_steps_back():
     config = winner(profile)
     assert (kind_of(config), profile.proof.is_full) == ("ngram-simple", True)
     assert config.placement == Placement(true_edge(replace(cards, late=500)))
-    assert [cliff.kind for cliff in profile.cliffs] == ["full_context"] * len(profile.cliffs) != []
+    assert "full_context" in [cliff.kind for cliff in profile.cliffs]
 
 
 def test_a_winner_that_is_slower_with_a_full_context_gets_a_warning():

@@ -138,7 +138,7 @@ def test_one_refused_request_rules_nothing_out_and_several_do(every, verdict):
 def test_an_unconfirmed_race_goes_on_where_it_stopped(budget):
     def run(seed, **more):
         requests = random.Random(seed).sample(make_requests(400), 72)
-        bench = SimulatedBench(seed, mixed, load_seconds=8)
+        bench = SimulatedBench(seed, mixed, load_seconds=12)
         return tune(bench, requests=requests, space=ONE_KIND, **more), bench, requests
 
     runs = ((seed, *run(seed)) for seed in range(40))

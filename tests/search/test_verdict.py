@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -14,13 +15,13 @@ def test_only_a_gain_that_is_shown_is_claimed():
     def gain(config, request):
         return (0.6, 1.1, 3)[int(request.id.split()[1]) % 3] if config.drafters else 1
 
-    verdicts = {}
+    verdicts, only = {}, [replace(OFFERS[0], pinned={"lookup": 8, "n_max": 31})]
     for seed in range(40):
         requests = random.Random(seed).sample(make_requests(400), 40)
         profile = tune(
-            SimulatedBench(seed, gain, load_seconds=6),
+            SimulatedBench(seed, gain, load_seconds=12),
             requests=requests,
-            space=space_with(OFFERS[:1]),
+            space=space_with(only),
         )
         if race := profile.confirmation:
             verdicts[race.is_win, race.is_likely] = profile.verdict
