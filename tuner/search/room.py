@@ -145,10 +145,8 @@ class Room:
         """For each GPU. Below a miss that no prediction explains, they bisect for the edge."""
         source = config.guesser and config.guesser.source
         if source not in self._limits:
-            limits = [
-                a - b for a, b in zip(self._history.headroom.limits, self._margins, strict=True)
-            ]
             whole = self._history.headroom.limits
+            limits = [a - b for a, b in zip(whole, self._margins, strict=True)]
             misses = [miss for miss in self._misses if _guesser_in(miss) in (None, source)]
             for miss in misses:
                 fullness = [a / max(b, 1) for a, b in zip(miss.vram_bytes, whole, strict=True)]

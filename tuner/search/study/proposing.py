@@ -40,7 +40,6 @@ class Proposal:
     choice: Choice
     rung: int
     config: Config
-    seconds: float  # for the workload's mean request
     gain: float  # the logarithm of the leader's time over its own, as expected
     doubt: float  # the spread of that, as far as one launch can settle it
     chance: float  # that it works and may be recommended
@@ -148,11 +147,10 @@ class Proposer:
         config = room.at(choice, rung)
         if (chance := self._chances.of(config)) < _LEAST_CHANCE or not self._allows(config):
             return None
-        log_seconds = self._log_seconds(config)
-        gains = self._to_beat - log_seconds - math.log(burden(history, config))
+        gains = self._to_beat - self._log_seconds(config) - math.log(burden(history, config))
         spread = max(float(gains.std()), 1e-6)
         doubt = spread**2 / math.hypot(spread, self._fit.forecast.evidence.noise)
-        return Proposal(choice, rung, config, math.exp(log_seconds[0]), gains.mean(), doubt, chance)
+        return Proposal(choice, rung, config, gains.mean(), doubt, chance)
 
     def _log_seconds(self, config: Config) -> Draws:
         return expected_log_seconds(self._fit, self.room, config, self._history.baseline)

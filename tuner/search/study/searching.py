@@ -93,9 +93,9 @@ class Searcher:
         trials = [trial for trial in run.trials if trial.step in (Step.SEARCH, Step.PLACEMENT)]
         in_vain = [trial.outcome.is_failure or trial.excluded == IDLE for trial in trials]
         is_failing = sum(in_vain[-_MOST_FAILURES:]) == _MOST_FAILURES
-        more = _LAUNCHES_AFTER_A_SETBACK * (bool(setbacks(run.history)) or not leader(run.history))
-        has_time = run.bench.now() < run.budget.deadline
         best = leader(run.history)
+        more = _LAUNCHES_AFTER_A_SETBACK * (bool(setbacks(run.history)) or not best)
+        has_time = run.bench.now() < run.budget.deadline
         since = (
             sum(trial.is_sound and trial.number > best.number for trial in trials) if best else 0
         )
@@ -112,8 +112,9 @@ class Searcher:
         priced = itertools.count()
 
         def allows(config: Config) -> bool:
-            swapping.extend([config] * room.would_swap(config, room_bytes))
-            return config not in swapping[-1:]
+            if would_swap := room.would_swap(config, room_bytes):
+                swapping.append(config)
+            return not would_swap
 
         def accepts(proposal: Proposal) -> bool:
             promise = proposer.promise_of(proposal)
@@ -127,8 +128,8 @@ class Searcher:
             if promise < run.budget.least_promise(seconds):
                 return False
             seconds += scoring_seconds(run, proposal.config)
-            is_late = seconds > search_deadline(run) - run.bench.now()
-            late.extend([proposal] * is_late)
+            if is_late := seconds > search_deadline(run) - run.bench.now():
+                late.append(proposal)
             return not is_late
 
         proposer = Proposer(run.history, allows)
