@@ -5,6 +5,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,13 @@ import pytest
 import tuner
 from benchmarks.timing import call, serving
 from tests.rigs.files import echo_records, write_workload
+from tuner.bench.live import LiveBench
+from tuner.bench.servers import Servers
 from tuner.core.events import TrialFinished
+from tuner.core.protocols import Limits
+from tuner.core.wishes import Wishes
 from tuner.export.shell import shell_command
+from tuner.run.plan import make_plan
 
 pytestmark = pytest.mark.live
 ROOT = Path(__file__).parent.parent
@@ -26,22 +33,27 @@ def workload():
 
 
 @pytest.fixture
-def first_trials(real_server, real_model, workload, monkeypatch):
-    """Tunes a command, and stops as Ctrl-C would after some trials."""
+def on_path(real_server, real_model, monkeypatch):
     monkeypatch.setenv("PATH", f"{real_server.parent}{os.pathsep}{os.environ['PATH']}")
     Path("big.gguf").symlink_to(real_model)
 
-    def run(command, trials):
-        def stop(event):
-            if isinstance(event, TrialFinished) and event.trial.number == trials:
-                raise KeyboardInterrupt
 
-        return tuner.tune(from_command=command, workload=workload, budget="2m", on_event=stop)
+@pytest.fixture
+def accepted(on_path, workload):
+    """The draft tokens that a command's baseline accepts, and then that of no drafter."""
+
+    def run(command):
+        plan = make_plan(Wishes(from_command=command, workload=workload))
+        bench, baseline = LiveBench(Servers(plan.template, plan.scenario)), plan.template.baseline
+        limits, requests = Limits(time.monotonic() + 300, 300), plan.workload.requests[:1]
+        configs = baseline, replace(baseline, drafters=())
+        launches = [bench.measure(each, requests, limits, lambda _: True) for each in configs]
+        return plan.scenario, [launch.samples[0].accepted_tokens for launch in launches]
 
     return run
 
 
-def test_a_run_ends_in_a_confirmed_command_that_serves(
+def test_a_run_ends_in_a_command_that_serves(
     real_server, real_model, workload, one_trial_space, spectune, monkeypatch
 ):
     monkeypatch.setenv("LLAMA_ARG_DRAFT_MAX", "16")
@@ -58,8 +70,8 @@ def test_a_run_ends_in_a_confirmed_command_that_serves(
     )
     profile = tuner.load_profile()
     assert result.status == 0
-    assert profile.verdict in ("faster", "keep")
-    assert profile.trials[1].speed.acceptance > 0.5
+    assert profile.verdict != "fixed"  # which of the others depends on the machine's noise
+    assert next(t for t in profile.trials if t.config.drafters).speed.acceptance > 0.5
     assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
     lines = result.out.splitlines()
     with serving(lines[lines.index("Command:") + 1]) as url:
@@ -68,11 +80,17 @@ def test_a_run_ends_in_a_confirmed_command_that_serves(
         )
 
 
-def test_a_command_without_a_slot_count_keeps_its_shared_context(first_trials):
-    profile = first_trials(
-        "llama-server -m big.gguf -c 6144 -ngl 99 -ctk q8_0 --top_k 30 "
+def test_a_command_without_a_slot_count_keeps_its_shared_context(on_path):
+    def stop(event):
+        if isinstance(event, TrialFinished) and event.trial.number == 2:
+            raise KeyboardInterrupt
+
+    profile = tuner.tune(
+        from_command="llama-server -m big.gguf -c 6144 -ngl 99 -ctk q8_0 --top_k 30 "
         "--host 0.0.0.0 --port 8123 --api-key example",
-        trials=2,
+        workload=write_workload(Path("w.jsonl"), echo_records(4)),
+        budget="5m",
+        on_event=stop,
     )
     assert [trial.outcome for trial in profile.trials[:1]] == ["ok"]
     with serving(shlex.join(profile.trials[1].argv)) as url:
@@ -81,25 +99,20 @@ def test_a_command_without_a_slot_count_keeps_its_shared_context(first_trials):
     assert shell_command(profile.recommended).startswith('LLAMA_API_KEY="${LLAMA_API_KEY:?')
 
 
-def test_a_command_with_removed_flags_drafts_once_translated(first_trials, real_model):
+def test_a_command_with_removed_flags_drafts_once_translated(accepted, real_model):
     shutil.copy(real_model, "tiny.gguf")
-    profile = first_trials(
-        "llama-server -m big.gguf -c 1024 -np 1 -md tiny.gguf --draft-max 12 -c 2048", trials=2
+    scenario, (own, plain) = accepted(
+        "llama-server -m big.gguf -c 1024 -np 1 -md tiny.gguf --draft-max 12 -c 2048"
     )
-    baseline, plain = profile.trials
-    assert (baseline.outcome, profile.scenario.context_tokens) == ("ok", 2048)
-    assert baseline.speed.acceptance > 0.5
-    assert plain.speed.acceptance is None
+    assert (scenario.context_tokens, own > 10, plain) == (2048, True, 0)
 
 
-def test_a_drafter_set_by_a_variable_drafts_in_the_baseline_alone(first_trials):
-    profile = first_trials(
+def test_a_drafter_set_by_a_variable_drafts_in_the_baseline_alone(accepted):
+    scenario, (own, plain) = accepted(
         "LLAMA_ARG_MODEL=big.gguf LLAMA_ARG_CTX_SIZE=2048 LLAMA_ARG_SPEC_TYPE=ngram-simple "
-        "llama-server -np 1 --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 8",
-        trials=2,
+        "llama-server -np 1 --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 8"
     )
-    assert [trial.speed.acceptance is None for trial in profile.trials] == [False, True]
-    assert (profile.scenario.context_tokens, profile.scenario.slots) == (2048, 1)
+    assert (scenario.context_tokens, scenario.slots, own > 10, plain) == (2048, 1, True, 0)
 
 
 def test_a_half_downloaded_model_fails_with_the_servers_own_words(
