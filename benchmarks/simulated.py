@@ -93,14 +93,21 @@ class SimulatedBench:
             samples.append(sample)
             if not keep_going(samples):
                 break
-        reached = None
+        reached, stops = None, {}
         if (
             depth
             and depth.seconds
             and outcome is Outcome.OK
             and len(samples) >= depth.after_samples
         ):
-            reached = self._fill(config, min(depth.seconds, limits.deadline - self.clock))
+            is_short = depth.ends_at_the_last_stop
+            most = depth.stops[-1].tokens if is_short else self.context_tokens
+            reached = self._fill(config, min(depth.seconds, limits.deadline - self.clock), most)
+            for stop in (each for each in depth.stops if each.tokens <= reached.tokens):
+                slower = (1 / self.gain_at_depth(config) - 1) * stop.tokens / self.context_tokens
+                sample = self._sample(config, stop.request, slowness * (1 + slower), drafts=True)
+                if self._spend(sample.seconds, limits.deadline):
+                    stops[stop.tokens] = sample
             outcome = Outcome.OUT_OF_MEMORY if reached.failed else outcome
         self.launches.append((config, [sample.request for sample in samples]))
         return Measurement(
@@ -115,14 +122,15 @@ class SimulatedBench:
             peak_ram_bytes=(300 + 100 * config.complexity) << 20,
             gpus=self.gpu_uses(config) if is_loaded else (),
             depth=reached,
+            stops=stops,
             replies={sample.request: "reply" for sample in samples},
         )
 
-    def _fill(self, config: Config, seconds: float) -> Depth:
+    def _fill(self, config: Config, seconds: float, most: int) -> Depth:
         speed = self.tokens_per_second * self.gain(config, _FILLER) * self.gain_at_depth(config)
         if not speed:
             return Depth(0, failed=True)
-        tokens = min(self.context_tokens, int(seconds * speed * _PREFILL_GAIN))
+        tokens = min(most, int(seconds * speed * _PREFILL_GAIN))
         seconds = tokens / speed / _PREFILL_GAIN
         self.clock += seconds
         return Depth(tokens, tokens == self.context_tokens, speed, seconds=seconds)

@@ -6,10 +6,21 @@ from typing import TYPE_CHECKING, Any
 from tuner.core.errors import DeviceBusy, InputError, MeasurementError, SpectuneError
 
 if TYPE_CHECKING:
-    from tuner.api import Estimate, Event, Profile, estimate, load_profile, retune, tune
+    from tuner.api import (
+        Comparison,
+        Estimate,
+        Event,
+        Profile,
+        compare,
+        estimate,
+        load_profile,
+        retune,
+        tune,
+    )
 
 __all__ = ["DeviceBusy", "InputError", "MeasurementError", "SpectuneError"]
-__all__ += ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]
+__all__ += ["Comparison", "Estimate", "Event", "Profile"]
+__all__ += ["compare", "estimate", "load_profile", "retune", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The Python API: `tune`, `retune` and `estimate`.
+"""The Python API: `tune`, `retune`, `estimate` and `compare`.
 
 The stages of a run are imported late, so that a retune with nothing to do does not wait for Optuna.
 """
@@ -12,9 +12,11 @@ from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import DEFAULT_MAX_KLD, StrPath, Wishes
 from tuner.predict.estimate import Estimate
+from tuner.search.decide.comparison import Comparison
 from tuner.store.profiles import left_open, load_for_retuning, load_profile
 
-__all__ = ["Estimate", "Event", "Profile", "estimate", "load_profile", "retune", "tune"]
+__all__ = ["Comparison", "Estimate", "Event", "Profile"]
+__all__ += ["compare", "estimate", "load_profile", "retune", "tune"]
 
 
 def tune(
@@ -24,7 +26,7 @@ def tune(
     budget: str | float | None = "auto",
     server: StrPath | None = None,
     from_command: str | None = None,
-    ctx: int | None = None,
+    ctx: int | str | None = None,
     concurrency: int = 1,
     space: StrPath | None = None,
     pinned: Sequence[str] = (),
@@ -39,6 +41,8 @@ def tune(
     max_kld: float = DEFAULT_MAX_KLD,
     keep_quant: bool = False,
     reply_tokens: int | None = None,
+    depth: int | str | None = None,
+    goal: str = "time",
     on_event: OnEvent | None = None,
 ) -> Profile:
     """Tune llama-server for `model`, save the profile, and return it.
@@ -63,7 +67,7 @@ def estimate(
     *,
     server: StrPath | None = None,
     from_command: str | None = None,
-    ctx: int | None = None,
+    ctx: int | str | None = None,
     vram_reserve: str | int | None = None,
     max_vram: str | int | None = None,
     models_dirs: Sequence[StrPath] = (),
@@ -79,6 +83,38 @@ def estimate(
     from tuner.run.estimate import estimate_for
 
     return estimate_for(wishes)
+
+
+def compare(
+    model: StrPath | None = None,
+    *,
+    from_commands: Sequence[str] = (),
+    servers: Sequence[StrPath] = (),
+    workload: StrPath | None = None,
+    budget: str | float | None = "auto",
+    ctx: int | str | None = None,
+    depth: int | str | None = None,
+    goal: str = "time",
+    concurrency: int = 1,
+    reply_tokens: int | None = None,
+    pinned: Sequence[str] = (),
+    seed: int = 0,
+    before: str | None = None,
+    after: str | None = None,
+    on_event: OnEvent | None = None,
+) -> Comparison:
+    """Race several commands, or one command on several builds. Nothing is saved.
+
+    The other arguments are those of `tune`, and hold for every command. One that does not start
+    has an `error` in the result. Raises as `tune` does if none works.
+    """
+    shared = Wishes(**{name: value for name, value in locals().items() if hasattr(Wishes, name)})
+
+    from tuner.run.comparing import compare_all
+
+    tell = on_event or (lambda event: None)
+    with interrupting_once():
+        return compare_all(shared, from_commands, servers, tell, time.monotonic())
 
 
 def retune(

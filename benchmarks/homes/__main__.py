@@ -17,12 +17,13 @@ from statistics import median
 from joblib import Parallel, delayed
 
 from benchmarks.homes.drawing import draw_home
-from benchmarks.homes.home import HOMES, Home
+from benchmarks.homes.home import HOMES, OTHER_HOMES, Home
 from benchmarks.homes.references import find_reference, stored_reference
 from benchmarks.homes.visiting import Visit, moved_into, visit
 from tuner.demo.downloads import fetch_server
 
 _MOST_TWINS = 3  # beyond this, the host's own work shows in their speeds
+_NAMED = HOMES | OTHER_HOMES
 _HEADINGS = (
     "Home",
     "Minutes",
@@ -41,15 +42,15 @@ def _parse(words: list[str]) -> argparse.Namespace:
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(HOMES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_NAMED))
     parser.add_argument("--draw", type=int, action="append", default=[], metavar="SEED")
     parser.add_argument("--real-time", action="store_true", help="sleep, and skip no time")
     parser.add_argument("--climb", action="store_true", help="only find the references anew")
     parser.add_argument("--json", action="store_true")
     split = words.index("--") if "--" in words else len(words)
     args = parser.parse_args(words[:split], argparse.Namespace(options=words[split + 1 :]))
-    if unknown := [name for name in args.names if name not in HOMES]:
-        parser.error(f"there is no home named {unknown[0]}. Choose from {', '.join(HOMES)}.")
+    if unknown := [name for name in args.names if name not in _NAMED]:
+        parser.error(f"there is no home named {unknown[0]}. Choose from {', '.join(_NAMED)}.")
     return args
 
 
@@ -77,11 +78,11 @@ def _row(result: Visit) -> str:
 
 def main() -> None:
     args, started = _parse(sys.argv[1:]), time.monotonic()
-    homes = [*(HOMES[name] for name in args.names), *map(draw_home, args.draw)] or HOMES.values()
+    homes = [*(_NAMED[name] for name in args.names), *map(draw_home, args.draw)] or HOMES.values()
     server = fetch_server(lambda news: print(news, file=sys.stderr))
     if not (args.json or args.climb):
         print(f"Simulated.\n\n| {' | '.join(_HEADINGS)} |\n|{'---|' * len(_HEADINGS)}", flush=True)
-    at_once = min(os.cpu_count() or 1, _MOST_TWINS, len(homes))
+    at_once = min(_MOST_TWINS if args.real_time else os.cpu_count() or 1, _MOST_TWINS, len(homes))
     run_all = Parallel(at_once, return_as="generator", batch_size=1)
     visits, failures = [], []
     for result in run_all(delayed(_run)(home, server, args) for home in homes):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, pairwise, product
 
-from benchmarks.homes.judging import Limits
+from benchmarks.homes.judging import Limits, hold_the_depth
 from benchmarks.homes.levers import Lever, Setting, drafters_of, flags_of, levers_of
 from benchmarks.homes.placing import Placer
 from benchmarks.twin.install import Twin, install
@@ -118,6 +118,7 @@ class Climber:
         lap = Lap()
         try:
             with launched(self._twin, [*flags, "--cache-ram", "0"]) as watch:
+                hold_the_depth(self._home, watch)
                 for start, end in pairwise([0, *self._heats]):
                     lap += watch.time(self._prompts[start:end], together=self._is_shared)
                     speeds.append(lap.tokens_per_second)

@@ -1,9 +1,9 @@
 """A home is a machine, the model files on it, its owner's command and their prompts."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from benchmarks.homes.prompts import Body, make_prompts
+from benchmarks.homes.prompts import Body, after_notes, make_prompts
 from benchmarks.twin.machine import LAPTOP, RTX_3060, RTX_3090, RTX_5060_TI, Card, Machine
 
 _OWN_PROMPTS, _UNSEEN_PROMPTS = 30, 30
@@ -21,6 +21,8 @@ class Home:
     max_kld: float = 0.08
     max_vram_gib: float | None = None
     concurrency: int = 1  # 1, or equal to -np
+    goal: str = "time"
+    depth_tokens: int = 0  # of other text before each prompt
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -37,7 +39,11 @@ class Home:
 
     @property
     def unseen_prompts(self) -> list[Body]:
-        return make_prompts(self.prompts, _UNSEEN_PROMPTS, f"{self.name} unseen")
+        """With whatever the home's depth and goal make of them."""
+        prompts = make_prompts(self.prompts, _UNSEEN_PROMPTS, f"{self.name} unseen")
+        if self.goal == "first-token":
+            prompts = [body | {"max_tokens": 1} for body in prompts]
+        return [after_notes(body, self.depth_tokens) for body in prompts]
 
 
 def _mtp(depth: int) -> str:
@@ -120,3 +126,16 @@ _TEN = (
     ),
 )
 HOMES = {home.name: home for home in _TEN}
+# For the other questions than the fastest command. Their references are stored with the ten's.
+_DEEP = Home(
+    "deep",
+    Machine((RTX_3090,), 11),
+    ("llama-14b-Q4_K_M",),
+    "-c 36864 -np 1",
+    "-ngl 99",
+    _MIXED,
+    draft="llama-1b-Q8_0",
+    depth_tokens=32768,
+)
+_PROMPT = replace(HOMES["experts"], name="experts-first-token", goal="first-token")
+OTHER_HOMES = {home.name: home for home in (_DEEP, _PROMPT)}

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.homes.home import Home
+from benchmarks.homes.prompts import after_notes
 from benchmarks.twin.install import Twin
 from benchmarks.twin.models import quant_of
-from benchmarks.twin.stopwatch import FAILURES, launched
+from benchmarks.twin.stopwatch import FAILURES, Stopwatch, launched
 
 MIB = 2**20
 _RESERVE_SHARE, _LEAST_RESERVE_MIB = 0.03, 256  # as the manual promises
@@ -65,11 +66,19 @@ def judge(home: Home, twin: Twin, flags: Sequence[str]) -> Judgement:
     judgement = Judgement()
     try:
         with launched(twin, flags) as watch:
+            hold_the_depth(home, watch)
             lap = watch.time(home.unseen_prompts, together=home.concurrency > 1)
             judgement = Judgement(lap.tokens_per_second)
             return replace(judgement, peak_bytes=watch.fill())
     except FAILURES:
         return judgement
+
+
+def hold_the_depth(home: Home, watch: Stopwatch) -> None:
+    """Has the text before the prompts read, so that no timed request pays for it."""
+    if home.depth_tokens:
+        hello = {"messages": [{"role": "user", "content": "."}], "max_tokens": 1}
+        watch.time([after_notes(hello, home.depth_tokens)])
 
 
 def divergence(home: Home, flags: Sequence[str]) -> float:

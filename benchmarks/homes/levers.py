@@ -44,7 +44,7 @@ class Lever(NamedTuple):
 def levers_of(home: Home) -> list[Lever]:
     """The n-gram drafter's settings come before the choice to drop it."""
     kinds = ("ngram-simple", "ngram-mod", "ngram-map-k", "ngram-map-k4v", "ngram-cache", None)
-    return [
+    levers = [
         Lever("quant", home.quants),
         Lever("cache", _CACHES),
         Lever("micro_batch", (32, 64, 128, 256, 512, 1024, 2048, 4096), 2),
@@ -61,9 +61,12 @@ def levers_of(home: Home) -> list[Lever]:
         Lever("least", (1, 4, 12, 24, 48), 1, changes_drafts=True),
         Lever("ngram", kinds, changes_drafts=True),
     ]
+    return [each for each in levers if home.goal != "first-token" or not each.changes_drafts]
 
 
 def drafters_of(home: Home) -> list[str | None]:
+    if home.goal == "first-token":
+        return [None]
     has_head = model_of(home.quants[0]).is_hybrid
     return [*([MTP] if has_head else []), *([home.draft] if home.draft else []), None]
 

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import count, islice
 from typing import Any
 
@@ -39,10 +40,24 @@ _TOOLS = {
 }
 _REPLY_TOKENS = 1024
 _TURNS = 5
+_TOKENS_A_SENTENCE = 14
 
 
 def make_prompts(kind: str, number: int, seed: str) -> list[Body]:
     return list(islice(KINDS[kind](random.Random(seed)), number))
+
+
+def after_notes(body: Body, tokens: int) -> Body:
+    """With a system prompt of about so many tokens, which is the same for every request."""
+    if not tokens:
+        return body
+    notes = {"role": "system", "content": _notes(tokens)}
+    return body | {"messages": [notes, *body["messages"]]}
+
+
+@cache
+def _notes(tokens: int) -> str:
+    return _prose(random.Random("notes"), round(tokens / _TOKENS_A_SENTENCE))
 
 
 def _prose(rng: random.Random, sentences: int) -> str:

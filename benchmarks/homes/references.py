@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from benchmarks.homes.climbing import Climber
-from benchmarks.homes.home import HOMES, Home
+from benchmarks.homes.home import HOMES, OTHER_HOMES, Home
 from benchmarks.homes.judging import Limits, judge
 from benchmarks.twin.install import Twin
 from tuner.core.cache import cache_folder
@@ -43,7 +43,7 @@ def find_reference(home: Home, twin: Twin) -> str:
 
 def _key(home: Home) -> str:
     """A drawn home's reference is dropped when the twin, the homes or the climb change."""
-    if home.name in HOMES:
+    if home.name in HOMES | OTHER_HOMES:
         return home.name
     root = Path(__file__).parents[1]
     patterns = ("twin/*.py", "twin/*.jinja", "twin/c/*", "homes/*.py")
@@ -52,7 +52,9 @@ def _key(home: Home) -> str:
 
 
 def _path(home: Home) -> Path:
-    return (Path(__file__).parent if home.name in HOMES else cache_folder()) / "references.json"
+    return (
+        Path(__file__).parent if home.name in HOMES | OTHER_HOMES else cache_folder()
+    ) / "references.json"
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -60,7 +60,8 @@ def tune(home: Home, twin: Twin, clock: Clock, options: Sequence[str] = ()) -> A
     """spectune's profile, as JSON."""
     words = ["--from", shlex.join([str(twin.server), *home.command])]
     words += ["--workload", "workload.jsonl", "--max-kld", str(home.max_kld)]
-    words += ["--concurrency", str(home.concurrency)]
+    words += ["--concurrency", str(home.concurrency), "--goal", home.goal]
+    words += ["--depth", str(home.depth_tokens)] if home.depth_tokens else []
     words += ["--max-vram", f"{home.max_vram_gib}G"] if home.max_vram_gib else []
     return run_spectune(twin, clock, [*words, *options])
 

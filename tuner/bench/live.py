@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tuner.bench.filler import Slots
 from tuner.bench.launch import Launch
 from tuner.bench.proof import Filling, check_abilities, few_checkpoints
 from tuner.bench.servers import Servers
@@ -31,6 +32,7 @@ class _Timings:
     refusals: dict[str, str] = field(default_factory=dict)
     serving_seconds: float = 0
     priming_seconds: float = 0
+    saving_seconds: float = 0
     is_speculating: bool | None = None
     abilities: dict[Ability, bool] = field(default_factory=dict)
 
@@ -58,10 +60,11 @@ class LiveBench:
         filling = Filling(self.servers.scenario.context_tokens or 0)
 
         def work(client: Client) -> None:
-            self._time_requests(pool, requests, limits, keep_going, timings, client)
+            slots = self.servers.slots_of(client, config, is_for_a_claim=limits.is_for_a_claim)
+            self._time_requests(pool, requests, limits, keep_going, timings, client, slots)
             if depth and len(timings.samples) >= depth.after_samples:
                 if depth.seconds:
-                    filling.run(client, depth.seconds, limits.request_seconds / 2)
+                    filling.run(client, depth, limits.request_seconds / 2)
                 has_projector = self.servers.template.has_projector
                 timings.abilities = check_abilities(
                     client, limits.deadline, has_projector=has_projector
@@ -94,6 +97,8 @@ class LiveBench:
             log=launch.kept_log,
             priming_seconds=timings.priming_seconds,
             abilities=timings.abilities,
+            stops=filling.stops,
+            saving_seconds=timings.saving_seconds,
         )
 
     def _time_requests(
@@ -104,7 +109,15 @@ class LiveBench:
         keep_going: Callable[[Sequence[Sample]], bool],
         timings: _Timings,
         client: Client,
+        slots: Slots | None,
     ) -> None:
+        def prime(request: Request, place: int) -> Request:
+            if slots:
+                return slots.prepare(request, place)
+            if earlier := request.earlier_turns:
+                _send(client, earlier)
+            return request
+
         timings.is_speculating = client.is_speculating()
         _send(client, _WARM_UP)
         width = self.servers.scenario.concurrency
@@ -112,10 +125,10 @@ class LiveBench:
             wave = list(map(limits.shorten, requests[first : first + width]))
             started = self.now()
             # Together, so that each lands in a slot of its own.
-            list(pool.map(partial(_send, client), filter(None, (r.earlier_turns for r in wave))))
+            wave = list(pool.map(prime, wave, range(width)))
             timings.priming_seconds = max(timings.priming_seconds, self.now() - started)
             if not first:  # a shared prefix is read once a launch, like the model
-                started = self.now()
+                started, timings.saving_seconds = self.now(), slots.saving_seconds if slots else 0
             for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):
                 if isinstance(reply, Refused):
                     timings.refusals[request.id] = str(reply)

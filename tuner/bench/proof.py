@@ -8,7 +8,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import replace
 
-from tuner.core.measurement import Ability, Depth
+from tuner.core.measurement import Ability, Depth, DepthGoal, Sample, Stop
 from tuner.core.request import Request
 from tuner.llama.client import Client, Late, Refused, Unparsed, Unreachable
 from tuner.llama.options import last_value
@@ -28,6 +28,7 @@ _SLOWING = 2
 _REPLY_AS_PREFILL_TOKENS = 16 * _REPLY_TOKENS
 # Long enough for a server that keeps checkpoints, rather than every token, to make one.
 _QUESTION = "Which of these is the odd one out? " + ", ".join(f"shelf {n}" for n in range(10, 28))
+_OF_A_CHAT = ("messages", "tools", "tool_choice", "response_format")
 _CHECK_TOKENS = 4
 _IMAGE_SIDE = 64
 
@@ -40,12 +41,15 @@ class Filling:
 
     def __init__(self, context_tokens: int) -> None:
         self.depth: Depth | None = None
+        self.stops: dict[int, Sample] = {}
         self._context_tokens = context_tokens
+        self._done, self._step, self._deadline, self._step_seconds = 0, _FIRST_STEP, 0.0, 0.0
 
-    def run(self, client: Client, seconds: float, step_seconds: float) -> None:
+    def run(self, client: Client, goal: DepthGoal, step_seconds: float) -> None:
         started = time.monotonic()
+        self._deadline, self._step_seconds = started + goal.seconds, step_seconds
         try:
-            self._fill(client, started + seconds, step_seconds)
+            self._fill(client, goal)
         except Refused as refusal:
             if refusal.is_the_servers_fault:
                 raise
@@ -54,32 +58,61 @@ class Filling:
             if self.depth:
                 self.depth = replace(self.depth, seconds=time.monotonic() - started)
 
-    def _fill(self, client: Client, deadline: float, step_seconds: float) -> None:
+    def _fill(self, client: Client, goal: DepthGoal) -> None:
         words, ending = client.tokenize(_WORDS), client.tokenize(_ENDING)
         target = self._context_tokens - len(ending) - _REPLY_TOKENS - _SPARE_TOKENS
         if target < 1 or not words:
             return
-        filler = random.Random(0).choices(words, k=target)
-        done, step = 0, _FIRST_STEP
-        while done < target and step >= _LEAST_STEP:
-            self.depth = Depth(done, failed=True)
-            step = min(step, target - done)
-            started = time.perf_counter()
-            with suppress(Unparsed):
-                client.complete(_ask(filler[: done + step], 1))
-            done, rate = done + step, step / (time.perf_counter() - started)
-            left = (deadline - time.monotonic()) * rate - _REPLY_AS_PREFILL_TOKENS
-            step = int(min(2 * step, _MOST_STEP, min(left, step_seconds * rate) / _SLOWING))
+        text = random.Random(0).choices(words, k=target)
+        for stop in goal.stops:
+            self._stop_at(client, text, stop)
+        if not goal.ends_at_the_last_stop:
+            self._advance(client, text, target)
 
-        self.depth = Depth(done, failed=True)
+        self.depth = Depth(self._done, failed=True)
         generated, speed = _REPLY_TOKENS, None
         with suppress(Unparsed):
-            last = client.complete(_ask(filler[:done] + ending, _REPLY_TOKENS)).sample
+            last = client.complete(_ask(text[: self._done] + ending, _REPLY_TOKENS)).sample
             generated = last.generated_tokens
             if generated > 1 and last.decode_seconds > 0:
                 speed = (generated - 1) / last.decode_seconds
-        tokens = done + len(ending) + generated
-        self.depth = Depth(tokens, is_full=done == target, tokens_per_second=speed)
+        tokens = self._done + len(ending) + generated
+        self.depth = Depth(tokens, is_full=self._done == target, tokens_per_second=speed)
+
+    def _stop_at(self, client: Client, text: list[int], stop: Stop) -> None:
+        """The request's prompt goes into the text, with as much cached as it usually has."""
+        request, earlier = stop.request, stop.request.earlier_turns
+        prompt = client.tokenize(client.render(request), add_special=True)
+        start = max(stop.tokens - len(prompt), self._done)
+        end = start + len(prompt)
+        if end > len(text) or end + request.max_tokens >= self._context_tokens:
+            return
+        text[start:end] = prompt
+        cached = len(client.tokens_in_common(request, earlier)) if earlier else 0
+        if not self._advance(client, text, start + cached):
+            return
+        self.depth = Depth(self._done, failed=True)
+        sampling = {key: value for key, value in request.body.items() if key not in _OF_A_CHAT}
+        with suppress(Unparsed):
+            body = sampling | {"prompt": text[:end], "cache_prompt": True}
+            self.stops[stop.tokens] = sample = client.complete(Request(request.id, body)).sample
+            self._deadline += sample.decode_seconds
+        self._done = end
+
+    def _advance(self, client: Client, text: list[int], end: int) -> bool:
+        """False if the time ran out first."""
+        while self._done < end and self._step >= _LEAST_STEP:
+            self.depth = Depth(self._done, failed=True)
+            step, started = min(self._step, end - self._done), time.perf_counter()
+            with suppress(Unparsed):
+                client.complete(_ask(text[: self._done + step], 1))
+            self._done += step
+            if step == self._step:  # a shorter one would make prefill look slow
+                rate = step / (time.perf_counter() - started)
+                left = (self._deadline - time.monotonic()) * rate - _REPLY_AS_PREFILL_TOKENS
+                most = min(left, self._step_seconds * rate) / _SLOWING
+                self._step = int(min(2 * step, _MOST_STEP, most))
+        return self._done >= end
 
 
 def few_checkpoints(template: Template, most: int) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tuner.bench.filler import SAVING_FLAG, Filler, Slots
 from tuner.bench.launch import Launch, Launcher
 from tuner.core.config import Config, Scenario
 from tuner.core.machine import Gpu, GpuUse
@@ -16,6 +17,7 @@ from tuner.core.protocols import Limits
 from tuner.hardware.sensor import Sensor
 from tuner.llama.build import logging_flags
 from tuner.llama.client import Client
+from tuner.llama.logs import refused_argument
 from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.llama.template import Template
 
@@ -86,6 +88,13 @@ class Servers:
     gpus: Sequence[Gpu] = ()
     sensors: Mapping[str, Sensor] = field(default_factory=dict)
     slowest_load_seconds: float | None = None
+    filler: Filler | None = None
+
+    def slots_of(self, client: Client, config: Config, *, is_for_a_claim: bool) -> Slots | None:
+        """None unless requests come after filler."""
+        if self.filler is None:
+            return None
+        return Slots(self.filler, client, config, self.scenario.slots or 1, is_for_a_claim)
 
     def launch(
         self,
@@ -101,8 +110,9 @@ class Servers:
         logging = logging_flags(self.template.build) if self.gpus else []
         if self.template.build.has_stages and self.template.build.accepts("--log-disable"):
             logging.append("--log-disable")  # or ik_llama.cpp overwrites llama.log in this folder
+        saving = self.filler.flags(self.template) if self.filler else []
         launch = Launcher(
-            argv=[*self.template.trial_argv(config, self.scenario), *flags, *logging],
+            argv=[*self.template.trial_argv(config, self.scenario), *flags, *saving, *logging],
             env=self.template.environment.for_trials(),
             seed=self.scenario.seed,
             limits=limits,
@@ -110,6 +120,9 @@ class Servers:
             on_sample=watch.sample,
             concurrency=self.scenario.concurrency,
         ).run(work)
+        if self.filler and saving and SAVING_FLAG in (refused_argument(launch.log) or ""):
+            self.filler.folder = None  # which a server in a container cannot see
+            return self.launch(config, limits, work, flags)
         if launch.load_seconds is not None:
             self.slowest_load_seconds = max(slowest or 0, launch.load_seconds)
             launch.gpus = watch.uses(read_memory(launch.log))

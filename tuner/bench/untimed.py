@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tuner.bench.filler import Slots
 from tuner.bench.proof import few_checkpoints
 from tuner.bench.servers import Servers
 from tuner.core.config import Config
@@ -47,8 +48,11 @@ class LiveTracer:
         def work(client: Client) -> None:
             for request in (each for each in requests if each.id in replies):
                 trace.transcripts.append(_transcribe(client, request, replies[request.id]))
-            self._time_batches(client, trace, requests, limits.deadline)
-            more = _answers(client, [r for r in requests if r.id not in replies], limits)
+            slots = self._servers.slots_of(client, config, is_for_a_claim=False)
+            is_text = not (requests[0].media or requests[0].is_infill)
+            held = slots.hold_the_filler(requests[0]) if slots and is_text else []
+            self._time_batches(client, trace, requests, limits.deadline, held)
+            more = _answers(client, [r for r in requests if r.id not in replies], limits, slots)
             while wants_more(trace.transcripts) and (another := next(more, None)):
                 trace.transcripts.append(another)
 
@@ -57,17 +61,23 @@ class LiveTracer:
         return trace
 
     def _time_batches(
-        self, client: Client, trace: Trace, requests: Sequence[Request], deadline: float
+        self,
+        client: Client,
+        trace: Trace,
+        requests: Sequence[Request],
+        deadline: float,
+        held: Sequence[int],
     ) -> None:
         """The prompt only ever grows, since a recurrent model cannot go back."""
         stop = time.monotonic() + (deadline - time.monotonic()) * _BATCH_SHARE
         scenario, source = self._servers.scenario, itertools.cycle(client.tokenize(_FILLER))
         longest = max(request.max_tokens for request in requests) + scenario.concurrency
-        sizes, prompt = [n for n in BATCHES if n <= longest], list[int]()
+        sizes, prompt = [n for n in BATCHES if n <= longest], list(held)
 
         def extend(size: int) -> float | None:
             prompt.extend(itertools.islice(source, size))
             body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": True, "ignore_eos": True}
+            body |= {"id_slot": 0} if held else {}
             if len(prompt) + 2 <= (scenario.context_tokens or 0):
                 with suppress(Refused):
                     sample = client.complete(Request("batch", body)).sample
@@ -84,13 +94,16 @@ class LiveTracer:
             trace.batches += [Batch(size, len(prompt) - size, min(times))] if times else []
 
 
-def _answers(client: Client, requests: Sequence[Request], limits: Limits) -> Iterator[Transcript]:
+def _answers(
+    client: Client, requests: Sequence[Request], limits: Limits, slots: Slots | None
+) -> Iterator[Transcript]:
+    """A transcript leaves out any filler, which no reply copies."""
     seconds = 0.0
     for request in map(limits.shorten, requests):
         if time.monotonic() + seconds > limits.deadline:
             return
         with suppress(Refused):
-            reply = client.complete(request)
+            reply = client.complete(slots.prepare(request) if slots else request)
             seconds = reply.sample.seconds
             yield _transcribe(client, request, reply.text)
 

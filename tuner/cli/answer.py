@@ -8,7 +8,15 @@ from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
 from tuner.cli.front import show_front
 from tuner.core.profile import Confirmation, Profile, Verdict
 from tuner.core.units import count, duration
-from tuner.core.wording import BLIND_SPOT, describe_proof, describe_race, rate, speed_cells
+from tuner.core.wording import (
+    BLIND_SPOT,
+    depth_table,
+    describe_contexts,
+    describe_proof,
+    describe_race,
+    rate,
+    speed_cells,
+)
 from tuner.export.shell import shell_command, words_for
 
 _COLOURS = {
@@ -31,6 +39,7 @@ def show_answer(console: Console, profile: Profile) -> None:
         _show_confirmation(
             console, race, "your first command" if profile.first_race else "baseline"
         )
+    _show_depths(console, profile)
     _show_command(console, profile)
     _show_edges(console, profile)
     show_reasons(console, profile)
@@ -56,6 +65,17 @@ def _show_confirmation(console: Console, confirmation: Confirmation, rival: str)
         say(console, f"The text differed from the baseline's in {differed} of those requests.")
 
 
+def _show_depths(console: Console, profile: Profile) -> None:
+    headings, *rows = depth_table(profile)
+    if rows:
+        console.print()
+        say(console, "Speed by depth:", "bold")
+        table = figure_table(console, *("\n".join(each.rsplit(" ", 1)) for each in headings))
+        for row in rows:
+            table.add_row(*row)
+        console.print(table)
+
+
 def _show_command(console: Console, profile: Profile) -> None:
     console.print()
     if profile.changes.removed or profile.changes.added:
@@ -75,6 +95,10 @@ def _show_edges(console: Console, profile: Profile) -> None:
     console.print()
     if tokens := profile.scenario.context_tokens:
         say(console, f"Context: {tokens} tokens for a request and its reply.")
+    if depth := profile.scenario.depth_tokens:
+        say(console, f"Depth: it held {depth} tokens before each request that was timed.")
+    if profile.contexts:
+        say(console, describe_contexts(profile))
     say(
         console,
         describe_proof(profile),

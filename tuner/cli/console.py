@@ -13,7 +13,13 @@ from tuner.cli.outlet import Outlet
 from tuner.core.wording import printable
 
 _PLAIN_WIDTH = 160
-SPEED_HEADINGS = ("overall\ntok/s", "prefill\ntok/s", "generate\ntok/s", "drafts\nkept")
+SPEED_HEADINGS = (
+    "overall\ntok/s",
+    "prefill\ntok/s",
+    "generate\ntok/s",
+    "first\ntoken s",
+    "drafts\nkept",
+)
 
 
 def open_console(*, stderr: bool = False) -> Console:

@@ -23,7 +23,7 @@ def show_front(console: Console, profile: Profile) -> None:
     trials = {trial.number: trial for trial in profile.trials}
     memory = memory_name(profile)
     console.print()
-    say(console, f"Pareto front of speed against {memory}", "bold")
+    say(console, f"Pareto front of speed{profile.goal.qualifier} against {memory}", "bold")
     is_on_it = any(point.config == profile.recommended.config for point in profile.pareto)
     legend = "* is the recommended config" if is_on_it else "the recommended config is not on it"
     say(console, f"One launch each, on the search's requests; {legend}.", "dim")
@@ -46,7 +46,7 @@ def show_front(console: Console, profile: Profile) -> None:
         say(console, f"VRAM figures are from: {', '.join(sorted(sources))}.", "dim")
 
     marks = [
-        Mark(size / MIB, trial.speed.tokens_per_second, places.get(trial.number))
+        Mark(size / MIB, trial.speed.rate_for(profile.goal), places.get(trial.number))
         for trial in profile.trials
         if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
         if trial.speed and (size := memory_of(profile, trial)) is not None

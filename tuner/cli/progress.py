@@ -63,7 +63,8 @@ class LiveProgress(PlainProgress):
                 self.trials.append(trial)
                 return
             case events.TrialAmended(trial):
-                self.trials[trial.number - 1] = trial
+                # `--ctx max` numbers the trials of its two searches apart.
+                self.trials[trial.number - 1 - self.trials[-1].number] = trial
                 return
         super().__call__(event)
 
@@ -127,8 +128,9 @@ def open_progress(console: Console, started: float) -> Iterator[events.OnEvent]:
 def _line(trial: Trial) -> str:
     line = f"Trial {trial.number:<3} {trial.step} ({trial.config.label}): {_status(trial)}"
     if trial.speed:
-        overall, prefill, generation, kept = speed_cells(trial.speed)
+        overall, prefill, generation, first, kept = speed_cells(trial.speed)
         line += f", {overall} tok/s overall, prefill {prefill}, generation {generation}"
+        line += f", first token in {first} s"
         if trial.speed.acceptance is not None:
             line += f", {kept} of drafts kept"
         line += f", {mebibytes(trial.ram_bytes)} MiB RAM"
@@ -185,4 +187,5 @@ def _context(scenario: Scenario) -> str:
         f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's choice"
     )
     slots = count(scenario.slots, "slot") if scenario.slots else "its own number of slots"
-    return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time"
+    depth = f", after {scenario.depth_tokens} tokens" * bool(scenario.depth_tokens)
+    return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time{depth}"

@@ -18,7 +18,9 @@ def command(
     budget: str = "auto",
     server: str | None = None,
     from_command: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None,
-    ctx: int | None = None,
+    ctx: str | None = None,
+    depth: str | None = None,
+    goal: str = "time",
     concurrency: int = 1,
     reply_tokens: int | None = None,
     vram_reserve: str | None = None,
@@ -58,7 +60,12 @@ def command(
         Your llama-server command in quotes, or @FILE with a launch script, a llama-swap file or a
         preset. It is the baseline, and is never run by a shell.
     ctx
-        Tokens of context for each request. Default: as in --from, else enough for the workload.
+        Tokens of context for each request, such as 32k; or max, for the longest that keeps about
+        90% of the best speed. Default: as in --from, else enough for the workload.
+    depth
+        Tune for a context that already holds this many tokens, such as 32k.
+    goal
+        What to make fast: time (whole requests), first-token or generation.
     concurrency
         How many requests are sent at once.
     reply_tokens

@@ -106,11 +106,21 @@ class Config:
     placement: Placement | None = None
     runtime: Runtime = Runtime()
     quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
+    context_tokens: int | None = None  # only while `--ctx max` tries others than the scenario's
 
     @cached_property
     def lossy_parts(self) -> LossyParts:
         """What can change the model's predictions: its file and its KV cache type."""
         return self.model, *self.runtime.values_that_cost(Cost.QUALITY)
+
+    @property
+    def slot_format(self) -> object:
+        """Equal for configs that can restore each other's saved slots."""
+        return self.lossy_parts, self.runtime.flash_attention
+
+    @property
+    def has_a_draft_file(self) -> bool:
+        return any(drafter.model for drafter in self.drafters)
 
     @property
     def unplaced(self) -> "Config":
@@ -141,7 +151,8 @@ class Config:
     @property
     def label(self) -> str:
         placement = self.placement and self.placement.label
-        parts = [self.quant, self.drafter_label, placement, self.runtime.label]
+        context = self.context_tokens and f"context {self.context_tokens}"
+        parts = [context, self.quant, self.drafter_label, placement, self.runtime.label]
         return ", ".join(part for part in parts if part)
 
     @property
@@ -161,6 +172,8 @@ class Scenario:
     concurrency: int = 1
     seed: int = 0
     pinned: tuple[str, ...] = ()
+    depth_tokens: int = 0  # with `--depth`, what the context holds before each request,
+    filler_tokens: int = 0  # and the part of that which is not the request's own
 
     @property
     def contexts(self) -> int:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from tuner.core.config import Config
 from tuner.core.machine import GpuUse
+from tuner.core.request import Request
 
 # A KV type's error grows with the context, so the second half of a window this long is scored.
 DEEP_SCORE_TOKENS = 5632
@@ -55,6 +56,14 @@ class Sample:
     def reply_tokens(self) -> int:
         return self.natural_tokens or self.generated_tokens
 
+    @property
+    def prompt_tokens(self) -> int:
+        return self.cached_tokens + self.prefill_tokens
+
+    @property
+    def first_token_seconds(self) -> float:
+        return max(self.seconds - self.decode_seconds, 0)
+
 
 class Ability(StrEnum):
     """Something that a drafter may break. The value completes "It breaks ..."."""
@@ -76,11 +85,21 @@ class Quality:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """A request to time while a context is being filled, with its prompt ending at this depth."""
+
+    tokens: int
+    request: Request
+
+
+@dataclass(frozen=True)
 class DepthGoal:
     """Asks a launch to fill its context after its requests, and to check its abilities."""
 
     seconds: float  # it goes as deep as this allows; with 0, it only checks
     after_samples: int = 0  # a launch that is stopped with fewer samples does not start
+    stops: tuple[Stop, ...] = ()  # the shallowest first
+    ends_at_the_last_stop: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +132,8 @@ class Measurement:
     log: str | None = None  # the file that keeps a failed launch's output
     priming_seconds: float = 0  # the longest untimed request that filled the prompt cache
     abilities: Mapping[Ability, bool] = field(default_factory=dict)  # those that were checked
+    stops: Mapping[int, Sample] = field(default_factory=dict)  # by the depth that was asked for
+    saving_seconds: float = 0  # spent on filling a slot that later launches only restore
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from tuner.core.command import Changes, Command, is_same_command
 from tuner.core.config import Config, Placement, Scenario
+from tuner.core.goal import Goal
 from tuner.core.machine import Gpu, GpuUse
 from tuner.core.measurement import Depth, Outcome, Quality, Sample
 from tuner.core.provenance import Provenance
@@ -27,11 +28,12 @@ class Step(StrEnum):
     PROOF = "proof"  # with a nearly full context
     CONFIRM = "confirm"
     FRONT = "front"  # with less memory than the answer takes
+    CONTEXT = "context"  # with a longer one, while `--ctx max` looks for it
 
     @property
     def is_ranked(self) -> bool:
         """Whether its trials time the search's requests, and so can be compared."""
-        return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH, Step.FRONT)
+        return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH, Step.FRONT, Step.CONTEXT)
 
 
 class CliffKind(StrEnum):
@@ -58,6 +60,41 @@ class Speed:
     prefill_tokens_per_second: float | None
     generation_tokens_per_second: float | None
     acceptance: float | None
+    first_token_seconds: float | None = None  # the first profiles lack it
+
+    @property
+    def parts(self) -> tuple[float, float]:
+        """The seconds before a request's first token, and those after it."""
+        waiting = self.first_token_seconds or 0
+        return waiting, max(self.seconds_per_request - waiting, 0)
+
+    def seconds_for(self, goal: Goal) -> float:
+        return float(goal.seconds(*self.parts))
+
+    def rate_for(self, goal: Goal) -> float:
+        """In tokens a second."""
+        if goal is Goal.TIME:
+            return self.tokens_per_second
+        prefill, generation = self.prefill_tokens_per_second, self.generation_tokens_per_second
+        return (generation if goal.counts_generation else prefill) or 0
+
+
+@dataclass(frozen=True)
+class AtDepth:
+    """The two commands' speeds with so many tokens in the context."""
+
+    tokens: int
+    baseline: Speed | None  # None if it does not work
+    recommended: Speed
+
+
+@dataclass(frozen=True)
+class AtContext:
+    """The fastest config that was found for a size of context."""
+
+    tokens: int
+    config: Config | None  # None if nothing works there
+    share: float | None  # of the speed with a short context, from one launch of each
 
 
 @dataclass(frozen=True)
@@ -247,6 +284,10 @@ class Profile:
     # How far the recommended quant and KV type are from those of the user's first command.
     quality: Quality | None = None
     learned: dict[str, tuple[float, float]] = field(default_factory=dict)  # a retune starts from it
+    goal: Goal = Goal.TIME
+    depths: list[AtDepth] = field(default_factory=list)  # the shallowest first
+    # With `--ctx max`: a short context, the one that was chosen, and any next step up.
+    contexts: list[AtContext] = field(default_factory=list)
 
     @property
     def starts_from_an_answer(self) -> bool:

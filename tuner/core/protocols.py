@@ -14,6 +14,7 @@ class Limits:
     deadline: float  # on the bench's clock; a launch still running then is `raced_out`
     request_seconds: float  # a reply that takes longer makes the launch `timed_out`
     shorten: Callable[[Request], Request] = lambda request: request  # just before each is sent
+    is_for_a_claim: bool = False  # then a drafter may not skip the text before a request
 
 
 class Bench(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 
@@ -14,6 +15,7 @@ class Request:
     category: str | None = None
     group: str | None = None  # the same for near duplicates, and for the turns of one chat
     shares_prefix: bool = False  # others have the same tools, and messages before the question
+    opens_a_chat: bool = False  # so any answers in it are a script, which no request has cached
     weight: float = 1  # under 1 where the sample has more of its category than the workload has
 
     @property
@@ -59,6 +61,8 @@ class Request:
         if self.is_infill and self.body.get("input_extra"):
             return self._priming(input_prefix="", input_suffix="", prompt="")
         messages = self.body.get("messages", [])
+        if self.opens_a_chat:
+            messages = list(takewhile(lambda each: each["role"] != "assistant", messages))
         answered = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
         if not answered and not (self.shares_prefix and messages):
             return None
@@ -69,8 +73,11 @@ class Request:
         blanked = [{**message, "content": "."} for message in messages[known:]]
         return self._priming(messages=messages[:known] + blanked)
 
+    def with_reply_of(self, max_tokens: int) -> "Request":
+        return replace(self, body={**self.body, "max_tokens": max_tokens})
+
     def cut_to(self, max_tokens: int) -> "Request":
-        return replace(self, body={**self.body, "max_tokens": min(max_tokens, self.max_tokens)})
+        return self.with_reply_of(min(max_tokens, self.max_tokens))
 
     def _priming(self, **changes: Any) -> "Request":
         return Request(self.id, {**self.body, **changes, "max_tokens": 1})

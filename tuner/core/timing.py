@@ -5,14 +5,16 @@ Raw seconds would reward a config whose replies happen to be shorter.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
+from tuner.core.goal import Goal
 from tuner.core.measurement import Depth, Flaw, Sample
 from tuner.core.profile import Speed
 
 # A difference under 2% is a tie.
 TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
-_TOKENS_FOR_A_RATE = 8
+TOKENS_FOR_A_RATE = 8
 _COMPARABLE_DEPTH = 0.8
 SLOWER_AT_DEPTH = 1.15  # the speeds in a filled context come from a few tokens each
 
@@ -23,44 +25,51 @@ def by_request(samples: Sequence[Sample]) -> dict[str, Sample]:
     return {sample.request: sample for sample in samples}
 
 
-def comparable_seconds(samples: Sequence[Sample], reference: Reference) -> dict[str, float]:
+def comparable_seconds(
+    samples: Sequence[Sample], reference: Reference, goal: Goal = Goal.TIME
+) -> dict[str, float]:
     """What each request would have taken, had its reply been as long as the reference's."""
     pooled = seconds_per_token(samples)
     seconds = {}
     for sample in samples:
         if (theirs := reference.get(sample.request)) is None:
             continue
-        own = seconds_per_token([sample]) if sample.generated_tokens >= _TOKENS_FOR_A_RATE else None
+        own = seconds_per_token([sample]) if sample.generated_tokens >= TOKENS_FOR_A_RATE else None
         rate = own or pooled or seconds_per_token([theirs]) or 0
-        outside_decoding = max(sample.seconds - sample.decode_seconds, 0)
-        adjusted = sample.seconds + rate * (theirs.reply_tokens - sample.generated_tokens)
-        seconds[sample.request] = max(adjusted, outside_decoding) or sample.seconds
+        waiting = sample.first_token_seconds
+        whole = sample.seconds + rate * (theirs.reply_tokens - sample.generated_tokens)
+        whole = max(whole, waiting) or sample.seconds
         if sample.flaw is Flaw.LOOPS and theirs.flaw is not Flaw.LOOPS:
             # A loop is easy to draft, and no answer, so it earns no gain.
-            usual = comparable_seconds([theirs], reference)[theirs.request]
-            seconds[sample.request] = max(seconds[sample.request], usual)
+            whole = max(whole, comparable_seconds([theirs], reference)[theirs.request])
+        seconds[sample.request] = goal.seconds(waiting, whole - waiting)
     return seconds
 
 
-def relative_time(samples: Sequence[Sample], reference: Reference) -> float | None:
+def relative_time(
+    samples: Sequence[Sample], reference: Reference, goal: Goal = Goal.TIME
+) -> float | None:
     """Their time over the reference's, on the requests that both have."""
-    ours = comparable_seconds(samples, reference)
-    theirs = comparable_seconds(list(reference.values()), reference)
+    ours = comparable_seconds(samples, reference, goal)
+    theirs = comparable_seconds(list(reference.values()), reference, goal)
     return _ratio(sum(ours.values()), sum(theirs[request] for request in ours))
 
 
 def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Speed:
     """Over the requests that the reference has. Repeats of one count once, at their mean."""
     shared = [sample for launch in launches for sample in launch if sample.request in reference]
-    repeats: dict[str, list[float]] = {}
-    for launch in launches:
-        for request, seconds in comparable_seconds(launch, reference).items():
-            repeats.setdefault(request, []).append(seconds)
-    total = sum(sum(times) / len(times) for times in repeats.values())
-    per_token = seconds_per_token(shared)
+
+    def mean_seconds(goal: Goal) -> float:
+        repeats: dict[str, list[float]] = {}
+        for launch in launches:
+            for request, seconds in comparable_seconds(launch, reference, goal).items():
+                repeats.setdefault(request, []).append(seconds)
+        return fmean(map(fmean, repeats.values()))
+
+    whole, per_token = mean_seconds(Goal.TIME), seconds_per_token(shared)
     return Speed(
-        seconds_per_request=total / len(repeats),
-        tokens_per_second=sum(reference[request].reply_tokens for request in repeats) / total,
+        seconds_per_request=whole,
+        tokens_per_second=fmean(reference[r].reply_tokens for r in by_request(shared)) / whole,
         prefill_tokens_per_second=_ratio(
             sum(s.prefill_tokens for s in shared), sum(s.prefill_seconds for s in shared)
         ),
@@ -68,19 +77,48 @@ def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Spee
         acceptance=_ratio(
             sum(s.accepted_tokens for s in shared), sum(s.drafted_tokens for s in shared)
         ),
+        first_token_seconds=mean_seconds(Goal.FIRST_TOKEN),
     )
+
+
+def slowed(speed: Speed, waiting: float, generating: float) -> Speed:
+    """With the two parts of its time multiplied by these factors."""
+    first, rest = speed.parts
+    seconds = first * waiting + rest * generating
+    prefill, generation = speed.prefill_tokens_per_second, speed.generation_tokens_per_second
+    return replace(
+        speed,
+        seconds_per_request=seconds,
+        tokens_per_second=speed.tokens_per_second * speed.seconds_per_request / seconds,
+        prefill_tokens_per_second=prefill and prefill / waiting,
+        generation_tokens_per_second=generation and generation / generating,
+        first_token_seconds=first * waiting,
+    )
+
+
+def factors_between(samples: Sequence[Sample], reference: Reference) -> tuple[float, float]:
+    """How many times as long as the reference's they wait, and they generate."""
+    waiting, generating = (
+        relative_time(samples, reference, goal) or 1 for goal in (Goal.FIRST_TOKEN, Goal.GENERATION)
+    )
+    return waiting, generating
+
+
+def at_gain(speed: Speed, rival: Speed, gain: float, goal: Goal) -> Speed:
+    """So that the two speeds have the ratio that is claimed, with that claim's weights."""
+    factor = rival.seconds_for(goal) / gain / speed.seconds_for(goal)
+    return slowed(speed, factor**goal.counts_the_wait, factor**goal.counts_generation)
 
 
 def speed_over_all(speed: Speed, samples: Sequence[Sample], reference: Reference) -> Speed:
     """As if the reference's other requests had gone as these did, in proportion."""
-    usual, share = (
-        speed_of([list(reference.values())], reference),
-        relative_time(samples, reference),
-    )
+    usual = speed_of([list(reference.values())], reference)
+    whole = slowed(usual, *factors_between(samples, reference))
     return replace(
         speed,
-        seconds_per_request=usual.seconds_per_request * (share or 1),
-        tokens_per_second=usual.tokens_per_second / (share or 1),
+        seconds_per_request=whole.seconds_per_request,
+        tokens_per_second=whole.tokens_per_second,
+        first_token_seconds=whole.first_token_seconds,
     )
 
 

@@ -13,6 +13,7 @@ _DURATION = re.compile(
 )
 _UNITS = {"k": 1 << 10, "m": MIB, "g": 1 << 30}
 _SIZE = re.compile(rf"{_NUMBER}(?:([kmg])(?:i?b)?)?")
+_TOKENS = re.compile(r"(\d{1,9})|(\d{1,6}(?:\.\d+)?)([km])")
 
 
 def parse_budget(budget: str | float | None) -> float | None:
@@ -41,6 +42,16 @@ def parse_size(flag: str, given: str | int | None) -> int | None:
     if match := _SIZE.fullmatch(str(given).lower().replace(" ", "")):
         return round(float(match[1]) * _UNITS[match[2] or "m"])
     raise InputError(f"{flag} is {given!r}, which is not a size. Give one such as 512M or 7.5G.")
+
+
+def parse_tokens(flag: str, given: str | int | None, other: str = "") -> int | None:
+    """As in 32768 or 32k. `other` names what else the flag takes, for the error."""
+    if given is None:
+        return None
+    match = _TOKENS.fullmatch(str(given).lower().replace(" ", ""))
+    if match and (tokens := round(float(match[1] or match[2]) * _UNITS.get(match[3], 1))):
+        return tokens
+    raise InputError(f"{flag} is {given}. Give a number of tokens, such as 32768 or 32k{other}.")
 
 
 def size(size_bytes: float) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.command import Command
+from tuner.core.goal import Goal
+from tuner.core.units import parse_tokens
 
 StrPath = str | os.PathLike[str]
 DEFAULT_MAX_KLD = 0.08
@@ -19,7 +21,7 @@ class Wishes:
     budget: str | float | None = "auto"
     server: StrPath | None = None
     from_command: str | None = None
-    ctx: int | None = None
+    ctx: int | str | None = None
     concurrency: int = 1
     space: StrPath | None = None
     pinned: Sequence[str] = ()
@@ -34,8 +36,23 @@ class Wishes:
     max_kld: float = DEFAULT_MAX_KLD
     keep_quant: bool = False
     reply_tokens: int | None = None
+    depth: int | str | None = None
+    goal: str = Goal.TIME
     saved: Command | None = None  # the profile's command that `from_command` spells
     is_unattended: bool = False
+
+    @property
+    def wants_the_longest_context(self) -> bool:
+        return str(self.ctx).lower() == "max"
+
+    @property
+    def context_tokens(self) -> int | None:
+        stated = None if self.wants_the_longest_context else self.ctx
+        return parse_tokens("--ctx", stated, ", or max")
+
+    @property
+    def depth_tokens(self) -> int:
+        return 0 if self.depth in (0, "0") else parse_tokens("--depth", self.depth) or 0
 
 
 def path_text(path: StrPath | None) -> str | None:

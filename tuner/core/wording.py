@@ -1,5 +1,8 @@
 """How figures and users' text are written, in the terminal and in reports alike."""
 
+from collections.abc import Sequence
+
+from tuner.core.goal import Goal
 from tuner.core.measurement import Quality
 from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Trial
 from tuner.core.units import MIB, count
@@ -16,24 +19,33 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def rate(tokens_per_second: float | None) -> str:
     if tokens_per_second is None:
         return UNKNOWN
     return f"{tokens_per_second:.{0 if tokens_per_second >= 100 else 1}f}"
 
 
+def wait(seconds: float | None) -> str:
+    return UNKNOWN if seconds is None else f"{seconds:.{1 if seconds >= 10 else 2}f}"
+
+
 def mebibytes(size_bytes: int | None) -> str:
     return UNKNOWN if size_bytes is None else f"{size_bytes / MIB:.0f}"
 
 
-def speed_cells(speed: Speed | None) -> tuple[str, str, str, str]:
-    """The overall, prefill and generation rates, and the share of drafts kept."""
+def speed_cells(speed: Speed | None) -> tuple[str, ...]:
+    """The overall, prefill and generation rates, the first token, and the share of drafts kept."""
     if speed is None:
-        return UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN
+        return (UNKNOWN,) * 5
     return (
         rate(speed.tokens_per_second),
         rate(speed.prefill_tokens_per_second),
         rate(speed.generation_tokens_per_second),
+        wait(speed.first_token_seconds),
         UNKNOWN if speed.acceptance is None else f"{speed.acceptance:.0%}",
     )
 
@@ -46,9 +58,9 @@ def memory_of(profile: Profile, trial: Trial) -> int | None:
     return trial.vram_bytes if memory_name(profile) == "VRAM" else trial.ram_bytes
 
 
-def describe_gain(speedup: Speedup, rival: str) -> str:
+def describe_gain(speedup: Speedup, rival: str, goal: Goal) -> str:
     return (
-        f"{speedup.estimate:.2f} times as fast as {rival} "
+        f"{speedup.estimate:.2f} times as fast as {rival}{goal.qualifier} "
         f"(90% interval {speedup.low:.2f} to {speedup.high:.2f})"
     )
 
@@ -82,3 +94,32 @@ def describe_proof(profile: Profile) -> str:
     if proof and proof.tokens_per_second:
         text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
     return f"{text}."
+
+
+def describe_contexts(profile: Profile) -> str:
+    """What `--ctx max` found. Empty without it."""
+    if not profile.contexts:
+        return ""
+    short, chosen, *more = profile.contexts
+    text = f"The longest context that stays fast is {chosen.tokens} tokens"
+    if chosen.share and chosen.tokens > short.tokens:
+        text += f", where one launch had {chosen.share:.0%} of the best speed at {short.tokens}"
+    if not more:
+        return f"{text}. The model was trained on no more."
+    if more[0].config and more[0].share:
+        cost = f"had {more[0].share:.0%} ({more[0].config.label})"
+    else:
+        cost = "was not timed: nothing works there, or there was no time"
+    return f"{text}. The next step up, {more[0].tokens} tokens, {cost}."
+
+
+def depth_table(profile: Profile) -> list[list[str]]:
+    """Its headings, and a row for each depth if there are several."""
+    has_two = profile.recommended != profile.baseline and all(d.baseline for d in profile.depths)
+    roles = (" before", " after") if has_two else ("",)
+    columns = ("Generate{} tok/s", "First token{} s")
+    rows = [["Depth tokens", *(column.format(role) for column in columns for role in roles)]]
+    for depth in profile.depths if len(profile.depths) > 1 else ():
+        cells = [speed_cells(s) for s in (depth.baseline, depth.recommended)[-len(roles) :]]
+        rows.append([str(depth.tokens), *(each[place] for place in (2, 3) for each in cells)])
+    return rows

@@ -55,6 +55,8 @@ def with_command(profile: Profile, command: Command, reason: str) -> Profile:
         proof=None,
         quality=None,
         is_slower_at_depth=False,
+        depths=[],
+        contexts=[],
     )
 
 

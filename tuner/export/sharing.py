@@ -42,7 +42,7 @@ def without_quotes(profile: Profile) -> Profile:
     swaps = {
         trial.reason: reason
         for trial in profile.trials
-        if trial.reason and (reason := _safe_reason(trial)) != trial.reason
+        if trial.reason and (reason := safe_reason(trial.outcome, trial.reason)) != trial.reason
     }
 
     def clean(text: str) -> str:
@@ -70,15 +70,16 @@ def without_quotes(profile: Profile) -> Profile:
     )
 
 
-def _safe_reason(trial: Trial) -> str:
-    reason = trial.reason or ""
+def safe_reason(outcome: Outcome, reason: str | None) -> str:
+    """Why a launch failed, without any words of the server's that might quote a prompt."""
+    reason = reason or ""
     preamble = _PREAMBLE.match(reason)
     start = preamble.end() if preamble else 0
-    if trial.outcome in _OUR_VERDICTS or _SAFE.match(reason, start):
+    if outcome in _OUR_VERDICTS or _SAFE.match(reason, start):
         return _cut_refusal(reason)
     # A refusal follows its request's id, such as "line 7"; a line of the log could follow anything.
     refusal = re.match(r"(?:([^:]{1,300}): )?(HTTP \d{3})\b", reason[start:])
-    if not refusal or (refusal[1] and trial.outcome is not Outcome.BAD_OUTPUT):
+    if not refusal or (refusal[1] and outcome is not Outcome.BAD_OUTPUT):
         return reason[:start] + _LEFT_OUT
     kept = refusal[0] if PLAIN_PLACE.fullmatch(refusal[1] or "") else refusal[2]
     return f"{reason[:start]}{kept}; {_LEFT_OUT}"

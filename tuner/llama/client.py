@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import chain, takewhile
+from typing import Any, Literal
 
 import httpx
 
@@ -123,6 +123,16 @@ class Client:
             return list(self._call("/tokenize", content)["tokens"])
         except (LookupError, TypeError) as error:
             raise Refused("the server's tokens cannot be read") from error
+
+    def tokens_in_common(self, request: Request, other: Request) -> list[int]:
+        """Those that both prompts start with. The first one's last token is never among them."""
+        ours, theirs = (self.tokenize(self.render(r), add_special=True) for r in (request, other))
+        pairs = zip(ours[:-1], theirs, strict=False)
+        return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+
+    def use_slot_file(self, action: Literal["save", "restore"], slot: int, name: str) -> None:
+        """The file is in the server's `--slot-save-path`."""
+        self._call(f"/slots/{slot}?action={action}", {"filename": name})
 
     def complete(self, request: Request) -> Reply:
         if not (request.is_chat or request.is_infill or request.body["prompt"]):

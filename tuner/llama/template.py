@@ -1,7 +1,7 @@
 """Turns a Config into argv. Trials and the answer both come from here, so they cannot differ."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
@@ -71,6 +71,11 @@ class Template:
         return bool(having(self.given, ("--chat-template", "--chat-template-file")))
 
     @property
+    def forbids_thinking(self) -> bool:
+        budget, mode = (last_value(self.given, [f]) for f in ("--reasoning-budget", "--reasoning"))
+        return budget == "0" or mode == "off"
+
+    @property
     def why_placement_is_fixed(self) -> str | None:
         if pins := having(self.pinned, _PLACEMENT_FLAGS):
             return f"{pins[0].spelling} after `--` pins it"
@@ -123,6 +128,8 @@ class Template:
         return [*self.wrapper, *self.build.argv, *words]
 
     def _spell(self, config: Config, scenario: Scenario) -> list[Option]:
+        if config.context_tokens:
+            scenario = replace(scenario, context_tokens=config.context_tokens)
         options = [*self.options, *self._context_and_slots(scenario)]
         pinned = {name for option in self.pinned for name in option.flag.names}
         for replaced, replacement in self._differences(config):
@@ -157,6 +164,5 @@ class Template:
             spelled = spell_drafters(self.build, config.drafters)
             yield DRAFTER_FLAGS | ({"-ngld"} if having(spelled, ["-ngld"]) else set()), spelled
         is_moved = config.drafters != baseline.drafters or (placement and placement.devices)
-        has_a_file = any(drafter.model for drafter in config.drafters)
-        if devices and is_moved and has_a_file and not having(self.given, ["-devd"]):
+        if devices and is_moved and config.has_a_draft_file and not having(self.given, ["-devd"]):
             yield [], [make_option(self.build, "-devd", devices)]  # it need not follow -dev

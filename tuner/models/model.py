@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from tuner.models.header import MAX_TENSORS, Header, UnreadableModel, check_limi
 from tuner.models.layouts import shard_names
 
 _MAX_SHARDS = 1000
+_THINKING = re.compile(r"think>|\[THINK\]|enable_thinking|reasoning_(content|effort)")
 _HEAD_ARCHITECTURES = {"eagle3": EAGLE3, "dflash": DFLASH, "gemma4-assistant": MTP}
 _FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType if "_" in kind.name}
 _TENSOR_TYPES = {int(kind): kind.name for kind in GGMLQuantizationType}
@@ -43,6 +45,11 @@ class Model:
     @property
     def has_chat_template(self) -> bool:
         return "tokenizer.chat_template" in self.header.metadata
+
+    @property
+    def thinks(self) -> bool:
+        """Whether its chat template has a place for thinking."""
+        return bool(_THINKING.search(str(self.header.metadata.get("tokenizer.chat_template", ""))))
 
     @property
     def quant_name(self) -> str:

@@ -12,6 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from tuner.core.config import Config, Learned
+from tuner.core.goal import Goal
 from tuner.core.machine import Machine
 from tuner.core.measurement import Batch, Depth, Sample
 from tuner.predict.beliefs import Beliefs, Draws, fit
@@ -23,6 +24,7 @@ from tuner.predict.rounds import Generation, Luck, Replies, Rounds
 LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
 _GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
 _WARMING_SECONDS = 300
+_DEEP_TOKENS = 4096
 _MOST_LUCK = 2.7  # in spreads
 _OF_ONE_LAUNCH = "launch "  # begins the names of figures that no later run can use
 
@@ -49,6 +51,7 @@ class Evidence:
     batches: Sequence[tuple[Config, Batch]] = ()  # of one launch
     # A config, the one that it was timed against elsewhere, and the logarithm of their ratio.
     ratios: Sequence[tuple[Config, Config, float]] = ()
+    goal: Goal = Goal.TIME
 
     @property
     def noise(self) -> float:
@@ -104,13 +107,22 @@ class Forecast:
 
     def seconds(self, config: Config) -> Draws:
         """For the workload's mean request."""
+        waiting, generating = self._parts(config)
+        return waiting + generating
+
+    def goal_seconds(self, config: Config) -> Draws:
+        """The part of those that the goal counts."""
+        seconds: Draws = self.evidence.goal.seconds(*self._parts(config))
+        return seconds
+
+    def _parts(self, config: Config) -> tuple[Draws, Draws]:
         evidence = self.evidence
         generating = self._generation(config, self._usual_depth, evidence.replies).seconds
         key = (config.model, config.runtime, config.placement)
         if key not in self._prefills:
             self._prefills[key] = self._prefill(replace(config, drafters=()), evidence.prompts)
         prefill = self._prefills[key] * self._prefill_factor(config)
-        return self._fixed_seconds + prefill + evidence.reply_tokens * generating
+        return self._fixed_seconds + prefill, evidence.reply_tokens * generating
 
     def token_seconds(self, config: Config, depth: int | None = None) -> Draws:
         """For a token of the workload's replies, or of fresh text at this depth."""
@@ -135,8 +147,9 @@ class Forecast:
         Only replays can show that its replies were easier or harder to draft than usual.
         """
         prefill, rounds = self._work(launch, is_lucky=bool(self.evidence.replays))
-        expected = prefill * len(launch.samples) + rounds.seconds * _tokens(launch.samples)
-        measured = sum(s.prefill_seconds + s.decode_seconds for s in launch.samples)
+        samples, goal = launch.samples, self.evidence.goal
+        expected = goal.seconds(prefill * len(samples), rounds.seconds * _tokens(samples))
+        measured = sum(goal.seconds(s.prefill_seconds, s.decode_seconds) for s in samples)
         return float(measured / (expected * self._warmth(launch))[0]) or 1
 
     def misfits(self) -> Iterator[Draws]:
@@ -145,12 +158,12 @@ class Forecast:
             yield from self._misfits_of(launch)
         noise = _GPU_BATCH_NOISE if evidence.machine.gpus else _CPU_BATCH_NOISE
         for config, batch in evidence.batches:
-            depth = 2 ** round(math.log2(batch.depth_tokens + batch.tokens / 2))  # few are priced
+            depth = _rounded(batch.depth_tokens + batch.tokens / 2)
             seconds = self._rates.times(config, depth).batches(sized([(batch.tokens, 1)]))
             speed = b.factor(f"{_OF_ONE_LAUNCH}of batches", 1, 4 * LAUNCH_NOISE)
             yield np.log(seconds * speed / batch.seconds) / noise
         for config, other, log_ratio in evidence.ratios:
-            ratio = self.seconds(config) / self.seconds(other)
+            ratio = self.goal_seconds(config) / self.goal_seconds(other)
             yield (np.log(ratio) - log_ratio) / (2 * LAUNCH_NOISE)
 
     def _misfits_of(self, launch: Timed) -> Iterator[Draws]:
@@ -237,7 +250,7 @@ class Forecast:
 
     @cached_property
     def _usual_depth(self) -> int:
-        prompts = fmean(s.prefill_tokens + s.cached_tokens for s in self.evidence.prompts)
+        prompts = fmean(s.prompt_tokens for s in self.evidence.prompts)
         return round(prompts + self.evidence.reply_tokens / 2)
 
     @cached_property
@@ -246,12 +259,16 @@ class Forecast:
         return max(fmean(s.seconds - s.prefill_seconds - s.decode_seconds for s in prompts), 0)
 
 
+def _rounded(depth: float) -> int:
+    """So that few depths are priced. Only a deep one bears much on the time."""
+    steps = 1 if depth < _DEEP_TOKENS else 16  # in each doubling
+    return round(2 ** (round(steps * math.log2(depth)) / steps))
+
+
 def _tokens(samples: Sequence[Sample]) -> int:
     """The first of each reply comes with its prefill."""
     return sum(max(sample.generated_tokens - 1, 0) for sample in samples)
 
 
 def _depth_of(samples: Sequence[Sample]) -> int:
-    return round(
-        fmean(s.prefill_tokens + s.cached_tokens + s.generated_tokens / 2 for s in samples)
-    )
+    return round(fmean(s.prompt_tokens + s.generated_tokens / 2 for s in samples))

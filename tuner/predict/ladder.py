@@ -15,7 +15,7 @@ from itertools import accumulate
 from tuner.core.config import Config, Placement
 from tuner.core.machine import GpuUse, Machine, Setup, Shape
 from tuner.core.settings import Cost
-from tuner.predict.memory import Prediction, memory_key, predict_memory
+from tuner.predict.memory import Prediction, memory_key, predict_memory, setup_for
 
 _SPLIT_STEPS = 14
 _NEARLY_NONE = 0.05
@@ -27,15 +27,16 @@ class _Lesson:
     saw_a_full_context: bool
 
 
+Lessons = dict[tuple[object, ...], _Lesson]  # by what sizes the buffers
+
+
 @dataclass(frozen=True)
 class Ladder:
     """One for all the quants of a model, so that what a launch of one teaches serves the rest."""
 
     machine: Machine
     quants: Sequence[str]  # the user's first
-    lessons: dict[tuple[object, ...], _Lesson] = field(
-        default_factory=dict
-    )  # by what sizes the buffers
+    lessons: Lessons = field(default_factory=dict)
     # Uncorrected predictions, which a ladder shares with those that are corrected from it.
     known: dict[object, Prediction] = field(default_factory=dict, compare=False, repr=False)
 
@@ -125,7 +126,7 @@ class Ladder:
         that was not full can only raise the error.
         """
         plain = self._uncorrected(config, placement)
-        empty = max(1 - filled_tokens / self.machine.setup.context_tokens, 0)
+        empty = max(1 - filled_tokens / setup_for(self.machine, config).context_tokens, 0)
         least = [use.peak_bytes - vram for use, vram in zip(uses, plain.vram_bytes, strict=True)]
         most = [error + late * empty for error, late in zip(least, plain.late_bytes, strict=True)]
         lesson, known = _Lesson(tuple(most), empty < _NEARLY_NONE), self._lesson_for(config)

@@ -46,6 +46,7 @@ def setup_for(machine: Machine, config: Config) -> Setup:
     drafts = config.runtime.draft_kv_type
     return replace(
         own,
+        context_tokens=config.context_tokens or own.context_tokens,
         runtime=replace(own.runtime, **changed),
         kv_types=(kv_type, kv_type) if kv_type else own.kv_types,
         draft_kv_types=(drafts, drafts) if drafts else own.draft_kv_types,
@@ -64,7 +65,7 @@ def memory_key(config: Config, setup: Setup) -> object:
     """Equal for configs that take the same memory at any one placement."""
     drafters = (d for d in config.drafters if setup.limits_logits or not d.is_ngram)
     sized = tuple((d.type, d.model, d.n_max, d.gpu_layers) for d in drafters)
-    return config.model, sized, bool(config.ngram), config.runtime
+    return config.model, sized, bool(config.ngram), config.runtime, config.context_tokens
 
 
 def rollback_tokens(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from operator import attrgetter
 
 from tuner.core.config import Config, Placement
+from tuner.core.goal import Goal
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Step, Trial
+from tuner.core.profile import Profile, Speed, Step, Trial
 from tuner.core.units import MIB
 from tuner.core.wording import memory_name, memory_of, rate
 from tuner.report.plot import Dot, Level, Plot, Series, speed_axis, whole_axis
@@ -19,7 +20,7 @@ _MOST_SERIES = 6  # the style sheet has this many colours
 def front_plot(profile: Profile) -> Plot | None:
     """None where the front's memory was not measured."""
     dots = {
-        trial.number: _dot(trial, memory / MIB)
+        trial.number: _dot(trial, memory / MIB, profile.goal)
         for trial in profile.trials
         if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
         if (memory := memory_of(profile, trial)) is not None
@@ -31,6 +32,24 @@ def front_plot(profile: Profile) -> Plot | None:
     name, series = memory_name(profile), [Series("", others, front)]
     plot = _plot(f"Speed against {name}", f"{name}, MiB", series, _baseline_level(profile))
     return replace(plot, choices=front)
+
+
+def depth_plot(profile: Profile) -> Plot | None:
+    def series(name: str, speeds: Iterable[Speed | None]) -> Series:
+        rates = [speed.rate_for(profile.goal) if speed else 0 for speed in speeds]
+        dots = [
+            Dot(depth.tokens, speed, f"{depth.tokens} tokens: {rate(speed)} tok/s")
+            for depth, speed in zip(profile.depths, rates, strict=True)
+            if speed
+        ]
+        return Series(name, dots, dots)
+
+    lines = [series("recommended", (depth.recommended for depth in profile.depths))]
+    if profile.recommended != profile.baseline:
+        lines.append(series("baseline", (depth.baseline for depth in profile.depths)))
+    if len(lines[0].dots) < 2:
+        return None
+    return _plot("Speed by depth", "tokens in the context", [s for s in lines if s.dots], None)
 
 
 def layer_plots(profile: Profile) -> list[Plot]:
@@ -62,7 +81,7 @@ def _draft_plots(profile: Profile, trials: Sequence[Trial]) -> Iterator[Plot]:
     config = trials[0].config
     lengths = {
         drafter.name: [
-            _dot(trial, length)
+            _dot(trial, length, profile.goal)
             for trial in trials
             if (length := trial.config.drafters[place].n_max) is not None
         ]
@@ -86,7 +105,7 @@ def _layer_plot(
         config, placement = trial.config, trial.config.placement
         if config.model == model and placement and (layers := read(placement)) is not None:
             name = ", ".join(filter(None, (_drafter_names(config), config.runtime.label)))
-            dots[name].append(_dot(trial, layers))
+            dots[name].append(_dot(trial, layers, profile.goal))
             names.setdefault(config.drafter_label if config.drafters else None, name)
     cliffs: dict[str, list[int]] = defaultdict(list)
     for cliff in profile.cliffs:
@@ -112,13 +131,13 @@ def _on(profile: Profile, model: str) -> str:
 
 def _baseline_level(profile: Profile) -> Level | None:
     trial = searched_trial(profile, profile.baseline.config)
-    return Level("baseline", trial.speed.tokens_per_second) if trial and trial.speed else None
+    return Level("baseline", trial.speed.rate_for(profile.goal)) if trial and trial.speed else None
 
 
 def _plain_level(profile: Profile, model: str) -> Level | None:
     """The same file's best speed without a drafter: a quant's gain is not the drafter's."""
     speeds = [
-        trial.speed.tokens_per_second
+        trial.speed.rate_for(profile.goal)
         for trial in profile.trials
         if trial.step.is_ranked and trial.outcome is Outcome.OK and trial.speed
         if trial.config.model == model and not trial.config.drafters
@@ -142,8 +161,8 @@ def _drafter_names(config: Config) -> str:
     return " + ".join(drafter.name for drafter in config.drafters) or "no drafter"
 
 
-def _dot(trial: Trial, x: float) -> Dot:
-    speed = trial.speed.tokens_per_second if trial.speed else 0
+def _dot(trial: Trial, x: float, goal: Goal) -> Dot:
+    speed = trial.speed.rate_for(goal) if trial.speed else 0
     if trial.outcome.is_failure:
         return Dot(x, speed, f"Trial {trial.number}: {trial.outcome.replace('_', ' ')}", "cross")
     is_whole = trial.outcome is Outcome.OK and not trial.excluded

@@ -1,21 +1,38 @@
-"""The short report, for a forum or a bug report."""
+"""A profile or a comparison as Markdown, for a forum or a bug report."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 from tuner.core.command import CMD, POWERSHELL
 from tuner.core.profile import Profile
-from tuner.core.wording import describe_proof, mebibytes, memory_name, printable, speed_cells
+from tuner.core.units import count
+from tuner.core.wording import (
+    depth_table,
+    describe_contexts,
+    describe_proof,
+    mebibytes,
+    memory_name,
+    printable,
+    speed_cells,
+)
 from tuner.export.sharing import describe_left_out, for_sharing
 from tuner.export.shell import shared_command
 from tuner.report import summary
+from tuner.search.decide.comparison import Comparison
+from tuner.store.encoding import without_home
 
 # An underscore inside a word, as in Q4_K_M, is plain text.
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$^]|(?<![^\W_])_|_(?![^\W_])")
 # No backslash stops a forum from linking these, so they are set as code.
 _LINKED = re.compile(r"(\S*(?:[@#]\w|www\.|://)\S*)")
 _LANGUAGES = {CMD: "bat", POWERSHELL: "powershell"}
-_SPEED_HEADINGS = ("Overall tok/s", "Prefill tok/s", "Generate tok/s", "Drafts kept")
+_SPEED_HEADINGS = (
+    "Overall tok/s",
+    "Prefill tok/s",
+    "Generate tok/s",
+    "First token s",
+    "Drafts kept",
+)
 
 
 def markdown_report(profile: Profile) -> str:
@@ -27,6 +44,8 @@ def markdown_report(profile: Profile) -> str:
         _text(f"{profile.reason} {summary.quality_cost(profile)}".rstrip()),
         _speeds(profile),
         " ".join([summary.evidence(profile), *_gains(profile), describe_proof(profile)]),
+        _depths(profile),
+        _text(describe_contexts(profile)),
         f"{fence}{_LANGUAGES.get(profile.recommended.shell, 'sh')}\n{command}\n{fence}",
         describe_left_out(profile.recommended),
         "\n".join(
@@ -50,6 +69,54 @@ def _speeds(profile: Profile) -> str:
         for side in summary.sides(profile)
     ]
     return _table([headings, (":--", *["--:"] * (len(headings) - 1)), *rows])
+
+
+def _depths(profile: Profile) -> str:
+    headings, *rows = depth_table(profile)
+    return _table([headings, ["--:"] * len(headings), *rows]) if rows else ""
+
+
+def comparison_table(found: Comparison) -> str:
+    """Its columns are padded, so that it can be read in a terminal too."""
+    has_vram = any(each.vram_bytes for each in found.commands)
+    rows = [
+        (
+            "#",
+            "Speed",
+            "Interval",
+            "Generate",
+            "Prefill",
+            "First token",
+            "VRAM" if has_vram else "RAM",
+        ),
+        ("--:",) * 7,
+    ]
+    lines = []
+    for number, each in enumerate(found.commands, 1):
+        facts = [", ".join(_code(printable(text)) for text in each.differences)]
+        facts += [f"Not timed. {_text(without_home(each.error))}"] if each.error else []
+        lines.append(f"{number}. {'. '.join(filter(None, facts)) or 'Only what they all share.'}")
+        if gain := each.speedup:
+            _, prefill, generation, first, _ = speed_cells(each.speed)
+            interval = f"{gain.low:.2f}-{gain.high:.2f}" * (gain.low != gain.high)
+            memory = mebibytes(each.vram_bytes if has_vram else each.ram_bytes)
+            figures = f"{generation} t/s", f"{prefill} t/s", f"{first} s", f"{memory} MiB"
+            rows.append((str(number), f"{gain.estimate:.2f}x", interval, *figures))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    builds = {each.build for each in found.commands if each.build}
+    depth = f", after {found.depth_tokens} tokens" * bool(found.depth_tokens)
+    setting = [found.model, *(f"build {b}" for b in builds if len(builds) == 1), found.machine]
+    blocks = [
+        f"**spectune compare: {found.verdict}**",
+        _table([list(map(str.rjust, row, widths)) for row in rows]),
+        "\n".join(["What differs:", "", *lines]) * (len(lines) > 1),
+        *(f"Warning: {_text(warning)}" for warning in found.warnings),
+        _text(
+            f"{'; '.join(setting)}. From {found.rounds} launches each, on "
+            f"{count(found.requests, 'request')} of {found.workload}{depth}."
+        ),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _gains(profile: Profile) -> list[str]:

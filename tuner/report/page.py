@@ -43,6 +43,7 @@ def html_report(profile: Profile, history: Sequence[Profile] = ()) -> str:
             parts,
             trials=shown.trials,
             front_plot=charts.front_plot(shown),
+            depth_plot=charts.depth_plot(shown),
             layer_plots=charts.layer_plots(shown),
             draft_plots=charts.draft_plots(shown),
         )

@@ -23,7 +23,7 @@ class Side:
 
 def headline(profile: Profile) -> str:
     if profile.verdict is Verdict.FASTER and profile.gain and profile.gain.low > 1:
-        return f"{profile.gain.estimate:.2f}\N{MULTIPLICATION SIGN} as fast"
+        return f"{profile.gain.estimate:.2f}\N{MULTIPLICATION SIGN} as fast{profile.goal.qualifier}"
     if profile.verdict is Verdict.KEEP and profile.recommended != profile.baseline:
         return "Go back to your first command"
     return {
@@ -113,14 +113,16 @@ def setting(profile: Profile) -> list[tuple[str, str]]:
     scenario, workload, provenance = profile.scenario, profile.workload, profile.provenance
     context = f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's"
     slots = f", {count(scenario.slots, 'slot')}" if scenario.slots else ""
+    depth = f", after {scenario.depth_tokens} tokens" * bool(scenario.depth_tokens)
     gpus = [f"{gpu.description or gpu.name}, {size(gpu.total_bytes)}" for gpu in profile.gpus]
     return [
         ("Model", file_name(own_file(profile))),
         ("Machine", provenance.machine),
         ("GPU", "; ".join(gpus) or "none"),
         ("Build", provenance.build),
+        ("Goal", f"{profile.goal}; plots show {profile.goal.rate_name} speed"),
         ("Workload", f"{file_name(workload.source)}, {count(workload.records, 'record')}"),
-        ("Context", f"{context}{slots}, {count(scenario.concurrency, 'request')} at a time"),
+        ("Context", f"{context}{slots}, {count(scenario.concurrency, 'request')} at a time{depth}"),
         (
             "Run",
             f"{count(len(profile.trials), 'launch')} in {duration(profile.elapsed_seconds)} "

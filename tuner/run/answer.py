@@ -14,10 +14,11 @@ from tuner.run.plan import Plan
 from tuner.run.saving import provenance_of
 from tuner.run.session import Session
 from tuner.run.survey import Survey
+from tuner.search.decide.depths import loss_at_depth, speeds_by_depth
 from tuner.search.decide.eligibility import judged_trials, why_refused
 from tuner.search.decide.findings import findings
-from tuner.search.decide.ranking import front_through, picks, seconds_of
-from tuner.search.decide.verdict import decide, loss_at_depth
+from tuner.search.decide.ranking import front_through, picks
+from tuner.search.decide.verdict import decide
 from tuner.search.entries import Note
 from tuner.search.history import History
 
@@ -63,6 +64,8 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
         finalist=decision.config if is_open else None,
         quality=history.quality_of(decision.config),
         learned=history.fit.forecast.learned if history.fit else {},
+        goal=plan.goal,
+        depths=speeds_by_depth(history, decision.config),
         is_slower_at_depth=bool(loss_at_depth(history, decision.config)),
     )
     return without_quotes(profile)
@@ -70,7 +73,7 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
 
 def _front(history: History, recommended: Config, spell: Spell) -> list[ParetoPoint]:
     trials = front_through(history, recommended)
-    picked = picks(trials)
+    picked = picks(history, trials)
     return [
         ParetoPoint(
             trial=trial.number,
@@ -92,7 +95,7 @@ def _trade_offs(history: History, spell: Spell) -> list[TradeOff]:
     """The fastest trial of each quant or cache type that may not be recommended."""
     refused = {
         trial.config.lossy_parts: trial
-        for trial in sorted(history.launches, key=seconds_of, reverse=True)
+        for trial in sorted(history.launches, key=history.seconds_of, reverse=True)
         if trial.outcome is Outcome.OK and why_refused(history, trial.config)
     }
     return [
@@ -106,6 +109,6 @@ def _trade_offs(history: History, spell: Spell) -> list[TradeOff]:
             quality=history.quality_of(trial.config),
             why=why_refused(history, trial.config) or "",
         )
-        for trial in sorted(refused.values(), key=seconds_of)
+        for trial in sorted(refused.values(), key=history.seconds_of)
         if trial.speed
     ]

@@ -20,6 +20,8 @@ from tuner.run.starting import Estimator
 
 def estimate_for(wishes: Wishes) -> Estimate:
     """Raises InputError for bad input, and for a model that cannot fit at all."""
+    if wishes.wants_the_longest_context:
+        raise InputError("Leave out --ctx, and `estimate` shows the longest context that fits.")
     plan = make_plan(wishes)
     baseline = plan.template.baseline
     for path in filter(None, [baseline.model, *(each.model for each in baseline.drafters)]):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from tuner.core.command import is_same_command
 from tuner.core.config import Scenario
+from tuner.core.goal import Goal
 from tuner.core.profile import Profile
+from tuner.core.wishes import Wishes
 from tuner.llama.template import Template
 from tuner.run.room import least_context
 from tuner.store.profiles import first_command, free_name, name_from
@@ -14,6 +16,7 @@ from tuner.workload.loading import Workload
 
 
 def default_name(
+    wishes: Wishes,
     template: Template,
     scenario: Scenario,
     workload: Workload,
@@ -25,7 +28,8 @@ def default_name(
         """What the survey has yet to settle is taken from them."""
         first, theirs = first_command(revisions[0]), revisions[0].scenario
         tokens = scenario.context_tokens
-        if context_is_ours and any(_had_default_context(each, workload) for each in revisions):
+        is_usual = any(_had_default_context(each, workload) for each in revisions)
+        if wishes.wants_the_longest_context or (context_is_ours and is_usual):
             tokens = None
         settled = replace(
             scenario,
@@ -40,7 +44,11 @@ def default_name(
         return is_same_command(command, first)
 
     source = Path(workload.source).stem.removeprefix("built-in ")
-    usual = name_from(Path(template.baseline.model).stem, source)
+    # The answer to another question must not take the place of this one's.
+    questions = [str(wishes.goal)] * (wishes.goal != Goal.TIME)
+    questions += [f"at-{scenario.depth_tokens}"] * bool(scenario.depth_tokens)
+    questions += ["longest"] * wishes.wants_the_longest_context
+    usual = name_from(Path(template.baseline.model).stem, source, *questions)
     if (name := free_name(usual, is_ours)) != usual:
         notes.append(
             f"The profile {usual} is for another command, and keeps its exported files and any "

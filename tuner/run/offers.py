@@ -7,6 +7,7 @@ import psutil
 
 from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.errors import InputError
+from tuner.core.goal import Goal
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Quant, Skipped
 from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, SETTINGS, Cost
@@ -60,7 +61,11 @@ def make_offer(
     skipped: list[Skipped] = []
     quants = _quants(wishes, file, template, near, skipped)
     found = _drafters(template, near, quants, skipped)
-    offers = find_offers(template, list(file.drafters), found, skipped)
+    offers = []
+    if Goal(wishes.goal).counts_generation:
+        offers = find_offers(template, list(file.drafters), found, skipped)
+    else:
+        skipped.append(Skipped("drafters", "none of them brings the first token sooner"))
     is_free = drafters.knows_dialect(template.build) and not having(
         template.pinned, drafters.CHOOSING
     )

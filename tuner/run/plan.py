@@ -9,7 +9,9 @@ from tuner.command.baseline import read_command
 from tuner.command.reading import stated_scenario
 from tuner.core.config import DrafterOffer, Learned, Scenario
 from tuner.core.errors import InputError
+from tuner.core.goal import Goal
 from tuner.core.machine import Gpu
+from tuner.core.measurement import DEEP_SCORE_TOKENS
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
 from tuner.core.wishes import Wishes, path_text
@@ -21,7 +23,7 @@ from tuner.models.discovery import find_neighbours
 from tuner.models.model import Model, open_model
 from tuner.run.naming import default_name
 from tuner.run.offers import make_offer, read_space
-from tuner.run.room import least_context, usual_context
+from tuner.run.room import check_depth, least_context, usual_context
 from tuner.search.entries import Sequel
 from tuner.search.space.choices import Space
 from tuner.store.profiles import check_name
@@ -31,6 +33,7 @@ from tuner.workload.reader import Abilities, has_infill_tokens
 # Enough for all that a search looks at (24 waves), and for the longest confirmation.
 _MOST_WAVES = 72
 _MAX_SEED = 2**31 - 1
+_STRETCHING = ("--rope-scaling", "--rope-scale", "--rope-freq-scale", "--override-kv")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Plan:
     notes: tuple[str, ...]
     learned: Learned | None = None  # by the run whose answer is the baseline
     sequel: Sequel | None = None  # an earlier run that ended unconfirmed
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.wishes.goal)
 
     @property
     def context_is_ours(self) -> bool:
@@ -87,12 +94,14 @@ def make_plan(
     `workload` stands in for the one that `wishes` names. Only with `say` is a model downloaded.
     """
     _check_arguments(wishes)
+    Goal.named(wishes.goal)
     reserve_bytes = parse_size("--vram-reserve", wishes.vram_reserve)
     max_vram_bytes = parse_size("--max-vram", wishes.max_vram)
     space_file = read_space(wishes.space)
     budget_seconds = parse_budget(wishes.budget) or parse_budget(space_file.budget)
     template, notes = read_command(wishes, say)
     model = _open_target(template, notes)
+    _check_lengths(wishes, template, model)
     workload = workload or load_workload(
         path_text(wishes.workload),
         seed=wishes.seed,
@@ -101,13 +110,14 @@ def make_plan(
         abilities=Abilities(
             template.has_projector,
             has_infill_tokens(model.header.metadata, model.header.tokens),
-            wishes.ctx
+            wishes.context_tokens
             or stated_scenario(template, None).context_tokens
             or model.training_context_tokens,
         ),
         route=replace(template.route, names=_own_names(template, wishes)),
         may_mix_models=wishes.saved is not None,  # as its tune did
         reply_tokens=wishes.reply_tokens,
+        thinks=model.thinks and not template.forbids_thinking,
     )
     names = list(dict.fromkeys([*template.route.names, *workload.models]))
     template = replace(template, route=replace(template.route, names=names))
@@ -143,7 +153,9 @@ def make_plan(
         )
     name = wishes.name
     if name is None:
-        name = default_name(template, scenario, workload, notes, context_is_ours=bool(usual_tokens))
+        name = default_name(
+            wishes, template, scenario, workload, notes, context_is_ours=bool(usual_tokens)
+        )
     return Plan(
         wishes=wishes,
         name=check_name(name),
@@ -175,8 +187,8 @@ def _own_names(template: Template, wishes: Wishes) -> list[str]:
 
 
 def _check_arguments(wishes: Wishes) -> None:
-    numbers = {"--ctx": wishes.ctx, "--concurrency": wishes.concurrency}
-    for flag, value in (numbers | {"--reply-tokens": wishes.reply_tokens}).items():
+    numbers = {"--concurrency": wishes.concurrency, "--reply-tokens": wishes.reply_tokens}
+    for flag, value in numbers.items():
         if value is not None and value < 1:
             raise InputError(f"{flag} is {value}. Give a whole number of 1 or more.")
     if not 0 <= wishes.max_kld < math.inf:
@@ -189,6 +201,22 @@ def _check_arguments(wishes: Wishes) -> None:
         raise InputError('`pinned` is a string. Give a list of words, such as ["-t", "2"].')
     if not 0 <= wishes.seed <= _MAX_SEED:
         raise InputError(f"--seed is {wishes.seed}. Give a whole number from 0 to {_MAX_SEED}.")
+
+
+def _check_lengths(wishes: Wishes, template: Template, model: Model) -> None:
+    trained, context = model.training_context_tokens, wishes.context_tokens
+    if wishes.wants_the_longest_context and not trained:
+        raise InputError(
+            "This model does not say how long its context may be. Give --ctx a number."
+        )
+    if trained and not having(template.given, _STRETCHING):
+        for flag, tokens in {"--ctx": context, "--depth": wishes.depth_tokens}.items():
+            if tokens and tokens > trained:
+                raise InputError(
+                    f"{flag} is {tokens} tokens, but this model's context holds {trained} at most. "
+                    "Give a smaller one."
+                )
+    check_depth(wishes.depth_tokens, context or stated_scenario(template, None).context_tokens)
 
 
 def _check_concurrency(scenario: Scenario, workload: Workload, notes: list[str]) -> None:
@@ -225,10 +253,17 @@ def _scenario(
     is_default = wishes.from_command is None
     scenario = stated_scenario(template, default_slots=wishes.concurrency if is_default else None)
     scenario = replace(scenario, concurrency=wishes.concurrency, seed=wishes.seed)
-    if wishes.ctx is not None:
-        return replace(scenario, context_tokens=wishes.ctx), 0
+    trained, depth = model.training_context_tokens, wishes.depth_tokens
+    scenario = replace(scenario, depth_tokens=depth)
+    needed = workload.estimated_context_tokens + depth
+    if wishes.wants_the_longest_context:  # the search for it starts here
+        # No shorter than the text on which a KV type is scored.
+        return replace(
+            scenario, context_tokens=least_context(max(needed, DEEP_SCORE_TOKENS), trained)
+        ), 0
+    if wishes.context_tokens:
+        return replace(scenario, context_tokens=wishes.context_tokens), 0
     if not is_default or template.sets_context:
         return scenario, 0
     usual = usual_context(model, scenario.contexts, has_gpu=has_gpu)
-    least = least_context(workload.estimated_context_tokens, model.training_context_tokens)
-    return replace(scenario, context_tokens=max(usual, least)), usual
+    return replace(scenario, context_tokens=max(usual, least_context(needed, trained))), usual

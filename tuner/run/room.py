@@ -3,6 +3,7 @@
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
 from tuner.core.config import CONTEXT_STEP
+from tuner.core.errors import InputError
 from tuner.core.machine import Setup
 from tuner.fetch.room import Room
 from tuner.hardware.host import ram_room
@@ -39,6 +40,14 @@ def least_context(needed_tokens: int, training_context_tokens: int | None) -> in
     """What holds the workload's longest request with its reply, as far as the model can."""
     tokens = max(-(-needed_tokens // CONTEXT_STEP) * CONTEXT_STEP, _LEAST_TOKENS)
     return min(tokens, training_context_tokens or tokens)
+
+
+def check_depth(depth_tokens: int, context_tokens: int | None) -> None:
+    if context_tokens and depth_tokens > context_tokens:
+        raise InputError(
+            f"--depth is {depth_tokens} tokens, but the context holds {context_tokens}. "
+            "Give a smaller --depth, or a larger --ctx."
+        )
 
 
 def find_room(server: str | None) -> Room:

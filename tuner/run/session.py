@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import optuna
 
+from tuner.bench.filler import open_filler
 from tuner.bench.live import LiveBench
 from tuner.bench.quality import LiveJudge
 from tuner.bench.servers import Servers
@@ -18,6 +19,7 @@ from tuner.bench.steady import SteadyBench
 from tuner.bench.untimed import LiveTracer
 from tuner.core.config import Config, Scenario
 from tuner.core.events import Noted, OnEvent
+from tuner.core.goal import Goal
 from tuner.core.profile import Confirmation
 from tuner.core.provenance import Fingerprint, digest_of
 from tuner.core.units import count
@@ -25,6 +27,7 @@ from tuner.llama.template import Template
 from tuner.run.plan import Plan
 from tuner.run.survey import Survey
 from tuner.search.budget import Budget
+from tuner.search.entries import Sitting
 from tuner.search.history import Brief, History
 from tuner.search.procedure import measure_all
 from tuner.search.rematch import rematch
@@ -44,6 +47,7 @@ _TELLS_RUNS_APART = re.compile(
 )
 # Studies are shared only by versions of spectune whose parameters and values mean the same.
 _KIND_OF_VALUES = 2
+_OF_DEPTH = ("depth_tokens", "filler_tokens")
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,28 @@ class Session:
     journal: Path  # to be deleted once a finished answer is saved
 
 
+Procedure = Callable[[Runner, Ledger, Sequence[Sitting]], None]
+
+
+@contextmanager
+def open_servers(plan: Plan, survey: Survey) -> Iterator[Servers]:
+    template, scenario, machine = plan.template, survey.scenario, survey.machine
+    folder, model = state_folder(), template.baseline.model
+    with open_filler(scenario.filler_tokens, folder / "slots", machine, model) as filler:
+        logs, load_seconds = folder / "logs", survey.load_seconds
+        yield Servers(template, scenario, logs, machine.gpus, survey.sensors, load_seconds, filler)
+
+
 def measure(
-    plan: Plan, survey: Survey, budget: Budget, database: Database | None, on_event: OnEvent
+    plan: Plan,
+    survey: Survey,
+    servers: Servers,
+    budget: Budget,
+    database: Database | None,
+    on_event: OnEvent,
+    procedure: Procedure = measure_all,
 ) -> Session:
     template, scenario, folder = plan.template, survey.scenario, state_folder()
-    gpus, sensors = survey.machine.gpus, survey.sensors
-    servers = Servers(template, scenario, folder / "logs", gpus, sensors, survey.load_seconds)
     words = max((shape.vocabulary_tokens for shape in survey.machine.shapes.values()), default=0)
     run: Runner = Runner(
         brief_of(plan, survey, budget),
@@ -80,7 +100,7 @@ def measure(
             optuna.create_study(), plan.wishes.seed, stored, lambda: run.history.baseline_works
         )
         try:
-            measure_all(run, ledger, journal.earlier)
+            procedure(run, ledger, journal.earlier)
         finally:
             # The user will mend the fault, and the failures must then be tried again.
             if not (journal.has_a_result or run.history.interrupted):
@@ -90,24 +110,21 @@ def measure(
 
 
 def race_the_first(
-    plan: Plan,
-    survey: Survey,
+    servers: Servers,
     session: Session,
     sides: tuple[Template, Config],
     budget: Budget,
     last_gain: float,
 ) -> Confirmation | str:
     """`sides` are the user's first command, and the config that the retune recommends."""
-
-    def bench(template: Template) -> LiveBench:
-        logs = state_folder() / "logs"
-        return LiveBench(Servers(template, survey.scenario, logs, (), {}, survey.load_seconds))
-
     first, answer = sides
     if not budget.is_stated:  # a retune may have used all of an automatic one
         budget = replace(budget, started=time.monotonic())
-    theirs, ours = (bench(first), first.baseline), (bench(plan.template), answer)
-    return rematch(session.history, theirs, ours, budget, last_gain)
+    ours = replace(servers, gpus=(), sensors={})
+    # A saved slot is named by a config's changes, which the two commands do not share.
+    theirs = replace(ours, template=first, filler=ours.filler and replace(ours.filler, folder=None))
+    both = (LiveBench(theirs), first.baseline), (LiveBench(ours), answer)
+    return rematch(session.history, *both, budget, last_gain)
 
 
 def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
@@ -122,6 +139,9 @@ def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
         max_kld=plan.wishes.max_kld,
         learned=plan.learned or {},
         sequel=plan.sequel,
+        goal=plan.goal,
+        filler_tokens=survey.scenario.filler_tokens,
+        is_retune=plan.learned is not None and plan.wishes.saved is not None,
     )
 
 
@@ -178,8 +198,8 @@ def _command(plan: Plan, scenario: Scenario) -> tuple[list[str], dict[str, str],
     limits = [plan.reserve_bytes, plan.max_vram_bytes, wishes.max_kld, wishes.keep_quant]
     env = dict(template.environment.assigned)
     env = {n: v for n, v in env.items() if n not in os.environ or _TELLS_RUNS_APART.fullmatch(n)}
-    return (
-        list(template.trial_argv(template.baseline, scenario))[1:],
-        env,
-        [asdict(scenario) | {"pinned": None}, limits],  # those flags are among the words
-    )
+    setting = asdict(scenario) | {"pinned": None}  # those flags are among the words
+    # A run with the usual goal and no depth has the name that it has in format 1.
+    setting = {name: value for name, value in setting.items() if value or name not in _OF_DEPTH}
+    setting |= {} if plan.goal is Goal.TIME else {"goal": plan.goal}
+    return list(template.trial_argv(template.baseline, scenario))[1:], env, [setting, limits]

@@ -6,19 +6,23 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tuner.bench.hooks import hooks
+from tuner.bench.servers import Servers
 from tuner.core.events import Noted, OnEvent, Planned
 from tuner.core.interrupts import uninterrupted
-from tuner.core.profile import Profile
+from tuner.core.profile import Confirmation, Profile
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
 from tuner.llama.template import Template
 from tuner.run.answer import make_answer
+from tuner.run.lengthening import lengthen
 from tuner.run.plan import Plan, make_plan
 from tuner.run.saving import keep
-from tuner.run.session import measure, race_the_first
-from tuner.run.survey import take_survey
+from tuner.run.session import Session, measure, open_servers, race_the_first
+from tuner.run.starting import first_words
+from tuner.run.survey import Survey, take_survey
 from tuner.search.budget import Budget
-from tuner.store.database import open_database
+from tuner.search.longest import contexts_in
+from tuner.store.database import Database, open_database
 
 
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
@@ -52,22 +56,47 @@ def carry_out(
         open_database(wishes.storage, note) as database,
         hooks(wishes.before, wishes.after, note),
     ):
-        survey = take_survey(plan, budget.deadline, note)
-        session = measure(plan, survey, budget, database, on_event)
-        profile = make_answer(plan, survey, session)
-        if first and not profile.interrupted:
-            answer = profile.baseline if profile.finalist else profile.recommended
-            note("Racing the answer against your first command, for its gain on this build.")
-            race = race_the_first(plan, survey, session, (first, answer.config), whole, last_gain)
-            profile = replace(profile, elapsed_seconds=time.monotonic() - started)
-            if isinstance(race, str):
-                why = f"Its gain on your first command is not known: {race}."
-                profile = replace(profile, reason=f"{profile.reason} {why}")
-            else:
-                profile = replace(profile, first_race=race)
+        is_new = wishes.saved is None and not wishes.wants_the_longest_context
+        survey = take_survey(plan, budget.deadline, note, first_words if is_new else lambda *_: ())
+        with open_servers(plan, survey) as servers:
+            profile, sessions = _tune(plan, survey, servers, budget, database, on_event)
+            if first and not profile.interrupted:
+                answer = profile.baseline if profile.finalist else profile.recommended
+                note("Racing the answer against your first command, for its gain on this build.")
+                sides = first, answer.config
+                race = race_the_first(servers, sessions[-1], sides, whole, last_gain)
+                profile = _with_first_race(profile, race)
+        profile = replace(profile, elapsed_seconds=time.monotonic() - started)
         with uninterrupted():
             profile = save(profile)
-            if not profile.interrupted:
+            for session in () if profile.interrupted else sessions:
                 with suppress(OSError):
                     session.journal.unlink()
     return profile
+
+
+def _tune(
+    plan: Plan,
+    survey: Survey,
+    servers: Servers,
+    budget: Budget,
+    database: Database | None,
+    on_event: OnEvent,
+) -> tuple[Profile, list[Session]]:
+    if not plan.wishes.wants_the_longest_context:
+        session = measure(plan, survey, servers, budget, database, on_event)
+        return make_answer(plan, survey, session), [session]
+    longer = lengthen(plan, survey, servers, budget, on_event)
+    servers = replace(servers, scenario=longer.survey.scenario)
+    session = measure(longer.plan, longer.survey, servers, longer.budget, database, on_event)
+    profile, most = make_answer(plan, longer.survey, session), plan.training_context_tokens or 0
+    tried = contexts_in(longer.session.history, session.history, profile.recommended.config, most)
+    seconds = budget.stated_seconds or longer.session.elapsed_seconds + profile.budget_seconds
+    return replace(profile, contexts=tried, budget_seconds=seconds), [longer.session, session]
+
+
+def _with_first_race(profile: Profile, race: Confirmation | str) -> Profile:
+    if isinstance(race, str):
+        why = f"Its gain on your first command is not known: {race}."
+        return replace(profile, reason=f"{profile.reason} {why}")
+    return replace(profile, first_race=race)

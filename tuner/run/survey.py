@@ -5,7 +5,8 @@ length in tokens, and the PCI ids that tell identical cards apart. It also takes
 the model out of the baseline.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,17 +32,18 @@ from tuner.models.model import read_model
 from tuner.run.fingerprint import take_fingerprint
 from tuner.run.machine import after_the_survey, refuse_to_swap
 from tuner.run.plan import Plan
-from tuner.run.room import least_context, usual_context
-from tuner.run.starting import first_words
+from tuner.run.room import check_depth, least_context, usual_context
 from tuner.store.home import state_folder
 
 # A server that `--before` has just told to stop gets this long to go.
 _STOPPING_SECONDS = 10
 _NAMED = 3
+_FRAMING_TOKENS = 32  # that a chat template puts around filler
 # A server that answers so lacks the endpoints for counting; the baseline will find any faults.
 _CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 
 Inspect = Callable[[Template, Config, Scenario], Inspection]
+Opening = Callable[[Plan, Sequence[Gpu]], Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class Survey:
     usual_load_since: Reading | None = None  # the time since then shows the machine's usual load
 
 
-def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
-    """Raises DeviceBusy if another llama-server holds a GPU."""
+def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda *_: ()) -> Survey:
+    """`opening` is said before any launch. Raises DeviceBusy if a llama-server holds a GPU."""
     listed = plan.gpus
     if plan.wishes.before:  # which may have freed the devices
         other_servers(_STOPPING_SECONDS)
@@ -68,7 +70,7 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
     refuse_to_swap(plan, listed)
     gpus, sensors = bind_sensors(listed, {})
     refuse_if_held(gpus, sensors)
-    for text in first_words(plan, listed) if plan.wishes.saved is None else ():
+    for text in opening(plan, listed):
         say(text)
     drivers = driver_bytes(listed)
     started, loads = read_load(), []
@@ -97,6 +99,8 @@ def take_survey(plan: Plan, deadline: float, say: Say) -> Survey:
     else:
         _refuse_a_stripped_head(plan)
     found = found or Inspection()
+    if scenario.depth_tokens:
+        scenario = _settle_depth(scenario, requests, found, notes)
     company = notes_on_company(gpus)
     for text in (*notes, *company):
         say(text)
@@ -188,6 +192,7 @@ def _settle_scenario(
     context = found.context_tokens or scenario.context_tokens
     if plan.context_is_ours:
         needed = max(found.prompt_tokens.get(r.id, 0) + r.max_tokens for r in requests)
+        needed += scenario.depth_tokens + _FRAMING_TOKENS if scenario.depth_tokens else 0
         least = least_context(needed, plan.training_context_tokens)
         fits = min(context or plan.usual_context_tokens, plan.usual_context_tokens)
         context, why = max(fits, least), ""
@@ -213,6 +218,32 @@ def _settle_scenario(
             "share the context. For a single slot, add `-- -kvu`."
         )
     return replace(scenario, context_tokens=context, slots=scenario.slots or found.slots)
+
+
+def _settle_depth(
+    scenario: Scenario, requests: Sequence[Request], found: Inspection, notes: list[str]
+) -> Scenario:
+    """What every request has cached already counts towards it, and the longest must still fit."""
+    wanted, context, prompts = scenario.depth_tokens, scenario.context_tokens, found.prompt_tokens
+    check_depth(wanted, context)
+    held = min(prompts.get(r.id, 0) if r.earlier_turns else 0 for r in requests)
+    if held >= wanted:
+        notes.append(f"Every prompt has {held} tokens or more, so --depth adds nothing to them.")
+        return scenario
+    longest = max(prompts.get(r.id, 0) + r.max_tokens for r in requests) + _FRAMING_TOKENS
+    share = (context or math.inf) / (scenario.concurrency if scenario.shared_context else 1)
+    filler = int(min(wanted - held, share - longest))
+    if filler < 1:
+        raise InputError(
+            f"The context of {context} tokens has no room for --depth beside a request and reply "
+            f"of {longest}. Give a larger --ctx, or fewer --reply-tokens."
+        )
+    if held + filler < wanted:
+        notes.append(
+            f"The depth is {held + filler} tokens and not {wanted}, so that the longest request "
+            f"and its reply still fit the context of {context}."
+        )
+    return replace(scenario, depth_tokens=held + filler, filler_tokens=filler)
 
 
 def _why_unservable(plan: Plan, found: Inspection, notes: list[str]) -> dict[str, str]:

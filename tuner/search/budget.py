@@ -29,10 +29,8 @@ class Pace:
     @classmethod
     def of(cls, measurement: Measurement, *, whole: bool = False) -> "Pace":
         """As it was launched, or else with `whole` replies where those were cut."""
-        samples, filling = (
-            measurement.samples,
-            measurement.depth.seconds if measurement.depth else 0,
-        )
+        samples, filling = measurement.samples, measurement.saving_seconds
+        filling += measurement.depth.seconds if measurement.depth else 0
         return cls(
             measurement.elapsed_seconds - measurement.serving_seconds - filling,
             (measurement.serving_seconds + whole * unspent_seconds(samples)) / len(samples),

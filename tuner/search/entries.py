@@ -6,10 +6,11 @@ from enum import Enum, auto
 
 from tuner.core.config import Config, LossyParts
 from tuner.core.events import Estimated
-from tuner.core.measurement import Batch, Measurement, Outcome, Quality
+from tuner.core.measurement import Batch, Measurement, Outcome, Quality, Sample, Stop
 from tuner.core.profile import Cliff, Skipped, Step, Trial
 from tuner.core.timing import Reference
 from tuner.predict.forecast import Forecast
+from tuner.predict.ladder import Lessons
 from tuner.predict.replay import Replay
 from tuner.search.budget import Pace
 from tuner.search.space.choices import Choice
@@ -22,6 +23,7 @@ class Launch:
     trial: Trial
     pace: Pace | None  # with whole replies; None unless it worked, and timed a request
     replies: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that are whole
+    stops: Mapping[int, Sample] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,13 @@ class LastLook:
 
 
 @dataclass(frozen=True)
+class Itinerary:
+    """The depths at which the baseline and the answer are both timed."""
+
+    stops: tuple[Stop, ...]
+
+
+@dataclass(frozen=True)
 class Note:
     text: str
     is_private: bool = False  # it names the user's files or database, so reports leave it out
@@ -151,7 +160,7 @@ class Mark(Enum):
 
 Entry = (
     Launch | Fault | Yardstick | Seen | FreeVram | Score | Traced | Untried | Finalist | Pair
-) | (LastLook | Note | Mark | Fit | Elsewhere | Estimated | Skipped | Cliff)
+) | (LastLook | Itinerary | Note | Mark | Fit | Elsewhere | Estimated | Skipped | Cliff)
 
 
 @dataclass(frozen=True)
@@ -169,8 +178,10 @@ Sitting = Sequence[Finished]  # what one process measured, in order
 
 @dataclass(frozen=True)
 class Sequel:
-    """What is taken over from a run that ended unconfirmed."""
+    """What is taken over from a run that ended unconfirmed, or that chose the context."""
 
     finalist: Config | None
     launches: Sitting = ()  # none if anything has changed since
     last_looks: int = 0
+    entries: Sequence[Entry] = ()  # those that hold for any context
+    lessons: Lessons = field(default_factory=dict)

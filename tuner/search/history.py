@@ -3,6 +3,7 @@
 A history is never changed. `plus` gives a longer one, and everything else is read from its entries.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,12 @@ from typing import TypeVar
 
 from tuner.core.config import Config, Learned, LossyParts
 from tuner.core.events import Estimated
+from tuner.core.goal import Goal
 from tuner.core.machine import Machine
-from tuner.core.measurement import Depth, DepthGoal, Measurement, Outcome, Quality
+from tuner.core.measurement import Depth, DepthGoal, Measurement, Outcome, Quality, Sample
 from tuner.core.profile import Trial
 from tuner.core.request import Request
-from tuner.core.timing import Reference, by_request, speed_of, unspent_seconds
+from tuner.core.timing import Reference, by_request, relative_time, speed_of, unspent_seconds
 from tuner.core.wishes import DEFAULT_MAX_KLD
 from tuner.predict.ladder import Ladder
 from tuner.search import entries as kinds
@@ -42,10 +44,14 @@ class Brief:
     max_kld: float = DEFAULT_MAX_KLD
     learned: Learned = field(default_factory=dict)  # by the run that this one retunes
     sequel: kinds.Sequel | None = None
+    goal: Goal = Goal.TIME
+    filler_tokens: int = 0  # that the bench puts before each request
+    is_retune: bool = False  # its baseline is an earlier answer
 
     @cached_property
     def ladder(self) -> Ladder:
-        return Ladder(self.machine, [self.baseline.model, *(q.path for q in self.space.quants)])
+        quants = [self.baseline.model, *(quant.path for quant in self.space.quants)]
+        return Ladder(self.machine, quants, dict(self.sequel.lessons if self.sequel else {}))
 
     def depth_goal(self, after_samples: int = 0) -> DepthGoal | None:
         seconds = self.budget.depth_seconds(has_gpu=bool(self.machine.gpus))
@@ -104,6 +110,23 @@ class History:
     def reference(self) -> Reference:
         """Empty until a launch has worked."""
         return self.yardstick.reference
+
+    def seconds_of(self, trial: Trial) -> float:
+        """For the mean request, as far as the goal counts them."""
+        return trial.speed.seconds_for(self.brief.goal) if trial.speed else math.inf
+
+    def relative_time(self, samples: Sequence[Sample]) -> float | None:
+        """Over the yardstick's, as far as the goal counts it."""
+        return relative_time(samples, self.reference, self.brief.goal)
+
+    def searched_samples(self, config: Config) -> Sequence[Sample]:
+        trials = self.launches_of(config)
+        return next((t.samples for t in trials if t.step.is_ranked and t.samples), ())
+
+    def stops_of(self, config: Config) -> Mapping[int, Sample]:
+        """By depth, the requests that were timed while its context was filled."""
+        launches = (each for each in self.every(kinds.Launch) if each.trial.config == config)
+        return {tokens: sample for each in launches for tokens, sample in each.stops.items()}
 
     @property
     def baseline_works(self) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from tuner.core.config import Config
 from tuner.core.measurement import Measurement, Outcome
 from tuner.core.profile import Step
-from tuner.core.timing import relative_time
 from tuner.predict.beliefs import Draws
 from tuner.predict.forecast import Evidence, Forecast, Timed
 from tuner.search.entries import Elsewhere, Fit, Traced
@@ -24,6 +23,7 @@ def fit_to(history: History) -> Fit:
     evidence = Evidence(
         machine=brief.machine,
         streams=brief.concurrency,
+        goal=brief.goal,
         prompts=list(history.reference.values()),
         launches=launches,
         replays=traced.replays if traced else (),
@@ -42,9 +42,9 @@ def fit_to(history: History) -> Fit:
         trial, slowness = history.launches[launch.number - 1], forecast.slowness_of(launch)
         excess = slowness / min(max(slowness, 1 / evidence.most_luck), evidence.most_luck)
         excesses[trial.config] = excess
-        if trial.speed and relative_time(trial.samples, history.reference):
-            expected = float(forecast.seconds(launch.config)[0]) * excess
-            corrections[trial.number] = expected / trial.speed.seconds_per_request
+        if trial.speed and history.relative_time(trial.samples):
+            expected = float(forecast.goal_seconds(launch.config)[0]) * excess
+            corrections[trial.number] = expected / history.seconds_of(trial)
     scale = next(iter(corrections.values()), 1)  # so that a later trial can do without one
     return Fit(forecast, excesses, {number: each / scale for number, each in corrections.items()})
 
@@ -60,7 +60,7 @@ def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config)
             if other != baseline or is_own
         ]
         excess = min(alike, key=lambda each: abs(math.log(each)), default=1)
-    return np.log(fit.forecast.seconds(room.spelled_out(config)) * excess)
+    return np.log(fit.forecast.goal_seconds(room.spelled_out(config)) * excess)
 
 
 def predicted_seconds(history: History, measured: Measurement) -> list[float] | None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.config import Config
-from tuner.core.measurement import Sample
 from tuner.core.request import Request
 from tuner.core.timing import comparable_seconds, seconds_per_token
 from tuner.predict.plain import PlainTimes
@@ -70,7 +69,8 @@ class Lineup:
 def baseline_tokens(history: History) -> int | None:
     """Where a race cuts the baseline's replies, if the rest would come at the same speed."""
     has_tools = any(request.body.get("tools") for request in history.brief.requests)
-    if history.baseline.drafters or history.brief.concurrency > 1 or has_tools:
+    has_drafts = history.baseline.drafters and history.brief.goal.counts_generation
+    if has_drafts or history.brief.concurrency > 1 or has_tools:
         return None
     rate = seconds_per_token(list(history.reference.values()))
     return 2 * tokens_to_time(history.baseline, rate) if rate else None
@@ -111,13 +111,9 @@ def _by_chat(requests: Sequence[Request]) -> dict[str, list[Request]]:
     return chats
 
 
-def _searched_samples(history: History, config: Config) -> Sequence[Sample]:
-    trials = history.launches_of(config)
-    return next((t.samples for t in trials if t.step.is_ranked and t.samples), ())
-
-
 def _searched_seconds(history: History, config: Config) -> dict[str, float]:
-    return comparable_seconds(_searched_samples(history, config), history.reference)
+    samples = history.searched_samples(config)
+    return comparable_seconds(samples, history.reference, history.brief.goal)
 
 
 def _is_far_ahead(history: History, finalist: Config) -> bool:
@@ -129,10 +125,10 @@ def _is_far_ahead(history: History, finalist: Config) -> bool:
 def _is_predictable(history: History, finalist: Config) -> bool:
     """Whether the finalist's counts of tokens gave the baseline's times, in the search."""
     theirs = _searched_seconds(history, history.baseline)
-    ours = _searched_samples(history, finalist)
+    ours = history.searched_samples(finalist)
     if history.baseline.drafters or history.brief.concurrency > 1 or not (ours and theirs):
         return False
     plain = PlainTimes.fit(list(history.reference.values()))
-    expected = comparable_seconds([plain.of(each) for each in ours], history.reference)
+    expected = comparable_seconds(list(map(plain.of, ours)), history.reference, history.brief.goal)
     errors = [(expected[r] - theirs[r]) ** 2 for r in expected.keys() & theirs]
     return len(errors) > 1 and math.sqrt(fmean(errors)) < _PREDICTABLE * fmean(theirs.values())

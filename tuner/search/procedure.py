@@ -13,7 +13,7 @@ from tuner.search.decide.ranking import contenders, leader, may_win
 from tuner.search.decide.verdict import answer_in
 from tuner.search.entries import FreeVram, LastLook, Mark, Sequel, Sitting
 from tuner.search.front import probe_the_far_side, spread_the_front
-from tuner.search.proof import may_lose_at_depth, prove
+from tuner.search.proof import may_lose_at_depth, prove, time_by_depth
 from tuner.search.race import race
 from tuner.search.resuming import take_in_earlier
 from tuner.search.runner import Runner
@@ -28,6 +28,7 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
     """Ctrl-C ends it early, and what was measured stays in `run.history`."""
     sequel = run.brief.sequel or Sequel(None)
     try:
+        run.add(*sequel.entries)
         measure_baseline(run)
         take_in_earlier(run, [sequel.launches, *earlier] if sequel.launches else earlier)
         searcher = Searcher(run, ledger)
@@ -35,8 +36,10 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
             _open_the_search(run, searcher, sequel.finalist)
             _find_the_answer(run, searcher)
         if answer := answer_in(run.history):
-            probe_the_far_side(run, answer)
-            spread_the_front(run, searcher, answer)
+            time_by_depth(run, answer)
+            if not run.brief.is_retune:  # which is there for its answer, and should be quick
+                probe_the_far_side(run, answer)
+                spread_the_front(run, searcher, answer)
             if not may_win(run.history, answer.config):  # other programs have taken its memory
                 _find_the_answer(run, searcher)
         if answer := answer_in(run.history):

@@ -112,14 +112,12 @@ def _launch_pair(
     limits = Limits(
         budget.deadline + _GRACE * budget.total_seconds,
         _HANG_SECONDS + _HANG_SLACK * slowest if slowest else FIRST_REQUEST_SECONDS,
+        is_for_a_claim=True,
     )
     results = {config: Measurement(config, Outcome.RACED_OUT) for config in requests}
     for config in (baseline, finalist) if baseline_first else (finalist, baseline):
-        own = (
-            replace(limits, shorten=cutter(baseline_tokens(run.history)))
-            if config == baseline
-            else limits
-        )
+        is_cut = config == baseline or not run.brief.goal.counts_generation
+        own = replace(limits, shorten=cutter(baseline_tokens(run.history))) if is_cut else limits
         measured = run.launch(Step.CONFIRM, config, requests[config], own)
         results[config] = as_the_user_has_it(measured) if config == baseline else measured
         reference = by_request([*measured.samples, *results[baseline].samples])

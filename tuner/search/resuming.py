@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.core.measurement import Measurement, Outcome
+from tuner.core.measurement import Measurement, Outcome, Sample
 from tuner.core.profile import Step
 from tuner.core.timing import Reference, by_request, relative_time
 from tuner.search.baseline import measure_reference
@@ -119,18 +119,20 @@ def _scaled(measurement: Measurement, drift: float) -> Measurement:
     if depth:
         speed = depth.tokens_per_second and depth.tokens_per_second / drift
         depth = replace(depth, seconds=depth.seconds * drift, tokens_per_second=speed)
-    samples = tuple(
-        replace(
+
+    def scaled(sample: Sample) -> Sample:
+        return replace(
             sample,
             seconds=sample.seconds * drift,
             prefill_seconds=sample.prefill_seconds * drift,
             decode_seconds=sample.decode_seconds * drift,
         )
-        for sample in measurement.samples
-    )
+
     return replace(
         measurement,
-        samples=samples,
+        samples=tuple(map(scaled, measurement.samples)),
+        stops={tokens: scaled(sample) for tokens, sample in measurement.stops.items()},
+        saving_seconds=measurement.saving_seconds * drift,
         depth=depth,
         elapsed_seconds=measurement.elapsed_seconds * drift,
         serving_seconds=measurement.serving_seconds * drift,

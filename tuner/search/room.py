@@ -62,7 +62,8 @@ class Room:
             if placement.gpu_layers and (
                 trial.config.placement or max(misses) < _SAME_WEIGHTS_BYTES
             ):
-                filled = trial.depth.tokens if trial.depth else 0
+                prompts = (sample.prompt_tokens for sample in trial.samples)
+                filled = max([trial.depth.tokens if trial.depth else 0, *prompts])
                 ladder = ladder.corrected(trial.config, placement, trial.gpus, filled)
         return ladder.with_setup(self._setup) if self._setup else ladder
 

@@ -115,7 +115,8 @@ class Runner:
         has_worked = measured.outcome is Outcome.OK and samples
         whole = {sample.request for sample in samples if not sample.natural_tokens}
         replies = {request: text for request, text in measured.replies.items() if request in whole}
-        self.add(Launch(trial, Pace.of(measured, whole=True) if has_worked else None, replies))
+        pace = Pace.of(measured, whole=True) if has_worked else None
+        self.add(Launch(trial, pace, replies, measured.stops))
         return self.trials[-1]
 
     def note(self, text: str, *, is_private: bool = False) -> None:

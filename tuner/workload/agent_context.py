@@ -1,15 +1,20 @@
-"""Makes up the long part of the built-in agent's system prompt: what it knows of its repository.
+"""Makes up the bulk of the built-in agent's prompts: what it knows and reads of its repository.
 
 A coding agent sends tens of thousands of tokens with every step, mostly listings like these.
 """
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
+
+from tuner.workload.chats import Json, call, say
+
+Messages = list[Json]
 
 _MOST_TOKENS, _SHARE_OF_CONTEXT, _OTHER_TOKENS = 20_000, 0.6, 2000
 _CHARACTERS_A_TOKEN = 3
+_TASKS_A_CHAT, _READ_SHARE = 3, 0.07  # what is read between two tasks, against the notes
 _THINGS = """
     booking sailing pier fare refund vehicle passenger ticket notice vessel crew route season
     voucher payment receipt delay berth manifest operator
@@ -32,12 +37,36 @@ _CHANGES = (
 def repository_notes(context_tokens: int | None) -> str:
     """About 20,000 tokens, or as many as leave a request room in a shorter context."""
     room = (context_tokens or math.inf) * _SHARE_OF_CONTEXT - _OTHER_TOKENS
-    wanted, notes = min(room, _MOST_TOKENS) * _CHARACTERS_A_TOKEN, ""
-    for section in _sections(random.Random(0)):
-        if len(notes) + len(section) > wanted:
+    return listing(min(room, _MOST_TOKENS) * _CHARACTERS_A_TOKEN, seed=0)
+
+
+def listing(most_characters: float, seed: int) -> str:
+    """Outlines of made-up source files."""
+    sections, length = [], 0
+    for section in _sections(random.Random(seed)):
+        if (length := length + len(section)) > most_characters:
             break
-        notes += section
-    return notes
+        sections.append(section)
+    return "".join(sections)
+
+
+def in_sessions(tasks: Sequence[Messages], notes_characters: int) -> list[Messages]:
+    """The same tasks, dealt into chats. Between two tasks, the agent reads more of the code."""
+    chats, grown = len(tasks) // _TASKS_A_CHAT, list[Messages]()
+    for number, task in enumerate(tasks):
+        if number < chats:
+            grown.append(task)
+            continue
+        name = f"read{number:05}"
+        search = call(name, "search", {"pattern": "^(class|def) ", "path": "ferry"})
+        found = listing(notes_characters * _READ_SHARE, seed=number).strip() or "No match."
+        steps = [
+            say("assistant", "") | {"tool_calls": [search]},
+            say("tool", found) | {"tool_call_id": name},
+            say("assistant", "That is dealt with. What is next?"),
+        ]
+        grown.append([*grown[number - chats], *steps, *task])
+    return grown
 
 
 def _sections(rng: random.Random) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Chooses the requests of a run from the user's workload, or from the built-in ones."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.provenance import digest_of
 from tuner.core.request import Request
 from tuner.core.units import count
-from tuner.workload.agent_context import repository_notes
+from tuner.workload.agent_context import in_sessions, repository_notes
 from tuner.workload.fields import Entry
 from tuner.workload.reader import Abilities, Reader, Scan
 from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
@@ -25,6 +26,7 @@ _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 _BYTES_PER_TOKEN = 3
 _TEMPLATE_TOKENS = 64
 _MEDIA_TOKENS = 1024
+_THINKING_TOKENS = 4096  # or a quarter of the context, if that is less
 _NAMED_MODELS = 5
 _ANY_MODEL = Abilities()
 
@@ -61,10 +63,12 @@ def load_workload(
     route: Route | None = None,
     may_mix_models: bool = False,
     reply_tokens: int | None = None,
+    thinks: bool = False,
 ) -> Workload:
     """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix.
 
-    Where they ask for several models, only those for one of `route`'s names are used.
+    Where they ask for several models, only those for one of `route`'s names are used. A model that
+    `thinks` gets longer replies, wherever the user has not said how long.
     """
     with ExitStack() as stack:
         name, entries = _open(source, stack, abilities.context_tokens)
@@ -90,16 +94,27 @@ def load_workload(
             record.request(place, has_chat_template),
             group=candidate.group,
             shares_prefix=candidate.shares_prefix,
+            opens_a_chat=candidate.opens_a_chat,
             weight=candidate.weight,
         )
         for candidate, place, record in chosen
     )
-    digest = found.digest
+    digest, records = found.digest, [record for _, _, record in chosen]
+    is_open = [name.startswith("built-in ") or "max_tokens" not in r.settings for r in records]
+    notes = _notes(records, is_mix=source is None, has_length=bool(reply_tokens) or thinks)
     if reply_tokens:
-        requests = tuple(replace(r, body={**r.body, "max_tokens": reply_tokens}) for r in requests)
+        requests = tuple(request.with_reply_of(reply_tokens) for request in requests)
         digest = digest_of([digest, reply_tokens])
-    records = [record for _, _, record in chosen]
-    notes = _notes(records, is_mix=source is None, has_length=bool(reply_tokens))
+    elif thinks and any(is_open):
+        room = min(_THINKING_TOKENS, (abilities.context_tokens or sys.maxsize) // 4)
+        requests = tuple(
+            request.with_reply_of(max(room, request.max_tokens)) if may_grow else request
+            for request, may_grow in zip(requests, is_open, strict=True)
+        )
+        notes.append(
+            f"This model thinks, so replies may run to {room} tokens. "
+            "Give --reply-tokens for another limit."
+        )
     return Workload(
         name, found.records, digest, requests, tuple(skipped), tuple(notes), tuple(models)
     )
@@ -143,10 +158,13 @@ def _built_in(name: str, context_tokens: int | None = None) -> Iterator[Entry]:
     """What all of a workload's requests have in common is kept once, in a file beside it."""
     beside = _BUILT_IN_FOLDER / f"{name}.common.json"
     common = json.loads(beside.read_bytes()) if beside.exists() else {}
-    if "system" in common:
-        common["system"] += repository_notes(context_tokens)
     with open_entries(_BUILT_IN_FOLDER / f"{name}.jsonl") as entries:
-        yield from (Entry(place, common | value) for place, value in entries())
+        places, values = zip(*entries(), strict=True)
+    if "system" in common:
+        common["system"] += (notes := repository_notes(context_tokens))
+        chats = in_sessions([value["messages"] for value in values], len(notes))
+        values = tuple(v | {"messages": chat} for v, chat in zip(values, chats, strict=True))
+    yield from (Entry(place, common | value) for place, value in zip(places, values, strict=True))
 
 
 def _notes(records: Sequence[Record], *, is_mix: bool, has_length: bool) -> list[str]:

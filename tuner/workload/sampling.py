@@ -30,6 +30,7 @@ class Candidate:
     ending: str
     prefix: str | None  # its tools, and the messages before its first question
     shares_prefix: bool = False
+    opens_a_chat: bool = False
     weight: float = 1
 
 
@@ -123,13 +124,17 @@ def _related(pool: list[Candidate]) -> list[Candidate]:
     """Settle groups and shared prefixes.
 
     Turns of one chat open alike and differ in number. Chats that open alike and are equally long
-    only share their examples, so their last messages tell them apart.
+    only share their examples, so their last messages tell them apart. Where several chats start
+    with the fewest messages of all, that is how they open, and not where a recording began.
     """
     turns = {group: {c.turns for c in members} for group, members in _by(pool, _group).items()}
     prefixes = Counter(each.prefix for each in pool)
+    fewest = min((each.turns for each in pool), default=0)
+    opened = {group for group, numbers in turns.items() if len(numbers) > 1 and fewest in numbers}
     return [
         replace(
             each,
+            opens_a_chat=len(opened) > 1 and each.group in opened and each.turns == fewest,
             group=each.group if len(turns[each.group]) > 1 else each.ending,
             shares_prefix=each.prefix is not None and prefixes[each.prefix] > 1,
         )

@@ -16,7 +16,7 @@ def command(
     *,
     from_command: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True)] = None,
     server: str | None = None,
-    ctx: int | None = None,
+    ctx: str | None = None,
     vram_reserve: str | None = None,
     max_vram: str | None = None,
     models_dir: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
@@ -36,7 +36,7 @@ def command(
     server
         The llama-server program. Default: the one that tuning would find.
     ctx
-        Tokens of context for each request. Default: as in --from, else 32768.
+        Tokens of context for each request, such as 32k. Default: as in --from, else 32768.
     vram_reserve
         VRAM to leave free on each GPU, such as 512M. Default: as for tuning.
     max_vram

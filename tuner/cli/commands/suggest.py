@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tuner.cli.outlet import write_result
 from tuner.cli.parameters import AsJson
 from tuner.core.errors import InputError
-from tuner.core.units import count, size
+from tuner.core.units import count, parse_tokens, size
 
 if TYPE_CHECKING:
     from tuner.fetch.suggestions import Candidate, Head, Suggestions
@@ -19,7 +19,7 @@ def command(
     /,
     *,
     download: list[str] | None = None,
-    ctx: int = 4096,
+    ctx: str = "4096",
     server: str | None = None,
     as_json: AsJson = False,
 ) -> int:
@@ -43,15 +43,14 @@ def command(
     from tuner.llama.locating import find_server
     from tuner.run.room import find_room
 
-    if ctx < 1:
-        raise InputError(f"--ctx is {ctx}. Give a whole number of 1 or more.")
+    tokens = parse_tokens("--ctx", ctx) or 0
     origin, progress, program = find_origin(model), open_console(stderr=True), None
     try:
         program = find_server(server, None)
     except InputError:
         if server:
             raise
-    found = suggest(origin, find_room(program), ctx, download or (), lambda t: say(progress, t))
+    found = suggest(origin, find_room(program), tokens, download or (), lambda t: say(progress, t))
     if not program:
         found.notes.append(
             "No llama-server was found, so only RAM counts. For GPUs, give --server."

@@ -10,7 +10,7 @@ from tuner.core.config import Config, Learned
 from tuner.core.errors import DeviceBusy, InputError
 from tuner.core.events import Event, Noted, OnEvent, Saved
 from tuner.core.measurement import Outcome, Sample
-from tuner.core.profile import Profile, Step, Verdict
+from tuner.core.profile import AtDepth, Profile, Step, Verdict
 from tuner.core.provenance import Drift, Fingerprint, Retune
 from tuner.core.settings import SETTINGS
 from tuner.core.timing import by_request, speed_of
@@ -165,6 +165,7 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
             changes=plan.template.changes(config, new.scenario),
             proof=depths[-1] if depths else None,
             quality=None,
+            depths=[AtDepth(d.tokens, d.baseline, d.baseline) for d in new.depths if d.baseline],
             findings=[finding for finding in new.findings if not finding.won],
         )
     if old.quality:  # which the answer still has, and has not added to

@@ -46,6 +46,8 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
         max_kld=settings.max_kld,
         keep_quant=settings.keep_quant or given.keep_quant,
         reply_tokens=settings.reply_tokens,
+        depth=scenario.depth_tokens,
+        goal=profile.goal,
     )
     plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
     # Under a timer, nobody is there to accept a loss of quality.

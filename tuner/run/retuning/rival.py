@@ -37,7 +37,7 @@ def against_the_first(new: Profile, first: Template | None, given: Wishes) -> Pr
     """Its verdict is about the previous answer, and its gain is against the first command."""
     if not (first and (race := new.first_race)):
         return replace(new, speedup=None)
-    figures = describe_gain(race.speedup, "your first command")
+    figures = describe_gain(race.speedup, "your first command", new.goal)
     may_go_back = not given.is_unattended or first.baseline.model == new.recommended.config.model
     if race.speedup.high >= 1 or race.requests < ENOUGH_PROMPTS or not may_go_back:
         return replace(new, speedup=race.speedup, reason=f"It is {figures}. {new.reason}")

@@ -2,19 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from tuner.core.config import Config
+from tuner.core.goal import Goal
 from tuner.core.measurement import Sample
 from tuner.core.profile import CategoryGain, Confirmation
 from tuner.core.request import Request
-from tuner.core.timing import Reference, by_request, comparable_seconds, speed_of
+from tuner.core.timing import Reference, at_gain, by_request, comparable_seconds, speed_of
 from tuner.predict.plain import PlainTimes
 from tuner.search.budget import MIN_PAIRS
 from tuner.search.decide.statistics import Gain, Prompt, estimate_gain
 from tuner.search.entries import Pair
-from tuner.search.history import History
+from tuner.search.history import Brief, History
 
 _LEAST_CHATS = 3  # with fewer, their turns count as prompts, or nothing could be shown
 
@@ -22,7 +23,11 @@ _LEAST_CHATS = 3  # with fewer, their turns count as prompts, or nothing could b
 def gain_so_far(history: History, finalist: Config | None) -> Gain | None:
     """None while there are too few pairs to judge by."""
     pairs = history.pairs_of(finalist)
-    return _Race.of(history, pairs).gain if len(pairs) >= MIN_PAIRS else None
+    return gain_in(history.brief, pairs) if len(pairs) >= MIN_PAIRS else None
+
+
+def gain_in(brief: Brief, pairs: Sequence[Pair]) -> Gain:
+    return _Race.of(brief, pairs).gain
 
 
 def summarise(history: History) -> Confirmation | None:
@@ -30,7 +35,7 @@ def summarise(history: History) -> Confirmation | None:
     pairs = history.pairs_of(history.finalist)
     if len(pairs) < MIN_PAIRS:
         return None
-    race, finalist = _Race.of(history, pairs), pairs[0].finalist.config
+    race, finalist = _Race.of(history.brief, pairs), pairs[0].finalist.config
     gain, looks = race.gain, history.last_looks(finalist)
     speedup = gain.speedup(looks)
     baseline_speed = speed_of(race.baseline, race.reference)
@@ -44,13 +49,13 @@ def summarise(history: History) -> Confirmation | None:
         launch_noise=gain.launch_noise,
         replies_differed=len({request for pair in pairs for request in _differing(pair)}),
         baseline_speed=baseline_speed,
-        # So that the two speeds have the gain's own ratio, with its weights.
-        finalist_speed=replace(
+        finalist_speed=at_gain(
             speed_of(race.finalist, race.reference),
-            seconds_per_request=baseline_speed.seconds_per_request / speedup.estimate,
-            tokens_per_second=baseline_speed.tokens_per_second * speedup.estimate,
+            baseline_speed,
+            speedup.estimate,
+            history.brief.goal,
         ),
-        categories=race.by_category(history.brief.requests),
+        categories=race.by_category(history.brief.requests, history.brief.goal),
         baseline_requests=len({s.request for pair in pairs for s in pair.baseline.samples}),
         last_looks=looks,
         prompts=len({r.family for r in history.brief.requests if r.id in race.reference}),
@@ -67,7 +72,7 @@ class _Race:
     gain: Gain
 
     @classmethod
-    def of(cls, history: History, pairs: Sequence[Pair]) -> "_Race":
+    def of(cls, brief: Brief, pairs: Sequence[Pair]) -> "_Race":
         baseline = [pair.baseline.samples for pair in pairs]
         finalist = [pair.finalist.samples for pair in pairs]
         theirs, ours = (by_request(list(chain(*side))) for side in (baseline, finalist))
@@ -75,21 +80,21 @@ class _Race:
         # From the finalist's counts of tokens everywhere, so that any difference in them cancels.
         expected = {request: plain.of(sample) for request, sample in ours.items()}
         reference = expected | theirs
-        seconds = comparable_seconds(list(expected.values()), reference)
-        before = [comparable_seconds(samples, reference) for samples in baseline]
-        after = [comparable_seconds(samples, reference) for samples in finalist]
-        gain = estimate_gain(before, after, _prompts(history.brief.requests, seconds))
+        seconds = comparable_seconds(list(expected.values()), reference, brief.goal)
+        before = [comparable_seconds(samples, reference, brief.goal) for samples in baseline]
+        after = [comparable_seconds(samples, reference, brief.goal) for samples in finalist]
+        gain = estimate_gain(before, after, _prompts(brief.requests, seconds))
         untimed = [sample for request, sample in expected.items() if request not in theirs]
         return cls([*baseline, untimed], finalist, reference, gain)
 
-    def by_category(self, requests: Sequence[Request]) -> list[CategoryGain]:
+    def by_category(self, requests: Sequence[Request], goal: Goal) -> list[CategoryGain]:
         names = sorted({request.category for request in requests if request.category})
         gains = []
         for name in names if len(names) > 1 else ():
             ids = {request.id for request in requests if request.category == name}
             if members := {r: sample for r, sample in self.reference.items() if r in ids}:
                 before, after = (
-                    speed_of(side, members).seconds_per_request
+                    speed_of(side, members).seconds_for(goal)
                     for side in (self.baseline, self.finalist)
                 )
                 gains.append(CategoryGain(name, len(members), before / after))

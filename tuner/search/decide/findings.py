@@ -11,7 +11,7 @@ from functools import cached_property
 
 from tuner.core.config import Config, Drafter, Runtime
 from tuner.core.profile import Finding, Step, Trial
-from tuner.core.timing import TIE, relative_time
+from tuner.core.timing import TIE
 from tuner.core.units import count
 from tuner.core.wording import describe_quality
 from tuner.search.decide.eligibility import judged_trials, needs_a_score, why_refused
@@ -183,7 +183,7 @@ class _Teller:
         return next((self._time(t) for t in trials if t.step.is_ranked and t.samples), None)
 
     def _time(self, trial: Trial) -> float:
-        return relative_time(trial.samples, self.history.reference) or math.inf
+        return self.history.relative_time(trial.samples) or math.inf
 
     def _gain(self, config: Config, rival: Config) -> float:
         return math.exp(self._log_seconds(rival) - self._log_seconds(config))

@@ -13,16 +13,15 @@ from tuner.search.history import History
 
 # What each change must gain to be worth having, as a share of the time.
 _SETTING_BURDEN, _DRAFTER_BURDEN, _LOSS_BURDEN = 0.002, 0.01, 0.015
-
-
-def seconds_of(trial: Trial) -> float:
-    return trial.speed.seconds_per_request if trial.speed else math.inf
+_ASIDE = (Step.FRONT, Step.CONTEXT)  # these are launched for less memory or more context
 
 
 def expected_seconds(history: History, trial: Trial) -> float:
     """Its measured time as the models correct it, with its burden."""
     corrections = history.fit.corrections if history.fit else {}
-    return seconds_of(trial) * corrections.get(trial.number, 1) * burden(history, trial.config)
+    return (
+        history.seconds_of(trial) * corrections.get(trial.number, 1) * burden(history, trial.config)
+    )
 
 
 def burden(history: History, config: Config) -> float:
@@ -32,6 +31,8 @@ def burden(history: History, config: Config) -> float:
     settings = len(values_set(RUNTIME, config.runtime)) + bool(config.placement)
     settings += sum(bool(drafter.p_min) for drafter in config.drafters)
     drafters = len(config.drafters) - len(history.baseline.drafters)
+    if not history.brief.goal.counts_generation:  # then a drafter is not dropped for nothing
+        drafters = abs(drafters)
     losses = (config.model != history.baseline.model) + is_lossy(history, config)
     return 1 + _SETTING_BURDEN * settings + _DRAFTER_BURDEN * drafters + _LOSS_BURDEN * losses
 
@@ -51,11 +52,13 @@ def may_win(history: History, config: Config) -> bool:
 @lru_cache(maxsize=1)
 def leader(history: History) -> Trial | None:
     """The contender with the least expected time."""
-    trials = [trial for trial in contenders(history) if trial.step is not Step.FRONT]
-    usual = min((seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf)
+    trials = [trial for trial in contenders(history) if trial.step not in _ASIDE]
+    usual = min(
+        (history.seconds_of(t) for t in trials if t.step is Step.BASELINE), default=math.inf
+    )
     # No prediction may lift a config over a baseline that beat it by more than luck.
     usual *= history.fit.forecast.evidence.most_luck if history.fit else 1
-    trials = [t for t in trials if t.step is Step.BASELINE or seconds_of(t) < usual]
+    trials = [t for t in trials if t.step is Step.BASELINE or history.seconds_of(t) < usual]
     return min(trials, key=lambda trial: expected_seconds(history, trial), default=None)
 
 
@@ -67,12 +70,12 @@ def challengers(history: History, ground: Ground) -> list[Trial]:
     return [trial for trial in trials if expected_seconds(history, trial) < to_beat]
 
 
-def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
+def pareto_front(history: History, trials: Sequence[Trial]) -> list[Trial]:
     """Those that nothing beats on both speed and memory, fastest first."""
     sizes = _memory(trials)
     front: list[Trial] = []
-    for trial in sorted(trials, key=lambda trial: (sizes[trial.number], seconds_of(trial))):
-        if not front or seconds_of(trial) < seconds_of(front[-1]):
+    for trial in sorted(trials, key=lambda trial: (sizes[trial.number], history.seconds_of(trial))):
+        if not front or history.seconds_of(trial) < history.seconds_of(front[-1]):
             front.append(trial)
     return front[::-1]
 
@@ -82,14 +85,14 @@ def front_through(history: History, recommended: Config) -> list[Trial]:
     trials = contenders(history)
     chosen = next((trial for trial in trials if trial.config == recommended), None)
     if chosen:
-        trials = [t for t in trials if t is chosen or chosen in pareto_front([chosen, t])]
-    return pareto_front(trials)
+        trials = [t for t in trials if t is chosen or chosen in pareto_front(history, [chosen, t])]
+    return pareto_front(history, trials)
 
 
-def picks(front: list[Trial]) -> dict[str, int]:
+def picks(history: History, front: list[Trial]) -> dict[str, int]:
     """The trial number of each pick. Balanced is the nearest to being both the others."""
     sizes = _memory(front)
-    speeds = {trial.number: 1 / seconds_of(trial) for trial in front}
+    speeds = {trial.number: 1 / history.seconds_of(trial) for trial in front}
     fastest, smallest = front[0].number, front[-1].number
 
     def distance(number: int) -> float:

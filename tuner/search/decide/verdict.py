@@ -7,11 +7,12 @@ from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
-from tuner.core.timing import SLOWER_AT_DEPTH, TIE, by_request, relative_time, slowdown_at_depth
+from tuner.core.timing import TIE, by_request, relative_time
 from tuner.core.units import count
 from tuner.core.wording import describe_gain, describe_quality
 from tuner.search.budget import total_for
 from tuner.search.decide.confirmation import gain_so_far, summarise
+from tuner.search.decide.depths import loss_at_depth
 from tuner.search.decide.eligibility import (
     IDLE,
     Ground,
@@ -85,18 +86,6 @@ def _unsearched(history: History, reason: str, race: Confirmation | None = None)
     )
 
 
-def loss_at_depth(history: History, config: Config) -> str | None:
-    """Says so if `config` generates clearly more slowly than the baseline in a filled context."""
-    ours, theirs = history.depth_of(config), history.depth_of(history.baseline)
-    if not (ours and theirs and slowdown_at_depth(ours, theirs) > SLOWER_AT_DEPTH):
-        return None
-    return (
-        f"with {ours.tokens} tokens in the context, it is slower than the baseline: "
-        f"{ours.tokens_per_second:.1f} tokens/s against {theirs.tokens_per_second:.1f}. "
-        "If yours run that full, tune on longer prompts."
-    )
-
-
 def _with_warnings(history: History, decision: Decision) -> Decision:
     reason, depth = decision.reason, history.depth_of(decision.config)
     if quality := history.quality_of(decision.config):
@@ -162,13 +151,16 @@ def _from_trials(history: History) -> Decision:
 
 def _from_confirmation(history: History, confirmation: Confirmation) -> Decision:
     speedup = confirmation.speedup
-    figures = describe_gain(speedup, "the baseline")
+    figures = describe_gain(speedup, "the baseline", history.brief.goal)
     if confirmation.is_win:
         reason = f"{figures}."
         if confirmation.prompts and confirmation.prompts < _FEW_PROMPTS:
             few = f"{count(confirmation.prompts, 'prompt')}, with each chat counted as one"
             reason += f" That is from only {few}, so others may gain less."
         losing = 1 / max(TIE, 1 + confirmation.launch_noise)
+        theirs, ours = confirmation.baseline_speed, confirmation.finalist_speed
+        if (longer := ours.seconds_per_request / theirs.seconds_per_request) * losing > 1:
+            reason += f" Warning: whole requests take {longer:.2f} times as long as before."
         for gain in confirmation.categories:
             if gain.speedup < losing:
                 reason += (
@@ -221,10 +213,11 @@ def _best_so_far(history: History, best: Trial) -> Config:
     """The leader, unless the pairs that did finish, or else its own trial, speak against it."""
     pairs = history.pairs_of(best.config)
     times = [
-        relative_time(pair.finalist.samples, by_request(pair.baseline.samples)) for pair in pairs
+        relative_time(pair.finalist.samples, by_request(pair.baseline.samples), history.brief.goal)
+        for pair in pairs
     ]
     if not times and history.baseline_works:
-        times = [relative_time(best.samples, history.reference)]
+        times = [history.relative_time(best.samples)]
     return history.baseline if math.prod(filter(None, times)) > 1 else best.config
 
 

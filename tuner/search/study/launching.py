@@ -46,7 +46,17 @@ def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> flo
     samples = list(history.reference.values())
     timed = sum(s.seconds for s in samples) / run.brief.concurrency
     untimed = max(history.yardstick.measurement.serving_seconds - timed, 0)
+    untimed += _filling_seconds(run, config)
     return float(history.usual_pace.overhead_seconds + untimed + serving / run.brief.concurrency)
+
+
+def _filling_seconds(run: Runner, config: Config) -> float:
+    """For the filler of `--depth`, unless an earlier launch has saved a slot that it can use."""
+    history, tokens = run.history, run.brief.filler_tokens
+    is_saved = any(t.samples and t.config.slot_format == config.slot_format for t in run.trials)
+    if not (tokens and history.fit) or (is_saved and not config.has_a_draft_file):
+        return 0
+    return history.fit.forecast.prefill_seconds(room_in(history).spelled_out(config), tokens)
 
 
 def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
@@ -55,7 +65,7 @@ def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
         return None
     rate = fit.forecast.token_seconds(room_in(run.history).spelled_out(config))[0]
     replies = fit.forecast.evidence.replies
-    if step is Step.FRONT:
+    if step is Step.FRONT or not run.brief.goal.counts_generation:
         return tokens_to_time(replace(config, drafters=()), rate)
     return tokens_to_time(config, rate, is_text_even=replies.copied_share < _EVEN_TEXT)
 
@@ -120,8 +130,8 @@ def launch_probe(run: Runner, config: Config, beside: Trial) -> Trial:
     """A short reply past the edge, given little longer than `beside` took just short of it."""
     first = beside.samples[: run.brief.concurrency]
     requests = [request for request in _panel(run) if request.id in {s.request for s in first}]
-    priming = [run.history.slowest_seconds for request in requests if request.earlier_turns]
-    slowest = max([sample.seconds for sample in first] + priming)
+    is_primed = run.brief.filler_tokens or any(request.earlier_turns for request in requests)
+    slowest = max(bool(is_primed) * run.history.slowest_seconds, *(s.seconds for s in first))
     tokens = max(first[0].generated_tokens // 2, _PROBE_TOKENS)
     limits = Limits(run.budget.deadline, _PROBE_SECONDS + _PROBE_SLACK * slowest, cutter(tokens))
     measurement = run.launch(Step.PROBE, config, requests, limits)
@@ -135,7 +145,9 @@ def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
     grown = [replace(use, peak_bytes=use.peak_bytes + _NEAR_BYTES) for use in best.gpus]
     is_near = run.history.headroom.why_too_large(grown, is_baseline=best.config == run.baseline)
     has_time = run.bench.now() + best.elapsed_seconds < proof_deadline(run)
-    requests = _panel(run) if is_near and has_time else []
+    later = {stop.request.id for stop in goal.stops}  # which a drafter must not have met
+    is_wanted = is_near and has_time and not goal.ends_at_the_last_stop
+    requests = [request for request in _panel(run) if is_wanted and request.id not in later]
     measurement = run.launch(Step.PROOF, best.config, requests, limits, depth=goal)
     return take_in(run, run.record(Step.PROOF, measurement, {}))
 

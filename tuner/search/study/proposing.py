@@ -1,7 +1,7 @@
 """Climbs through the models for the config whose launch promises most."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import NormalDist
@@ -13,7 +13,7 @@ from tuner.core.machine import Setup
 from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Step
 from tuner.core.settings import SETTINGS, Cost
-from tuner.core.timing import TIE, relative_time
+from tuner.core.timing import TIE
 from tuner.predict.beliefs import Draws
 from tuner.predict.forecast import Evidence, Forecast
 from tuner.search.decide.eligibility import needs_a_score
@@ -85,15 +85,22 @@ class Proposer:
 
     def climbed(self) -> list[Proposal]:
         """All that the climbs meet: for the best time, and then for the most promise."""
-        levers, hope = self._levers, partial(self._worth, lambda each: each.hope)
-        first = [*levers.of_the_engine, *levers.of_the_guesser]
-        ends = sorted({climb(start, first, hope): 0 for start in self._starts()}, key=hope)
-        for end in ends[-_REFINED_STARTS:]:
-            end = climb(end, self._every_lever(hope), hope)
+        end = self._climb(self._starts())
         if self._cap is None:
             promise = partial(self._worth, self.promise_of)
             climb(end, self._every_lever(promise), promise)
         return [each for each in self._appraised.values() if each]
+
+    def at_context(self, tokens: int) -> list[Proposal]:
+        """All that the climbs for the best time meet, with this context."""
+        self._climb(start.with_config(context_tokens=tokens) for start in self._starts())
+        return [p for p in self._appraised.values() if p and p.config.context_tokens == tokens]
+
+    def _climb(self, starts: Iterable[Choice]) -> Choice:
+        levers, hope = self._levers, partial(self._worth, lambda each: each.hope)
+        first = [*levers.of_the_engine, *levers.of_the_guesser]
+        ends = sorted({climb(start, first, hope): 0 for start in starts}, key=hope)
+        return [climb(end, self._every_lever(hope), hope) for end in ends[-_REFINED_STARTS:]][-1]
 
     def appraise(self, choice: Choice) -> Proposal | None:
         """None if it cannot be launched, or does not fit."""
@@ -167,7 +174,7 @@ class Proposer:
         brief = self._history.brief
         if fit := self._history.fit:
             return fit
-        nothing = Evidence(brief.machine, brief.concurrency, [_A_REQUEST])
+        nothing = Evidence(brief.machine, brief.concurrency, [_A_REQUEST], goal=brief.goal)
         return Fit(Forecast.fit(nothing, brief.learned, None), {}, {})
 
     @cached_property
@@ -198,7 +205,7 @@ class Proposer:
     def _taken(self) -> set[Choice]:
         """By other machines. One that beats the leader there must be run here too, to win."""
         history, best = self._history, leader(self._history)
-        to_beat = (best and relative_time(best.samples, history.reference)) or 1
+        to_beat = (best and history.relative_time(best.samples)) or 1
         latest = {each.choice: each for each in history.every(Elsewhere)}
         return {
             choice

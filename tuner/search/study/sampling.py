@@ -12,7 +12,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core.config import Config
-from tuner.search.decide.ranking import contenders, leader, seconds_of
+from tuner.search.decide.ranking import contenders, leader
 from tuner.search.entries import Traced
 from tuner.search.faults import Feature, features_of
 from tuner.search.history import History
@@ -125,9 +125,13 @@ def _worth_varying(history: History, proposer: Proposer, hunches: set[Config]) -
     since = sum(trial.config in hunches for trial in history.launches[best.number :])
     if since >= (_PATIENCE_WHEN_STATED if history.brief.budget.is_stated else _PATIENCE):
         return None
-    near = (t for t in contenders(history) if seconds_of(t) < _WITHIN_REACH * seconds_of(best))
+    near = (
+        t
+        for t in contenders(history)
+        if history.seconds_of(t) < _WITHIN_REACH * history.seconds_of(best)
+    )
     tunable = [t for t in near if proposer.room.levers.unpriced(t.config)]
-    return min(tunable, key=seconds_of).config if tunable else None
+    return min(tunable, key=history.seconds_of).config if tunable else None
 
 
 class RacingPruner(BasePruner):

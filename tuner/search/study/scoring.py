@@ -28,9 +28,12 @@ def scoring_seconds(run: Runner, config: Config) -> float:
 def score_challengers(run: Runner) -> None:
     """The fastest first, since it may leave the others no lead to take."""
     while waiting := challengers(run.history, Ground.UNSCORED):
-        config, reference = waiting[0].config, run.reference
-        rate = speed_of([list(reference.values())], reference).prefill_tokens_per_second or 0
-        tokens = int(min(max(rate * run.budget.scoring_seconds, _LEAST_TOKENS), _MOST_TOKENS))
-        replies, deadline = run.history.replies, proof_deadline(run)
-        quality = run.judge.score(config, replies, tokens, deadline) if run.judge else "nothing can"
-        run.add(Score(config.lossy_parts, quality))
+        score(run, waiting[0].config)
+
+
+def score(run: Runner, config: Config) -> None:
+    rate = speed_of([list(run.reference.values())], run.reference).prefill_tokens_per_second or 0
+    tokens = int(min(max(rate * run.budget.scoring_seconds, _LEAST_TOKENS), _MOST_TOKENS))
+    replies, deadline = run.history.replies, proof_deadline(run)
+    quality = run.judge.score(config, replies, tokens, deadline) if run.judge else "nothing can"
+    run.add(Score(config.lossy_parts, quality))

@@ -11,7 +11,6 @@ from optuna.trial import TrialState
 from tuner.core.config import Config
 from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Skipped, Step, Trial
-from tuner.core.timing import relative_time
 from tuner.core.units import size
 from tuner.search.decide.eligibility import IDLE, Ground, objection_to, setbacks, why_refused
 from tuner.search.decide.ranking import leader
@@ -161,7 +160,7 @@ class Searcher:
             asked.set_user_attr(REQUESTS, len(run.reference))
 
         def keep_going(samples: Sequence[Sample]) -> bool:
-            if time := relative_time(samples, run.reference):
+            if time := run.history.relative_time(samples):
                 asked.report(math.log(time), len(samples))
             return not asked.should_prune()
 
@@ -185,7 +184,7 @@ class Searcher:
 
     def _result(self, trial: Trial) -> Result:
         history, config = self._run.history, trial.config
-        time, quality = relative_time(trial.samples, history.reference), history.quality_of(config)
+        time, quality = history.relative_time(trial.samples), history.quality_of(config)
         objection = objection_to(history, trial)
         is_too_large = bool(objection and objection.ground is Ground.MEMORY)
         is_refused = bool(quality and why_refused(history, config))

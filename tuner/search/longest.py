@@ -1,0 +1,173 @@
+"""Finds the longest context that keeps most of the speed, for `--ctx max`.
+
+A search with a short context gives the best speed, and fits the models. They say how far the
+context can grow, with every other choice made for it, and launches there correct them.
+"""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.core.config import CONTEXT_STEP, Config
+from tuner.core.measurement import Outcome
+from tuner.core.profile import AtContext, Step, Trial
+from tuner.core.timing import by_request, relative_time
+from tuner.search.baseline import measure_baseline
+from tuner.search.decide.eligibility import needs_a_score
+from tuner.search.decide.ranking import contenders, leader
+from tuner.search.decide.verdict import decide
+from tuner.search.entries import Entry, Score, Seen, Sequel, Sitting, Traced
+from tuner.search.history import History
+from tuner.search.learning import expected_log_seconds, fit_to
+from tuner.search.resuming import take_in_earlier
+from tuner.search.room import room_in
+from tuner.search.runner import Runner
+from tuner.search.study.launching import launch_seconds, launch_trial
+from tuner.search.study.ledger import Ledger
+from tuner.search.study.proposing import Proposer
+from tuner.search.study.scoring import score
+from tuner.search.study.searching import Searcher
+
+_KEPT_SHARE = 0.9  # of the best speed
+_ALLOWED_SHARE = 0.885  # what a launch must bear out, since it has noise of its own
+_GRAIN, _NEXT_STEP = 1.015, 1.25  # between the contexts that are priced; to the next step up
+_WORTH_A_LAUNCH = 1.02  # times the longest context that has held up
+_MOST_TRIES, _LEAST_CHANCE = 8, 0.1
+_SEARCH_SHARE = 0.55  # of a stated budget
+
+
+def find_longest(run: Runner, ledger: Ledger, earlier: Sequence[Sitting], most: int) -> None:
+    """`most` is the model's own limit. The result is read from the history."""
+    try:
+        measure_baseline(run)
+        take_in_earlier(run, earlier)
+        Searcher(run, ledger).search(run.budget.started + _SEARCH_SHARE * run.budget.total_seconds)
+        for _ in range(_MOST_TRIES if leader(run.history) else 0):
+            config = _longest_predicted(run, most)
+            if not config or not _try(run, config):
+                break
+        tokens = next_step(run.history, most)
+        while tokens and (config := _fastest_at(run, _proposer(run), tokens)):
+            is_unscored = needs_a_score(run.history, config)
+            if not (_try(run, config) and is_unscored):
+                break
+    finally:
+        if run.judge:
+            run.judge.release()
+
+
+def _try(run: Runner, config: Config) -> bool:
+    """Scores it if it needs that, and else launches it. False if it is old, or there is no time."""
+    if run.bench.now() + launch_seconds(run, config) > run.budget.deadline:
+        return False
+    if needs_a_score(run.history, config):
+        score(run, config)
+    elif run.history.launches_of(config):
+        return False
+    else:
+        launch_trial(run, Step.CONTEXT, config, run.budget.deadline)
+        run.add(fit_to(run.history))
+    return True
+
+
+def _longest_predicted(run: Runner, most: int) -> Config | None:
+    """Of those that are longer than the one that has held up."""
+    proposer, tokens = _proposer(run), _context_of(run.history, chosen_in(run.history))
+    steps = range(math.ceil(math.log(max(most / tokens / _WORTH_A_LAUNCH, 1), _GRAIN)))
+    sizes = [_rounded(tokens * _WORTH_A_LAUNCH * _GRAIN**step) for step in steps]
+    sizes = sorted({size for size in (*sizes, most) if tokens < size <= most})
+
+    def is_slow(size: int) -> bool:
+        config = _fastest_at(run, proposer, size)
+        return not config or _share(run.history, config) < _KEPT_SHARE
+
+    fast = bisect.bisect_left(sizes, True, key=is_slow)
+    return _fastest_at(run, proposer, sizes[fast - 1]) if fast else None
+
+
+def _proposer(run: Runner) -> Proposer:
+    room, room_bytes = room_in(run.history), run.bench.ram_room_bytes()
+    return Proposer(run.history, lambda config: not room.would_swap(config, room_bytes))
+
+
+def _fastest_at(run: Runner, proposer: Proposer, tokens: int) -> Config | None:
+    likely = (each for each in proposer.at_context(tokens) if each.chance >= _LEAST_CHANCE)
+    best = max(likely, key=lambda each: each.hope, default=None)
+    return best.config if best else None
+
+
+def _rounded(tokens: float) -> int:
+    return math.ceil(tokens / CONTEXT_STEP) * CONTEXT_STEP
+
+
+def _context_of(history: History, trial: Trial) -> int:
+    return trial.config.context_tokens or history.brief.context_tokens or 0
+
+
+def _share(history: History, config: Config) -> float:
+    """Of the best speed, by the models as the launches have corrected them."""
+    fit, room = history.fit, room_in(history)
+    assert fit
+    best, own = (
+        expected_log_seconds(fit, room, each, history.baseline)[0]
+        for each in (_best(history).config, config)
+    )
+    return math.exp(best - own)
+
+
+def _best(history: History) -> Trial:
+    """With the short context. If nothing works, this raises the error that a tune would."""
+    if (best := leader(history)) is None:
+        decide(history, "")
+    assert best
+    return best
+
+
+def chosen_in(history: History) -> Trial:
+    """The launch with the longest context that was fast enough, and will fit when it is full."""
+    room = room_in(history)
+
+    def holds_up(config: Config) -> bool:
+        fits = room.ladder.is_within(room.predict(config), room.limits(config))
+        return fits and _share(history, config) >= _ALLOWED_SHARE
+
+    longer = [t for t in contenders(history) if t.step is Step.CONTEXT and holds_up(t.config)]
+    return max([_best(history), *longer], key=lambda trial: _context_of(history, trial))
+
+
+def next_step(history: History, most: int) -> int | None:
+    tokens = _context_of(history, chosen_in(history))
+    return min(_rounded(tokens * _NEXT_STEP), most) if tokens < most else None
+
+
+def sequel_of(history: History) -> tuple[int, Sequel]:
+    """The context that was chosen, and what a tune for it can start from."""
+    chosen = chosen_in(history)
+    room, finalist = room_in(history), replace(chosen.config, context_tokens=None)
+    traced = [replace(each, config=room.spelled_out(each.config)) for each in history.every(Traced)]
+    entries: list[Entry] = [Seen(history.seen), *history.every(Score), *traced]
+    sequel = Sequel(finalist, entries=entries, lessons=room.ladder.lessons)
+    return _context_of(history, chosen), sequel
+
+
+def contexts_in(history: History, tuned: History, answer: Config, most: int) -> list[AtContext]:
+    """The short context, the chosen one as it was then `tuned`, and the next step up."""
+    best, goal = _best(history), history.brief.goal
+
+    def point(tokens: int, source: History, config: Config) -> AtContext:
+        time = relative_time(source.searched_samples(config), by_request(best.samples), goal)
+        return AtContext(tokens, replace(config, context_tokens=None), time and 1 / time)
+
+    points = [
+        point(_context_of(history, best), history, best.config),
+        point(tuned.brief.context_tokens or 0, tuned, answer),
+    ]
+    if points[1].tokens < most:
+        working = (t for t in history.launches if t.outcome is Outcome.OK)
+        longer = [t for t in working if _context_of(history, t) > points[1].tokens]
+        if longer:
+            points.append(point(_context_of(history, longer[-1]), history, longer[-1].config))
+        else:
+            points.append(AtContext(next_step(history, most) or most, None, None))
+    return points
