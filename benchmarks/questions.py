@@ -79,8 +79,8 @@ def context() -> None:
         broken = Limits.of(there, judge(there, twin, there.command)).broken_by(flags, answer)
         best, longest = _sweep(home, twin)
     print(
-        f"spectune: {tokens} tokens, at {answer.tokens_per_second / best:.1%} of the best speed, in "
-        f"{found['elapsed_seconds'] / 60:.1f} minutes; proved: {found['proof']['is_full']}; "
+        f"spectune: {tokens} tokens, at {answer.tokens_per_second / best:.1%} of the best speed, "
+        f"in {found['elapsed_seconds'] / 60:.1f} minutes; proved: {found['proof']['is_full']}; "
         f"broken limits: {broken}.\nThe sweep: {longest} tokens, so {tokens / longest:.1%}."
     )
 

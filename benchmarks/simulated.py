@@ -61,6 +61,7 @@ class SimulatedBench:
 
     def __post_init__(self) -> None:
         self._rng = random.Random(self.seed)
+        self._whole_tokens: dict[str, int] = {}
 
     def now(self) -> float:
         return self.clock
@@ -79,6 +80,7 @@ class SimulatedBench:
         started, outcome = self.clock, self.outcome(config)
         slowness = math.exp(self._rng.gauss(0, self.launch_noise))
         samples: list[Sample] = []
+        self._whole_tokens |= {request.id: request.max_tokens for request in requests}
         if not self._spend(self.load_seconds, limits.deadline):
             outcome = Outcome.RACED_OUT
         is_loaded = outcome in (Outcome.OK, Outcome.DID_NOT_DRAFT)
@@ -144,15 +146,18 @@ class SimulatedBench:
         tokens = request.max_tokens
         slowness *= math.exp(self._rng.gauss(0, self.request_noise))
         slowness *= 1 + self.drift_per_minute * self.clock / 60
-        seconds = slowness * tokens / self.tokens_per_second / self.gain(config, request)
+        whole = self._whole_tokens.get(request.id, tokens)
+        seconds = slowness * whole / self.tokens_per_second / self.gain(config, request)
+        prefill = seconds * self.prefill_share  # which cutting a reply does not shorten
+        decoding = (seconds - prefill) * ((tokens - 1) / (whole - 1) if tokens < whole else 1)
         drafted = tokens if drafts and config.drafters else 0
         return Sample(
             request=request.id,
-            seconds=seconds,
+            seconds=prefill + decoding,
             prefill_tokens=self.prompt_tokens,
-            prefill_seconds=seconds * self.prefill_share,
+            prefill_seconds=prefill,
             generated_tokens=tokens,
-            decode_seconds=seconds * (1 - self.prefill_share),
+            decode_seconds=decoding,
             drafted_tokens=drafted,
             accepted_tokens=int(drafted * self.acceptance),
         )

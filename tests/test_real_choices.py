@@ -1,8 +1,10 @@
 """Older builds, replays and quality scores on real llama-servers."""
 
+import math
 import shlex
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,8 @@ from tuner.core.wishes import Wishes
 from tuner.demo.downloads import fetch_server
 from tuner.predict.replay import Replay
 from tuner.run.plan import make_plan
+from tuner.run.session import open_servers
+from tuner.run.survey import take_survey
 
 pytestmark = pytest.mark.live
 PROMPTS = [{"prompt": f"g o {letter}", "max_tokens": 40, "temperature": 0} for letter in "abcdef"]
@@ -92,3 +96,21 @@ def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
     judge.release()
     assert judge.score(Config("Q8_0.gguf"), {}, 1024, time.monotonic() + 300).tokens == 510
     assert "failed" in judge.score(Config(__file__), {}, 512, time.monotonic() + 300)
+
+
+def test_only_the_first_launch_at_a_depth_reads_the_filler(real_server, real_model):
+    chats = [{"messages": [{"role": "user", "content": q}], "max_tokens": 4} for q in ("A?", "B?")]
+    workload = write_workload(Path("w.jsonl"), chats)
+    plan = make_plan(Wishes(real_model, workload, server=real_server, ctx=1024, depth=400))
+    survey, limits = take_survey(plan, time.monotonic() + 300, print), Limits(math.inf, 300)
+    with open_servers(plan, survey) as servers:
+        launch = partial(
+            LiveBench(servers).measure, plan.template.baseline, survey.requests, limits
+        )
+        first = launch(lambda _: True)
+        servers.filler.can_rewind = False
+        second = launch(lambda _: True)
+        assert len(list(servers.filler.folder.iterdir())) == 1
+    assert (first.saving_seconds > 0, second.saving_seconds) == (True, 0)
+    assert all(385 < sample.cached_tokens < 420 for sample in first.samples + second.samples)
+    assert (first.replies, list(Path("state/slots").iterdir())) == (second.replies, [])

@@ -87,6 +87,7 @@ def tune(
     machine=None,
     learned=None,
     sequel=None,
+    goal="time",
     on_event=lambda event: None,
     on_launch=lambda finished: None,
     earlier=(),
@@ -98,7 +99,7 @@ def tune(
     space = space or space_with()
     options = (make_option(_BUILD, "-m", MODEL), *spell_drafters(_BUILD, baseline.drafters))
     plan = Plan(
-        wishes=Wishes(),
+        wishes=Wishes(goal=goal),
         name="simulated",
         budget_seconds=budget,
         template=Template(_BUILD, (), options, (), Environment({}, frozenset(), frozenset()), ()),

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from tests.rigs.files import write_workload
 from tests.rigs.workloads import load
 from tuner import InputError
-from tuner.workload.loading import BUILT_IN
+from tuner.workload.loading import BUILT_IN, load_workload
+from tuner.workload.reader import Abilities
 from tuner.workload.records import DEFAULT_MAX_TOKENS
 
 CLEAN = (
@@ -150,3 +152,38 @@ def test_without_a_workload_the_mix_is_announced_and_balanced_from_its_start():
 def test_the_seed_fixes_the_order():
     orders = [[request.id for request in load("code", seed=seed).requests] for seed in (1, 1, 2)]
     assert orders[0] == orders[1] != orders[2]
+
+
+def test_the_built_in_agent_has_chats_that_grow():
+    requests = load_workload("agent", seed=0, limit=72).requests
+    chats = [[r for r in requests if r.group == group] for group in {r.group for r in requests}]
+    assert (len(chats), {len(chat) for chat in chats}) == (10, {3})
+    for earlier, later in (pair for chat in chats for pair in pairwise(chat)):
+        assert later.text.startswith(earlier.text)
+        assert len(later.text) > len(earlier.text) + 3000
+
+
+def test_a_model_that_thinks_gets_room_unless_the_user_says_otherwise():
+    def lengths(source, **options):
+        found = load_workload(source, seed=0, limit=72, thinks=True, **options)
+        return {request.max_tokens for request in found.requests}
+
+    own = write_workload(Path("w.jsonl"), [{"prompt": "a"}, {"prompt": "b", "max_tokens": 50}])
+    assert (lengths("code"), lengths(own)) == ({4096}, {4096, 50})
+    assert lengths("code", abilities=Abilities(context_tokens=4096)) == {1024}
+    assert lengths("code", reply_tokens=300) == {300}
+
+
+def test_the_script_that_chats_open_with_is_not_cached_before_their_first_request():
+    def chat(name, turns):
+        said = [("system", "Rules"), ("user", name), ("assistant", "Noted"), ("user", "Go")]
+        said += [("assistant", "Done"), ("user", f"More of {name}")] * turns
+        return {"messages": [{"role": role, "content": text} for role, text in said]}
+
+    def primed(records):
+        requests = load_workload(write_workload(Path("w.jsonl"), records), seed=0, limit=9).requests
+        return {r.id: r.earlier_turns.text for r in requests}
+
+    both = primed([chat(name, turns) for name in "AB" for turns in (0, 1)])
+    assert (both["line 1"], both["line 2"]) == ("Rules\n.", "Rules\nA\nNoted\nGo")
+    assert primed([chat("A", 0), chat("A", 1)])["line 1"] == "Rules\nA"  # a recording's start
