@@ -80,7 +80,7 @@ def test_the_manual_shows_every_subcommand():
 
 
 @pytest.mark.parametrize(
-    "line", ["report [--too html]", "report --to pdf", "optimise m.gguf", "m.gguf --ctx many"]
+    "line", ["report [--too html]", "report --to pdf", "optimise m.gguf", "m.gguf --seed many"]
 )
 def test_a_wrong_command_would_be_noticed(line):
     assert problem_with(line)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tuner.bench import proof as depth
+from tuner.core.measurement import DepthGoal
 
 
 class SlowingServer:
@@ -29,6 +30,6 @@ def test_filling_uses_most_of_its_time_and_no_more(monkeypatch, seconds):
     server, filling = SlowingServer(), depth.Filling(8192)
     clock = SimpleNamespace(monotonic=lambda: server.now, perf_counter=lambda: server.now)
     monkeypatch.setattr(depth, "time", clock)
-    filling.run(server, seconds, step_seconds=60)
+    filling.run(server, DepthGoal(seconds), step_seconds=60)
     assert 0.7 * seconds < filling.depth.seconds <= seconds
     assert (filling.depth.is_full, filling.depth.failed) == (False, False)

@@ -26,7 +26,7 @@ def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
     text = console.file.getvalue()
     assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
     assert shell_command(profile.recommended) in text.splitlines()
-    assert re.search(r"overall +prefill +generate +drafts +VRAM", text)
+    assert re.search(r"overall +prefill +generate +first +drafts +VRAM", text)
     assert all(f"#{place + 1}" in text for place in range(len(profile.pareto)))
     assert "Cliff: With no drafter" in text
     assert "\u2026" not in text

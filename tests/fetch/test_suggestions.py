@@ -129,7 +129,7 @@ def test_a_file_of_the_users_is_never_overwritten(spectune, files, tmp_path):
         (["gone.gguf"], "does not exist"),
         ([f"{REPO}:Q9"], "has no Q9"),
         ([REPO, "--download", "Q2_K", "--download", "Q9"], "has no Q9"),
-        ([REPO, "--ctx", "0"], "1 or more"),
+        ([REPO, "--ctx", "0"], "32768 or 32k"),
         ([REPO, "--server", "./nowhere"], "nowhere"),
     ],
 )

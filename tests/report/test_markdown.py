@@ -28,7 +28,7 @@ def texts(tokens):
 def test_it_is_short_and_holds_the_verdict_both_speeds_the_command_and_the_setting():
     profile = full_profile()
     text, race = markdown_report(profile), profile.confirmation
-    assert len(text.splitlines()) <= 25
+    assert len(text.splitlines()) <= 30
     assert f"{profile.speedup.estimate:.2f}" in text.splitlines()[0]
     assert f"| Baseline: no drafter | {race.baseline_speed.tokens_per_second:.1f} |" in text
     assert f"\n{shell_command(profile.recommended)}\n" in text

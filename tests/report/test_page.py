@@ -32,7 +32,7 @@ def test_the_verdict_and_the_command_come_first_and_every_table_follows():
     profile = full_profile()
     page = html_report(profile)
     assert sections(page) == [
-        *("verdict", "findings", "front", "layers", "drafts"),
+        *("verdict", "findings", "front", "depths", "layers", "drafts"),
         *("categories", "quants", "trials", "setting"),
     ]
     assert section(page, "trials").count("<tr") == len(profile.trials) + 1

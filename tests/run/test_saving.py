@@ -113,7 +113,7 @@ def test_a_retune_names_other_profiles_whose_files_are_for_the_old_build(fake, t
 
 def test_a_loss_at_depth_is_saved_and_outlasts_a_retune(tune, spectune, monkeypatch):
     with monkeypatch.context() as patch:
-        for module in ("proof", "decide.verdict"):  # any speed counts as a loss
+        for module in ("proof", "decide.depths"):  # any speed counts as a loss
             patch.setattr(f"tuner.search.{module}.SLOWER_AT_DEPTH", 0)
         profile = tune(from_command=SERVICE)
     assert "it is slower than the baseline" in profile.reason

@@ -120,6 +120,7 @@ def test_an_answer_can_be_given_back_as_the_next_baseline(fake, monkeypatch):
 
 def test_a_baseline_too_big_for_the_machine_is_not_launched(fake, tune):
     sizes = {"embedding_length": 4096, "attention.head_count": 1, "attention.head_count_kv": 1}
+    sizes["context_length"] = 10**9
     write_model(fake.model, keys={f"llama.{key}": value for key, value in sizes.items()})
     with pytest.raises(tuner.MeasurementError, match="pushed into swap"):
         tune(ctx=10**9)

@@ -23,7 +23,14 @@ def true_edge(cards, config=PLAIN):
 
 
 def launches(profile):
-    return trials_of(profile, Step.PLACEMENT, Step.PROBE, Step.PROOF)
+    """Without the baseline's short fill, which is only for its speeds by depth."""
+    trials = trials_of(profile, Step.PLACEMENT, Step.PROBE, Step.PROOF)
+    is_kept = profile.recommended == profile.baseline
+    return [
+        t
+        for t in trials
+        if is_kept or t.config != profile.baseline.config or t.depth.failed or t.depth.is_full
+    ]
 
 
 def peak_mib(cards, config):

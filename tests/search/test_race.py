@@ -110,13 +110,13 @@ def test_when_the_finalist_breaks_replies_in_its_race_the_next_best_is_raced():
         samples = tuple(replace(s, flaw=Flaw.EMPTY) for s in measured.samples)
         return (
             replace(measured, samples=samples)
-            if kind_of(measured.config) == "ngram-simple"
+            if kind_of(measured.config) == "ngram-mod"
             else measured
         )
 
-    bench = spoil(SimulatedBench(0, gains_by_kind(ngram_simple=3, ngram_mod=1.6)), empty)
+    bench = spoil(SimulatedBench(0, gains_by_kind(ngram_mod=3, ngram_simple=1.6)), empty)
     profile = tune(bench, budget=None)
-    assert (profile.verdict, kind_of(winner(profile))) == (Verdict.FASTER, "ngram-mod")
+    assert (profile.verdict, kind_of(winner(profile))) == (Verdict.FASTER, "ngram-simple")
     assert "replies are empty" in profile.reason
 
 

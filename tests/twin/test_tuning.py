@@ -49,6 +49,7 @@ def test_a_cliff_is_found_and_the_answer_stands_at_its_edge(tune_at):
     assert not survives(twin, [*fastest.argv[1:], "-ngl", str(layers + 1)])
 
 
+@pytest.mark.long
 def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectune, monkeypatch):
     options = ["--vram-reserve", "1G", "--keep-quant", "--", "--spec-type", "none"]
     profile, twin = tune_at(replace(DENSE, flags="-ngl 99"), options)
@@ -65,6 +66,7 @@ def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectun
     assert "not proved" in smallest.err
 
 
+@pytest.mark.long
 def test_a_drafter_that_fitting_forgets_gets_room_from_the_target(tune_at):
     pinned = ["--", "-md", "llama-1b-Q8_0.gguf", "-ngld", "99", "--spec-draft-n-max", "2"]
     home = replace(DENSE, serving="-c 16384 -np 1", flags="-fitt 500", draft="llama-1b-Q8_0")
@@ -74,6 +76,7 @@ def test_a_drafter_that_fitting_forgets_gets_room_from_the_target(tune_at):
     assert survives(twin, profile.recommended.argv[1:])
 
 
+@pytest.mark.long
 def test_experts_that_do_not_fit_stay_in_ram_with_every_layer_on_the_gpu(tune_at):
     profile, twin = tune_at(replace(HOMES["experts"], serving="-c 8192 -np 1", flags="-ngl 99"))
     placement = profile.recommended.config.placement
@@ -82,6 +85,7 @@ def test_experts_that_do_not_fit_stay_in_ram_with_every_layer_on_the_gpu(tune_at
     assert survives(twin, profile.recommended.argv[1:])
 
 
+@pytest.mark.long
 def test_a_model_with_room_to_spare_costs_no_placement_launch_even_with_no_sensor(tune_at):
     profile, twin = tune_at(replace(DENSE, serving="-c 4096 -np 1"), has_sensor=False)
     assert (profile.verdict, profile.trials[1].step, profile.cliffs) == ("keep", "proof", [])
@@ -105,8 +109,8 @@ def tune_form(server, form, beside):
 @pytest.mark.parametrize(
     ("form", "beside", "heads"),
     [
-        ("full", "stripped", [None]),
-        ("headless", "head-only", ["qwen-9b-Q4_K_M-head-only"]),
+        pytest.param("full", "stripped", [None], marks=pytest.mark.long),
+        pytest.param("headless", "head-only", ["qwen-9b-Q4_K_M-head-only"], marks=pytest.mark.long),
         ("headless", "stripped", []),
     ],
 )

@@ -18,6 +18,7 @@ from tests.rigs.twins import ON_THE_TWIN
 pytestmark = ON_THE_TWIN
 
 
+@pytest.mark.long
 def test_a_climb_takes_the_lever_that_frees_memory_and_ends_at_the_edge(real_server, monkeypatch):
     monkeypatch.setattr(climbing, "levers_of", lambda _: [Lever("micro_batch", (64, 256, 2048))])
     machine = Machine((Card(2400, 300, 25),), desktop_mib=0)

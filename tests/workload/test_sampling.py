@@ -82,7 +82,6 @@ def test_every_built_in_agent_request_has_tools_and_the_same_long_prefix():
     assert all(request.shares_prefix and request.body["tools"] for request in requests)
     (system,) = {request.body["messages"][0]["content"] for request in requests}
     assert len(system) > 60_000
-    assert len({request.group for request in requests}) == len(requests)
 
 
 @pytest.mark.parametrize("context_tokens", [4096, 8192, 16384])

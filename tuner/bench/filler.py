@@ -43,8 +43,9 @@ class Filler:
     _text: str = ""
 
     def flags(self, template: Template) -> list[str]:
-        can_save = self.folder and template.build.accepts(SAVING_FLAG)
-        return [SAVING_FLAG, f"{self.folder}{os.sep}"] if can_save else []
+        if not template.build.accepts(SAVING_FLAG):
+            self.folder = None
+        return [SAVING_FLAG, f"{self.folder}{os.sep}"] if self.folder else []
 
     def text(self, client: Client) -> str:
         if not self._text:

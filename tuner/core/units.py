@@ -13,7 +13,7 @@ _DURATION = re.compile(
 )
 _UNITS = {"k": 1 << 10, "m": MIB, "g": 1 << 30}
 _SIZE = re.compile(rf"{_NUMBER}(?:([kmg])(?:i?b)?)?")
-_TOKENS = re.compile(r"(\d{1,9})|(\d{1,6}(?:\.\d+)?)([km])")
+_TOKENS = re.compile(r"(\d{1,12})|(\d{1,6}(?:\.\d+)?)([km])")
 
 
 def parse_budget(budget: str | float | None) -> float | None:

@@ -40,7 +40,7 @@ def _speeds(history: History, config: Config) -> dict[int, Speed]:
     once cannot be set against one alone, so there each stop gives its own speed.
     """
     stops = {t: sample for t, sample in history.stops_of(config).items() if _is_fair(sample)}
-    if history.brief.concurrency > 1:
+    if history.brief.concurrency > 1 or not history.reference:
         return {t: speed_of([[sample]], by_request([sample])) for t, sample in stops.items()}
     usual, shallow = _usual_speed(history, config), by_request(history.searched_samples(config))
     if usual is None:
