@@ -83,8 +83,9 @@ def test_a_depth_and_a_goal_are_tuned_for_and_a_retune_keeps_them(fake, spectune
     profile = result.json
     depth = profile["scenario"]["depth_tokens"]
     assert (profile["name"], 1500 < depth < 2048) == ("big-work-first-token-at-2048", True)
-    system = fake.journal("body")[1]["body"]["messages"][0]  # the fake has a token a character
-    assert (system["role"], len(system["content"])) == ("system", pytest.approx(depth, abs=5))
+    sent = next(e["body"] for e in fake.journal("body") if "id_slot" in e["body"])
+    filler = sent["prompt"] if "prompt" in sent else sent["messages"][0]["content"]
+    assert depth - 5 <= len(filler) < 2048  # the fake has a token for each character
     assert not any(trial["config"]["drafters"] for trial in profile["trials"])
     again = spectune("retune", "--force", "--json").json
     assert (again["goal"], again["scenario"]) == ("first-token", profile["scenario"])

@@ -105,14 +105,14 @@ def comparison_table(found: Comparison) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     builds = {each.build for each in found.commands if each.build}
     depth = f", after {found.depth_tokens} tokens" * bool(found.depth_tokens)
-    setting = [found.model, *(f"build {b}" for b in builds if len(builds) == 1), found.machine]
+    build = f" with build {min(builds)}" * (len(builds) == 1)
     blocks = [
         f"**spectune compare: {found.verdict}**",
         _table([list(map(str.rjust, row, widths)) for row in rows]),
         "\n".join(["What differs:", "", *lines]) * (len(lines) > 1),
         *(f"Warning: {_text(warning)}" for warning in found.warnings),
         _text(
-            f"{'; '.join(setting)}. From {found.rounds} launches each, on "
+            f"{found.model}{build} on {found.machine}. From {found.rounds} launches each, on "
             f"{count(found.requests, 'request')} of {found.workload}{depth}."
         ),
     ]
