@@ -1,11 +1,18 @@
 """`compare`, `--depth`, `--ctx` and `--goal` through the command line, on the fake server."""
 
+import math
 import shutil
 from pathlib import Path
 
 import pytest
 
 import tuner
+from tests.rigs.files import write_workload
+from tuner.core.events import TrialFinished
+from tuner.core.wishes import Wishes
+from tuner.llama.client import Client
+from tuner.run.plan import make_plan
+from tuner.run.survey import take_survey
 
 
 @pytest.fixture
@@ -32,7 +39,12 @@ def test_the_commands_that_start_are_raced_in_the_order_given(fake, compare):
 
 
 def test_the_table_says_what_differs_and_holds_nothing_private(compare):
-    result = compare("--api-key hidden", "-c 1024 -ctk q8_0 --webui-config hidden", more=())
+    flags = "--api-key hidden", "-c 1024 -ctk q8_0 --samplers 'hidden a'", "--api-key a hidden"
+    result = compare(*flags, more=())
+    assert ("--samplers (left out)" in result.out, "could not be read" in result.out) == (
+        True,
+        True,
+    )
     assert "contexts differ (2048 and 1024)" in result.out
     assert "KV cache types differ (f16 and q8_0/f16)" in result.out
     assert ("hidden" in result.out, str(Path.cwd()) in result.out) == (False, False)
@@ -99,3 +111,20 @@ def test_with_no_gpu_the_longest_context_is_the_models_own(fake, spectune, one_t
     assert str(chosen["tokens"]) in profile["recommended"]["argv"]
     assert (profile["proof"]["is_full"], list(Path("state/unfinished").iterdir())) == (True, [])
     assert "The model was trained on no more." in spectune("show").out
+
+
+def test_an_interrupted_search_for_the_longest_context_saves_the_best_so_far(fake):
+    def stop(event):
+        if isinstance(event, TrialFinished):
+            raise KeyboardInterrupt
+
+    profile = tuner.tune(fake.model, workload=fake.workload, ctx="max", on_event=stop)
+    assert (profile.interrupted, profile.scenario.context_tokens) == (True, 5632)
+
+
+def test_only_what_is_cached_counts_towards_a_depth(fake):
+    system = {"role": "system", "content": "Be brief."}
+    chats = [{"messages": [system, {"role": "user", "content": n * 900}]} for n in "ab"]
+    plan = make_plan(Wishes(fake.model, write_workload(Path("w.jsonl"), chats), depth=512))
+    fake.monkeypatch.setattr(Client, "tokenize", lambda _, text, **options: list(text.encode()))
+    assert take_survey(plan, math.inf, print).scenario.filler_tokens == 512 - len("Be brief. ")

@@ -77,6 +77,9 @@ def _framed(notes: str) -> str:
 @contextmanager
 def open_filler(tokens: int, parent: Path, machine: Machine, model: str) -> Iterator[Filler | None]:
     """None for no tokens. Its files go at the end, and so do those of runs that were killed."""
+    for old in parent.glob("*-*"):
+        if (pid := old.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(old, ignore_errors=True)
     if not tokens:
         yield None
         return
@@ -87,9 +90,6 @@ def open_filler(tokens: int, parent: Path, machine: Machine, model: str) -> Iter
     filler = Filler(tokens, None, size, bool(shape and is_plain and not shape.is_rough))
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for old in parent.glob("*-*"):
-            if (pid := old.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(pid)):
-                shutil.rmtree(old, ignore_errors=True)
         scratch = TemporaryDirectory(prefix=f"{os.getpid()}-", dir=parent)
     except OSError:
         yield filler

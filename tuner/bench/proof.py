@@ -80,15 +80,18 @@ class Filling:
         self.depth = Depth(tokens, is_full=self._done == target, tokens_per_second=speed)
 
     def _stop_at(self, client: Client, text: list[int], stop: Stop) -> None:
-        """The request's prompt goes into the text, with as much cached as it usually has."""
-        request, earlier = stop.request, stop.request.earlier_turns
+        """The request's prompt goes into the text, with as much cached as it usually has.
+
+        Where the last stop is too near for all of it, some of that cached part is left out.
+        """
+        request, earlier, end = stop.request, stop.request.earlier_turns, stop.tokens
         prompt = client.tokenize(client.render(request), add_special=True)
-        start = max(stop.tokens - len(prompt), self._done)
-        end = start + len(prompt)
-        if end > len(text) or end + request.max_tokens >= self._context_tokens:
-            return
-        text[start:end] = prompt
         cached = len(client.tokens_in_common(request, earlier)) if earlier else 0
+        start = max(end - len(prompt), self._done)
+        cached -= len(prompt) - (end - start)
+        if cached < 0 or end > len(text) or end + request.max_tokens >= self._context_tokens:
+            return
+        text[start:end] = prompt[start - end :]
         if not self._advance(client, text, start + cached):
             return
         self.depth = Depth(self._done, failed=True)

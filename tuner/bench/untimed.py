@@ -119,6 +119,7 @@ class Inspection:
     context_tokens: int | None = None
     slots: int | None = None
     prompt_tokens: dict[str, int] = field(default_factory=dict)
+    cached_tokens: dict[str, int] = field(default_factory=dict)  # counted only for `--depth`
     refusals: dict[str, str] = field(default_factory=dict)
     memory: MemoryLog = field(default_factory=MemoryLog)
     gpus: tuple[GpuUse, ...] = ()
@@ -136,6 +137,8 @@ def inspect_server(
         for request in requests:
             try:
                 found.prompt_tokens[request.id] = client.prompt_tokens(request)
+                if servers.scenario.depth_tokens and (earlier := request.earlier_turns):
+                    found.cached_tokens[request.id] = len(client.tokens_in_common(request, earlier))
             except Refused as refusal:
                 found.refusals[request.id] = str(refusal)
 

@@ -19,6 +19,7 @@ from tuner.core.wording import (
 )
 from tuner.export.shell import shell_command, words_for
 
+_USUAL_DEPTHS = 3
 _COLOURS = {
     Verdict.FASTER: "green",
     Verdict.KEEP: "cyan",
@@ -74,6 +75,8 @@ def _show_depths(console: Console, profile: Profile) -> None:
         for row in rows:
             table.add_row(*row)
         console.print(table)
+    if 0 < len(profile.depths) < _USUAL_DEPTHS:
+        say(console, "There was no time, or no room in the context, to time more depths.", "dim")
 
 
 def _show_command(console: Console, profile: Profile) -> None:

@@ -8,6 +8,7 @@ from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Trial
 from tuner.core.units import MIB, count
 
 UNKNOWN = "-"
+_CLEARLY_SHORT = 0.85  # of the 90% of the best speed that `--ctx max` aims at
 BLIND_SPOT = (
     "Divergence is an average over a short text, against your file. It cannot show rare errors, "
     "or a loss in long contexts or long reasoning."
@@ -104,6 +105,8 @@ def describe_contexts(profile: Profile) -> str:
     text = f"The longest context that stays fast is {chosen.tokens} tokens"
     if chosen.share and chosen.tokens > short.tokens:
         text += f", where one launch had {chosen.share:.0%} of the best speed at {short.tokens}"
+        if chosen.share < _CLEARLY_SHORT:
+            text += ". Warning: that is less than was predicted, so a shorter one may serve better"
     if not more:
         return f"{text}. The model was trained on no more."
     if more[0].config and more[0].share:

@@ -94,7 +94,7 @@ def comparison_table(found: Comparison) -> str:
     lines = []
     for number, each in enumerate(found.commands, 1):
         facts = [", ".join(_code(printable(text)) for text in each.differences)]
-        facts += [f"Not timed. {_text(without_home(each.error))}"] if each.error else []
+        facts += [_text(without_home(each.error.partition(". ")[0]))] if each.error else []
         lines.append(f"{number}. {'. '.join(filter(None, facts)) or 'Only what they all share.'}")
         if gain := each.speedup:
             _, prefill, generation, first, _ = speed_cells(each.speed)

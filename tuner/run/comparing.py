@@ -14,10 +14,10 @@ from tuner.core.config import Config
 from tuner.core.errors import DeviceBusy, InputError, MeasurementError, SpectuneError
 from tuner.core.events import Noted, OnEvent, Say
 from tuner.core.measurement import Measurement
-from tuner.core.units import count, parse_budget
+from tuner.core.units import parse_budget
 from tuner.core.wishes import StrPath, Wishes
 from tuner.core.wording import listed
-from tuner.export.harmless import harmless_command
+from tuner.export.harmless import harmless_command, harmless_flags
 from tuner.export.sharing import safe_reason
 from tuner.hardware.lock import claim_devices
 from tuner.llama.flags import split_argv
@@ -133,18 +133,20 @@ def _each(shared: Wishes, commands: Sequence[str], servers: Sequence[StrPath]) -
 
 
 def _plans(wishes: Sequence[Wishes], errors: dict[int, SpectuneError], say: Say) -> dict[int, Plan]:
-    """All have the first one's requests."""
+    """All have the same requests. Built-in ones are sized for the shortest context."""
     plans: dict[int, Plan] = {}
     for number, each in enumerate(wishes, 1):
         try:
-            plans[number] = make_plan(each, next((p.workload for p in plans.values()), None), say)
+            read = (p.workload for p in plans.values() if not p.workload.is_built_in)
+            plans[number] = make_plan(each, next(read, None), say)
         except InputError as error:
             errors[number] = error
     if not plans:
         raise errors[1]
     for text in (text for plan in plans.values() for text in plan.notes):
         say(text)
-    return plans
+    shortest = min((p.workload for p in plans.values()), key=lambda w: w.estimated_context_tokens)
+    return {number: replace(plan, workload=shortest) for number, plan in plans.items()}
 
 
 def _surveys(
@@ -187,19 +189,22 @@ def _hold(sides: Sequence[_Side], budget: Budget, on_event: OnEvent) -> Contest:
 
 
 def _unread(plan: Plan | None, error: SpectuneError) -> Entrant:
-    """A command that could not be read may hold a key, so none of it is repeated."""
-    return Entrant(plan.overview.baseline.argv if plan else [], {}, error=str(error))
+    """Its error can quote a key or a prompt, so a table shows only the first sentence."""
+    what = "It did not start, or cannot take the workload" if plan else "It could not be read"
+    return Entrant(plan.overview.baseline.argv if plan else [], {}, error=f"{what}. {error}")
 
 
 def _entrant(
     side: _Side, sides: Sequence[_Side], contest: Contest, standings: Standings
 ) -> Entrant:
-    scenario, traits = side.survey.scenario, [set(_traits(each)) for each in sides]
+    scenario, traits = side.survey.scenario, [_traits(each) for each in sides]
     entrant = Entrant(
         argv=side.command.argv,
         env=side.command.env,
         build=side.survey.fingerprint.build.label,
-        differences=tuple(t for t in _traits(side) if not all(t in each for each in traits)),
+        differences=tuple(
+            shown for own, shown in _traits(side).items() if not all(own in each for each in traits)
+        ),
         context_tokens=scenario.context_tokens,
         slots=scenario.slots,
     )
@@ -221,17 +226,21 @@ def _vram_bytes(launch: Measurement) -> int:
     return sum(use.peak_bytes for use in launch.gpus)
 
 
-def _traits(side: _Side) -> Iterator[str]:
-    """Its build, variables and flags, as they may be shown to others."""
-    command = harmless_command(side.command)
-    yield f"build {side.survey.fingerprint.build.label}"
-    yield from (f"{name}={_short(value)}" for name, value in command.env.items())
+def _traits(side: _Side) -> dict[object, str]:
+    """Its build, variables and flags, each with the words for it that others may see."""
+    command, label = side.command, side.survey.fingerprint.build.label
+    traits: dict[object, str] = {label: f"build {label}"}
+    shown = harmless_command(command).env
+    for name, value in command.env.items():
+        traits[name, value] = f"{name}={_short(value)}" if name in shown else "a private variable"
     program, groups = split_argv(command)
-    yield from filter(None, [" ".join(map(_short, program[: command.server_index]))])
+    if wrapper := " ".join(map(_short, program[: command.server_index])):
+        traits[wrapper] = wrapper
     for group in (each for each in groups if each.name not in SERVING):
-        yield " ".join([group.name, *map(_short, group.values)])
-    if command.left_out:
-        yield f"{count(command.left_out, 'setting')} that may be private"
+        is_harmless = harmless_flags([list(group.words)]) or not group.values
+        values = map(_short, group.values) if is_harmless else ["(left out)"]
+        traits[group.name, group.values] = " ".join([group.name, *values])
+    return traits
 
 
 def _short(word: str) -> str:

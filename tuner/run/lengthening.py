@@ -35,6 +35,8 @@ def lengthen(
         plan, survey, servers, first, None, on_event, partial(find_longest, most=most)
     )
     history, now = session.history, time.monotonic()
+    if history.interrupted:
+        return Lengthened(session, plan, survey, budget)
     tokens, sequel = sequel_of(history)
     on_event(Noted(f"Tuning for a context of {tokens} tokens."))
     setup = replace(survey.machine.setup, context_tokens=tokens)

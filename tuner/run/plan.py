@@ -94,7 +94,8 @@ def make_plan(
     `workload` stands in for the one that `wishes` names. Only with `say` is a model downloaded.
     """
     _check_arguments(wishes)
-    Goal.named(wishes.goal)
+    if Goal.named(wishes.goal) is Goal.GENERATION and wishes.reply_tokens == 1:
+        raise InputError("A reply of one token has no generation to time. Raise --reply-tokens.")
     reserve_bytes = parse_size("--vram-reserve", wishes.vram_reserve)
     max_vram_bytes = parse_size("--max-vram", wishes.max_vram)
     space_file = read_space(wishes.space)

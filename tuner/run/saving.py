@@ -18,7 +18,7 @@ from tuner.store.profiles import load_profile, save_profile
 
 def provenance_of(plan: Plan, fingerprint: Fingerprint) -> Provenance:
     wishes, space = plan.wishes, _space_text(plan.wishes.space)
-    is_built_in = plan.workload.source.startswith("built-in ")
+    is_built_in = plan.workload.is_built_in
     settings = Settings(
         workload=path_text(wishes.workload) if is_built_in else _absolute(wishes.workload),
         workload_copy=digest_of(workload_text(plan.workload)),

@@ -83,13 +83,16 @@ def _tune(
     database: Database | None,
     on_event: OnEvent,
 ) -> tuple[Profile, list[Session]]:
-    if not plan.wishes.wants_the_longest_context:
+    most = plan.training_context_tokens or 0
+    if not (plan.wishes.wants_the_longest_context and (survey.scenario.context_tokens or 0) < most):
         session = measure(plan, survey, servers, budget, database, on_event)
         return make_answer(plan, survey, session), [session]
     longer = lengthen(plan, survey, servers, budget, on_event)
+    if longer.session.history.interrupted:
+        return make_answer(plan, survey, longer.session), [longer.session]
     servers = replace(servers, scenario=longer.survey.scenario)
     session = measure(longer.plan, longer.survey, servers, longer.budget, database, on_event)
-    profile, most = make_answer(plan, longer.survey, session), plan.training_context_tokens or 0
+    profile = make_answer(plan, longer.survey, session)
     tried = contexts_in(longer.session.history, session.history, profile.recommended.config, most)
     seconds = budget.stated_seconds or longer.session.elapsed_seconds + profile.budget_seconds
     return replace(profile, contexts=tried, budget_seconds=seconds), [longer.session, session]

@@ -6,6 +6,7 @@ the model out of the baseline.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ from tuner.run.machine import after_the_survey, refuse_to_swap
 from tuner.run.plan import Plan
 from tuner.run.room import check_depth, least_context, usual_context
 from tuner.store.home import state_folder
+from tuner.workload.loading import THINKING_PARTS
 
 # A server that `--before` has just told to stop gets this long to go.
 _STOPPING_SECONDS = 10
@@ -99,6 +101,9 @@ def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda
     else:
         _refuse_a_stripped_head(plan)
     found = found or Inspection()
+    room = (scenario.context_tokens or sys.maxsize) // THINKING_PARTS  # which `--fit` may have cut
+    thinking = plan.workload.thinking_tokens
+    requests = tuple(r.cut_to(room) if r.max_tokens == thinking else r for r in requests)
     if scenario.depth_tokens:
         scenario = _settle_depth(scenario, requests, found, notes)
     company = notes_on_company(gpus)
@@ -226,9 +231,9 @@ def _settle_depth(
     """What every request has cached already counts towards it, and the longest must still fit."""
     wanted, context, prompts = scenario.depth_tokens, scenario.context_tokens, found.prompt_tokens
     check_depth(wanted, context)
-    held = min(prompts.get(r.id, 0) if r.earlier_turns else 0 for r in requests)
+    held = min(found.cached_tokens.get(request.id, 0) for request in requests)
     if held >= wanted:
-        notes.append(f"Every prompt has {held} tokens or more, so --depth adds nothing to them.")
+        notes.append(f"Every request has {held} tokens cached or more, so --depth adds nothing.")
         return scenario
     longest = max(prompts.get(r.id, 0) + r.max_tokens for r in requests) + _FRAMING_TOKENS
     share = (context or math.inf) / (scenario.concurrency if scenario.shared_context else 1)

@@ -17,7 +17,7 @@ from tuner.search.baseline import measure_baseline
 from tuner.search.decide.eligibility import needs_a_score
 from tuner.search.decide.ranking import contenders, leader
 from tuner.search.decide.verdict import decide
-from tuner.search.entries import Entry, Score, Seen, Sequel, Sitting, Traced
+from tuner.search.entries import Entry, Mark, Score, Seen, Sequel, Sitting, Traced
 from tuner.search.history import History
 from tuner.search.learning import expected_log_seconds, fit_to
 from tuner.search.resuming import take_in_earlier
@@ -33,7 +33,7 @@ _KEPT_SHARE = 0.9  # of the best speed
 _ALLOWED_SHARE = 0.885  # what a launch must bear out, since it has noise of its own
 _GRAIN, _NEXT_STEP = 1.015, 1.25  # between the contexts that are priced; to the next step up
 _WORTH_A_LAUNCH = 1.02  # times the longest context that has held up
-_MOST_TRIES, _LEAST_CHANCE = 8, 0.1
+_MOST_TRIES, _MOST_STEPS, _LEAST_CHANCE = 8, 4, 0.1
 _SEARCH_SHARE = 0.55  # of a stated budget
 
 
@@ -47,14 +47,20 @@ def find_longest(run: Runner, ledger: Ledger, earlier: Sequence[Sitting], most: 
             config = _longest_predicted(run, most)
             if not config or not _try(run, config):
                 break
-        tokens = next_step(run.history, most)
-        while tokens and (config := _fastest_at(run, _proposer(run), tokens)):
-            is_unscored = needs_a_score(run.history, config)
-            if not (_try(run, config) and is_unscored):
+        for _ in range(_MOST_STEPS):  # one that holds up is chosen, and has a next step of its own
+            tokens = next_step(run.history, most)
+            config = _fastest_at(run, _proposer(run), tokens) if tokens else None
+            if not config or _has_timed(run.history, tokens) or not _try(run, config):
                 break
+    except KeyboardInterrupt:
+        run.add(Mark.INTERRUPTED)
     finally:
         if run.judge:
             run.judge.release()
+
+
+def _has_timed(history: History, tokens: int | None) -> bool:
+    return any(t.config.context_tokens == tokens and t.samples for t in history.launches)
 
 
 def _try(run: Runner, config: Config) -> bool:

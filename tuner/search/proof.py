@@ -20,7 +20,8 @@ from tuner.search.study.launching import launch_proof, proof_deadline, tokens_fo
 _MOST_ALLOWANCES = 3
 # The baseline is filled only for its speeds, in this share of the run so far, or of a stated one.
 _SHARE_SO_FAR, _STATED_SHARE, _LEAST_SECONDS = 0.12, 0.08, 15
-_LEAST_SPAN_TOKENS, _SPARE_TOKENS, _GRAIN_TOKENS = 256, 64, 64
+_PROOF_SHARE = 0.7  # of a proof's allowance, since prefill may be slower than predicted
+_LEAST_SPAN_TOKENS, _SPARE_TOKENS, _GRAIN_TOKENS = 192, 64, 64
 
 
 def prove(run: Runner, best: Trial, deadline: float | None = None) -> None:
@@ -99,15 +100,23 @@ def _plan(run: Runner, first: Config) -> tuple[Stop, ...]:
         seconds = _STATED_SHARE * run.budget.total_seconds
         if 2 * history.paces[first].request_seconds > seconds:
             return ()
-    prompt = max(samples[r.id].prompt_tokens for r in requests) - brief.filler_tokens
-    most = brief.context_tokens - max(r.max_tokens for r in requests) - _SPARE_TOKENS
+    own = [samples[request.id] for request in requests]
+    prompt = max(each.prompt_tokens for each in own) - brief.filler_tokens + _SPARE_TOKENS
+    most = brief.context_tokens - max(each.reply_tokens for each in own) * 3 // 2 - _SPARE_TOKENS
+    proving = _PROOF_SHARE * run.budget.depth_seconds(has_gpu=bool(brief.machine.gpus))
+    allowed = {run.baseline: seconds} if history.baseline_works else {}
+
+    def is_too_deep(tokens: int) -> bool:
+        times = (allowed | {first: proving}).items()
+        return any(_filling_seconds(run, config, tokens) > limit for config, limit in times)
+
     depths = range(prompt, most + 1, _GRAIN_TOKENS)
-    if first != run.baseline and history.baseline_works:
-        slow = bisect.bisect(depths, seconds, key=lambda n: _filling_seconds(run, run.baseline, n))
-        depths = depths[:slow]
-    if not depths or depths[-1] - prompt < max(_LEAST_SPAN_TOKENS, 2 * prompt // 3):
+    depths = depths[: bisect.bisect_left(depths, True, key=is_too_deep)]
+    new = max(each.prefill_tokens for each in own) + _LEAST_SPAN_TOKENS  # must fit between stops
+    if not depths or depths[-1] - prompt < new:
         return ()
-    chosen = [depths[0], depths[len(depths) // 2], depths[-1]]
+    middle = [depths[len(depths) // 2]] * (depths[-1] - prompt >= 2 * new)
+    chosen = [depths[0], *middle, depths[-1]]
     if brief.concurrency == 1:
         chosen.remove(min(chosen, key=lambda tokens: abs(tokens - usual_depth(history))))
     elif not any(map(remembers, (*first.drafters, *run.baseline.drafters))):

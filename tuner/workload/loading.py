@@ -26,7 +26,7 @@ _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 _BYTES_PER_TOKEN = 3
 _TEMPLATE_TOKENS = 64
 _MEDIA_TOKENS = 1024
-_THINKING_TOKENS = 4096  # or a quarter of the context, if that is less
+_THINKING_TOKENS, THINKING_PARTS = 4096, 4  # or one such part of the context, if that is less
 _NAMED_MODELS = 5
 _ANY_MODEL = Abilities()
 
@@ -42,6 +42,11 @@ class Workload:
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
     models: tuple[str, ...] = ()  # the names that its requests were chosen by, if they were
+    thinking_tokens: int | None = None  # the replies' limit, where it was raised for thinking
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.source.startswith("built-in ")
 
     @property
     def summary(self) -> WorkloadSummary:
@@ -102,11 +107,12 @@ def load_workload(
     digest, records = found.digest, [record for _, _, record in chosen]
     is_open = [name.startswith("built-in ") or "max_tokens" not in r.settings for r in records]
     notes = _notes(records, is_mix=source is None, has_length=bool(reply_tokens) or thinks)
+    room = None
     if reply_tokens:
         requests = tuple(request.with_reply_of(reply_tokens) for request in requests)
         digest = digest_of([digest, reply_tokens])
     elif thinks and any(is_open):
-        room = min(_THINKING_TOKENS, (abilities.context_tokens or sys.maxsize) // 4)
+        room = min(_THINKING_TOKENS, (abilities.context_tokens or sys.maxsize) // THINKING_PARTS)
         requests = tuple(
             request.with_reply_of(max(room, request.max_tokens)) if may_grow else request
             for request, may_grow in zip(requests, is_open, strict=True)
@@ -116,7 +122,7 @@ def load_workload(
             "Give --reply-tokens for another limit."
         )
     return Workload(
-        name, found.records, digest, requests, tuple(skipped), tuple(notes), tuple(models)
+        name, found.records, digest, requests, tuple(skipped), tuple(notes), tuple(models), room
     )
 
 
