@@ -92,7 +92,7 @@ def describe_proof(profile: Profile) -> str:
         text = f"There was time to prove only {proof.tokens} of the context's {context} tokens"
     else:
         text = "Not tried with a full context"
-    if proof and proof.tokens_per_second:
+    if proof and proof.tokens_per_second and len(profile.depths) < 2:  # which say it better
         text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
     return f"{text}."
 
