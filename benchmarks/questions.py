@@ -112,7 +112,7 @@ def _sweep(home: Home, twin: Twin) -> tuple[float, int]:
     plain = Setting(home.quants[0], None, threads, ("f16", "f16"), micro_batch=512, ngram=None)
     drafting = [plain, *(replace(plain, drafter=home.draft, depth=n) for n in (1, 2, 3))]
     best, longest = max(speed(each, top) for each in drafting), 0
-    for drafts, kind in product(drafting[:2], ("q4_0", "q5_0", "q8_0")):
+    for drafts, kind in product(drafting, ("q4_0", "q5_0", "q8_0")):
         setting = replace(drafts, cache=(kind, kind), micro_batch=128)
         rungs = list(takewhile(partial(is_fast, setting), range(top, 0, -1)))
         if rungs and not is_over(setting, rungs[-1], longest + _STEP_TOKENS):
