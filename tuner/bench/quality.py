@@ -55,11 +55,11 @@ class LiveJudge:
         template: Template,
         requests: Sequence[Request],
         folder: Path,
-        context_tokens: int | None = None,
+        training_context_tokens: int | None = None,
         vocabulary_tokens: int = 0,
     ) -> None:
         self._template, self._requests, self._folder = template, requests, folder
-        self._deep_window = min(context_tokens or DEEP_SCORE_TOKENS, DEEP_SCORE_TOKENS)
+        self._deep_window = min(training_context_tokens or DEEP_SCORE_TOKENS, DEEP_SCORE_TOKENS)
         self._vocabulary_tokens = vocabulary_tokens
         self._scratch = folder / f"scratch-{os.getpid()}"
         self._references: dict[bool, _Reference] = {}  # by whether it is deep

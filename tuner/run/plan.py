@@ -258,7 +258,7 @@ def _scenario(
     scenario = replace(scenario, depth_tokens=depth)
     needed = workload.estimated_context_tokens + depth
     if wishes.wants_the_longest_context:  # the search for it starts here
-        # No shorter than the text on which a KV type is scored.
+        # As long as the text on which a KV type is scored, so that scoring is no larger a job.
         return replace(
             scenario, context_tokens=least_context(max(needed, DEEP_SCORE_TOKENS), trained)
         ), 0

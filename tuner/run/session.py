@@ -81,11 +81,12 @@ def measure(
 ) -> Session:
     template, scenario, folder = plan.template, survey.scenario, state_folder()
     words = max((shape.vocabulary_tokens for shape in survey.machine.shapes.values()), default=0)
+    longest = plan.training_context_tokens or scenario.context_tokens
     run: Runner = Runner(
         brief_of(plan, survey, budget),
         SteadyBench(LiveBench(servers), lambda text: run.note(text), since=survey.usual_load_since),
         LiveTracer(servers),
-        LiveJudge(template, survey.requests, folder / "quality", scenario.context_tokens, words),
+        LiveJudge(template, survey.requests, folder / "quality", longest, words),
         on_event,
         on_launch=lambda finished: journal.add(finished),
     )

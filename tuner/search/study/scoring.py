@@ -18,8 +18,7 @@ def scoring_seconds(run: Runner, config: Config) -> float:
     history = run.history
     if not (history.fit and needs_a_score(history, config)):
         return 0
-    deep = min(DEEP_SCORE_TOKENS, run.brief.context_tokens or DEEP_SCORE_TOKENS)
-    tokens, room = deep if config.runtime.kv_type else _LEAST_TOKENS, room_in(history)
+    tokens, room = DEEP_SCORE_TOKENS if config.runtime.kv_type else _LEAST_TOKENS, room_in(history)
     passes = [config] + [run.baseline] * (not history.qualities)
     reading = (history.fit.forecast.prefill_seconds(room.spelled_out(c), tokens) for c in passes)
     return sum(history.usual_pace.overhead_seconds + seconds for seconds in reading)
