@@ -1,8 +1,8 @@
-"""`compare` and `--ctx max` against the truth. All of it is simulated.
+"""`compare`, `--depth` and `--ctx max` against the truth. All of it is simulated.
 
-python -m benchmarks.questions ties | ratios | context
+python -m benchmarks.questions ties | ratios | depth | context
 
-`ties` needs no server. `--depth` and `--goal` are judged as homes: see docs/benchmarks.md.
+`ties` needs no server. `--goal` is judged as a home: see docs/benchmarks.md.
 """
 
 import bisect
@@ -12,9 +12,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import product, takewhile
 
-from benchmarks.homes.home import HOMES, Home
+from joblib import Parallel, delayed
+
+from benchmarks.homes.home import HOMES, OTHER_HOMES, Home
 from benchmarks.homes.judging import Judgement, Limits, judge
 from benchmarks.homes.levers import Setting, flags_of, top_rung
+from benchmarks.homes.references import stored_reference
 from benchmarks.homes.visiting import moved_into, run_spectune, tune
 from benchmarks.simulated import MODEL, SimulatedBench, make_requests
 from benchmarks.twin.install import Twin
@@ -68,6 +71,33 @@ def ratios() -> None:
             figures = f"{claim:.3f} | {truth:.3f} | {claim / truth - 1:+.1%}"
             minutes = found["elapsed_seconds"] / 60
             print(f"| {name} | {figures} | {minutes:.1f} | {found['fastest']} |", flush=True)
+
+
+def depth() -> None:
+    deep = OTHER_HOMES["deep"]
+    homes = [
+        replace(deep, draft=d, depth_tokens=n)
+        for d in (deep.draft, None)
+        for n in (deep.depth_tokens, 0)
+    ]
+    print(*Parallel(2)(delayed(_tune_at_depth)(home) for home in homes), sep="\n")
+
+
+def _tune_at_depth(home: Home) -> str:
+    with moved_into(home, fetch_server(print)) as twin:
+        found = tune(home, twin, "quick")
+        minutes = found["elapsed_seconds"] / 60
+        text = f"At {home.depth_tokens}, with {home.draft}: {minutes:.1f} minutes"
+        if home not in OTHER_HOMES.values():
+            return text
+        commands = (
+            home.command,
+            found["recommended"]["argv"][1:],
+            shlex.split(stored_reference(home) or ""),
+        )
+        own, ours, best = (judge(home, twin, each).tokens_per_second for each in commands)
+    gains = f"claimed {found['speedup']}, got {ours / own:.2f}"
+    return f"{text}; {ours / best:.1%} of the reference; {gains}"
 
 
 def context() -> None:
@@ -124,4 +154,4 @@ def _sweep(home: Home, twin: Twin) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    {"ties": ties, "ratios": ratios, "context": context}[sys.argv[1]]()
+    {"ties": ties, "ratios": ratios, "depth": depth, "context": context}[sys.argv[1]]()

@@ -119,7 +119,7 @@ def test_an_interrupted_search_for_the_longest_context_saves_the_best_so_far(fak
             raise KeyboardInterrupt
 
     profile = tuner.tune(fake.model, workload=fake.workload, ctx="max", on_event=stop)
-    assert (profile.interrupted, profile.scenario.context_tokens) == (True, 5632)
+    assert (profile.interrupted, profile.scenario.context_tokens) == (True, 4096)
 
 
 def test_only_what_is_cached_counts_towards_a_depth(fake):

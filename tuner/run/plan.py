@@ -11,7 +11,6 @@ from tuner.core.config import DrafterOffer, Learned, Scenario
 from tuner.core.errors import InputError
 from tuner.core.goal import Goal
 from tuner.core.machine import Gpu
-from tuner.core.measurement import DEEP_SCORE_TOKENS
 from tuner.core.profile import FoundDrafter, Overview, Quant, Skipped
 from tuner.core.units import count, parse_budget, parse_size
 from tuner.core.wishes import Wishes, path_text
@@ -258,10 +257,7 @@ def _scenario(
     scenario = replace(scenario, depth_tokens=depth)
     needed = workload.estimated_context_tokens + depth
     if wishes.wants_the_longest_context:  # the search for it starts here
-        # As long as the text on which a KV type is scored, so that scoring is no larger a job.
-        return replace(
-            scenario, context_tokens=least_context(max(needed, DEEP_SCORE_TOKENS), trained)
-        ), 0
+        return replace(scenario, context_tokens=least_context(needed, trained)), 0
     if wishes.context_tokens:
         return replace(scenario, context_tokens=wishes.context_tokens), 0
     if not is_default or template.sets_context:
