@@ -1,5 +1,6 @@
 """Reads the text files that users write, and words what is wrong with them."""
 
+import charset_normalizer
 import io
 import json
 import os
@@ -14,6 +15,7 @@ from tuner.core.errors import InputError
 from tuner.core.units import MIB, size
 
 _MOST_BYTES = 64 * MIB
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class NotText(InputError):
@@ -41,13 +43,21 @@ def read_text(path: Path, what: str) -> str:
         return text.read()
 
 
+def decode(data: bytes, name: str) -> str:
+    """For what a spreadsheet saves, which on Windows is not Unicode."""
+    found = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if found is None:
+        raise NotText(f"{name} is not Unicode or Western European text. Save it as plain UTF-8.")
+    return str(found).removeprefix("\ufeff")
+
+
 @contextmanager
-def as_text(file: IO[bytes], name: str) -> Iterator[TextIO]:
+def as_text(file: IO[bytes], name: str, errors: str = "strict") -> Iterator[TextIO]:
     """A seekable file as text with plain newlines, from its start. The file is left open."""
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
-    text = io.TextIOWrapper(file, encoding)
+    text = io.TextIOWrapper(file, encoding, errors)
     try:
         yield text
     except UnicodeDecodeError as error:

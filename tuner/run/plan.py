@@ -102,6 +102,7 @@ def make_plan(
     template, notes = read_command(wishes, say)
     model = _open_target(template, notes)
     _check_lengths(wishes, template, model)
+    stated_tokens = wishes.context_tokens or stated_scenario(template, None).context_tokens
     workload = workload or load_workload(
         path_text(wishes.workload),
         seed=wishes.seed,
@@ -110,9 +111,8 @@ def make_plan(
         abilities=Abilities(
             template.has_projector,
             has_infill_tokens(model.header.metadata, model.header.tokens),
-            wishes.context_tokens
-            or stated_scenario(template, None).context_tokens
-            or model.training_context_tokens,
+            stated_tokens or model.training_context_tokens,
+            has_stated_context=bool(stated_tokens or template.sets_context),
         ),
         route=replace(template.route, names=_own_names(template, wishes)),
         may_mix_models=wishes.saved is not None,  # as its tune did

@@ -1,18 +1,23 @@
 """Reads the chats that apps export. Of a chat with branches, the one on screen is taken."""
 
+import re
+from typing import TypeVar
 from collections.abc import Mapping
 from typing import Any
 
 from tuner.workload.chats import Json, image, role_of, say
 from tuner.workload.fields import Fields, Malformed
 
+_Node = TypeVar("_Node", bound=Json)
+# Open WebUI shows these in an answer, and removes them before it sends the chat.
+_ONLY_SHOWN = re.compile(r'<details type="(?:reasoning|code_interpreter)".*?(?:</details>\s*|\Z)', re.S)
 _LM_STUDIO_SYSTEM = "llm.prediction.systemPrompt"
 _OPEN_WEBUI_SETTINGS = ("system", "temperature", "top_p", "top_k", "min_p", "seed", "max_tokens")
 
 
 def llama_web_ui(export: Fields) -> Json:
     nodes = {str(node.get("id")): node for node in export.children("messages")}
-    branch = _branch(nodes, export.child("conv").get("curr_node"), "parent")
+    branch = branch_to(nodes, export.child("conv").get("curr_node"), "parent")
     messages = [
         say(role_of(node), _with_attachments(node))
         | {"reasoning_content": node.get("reasoning_content") or node.get("thinking") or None}
@@ -45,12 +50,15 @@ def open_webui(export: Fields) -> Json:
     if not isinstance(listed := history.get("messages", {}), dict):
         raise Malformed("`history.messages` should be a JSON object")
     nodes = {key: Fields(node, "a message") for key, node in listed.items()}
-    branch = _branch(nodes, history.get("current_id"), "parent_id") or chat.children("messages")
+    branch = branch_to(nodes, history.get("current_id"), "parent_id") or chat.children("messages")
     messages = []
     for node in branch:
         files = [file for file in node.children("files") if file.get("type") == "image"]
         images = [image(file.text("url")) for file in files]
-        messages.append(say(role_of(node), [*node.parts("content"), *images]))
+        parts = node.parts("content")
+        if role_of(node) == "assistant":
+            parts = [Fields(p | {"text": _ONLY_SHOWN.sub("", p.text("text"))}) for p in parts]
+        messages.append(say(role_of(node), [*parts, *images]))
     return chat.child("params").only(*_OPEN_WEBUI_SETTINGS) | {"messages": messages}
 
 
@@ -76,12 +84,12 @@ def lm_studio(export: Fields) -> Json:
     return {"system": "".join(system), "messages": messages}
 
 
-def _branch(nodes: Mapping[str, Fields], last: Any, parent: str) -> list[Fields]:
+def branch_to(nodes: Mapping[str, _Node], last: Any, parent: str) -> list[_Node]:
     """From the first message to `last`, or to the latest where none is named."""
     key = str(last or next(reversed(list(nodes)), ""))
     if nodes and key not in nodes:
         raise Malformed("its current message is not among its messages")
-    branch: list[Fields] = []
+    branch: list[_Node] = []
     while key in nodes:
         if len(branch) == len(nodes):
             raise Malformed("its messages are each other's parents")

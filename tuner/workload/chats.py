@@ -7,11 +7,13 @@ from tuner.workload.fields import Fields, Malformed, Unusable
 
 Json = dict[str, Any]
 
-_ROLES = {
+ROLES = {
     "human": "user",
     **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
-    **dict.fromkeys(("function", "observation"), "tool"),
+    **dict.fromkeys(("agent", "gemini"), "assistant"),
+    **dict.fromkeys(("function", "observation", "tool_result"), "tool"),
 }
+_THINKING_PARTS = ("reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -20,7 +22,7 @@ def role_of(fields: Fields, key: str = "role") -> str:
         raise Malformed(f"a message has no `{key}`")
     if not (role.isascii() and role.isidentifier()):
         raise Malformed(f"{role[:40]!r} is not a role, such as `user` or `assistant`")
-    return _ROLES.get(role, role)
+    return ROLES.get(role, role)
 
 
 def say(role: str, content: Any) -> Json:
@@ -34,14 +36,18 @@ def message(fields: Fields) -> Json:
     if fields.get("images"):
         raise Unusable("its images are not among its content parts")
     content = fields.get("content", "")
+    kept = fields.only("name", "tool_call_id", "reasoning_content")
     if not isinstance(content, str):
-        content = [_part(each) for each in fields.parts("content")]
+        parts = fields.parts("content")
+        thoughts = [each for each in parts if each.word("type") in _THINKING_PARTS]
+        if thinking := "".join(t.text(key) for t in thoughts for key in ("text", "value")):
+            kept["reasoning_content"] = thinking
+        content = [_part(each) for each in parts if each not in thoughts]
         if len(content) == 1 and content[0]["type"] == "text":
             content = content[0]["text"]
     calls = [_tool_call(each) for each in fields.children("tool_calls")]
     if "function_call" in fields:
         calls.append(_tool_call(fields.child("function_call")))
-    kept = fields.only("name", "tool_call_id", "reasoning_content")
     return say(role, content or "") | kept | ({"tool_calls": calls} if calls else {})
 
 

@@ -8,7 +8,8 @@ from typing import Any, TextIO
 from tuner.core.errors import InputError
 from tuner.core.units import MIB
 from tuner.workload import limits
-from tuner.workload.fields import Entry, Fields, Malformed, decode_from, refusal
+from tuner.workload.fields import Entry, Fields, Malformed, decode_from, refusal, tidy_key
+from tuner.workload.events import Log, Sized, gather
 
 EXAMPLE = 'Write one object per line, such as {"prompt": "Explain mmap."}'
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined keep their byte-order marks
@@ -17,9 +18,13 @@ _LONGEST_TOKEN = 12  # a fault this near the end of what has been read may be on
 
 
 def read_json(text: TextIO, name: str) -> Iterator[Entry]:
-    scanner = _Scanner(text)
+    scanner, is_log = _Scanner(text), False
     try:
-        yield from _join_sessions(scanner)
+        for entry in gather(_join_sessions(scanner)):
+            is_log |= isinstance(entry.value, Log)
+            yield entry
+        if scanner.cut and not is_log:  # an agent may be writing its last line
+            raise scanner.cut
     except json.JSONDecodeError as error:
         raise InputError(
             f"{name} {scanner.place} is not JSON ({scanner.describe(error)}). {EXAMPLE}"
@@ -28,7 +33,7 @@ def read_json(text: TextIO, name: str) -> Iterator[Entry]:
         raise refusal(f"{name} {scanner.place}", error) from error
 
 
-def _join_sessions(scanner: "_Scanner") -> Iterator[Entry]:
+def _join_sessions(scanner: "_Scanner") -> Iterator[Sized]:
     """llama.cpp's web UI writes one chat as a `session` line, then a line for each message."""
     session, tally = None, limits.Tally()
     for entry in _values(scanner):
@@ -38,15 +43,15 @@ def _join_sessions(scanner: "_Scanner") -> Iterator[Entry]:
             tally.add(scanner.source)
             continue
         if session:
-            yield session
+            yield session, 0
         session = None
-        if kind == "session":
+        if kind == "session" and {"curr_node", "harness"} & set(map(tidy_key, entry.value)):
             session = Entry(entry.place, {"conv": entry.value, "messages": []})
             tally = limits.Tally()
         else:
-            yield entry
+            yield entry, len(scanner.source)
     if session:
-        yield session
+        yield session, 0
 
 
 def _type_of(value: Any) -> Any:
@@ -60,7 +65,13 @@ def _values(scanner: "_Scanner") -> Iterator[Entry]:
         if first == "[":
             yield from _array(scanner)
             continue
-        entry = scanner.entry()
+        try:
+            entry = scanner.entry()
+        except json.JSONDecodeError as error:
+            if not scanner.is_on_the_last_line:
+                raise
+            scanner.cut = error
+            return
         if not isinstance(entry.value, dict):
             raise Malformed("it is not a JSON object")
         yield entry
@@ -95,6 +106,7 @@ class _Scanner:
     def __init__(self, text: TextIO) -> None:
         self.place = "line 1"
         self.source = ""  # of the latest value
+        self.cut: json.JSONDecodeError | None = None  # why the last line could not be read
         self._text = text
         self._buffer, self._at = "", 0
         self._line, self._first_column = 1, 0
@@ -107,6 +119,10 @@ class _Scanner:
                 self._advance(gap.end())
             if self._at < len(self._buffer) or not self._read_more():
                 return self._buffer[self._at : self._at + 1]
+
+    @property
+    def is_on_the_last_line(self) -> bool:
+        return "\n" not in self._buffer[self._at :].rstrip() and not self._text.read(1)
 
     def step(self) -> None:
         self._at += 1

@@ -1,5 +1,6 @@
 """Chooses the requests of a run from the user's workload, or from the built-in ones."""
 
+from tuner.workload import logs
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,19 +17,28 @@ from tuner.core.units import count
 from tuner.workload.agent_context import in_sessions, repository_notes
 from tuner.workload.fields import Entry
 from tuner.workload.reader import Abilities, Reader, Scan
-from tuner.workload.records import DEFAULT_MAX_TOKENS, Record
+from tuner.workload.records import DEFAULT_MAX_TOKENS, Record, estimated_tokens
 from tuner.workload.sampling import Pool
 from tuner.workload.sources import Entries, open_entries
 
 _MIX = ("code", "chat", "prose")
 BUILT_IN = (*_MIX, "agent")
 _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
-_BYTES_PER_TOKEN = 3
-_TEMPLATE_TOKENS = 64
-_MEDIA_TOKENS = 1024
 _THINKING_TOKENS, THINKING_PARTS = 4096, 4  # or one such part of the context, if that is less
 _NAMED_MODELS = 5
 _ANY_MODEL = Abilities()
+_WITHOUT = {
+    logs.SYSTEM_PROMPT: (
+        "has no system prompt. If your app sends one, your real context is fuller, by 10,000 "
+        "tokens or more for a coding agent, and the speeds here are too high. Add --depth for "
+        "that, or capture whole requests with `spectune record`."
+    ),
+    logs.TOOLS: (
+        "does not define its tools, so short stand-ins are made from its calls. The model may "
+        "call them less often, which changes what a drafter gains."
+    ),
+    logs.FILES: "names files or images that it does not hold. They are left out, which saves prefill.",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class Workload:
     @property
     def estimated_context_tokens(self) -> int:
         """The longest request with its reply, guessed from bytes."""
-        return max(_estimated_tokens(request) + request.max_tokens for request in self.requests)
+        return max(estimated_tokens(request) + request.max_tokens for request in self.requests)
 
 
 def load_workload(
@@ -80,7 +90,7 @@ def load_workload(
         reader = Reader(name, entries, route or Route(), has_chat_template, abilities)
         found = reader.scan(Pool(seed, limit))
         models = _own_models(name, found, reader.route, may_mix=may_mix_models)
-        if models or found.records == 1:
+        if models or (found.records == 1 and not found.has_logs):
             reader = replace(reader, models=models, is_alone=found.records == 1)
             found = reader.scan(Pool(seed, limit))
         chosen = reader.fetch(found.pool.draw())
@@ -189,6 +199,9 @@ def _notes(records: Sequence[Record], *, is_mix: bool, has_length: bool) -> list
             f"Only the first turn of {count(cut, 'request')} is sent, since the later ones "
             "follow answers that the file does not hold."
         )
+    for lack, effect in _WITHOUT.items():
+        if lacking := sum(lack in (record.log_lacks or ()) for record in records):
+            notes.append(f"For {count(lacking, 'request')}, the log {effect}")
     for key in sorted({key for record in records for key in record.left_out}):
         notes.append(f"`{key}` is left out of the requests, since it would distort timings.")
     for key in sorted({key for record in records for key in record.unread}):
@@ -198,8 +211,3 @@ def _notes(records: Sequence[Record], *, is_mix: bool, has_length: bool) -> list
     return notes
 
 
-def _estimated_tokens(request: Request) -> int:
-    calls = [each.get("tool_calls", "") for each in request.body.get("messages", ())]
-    tools = [each for each in (request.body.get("tools"), *calls) if each]
-    size_bytes = len(request.text.encode()) + sum(len(json.dumps(each)) for each in tools)
-    return size_bytes // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS + _MEDIA_TOKENS * len(request.media)

@@ -1,5 +1,8 @@
 """Reads a workload's records twice: to sample its requests, and then for the chosen ones' text."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from tuner.workload.records import DEFAULT_MAX_TOKENS, estimated_tokens
 import hashlib
 import re
 from collections import Counter, defaultdict
@@ -14,17 +17,21 @@ from tuner.core.profile import Skipped
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.workload.fields import Entry, Unusable, refusal
-from tuner.workload.records import MOST_TURNS, Record, read_record
+from tuner.workload.records import Record, canonical, read_record
 from tuner.workload.sampling import Candidate, Pool
 from tuner.workload.shapes import NoPrompt
 from tuner.workload.sources import Entries
 
+_Digest = Callable[[bytes], None]
 _INFILL_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
 # llama.cpp also knows these tokens by name. This matches more than it does; the server decides.
 _INFILL_TOKEN = re.compile(rb"<.*(fim|prefix|PRE).*>")
 _LONGEST_TOKEN = 128
 _NAMED_PLACES = 5
 _MOST_REASONS = 20
+_TURNS_A_RECORD = 1 << 20  # more than any has, so that one number names a record and its turn
+# A hosted model's log runs far past a local one's context, and should not choose that context.
+_USUAL_LOG_TOKENS = 32768
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,13 @@ class Abilities:
     media: bool = True
     infill: bool = True
     context_tokens: int | None = None
+    has_stated_context: bool = False
+
+    @property
+    def log_tokens(self) -> int:
+        """The most that a turn of a log may take."""
+        tokens = self.context_tokens or _USUAL_LOG_TOKENS
+        return tokens if self.has_stated_context else min(tokens, _USUAL_LOG_TOKENS)
 
     def why_not(self, request: Request) -> str | None:
         if request.is_infill:  # which the server trims to fit
@@ -63,7 +77,7 @@ class _LeftOut:
         self._counts: Counter[str] = Counter()
         self._places: dict[str, list[str]] = defaultdict(list)
 
-    def _add(self, place: str, why: str) -> None:
+    def add(self, place: str, why: str) -> None:
         if why not in self._counts and len(self._counts) >= _MOST_REASONS:
             why = "llama-server cannot take it"
         self._counts[why] += 1
@@ -75,7 +89,7 @@ class _LeftOut:
         try:
             yield
         except Unusable as reason:
-            self._add(place, str(reason).encode(errors="replace").decode())
+            self.add(place, str(reason).encode(errors="replace").decode())
 
     def __str__(self) -> str:
         return " ".join(f"{each.what}: {each.why}." for each in self.skipped)
@@ -100,6 +114,7 @@ class Scan:
     digest: str = ""
     models: Counter[str] = field(default_factory=Counter)
     is_recording: bool = False
+    has_logs: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,40 +130,71 @@ class Reader:
     def scan(self, pool: Pool) -> Scan:
         found, digest = Scan(pool), hashlib.sha256()
         for found.records, entry in enumerate(self.entries(), 1):
-            turns = []
             with found.left_out.catching(entry.place):
-                turns = self._turns(entry)
-            for ordinal, (place, record) in enumerate(turns, found.records * MOST_TURNS):
-                found.models.update(filter(None, [record.model]))
-                found.is_recording |= record.is_recorded
-                with found.left_out.catching(place):
-                    if self.models and record.model and record.model not in self.models:
-                        raise Unusable("it asks for another model")
-                    prompt, rest = record.encode()
-                    digest.update(prompt + rest + b"\n")
-                    request = record.request(place, self.has_chat_template)
-                    if why := self.abilities.why_not(request):
-                        raise Unusable(why)
-                    pool.offer(ordinal, request, prompt)
+                record = self._read(entry)
+                offer = self._offer_requests if record.log_lacks is None else self._offer_log
+                offer(found, entry.place, record, digest.update)
         found.digest = digest.hexdigest()
         return found
 
+    def _offer_requests(self, found: Scan, source: str, whole: Record, digest: _Digest) -> None:
+        for ordinal, place, end in self._turns(found.records, source, whole):
+            record = whole.up_to(end)
+            found.models.update(filter(None, [record.model]))
+            found.is_recording |= record.is_recorded
+            with found.left_out.catching(place):
+                if self.models and record.model and record.model not in self.models:
+                    raise Unusable("it asks for another model")
+                prompt, rest = record.encode()
+                digest(prompt + rest + b"\n")
+                request = record.request(place, self.has_chat_template)
+                if why := self.abilities.why_not(request):
+                    raise Unusable(why)
+                found.pool.offer(ordinal, request, prompt)
+
+    def _offer_log(self, found: Scan, source: str, whole: Record, digest: _Digest) -> None:
+        """Each turn holds all those before it, so only what it adds is measured and hashed."""
+        digest(b"".join(whole.encode()) + b"\n")
+        found.has_logs = True
+        so_far, most, start, why = hashlib.sha256(), self.abilities.log_tokens, 0, None
+        tokens = estimated_tokens(whole.up_to(1).request("", True)) + DEFAULT_MAX_TOKENS
+        for ordinal, place, end in self._turns(found.records, source, whole):
+            if why is None:
+                added = Request("", {"messages": whole.prompt["messages"][start or 1 : end]})
+                so_far.update(canonical(whole.prompt["messages"][start:end]))
+                tokens, start = tokens + estimated_tokens(added), end
+                request = whole.up_to(end).request(place, self.has_chat_template)
+                if tokens > most:
+                    why = f"by then the chat has outgrown a context of {most} tokens (see --ctx)"
+                why = why or replace(self.abilities, context_tokens=None).why_not(request)
+            if why:
+                found.left_out.add(place, why)
+            else:
+                found.pool.offer(ordinal, request, so_far.digest())
+
     def fetch(self, drawn: Sequence[Candidate]) -> list[tuple[Candidate, str, Record]]:
         """Each with its place and its record."""
-        wanted = {candidate.ordinal // MOST_TURNS for candidate in drawn}
-        found = {
-            ordinal: turn
-            for number, entry in enumerate(self.entries(), 1)
-            if number in wanted
-            for ordinal, turn in enumerate(self._turns(entry), number * MOST_TURNS)
-        }
-        if any(candidate.ordinal not in found for candidate in drawn):
+        ordinals = {candidate.ordinal for candidate in drawn}
+        wanted, found = {ordinal // _TURNS_A_RECORD for ordinal in ordinals}, {}
+        for number, entry in enumerate(self.entries(), 1):
+            if number in wanted:
+                record = self._read(entry)
+                for ordinal, place, end in self._turns(number, entry.place, record):
+                    found |= {ordinal: (place, record.up_to(end))} if ordinal in ordinals else {}
+        if len(found) < len(ordinals):
             raise InputError(f"The workload {self.name} shrank while it was read. Try again.")
         return [(candidate, *found[candidate.ordinal]) for candidate in drawn]
 
-    def _turns(self, entry: Entry) -> list[tuple[str, Record]]:
+    def _turns(self, number: int, place: str, record: Record) -> Iterator[tuple[int, str, int]]:
+        """Each request's ordinal, place and number of messages."""
+        ends = record.turn_ends(is_alone=self.is_alone)
+        for turn, end in enumerate(ends):
+            name = f"{place}, turn {turn + 1}" if ends[1:] else place
+            yield number * _TURNS_A_RECORD + turn, name, end
+
+    def _read(self, entry: Entry) -> Record:
         try:
-            turns = read_record(entry.value, self.route).turns(is_alone=self.is_alone)
+            return read_record(entry.value, self.route)
         except NoPrompt as error:
             raise InputError(
                 f"{self.name} {entry.place} has no prompt. Add `prompt` or `messages`, with some "
@@ -156,6 +202,3 @@ class Reader:
             ) from error
         except ValueError as error:
             raise refusal(f"{self.name} {entry.place}", error) from error
-        if len(turns) == 1:
-            return [(entry.place, turns[0])]
-        return [(f"{entry.place}, turn {n}", turn) for n, turn in enumerate(turns, 1)]

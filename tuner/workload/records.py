@@ -21,7 +21,7 @@ DEFAULT_MAX_TOKENS = 256
 # These label a record, pick a transport or trim the reply, so they are no part of the request.
 _UNSENT_KEYS = (
     *("id", "model", "user", "metadata", "api_key", "id_slot"),
-    *("stream", "stream_options", "response_fields", "has_later_turns", "is_recorded"),
+    *("stream", "stream_options", "response_fields", "has_later_turns", "is_recorded", "log_lacks"),
 )
 # Forced text loops and flatters drafters; several choices would be several requests; a time
 # limit gives a faster config more to do. Each is here with its harmless value.
@@ -29,7 +29,8 @@ _DISTORTING_KEYS = {"ignore_eos": False, "n": 1, "n_cmpl": 1, "t_max_predict_ms"
 _INFILL_KEYS = ("input_prefix", "input_suffix", "prompt")
 _PROMPT_KEYS = ("messages", "tools", "system", "input_extra", *_INFILL_KEYS)
 _LIKE_A_PROMPT = (*BEFORE_PROMPT, *AFTER_PROMPT, "text", "content")  # the last two may be a reply
-MOST_TURNS = 50  # of one session; each holds all those before it
+_MOST_TURNS = 50  # of a chat in a data set; each holds all those before it
+_BYTES_PER_TOKEN, _TEMPLATE_TOKENS, _MEDIA_TOKENS = 3, 64, 1024
 _GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
@@ -73,25 +74,30 @@ class Record:
     model: str | None  # the one that it asks for
     is_recorded: bool  # on its way to a server
     is_transcript: bool  # a whole chat with its answers, and not one request
+    log_lacks: tuple[str, ...] | None  # None unless it is a chat of a log or an export
 
-    def turns(self, *, is_alone: bool) -> "list[Record]":
-        """The requests that it stands for: as a rule itself, which is a chat's last turn.
+    def turn_ends(self, *, is_alone: bool) -> list[int]:
+        """How many messages each of its requests has. As a rule it is one, a chat's last turn.
 
         An agent's session ends with a turn unlike the rest, and a workload of one chat would have
-        one request. Those give a request for each answer.
+        one request. Those give a request for each answer, as every chat of a log does.
         """
-        messages = self.prompt.get("messages", [])
-        if not self.is_transcript or not (is_alone or any("tool_calls" in m for m in messages)):
-            return [self]
+        messages, is_log = self.prompt.get("messages", []), self.log_lacks is not None
+        is_session = self.is_transcript and (is_alone or any("tool_calls" in m for m in messages))
+        if not (is_log or is_session):
+            return [len(messages)]
         roles = [message["role"] for message in messages]
         ends = [
             end
             for end, role in enumerate(roles)
             if end and role == "assistant" and roles[end - 1] in ("user", "tool")
         ] + [len(roles)]
-        step = max(len(ends) / MOST_TURNS, 1)
-        chosen = (ends[int(n * step)] for n in range(min(len(ends), MOST_TURNS)))
-        return [replace(self, prompt=self.prompt | {"messages": messages[:end]}) for end in chosen]
+        most = len(ends) if is_log else min(len(ends), _MOST_TURNS)
+        return [ends[int(n * (len(ends) / most))] for n in range(most)]
+
+    def up_to(self, end: int) -> "Record":
+        messages = self.prompt.get("messages", [])
+        return replace(self, prompt=self.prompt | {"messages": messages[:end]}) if end else self
 
     def encode(self) -> tuple[bytes, bytes]:
         """The prompt, and all the rest, in a form that does not depend on the file's."""
@@ -104,6 +110,15 @@ class Record:
         return Request(
             place, {**prompt, "max_tokens": DEFAULT_MAX_TOKENS, **self.settings}, self.category
         )
+
+
+def estimated_tokens(request: Request) -> int:
+    """Of its prompt, guessed from bytes, and mostly too many."""
+    calls = [each.get("tool_calls", "") for each in request.body.get("messages", ())]
+    thoughts = [each.get("reasoning_content") for each in request.body.get("messages", ())]
+    others = [each for each in (request.body.get("tools"), *calls, *thoughts) if each]
+    size_bytes = len(request.text.encode()) + sum(len(json.dumps(each)) for each in others)
+    return size_bytes // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS + _MEDIA_TOKENS * len(request.media)
 
 
 def canonical(value: Any) -> bytes:
@@ -144,6 +159,7 @@ def read_record(value: Any, route: Route | None = None) -> Record:
         model=model if isinstance(model := fields.get("model"), str) else None,
         is_recorded=fields.get("is_recorded") is True,
         is_transcript=isinstance(value, list) or _ends_with_an_answer(fields),
+        log_lacks=tuple(map(str, fields.array("log_lacks"))) if "log_lacks" in fields else None,
     )
 
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tuner.workload import apis, apps
+from tuner.workload import apis, apps, logs, turns
+from tuner.workload.events import Log
 from tuner.workload.chats import Json, call, role_of, say
-from tuner.workload.fields import Fields, Malformed, Unusable, embedded_json
+from tuner.workload.fields import Fields, Malformed, Unusable, embedded_json, tidy_key
 
 LENGTH_KEYS = (
     *("max_tokens", "max_completion_tokens", "n_predict", "max_new_tokens"),
@@ -43,12 +44,16 @@ class NoPrompt(Exception):
 
 
 def to_own_form(value: Any) -> Json:
+    if isinstance(value, Log):
+        return logs.own_form(value)
     if isinstance(value, str | list):
-        value = {"prompt": value}
+        value = {"messages" if turns.is_chat(value) else "prompt": value}
     record = Fields(value)
     for matches, rewrite in _SHAPES:
         if matches(record):
             return rewrite(record)
+    if record.only("chat_messages", "mapping"):
+        raise Unusable("it has no prompt")
     if "input_length" in record:
         raise Malformed("it is a trace of lengths, and drafters cannot be tuned without text")
     raise NoPrompt
@@ -198,6 +203,23 @@ def _joined(record: Fields, main: str) -> str:
     return "\n\n".join([*missing(BEFORE_PROMPT), main, *missing(AFTER_PROMPT)])
 
 
+def _is_logged(record: Fields) -> bool:
+    """Whether its `messages` are in a form of some agent's own, which no server takes."""
+    if not turns.is_chat(messages := record.get("messages")):
+        return False
+    for message in map(turns.loosely, messages or ()):
+        content = message.get("content")
+        parts = map(turns.loosely, content if isinstance(content, list) else ())
+        has_calls = any(tidy_key(str(p.get("type"))) in ("tool_call", "tool") for p in parts)
+        if turns.is_message(message) and (has_calls or "role" not in message or "parts" in message):
+            return True
+    return False
+
+
+def _logged(record: Fields) -> Json:
+    return record.only(*_SETTINGS) | logs.own_form(logs.find_chat(record) or Log())
+
+
 def _text_column(record: Fields) -> Json:
     if "role" in record:
         raise Malformed("it is a single message; put a chat's messages in a `messages` list")
@@ -239,6 +261,8 @@ _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
     (apps.is_open_webui, apps.open_webui),
     (apps.is_lm_studio, apps.lm_studio),
     (_is_infill, _infill),
+    (_is_logged, _logged),
+    (apis.is_ollama, apis.ollama),
     (apis.is_anthropic, _anthropic),
     (_has("messages"), _chat),
     (_is_sharegpt, _sharegpt),
@@ -247,11 +271,13 @@ _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
     (_has("prompt"), _prompt),  # vLLM's too
     (_has("instruction"), _alpaca),
     (apis.is_responses, apis.responses),
+    (lambda record: logs.find_chat(record) is not None, _logged),  # traces, and chat exports
     (lambda record: bool(record.only(*_TEXT_KEYS)), _text_column),  # GuideLLM
 ]
 _ENDPOINTS: dict[str, Callable[[Fields], Json]] = {
     "/chat/completions": _chat,
-    "/api/chat": _chat,
+    "/api/chat": apis.ollama,
+    "/api/generate": lambda body: _infill(Fields(apis.ollama(body))) if body.get("suffix") else apis.ollama(body),
     "/completions": _completion,
     "/completion": _completion,
     "/infill": _infill,

@@ -1,5 +1,13 @@
 """Opens a workload: a file, a pipe, a folder or an archive, told apart by content."""
 
+from contextlib import suppress
+import io
+from tuner.workload.events import Log
+from tuner.workload.fields import Malformed
+from tuner.workload.logs import find_chat
+from tuner.workload.shapes import PROMPT_COLUMNS
+from tuner.workload.turns import is_chat, loosely
+from tuner.core.files import decode
 import gzip
 import lzma
 import os
@@ -34,7 +42,7 @@ _FOREIGN = {
     b"\xfd7zXZ": "compressed with xz",
     b"BZh9": "compressed with bzip2",
 }
-_RECORD_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
+_RECORD_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".traj"}
 _TEXT_SUFFIXES = {".txt", ".md"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _START_CHARACTERS = 1 << 16
@@ -122,16 +130,54 @@ def _open_members(root: Path, found: Iterator[_Member]) -> Entries:
                 total += _length(_unpacked(file))
             _check_bytes(root, total)
     members.sort(key=lambda member: member.path.parts)
-    return lambda: (entry for member in members for entry in _member_entries(root, member))
+    read = _chats_of if any(_is_a_log(root, member) for member in members) else _member_entries
+    return lambda: (entry for member in members for entry in read(root, member))
+
+
+def _is_a_log(root: Path, member: _Member) -> bool:
+    if _suffix(member) not in _RECORD_SUFFIXES:
+        return False
+    with suppress(InputError):  # which reading it will report
+        value = next(_member_entries(root, member), Entry("", None)).value
+        keys = (*PROMPT_COLUMNS, "conversations", "body", "chat")
+        return loosely(value).keys().isdisjoint(keys) and _holds_a_log(value)
+    return False
+
+
+def _holds_a_log(value: object) -> bool:
+    try:
+        return isinstance(value, Log) or find_chat(loosely(value)) is not None
+    except Malformed:  # which reading it will report
+        return True
+
+
+def _chats_of(root: Path, member: _Member) -> Iterator[Entry]:
+    """Beside their chats, agents and exports keep indexes, settings, notes and tools' output."""
+    has_chats = False
+    for entry in _member_entries(root, member) if _suffix(member) in _RECORD_SUFFIXES else ():
+        record = loosely(entry.value)
+        is_request = any(key in record for key in ("prompt", "messages", "body", "mapping"))
+        if is_request or is_chat(entry.value) or _holds_a_log(entry.value):
+            has_chats = True
+            yield entry
+    if not has_chats:
+        yield Entry(_place(member), Unusable("it lies among logs, and holds no chat"))
+
+
+def _place(member: _Member) -> str:
+    return member.path.as_posix().encode(errors="replace").decode()
+
+
+def _suffix(member: _Member) -> str:
+    return PurePath(member.path.name.lower().removesuffix(".gz")).suffix
 
 
 def _member_entries(root: Path, member: _Member) -> Iterator[Entry]:
-    place = member.path.as_posix().encode(errors="replace").decode()
+    place, suffix = _place(member), _suffix(member)
     name = f"{root} {place}"
     if not member.open:
         yield Entry(place, Unusable("it is hidden, a backup, or not a plain file"))
         return
-    suffix = PurePath(place.lower().removesuffix(".gz")).suffix
     with _reading(name), member.open() as packed:
         file = _unpacked(packed)
         if suffix in _RECORD_SUFFIXES:
@@ -167,7 +213,7 @@ def _records(file: IO[bytes], name: str) -> Iterator[Entry]:
         for magic, kind in _FOREIGN.items():
             if _starts_with(file, magic):
                 raise InputError(f"The workload {name} is {kind}. Give JSON Lines or CSV.")
-        with as_text(file, f"The workload {name}") as text:
+        with as_text(file, name, errors="replace") as text:
             start = text.read(_START_CHARACTERS)
         is_json = start.lstrip()[:1] in ("{", "[", "")
         heading = None if is_json else find_heading(start)
@@ -176,8 +222,13 @@ def _records(file: IO[bytes], name: str) -> Iterator[Entry]:
                 f"The workload {name} is not JSON, and no line at its top names a `prompt` "
                 f"column. Add that heading, or give a folder with one prompt in each file."
             )
+        if heading:
+            file.seek(0)
+            table = io.StringIO(decode(file.read(), f"The workload {name}"), newline=None)
+            yield from read_table(table, name, heading)
+            return
         with as_text(file, f"The workload {name}") as text:
-            yield from read_table(text, name, heading) if heading else read_json(text, name)
+            yield from read_json(text, name)
 
 
 def _starts_with(file: IO[bytes], magic: bytes) -> bool:
