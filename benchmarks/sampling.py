@@ -30,7 +30,9 @@ def time_reply(url: str, pid: int, rate: int) -> tuple[float, float, int]:
     samples: list[object] = []
     with ExitStack() as stack:
         if rate != _OFF:
-            stack.enter_context(PeakRam(pid, samples.append, INTERVAL_SECONDS / rate)).settle()
+            stack.enter_context(
+                PeakRam(lambda: [psutil.Process(pid)], samples.append, INTERVAL_SECONDS / rate)
+            ).settle()
         samples.clear()
         used, started = time.process_time(), time.perf_counter()
         call(f"{url}/completion", _BODY)

@@ -29,6 +29,7 @@ from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.core.timing import by_request, speed_of
 from tuner.core.wishes import Wishes
+from tuner.llama.engine import Program
 from tuner.llama.logs import first_error
 from tuner.run.plan import make_plan
 
@@ -43,7 +44,9 @@ def launch(fake):
         server = write_script(Path("wrapper").absolute(), script) if script else fake.server
         argv = [str(server), "-m", str(fake.model)]
         limits = Limits(deadline=1e18, request_seconds=1800)
-        return Launcher(argv, os.environ, 0, limits, load_seconds, lambda pids: None).run(work)
+        return Launcher(
+            Program(argv), [], os.environ, 0, limits, load_seconds, lambda pids: None
+        ).run(work)
 
     return run
 

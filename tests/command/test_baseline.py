@@ -196,18 +196,6 @@ def test_macros_and_substitutions_are_named_and_never_run():
     assert not Path("ran").exists()
 
 
-def test_a_container_is_refused_with_the_way_to_tune_inside_it():
-    with pytest.raises(InputError) as refusal:
-        Reading(
-            "docker run -d -m 9g -v /data/llm:/m lab/server:gpu -m /m/a.gguf --api-key hidden",
-            server="llama-server",
-        )
-    message = str(refusal.value)
-    assert "runs /data/llm/a.gguf in the container image lab/server:gpu" in message
-    assert "`docker run -m 9g -v /data/llm:/m -it --entrypoint bash lab/server:gpu`" in message
-    assert "hidden" not in message
-
-
 def test_a_forks_flags_are_kept_and_its_layers_are_still_placed():
     server("fork/llama-server", FORK_HELP)
     kept = "-c 2560 -np 1 -sm graph -mla 2 -rtr --spec-type mtp:n_max=4"
@@ -245,7 +233,7 @@ def test_a_router_gives_the_flags_of_the_models_section():
     line = Reading(router, model="talk.gguf").line
     assert line == f"@/bin/llama-server {section} --port 81 --gpu-layers 9"
     assert Reading("@all.ini", model="talk.gguf").line == f"@/bin/llama-server -ngl 7 {section}"
-    with pytest.raises(InputError, match=r"Several models .*: code, code-long"):
+    with pytest.raises(InputError, match=r"Several entries .*: code, code-long"):
         Reading(router, model="code.gguf")
     for model in ("other.gguf", None):
         with pytest.raises(InputError, match="It has talk, code, code-long"):

@@ -2,8 +2,8 @@ import pytest
 
 from tests.rigs.fake_server import help_text
 from tuner import InputError
+from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
-from tuner.command.shell.pasted import split_command
 from tuner.core.config import Scenario
 from tuner.llama.build import parse_help
 

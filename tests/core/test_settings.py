@@ -11,8 +11,8 @@ from tests.rigs.cards import Cards
 from tests.rigs.exported import export, profile_with
 from tests.rigs.fake_server import help_text
 from tests.rigs.runs import space_with, tune
+from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
-from tuner.command.shell.pasted import split_command
 from tuner.core.config import Drafter, Placement, Runtime, Scenario
 from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFTING, PLACEMENT, RUNTIME

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.exported import export, profile_with
+from tuner.core.command import Origin, Route
 from tuner.core.config import Drafter, Scenario
 from tuner.core.settings import MTP
 from tuner.export.targets import TARGETS
@@ -16,6 +17,7 @@ FILES = {
     "ps1": "coder.ps1",
     "llama-swap": "llama-swap.yaml",
     "preset": "preset.ini",
+    "compose": "compose.override.yml",
     "systemd": "coder.service",
     "ollama": "Modelfile",
     "lmstudio": "lmstudio.json",
@@ -31,6 +33,12 @@ PROFILE = replace(
     ),
     scenario=Scenario(16384, 1),
 )
+SERVICE = profile_with(
+    ["docker", "run", "llama.cpp:server-cuda", *PROFILE.recommended.argv[1:]],
+    name="coder",
+    server_index=2,
+    route=Route(origin=Origin("compose", "llm")),
+)
 
 
 def test_every_target_but_the_profile_itself_has_an_example():
@@ -40,9 +48,11 @@ def test_every_target_but_the_profile_itself_has_an_example():
 
 @pytest.mark.parametrize("target", FILES)
 def test_an_example_is_what_export_writes_today(target):
-    assert (FOLDER / FILES[target]).read_text() == export(PROFILE, target).text
+    assert (FOLDER / FILES[target]).read_text() == export(
+        SERVICE if target == "compose" else PROFILE, target
+    ).text
 
 
 if __name__ == "__main__":
     for target, name in FILES.items():
-        (FOLDER / name).write_text(export(PROFILE, target).text)
+        (FOLDER / name).write_text(export(SERVICE if target == "compose" else PROFILE, target).text)

@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -96,3 +97,14 @@ def test_a_windows_command_is_quoted_by_windows_rules():
 def test_what_llama_swap_would_act_on_is_refused(profile, why):
     with pytest.raises(InputError, match=why):
         export(profile, "llama-swap")
+
+
+def test_llama_swaps_own_limits_are_raised_where_they_would_bind():
+    profile = profile_with("/s -m /m.gguf -np 16")
+    assert "Limit" not in export(profile, "llama-swap").text
+    busy = replace(profile, scenario=replace(profile.scenario, slots=16), load_seconds=100)
+    document = yaml.safe_load(export(busy, "llama-swap").text)
+    assert (document["healthCheckTimeout"], document["models"]["tuned"]["concurrencyLimit"]) == (
+        300,
+        16,
+    )

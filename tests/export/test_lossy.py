@@ -83,10 +83,15 @@ def test_of_a_stack_the_model_drafter_is_kept_and_the_ngram_one_listed():
     assert (kept["draftMtp"], kept["draftMaxTokens"], also_lost) == (True, 3, lost)
 
 
-@pytest.mark.parametrize("model", ["/m\nSYSTEM x", '"/m', "/m ", "/m-00001-of-00002.gguf"])
+@pytest.mark.parametrize("model", ["/m\nSYSTEM x", '"/m', "/m "])
 def test_a_model_that_a_modelfile_cannot_name_is_refused(model):
     with pytest.raises(InputError, match="Modelfile"):
         export(profile_with(["/s", "-m", model]), "ollama")
+
+
+def test_each_shard_has_a_line_of_a_modelfile():
+    text = export(profile_with("/s -m /m-00001-of-00002.gguf"), "ollama").text
+    assert "FROM /m-00001-of-00002.gguf\nFROM /m-00002-of-00002.gguf\n" in text
 
 
 def test_a_dropped_flag_stays_inside_its_comment():

@@ -11,7 +11,7 @@ import pytest
 
 from tests.export.test_shell import REPORT
 from tests.rigs.profiles import real_profile
-from tuner.command.shell.pasted import read_command_file
+from tuner.command.pasted import read_command_file
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.export.shell import shell_command

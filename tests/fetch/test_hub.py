@@ -1,3 +1,4 @@
+import hashlib
 import os
 import subprocess
 import sys
@@ -7,15 +8,17 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
-from tests.rigs.files import write_headed
+from tests.rigs.files import write_headed, write_model
 from tests.rigs.hub import COMMIT, cache_file
-from tuner.core.errors import FetchError, InputError
+from tuner.core.errors import FetchError, InputError, SpectuneError
 from tuner.demo import downloads as smollm2
 from tuner.fetch.hub import is_hub_name, resolve_model
 from tuner.fetch.remote import Remote
 from tuner.fetch.repository import join_shards, sort_entries
+from tuner.fetch.stores import repository_of
 from tuner.fetch.suggestions import find_origin
 from tuner.models.layouts import hub_cache_folder
+from tuner.models.model import open_model
 
 REPO = "example/Tiny-GGUF"
 NAMES = [
@@ -222,3 +225,36 @@ def test_the_demos_checkpoint_comes_from_a_mirror_that_lists_no_files(hub, monke
     )
     smollm2.convert_model("135M", Path("m.gguf"))
     assert sorted(given) == names
+
+
+def test_a_download_goes_on_from_what_is_there_and_needs_room_for_the_rest(hub, monkeypatch):
+    hub.repositories["a/b"] = {"m-Q8_0.gguf": (data := bytes(range(200)))}
+    part = hub.cache / f"models--a--b/blobs/{hashlib.sha256(data).hexdigest()}.part"
+    part.parent.mkdir(parents=True)
+    part.write_bytes(data[:150])
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=60))
+    remote = Remote("a/b", os.environ, print)
+    assert remote.into_cache(remote.contents().models[0], hub.cache).read_bytes() == data
+    assert (max(hub.starts), hub.sent) == (150, [])
+
+
+@pytest.mark.parametrize(
+    ("refusal", "words"),
+    [
+        ((429, {"RateLimit": '"api";r=0;t=45'}), "Try again in 45s"),
+        ((401, {}), "refuses your token"),
+    ],
+)
+def test_the_hubs_reason_for_a_refusal_is_named(hub, refusal, words):
+    hub.refusal = refusal
+    with pytest.raises(SpectuneError, match=words):
+        Remote("a/b", {**os.environ, "HF_TOKEN": "stale"}, print).contents()
+
+
+def test_a_link_leads_to_its_repository_though_the_bytes_lie_outside_it(hub):
+    link = cache_file(hub.cache, "a/b", "m.gguf", b"")
+    blob = link.resolve()
+    blob.unlink()
+    blob.symlink_to(write_model(hub.cache / "shared.gguf"))
+    Path("mine.gguf").symlink_to(link)
+    assert repository_of(open_model(Path("mine.gguf"))) == "a/b"

@@ -108,9 +108,10 @@ def test_a_split_quant_arrives_whole_or_not_at_all(hub, spectune, files, tmp_pat
     model = put(tmp_path / ".lmstudio/models" / REPO / MODEL, files[MODEL])
     hub.broken.add(f"Q5_0/{shards[1].name}")
     assert spectune("suggest", model, "--download", "Q5_0").status == 1
-    assert list(model.parent.iterdir()) == [model]
+    assert list(model.parent.glob("*.gguf")) == [model]
     hub.broken.clear()
     assert spectune("suggest", model, "--download", "Q5_0").status == 0
+    assert (len(hub.sent), len(list(model.parent.iterdir()))) == (2, 3)
     assert open_model(model.with_name(shards[0].name)).later_shards
 
 

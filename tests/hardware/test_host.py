@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tuner.hardware.host import ram_room
+from tuner.hardware.host import ram_room, usable_cores
 
 GIB = 1 << 30
 
@@ -16,7 +16,27 @@ def test_room_is_what_is_available_within_the_container_less_a_margin(
 ):
     system = SimpleNamespace(total=64 * GIB, available=40 * GIB)
     monkeypatch.setattr("psutil.virtual_memory", lambda: system)
-    (tmp_path / "memory.max").write_text(f"{limit}\n")
-    (tmp_path / "memory.current").write_text(f"{12 * GIB}\n")
-    (tmp_path / "memory.stat").write_text(f"active_file {2 * GIB}\ninactive_file {3 * GIB}\n")
+    job = in_a_nested_cgroup(tmp_path)
+    (job / "memory.max").write_text(f"{limit}\n")
+    (job / "memory.current").write_text(f"{12 * GIB}\n")
+    (job / "memory.stat").write_text(f"active_file {2 * GIB}\ninactive_file {3 * GIB}\n")
     assert ram_room(tmp_path).free_bytes == room
+
+
+@pytest.mark.parametrize(
+    ("quota", "allowed", "cores"), [("max", 32, 16), ("max", 6, 6), (450, 32, 4)]
+)
+def test_the_cores_are_those_that_affinity_and_a_quota_leave(
+    tmp_path, monkeypatch, quota, allowed, cores
+):
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 16)
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(allowed), raising=False)
+    (in_a_nested_cgroup(tmp_path) / "cpu.max").write_text(f"{quota} 100\n")
+    assert usable_cores(tmp_path) == cores
+
+
+def in_a_nested_cgroup(root):
+    for folder in ("proc/self", "sys/fs/cgroup/slurm/job/step"):
+        (root / folder).mkdir(parents=True)
+    (root / "proc/self/cgroup").write_text("0::/slurm/job/step\n")
+    return root / "sys/fs/cgroup/slurm/job"

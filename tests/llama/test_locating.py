@@ -84,7 +84,7 @@ def test_the_unified_program_is_known_by_its_help_not_its_name(fake):
     renamed = unified("llama-b1", fake.server)
     build = probe_build(find_server(f"{renamed} serve", None), os.environ)
     assert (build.argv, build.accepts("-m")) == ([renamed, "serve"], True)
-    assert find_helper(build, "perplexity") == [renamed, "perplexity"]
+    assert find_helper(build, "perplexity").words == [renamed, "perplexity"]
     script = program("llama", f'exec {shlex.quote(str(fake.server))} "$@"')
     assert probe_build(script, os.environ).argv == [script]
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.command.test_baseline import FORK_HELP
 from tests.rigs.fake_server import help_text
+from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
-from tuner.command.shell.pasted import split_command
 from tuner.core.config import Config, Drafter, Scenario
 from tuner.core.units import MIB
 from tuner.llama.build import parse_help

@@ -5,8 +5,8 @@ import pytest
 
 from tests.rigs.fake_server import help_text
 from tuner import InputError
+from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
-from tuner.command.shell.pasted import split_command
 from tuner.core.config import Drafter, Placement, Runtime, Scenario
 from tuner.core.profile import FoundDrafter
 from tuner.llama.build import parse_help
@@ -229,7 +229,7 @@ def test_quotes_comments_and_continuations_are_read_as_a_shell_would():
         ("x -m /m.gguf", "--draft-max 3", "has been removed"),
         ("x -c 1", "", "names no model"),
         ("x -m /m.gguf", "-hf a/b", "cannot be pinned"),
-        ("docker run image -m m", "", "docker run"),
+        ("docker exec x", "", "docker run"),
         ("x -m 'm", "", "quot"),
         (" ", "", "no command"),
     ],

@@ -33,7 +33,9 @@ class Hub(ThreadingHTTPServer):
         self.gated = set()
         self.broken = set()  # files whose transfer is refused
         self.damaged = set()  # files that arrive with other bytes
+        self.refusal = None  # the status and the headers of every answer
         self.requests = []
+        self.starts = []  # the first byte of each answer
         self.tokens = set()
         self.sent = []  # the files that were asked for whole
 
@@ -45,6 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
         hub.tokens.add(self.headers["Authorization"])
         parts = path.removeprefix("/api/models").split("/", 5)
         repository = "/".join(parts[1:3])
+        if hub.refusal:
+            return self._reply(hub.refusal[0], headers=hub.refusal[1])
         if (files := hub.repositories.get(repository)) is None:
             return self._reply(401, headers={"X-Error-Code": "RepoNotFound"})
         if "/tree/" in path:  # as on some mirrors
@@ -66,7 +70,10 @@ class _Handler(BaseHTTPRequestHandler):
             hub.sent.append(parts[5])
         tag = hashlib.sha256(data).hexdigest()
         data = data[::-1] if parts[5] in hub.damaged else data
-        return self._reply(200, data, {"ETag": f'"{tag}"', "X-Repo-Commit": COMMIT})
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        hub.starts.append(start)
+        headers = {"ETag": f'"{tag}"', "X-Repo-Commit": COMMIT}
+        return self._reply(206 if start else 200, data[start:], headers)
 
     do_HEAD = do_GET
 

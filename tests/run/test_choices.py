@@ -81,7 +81,7 @@ def test_a_lossy_cache_is_held_to_the_same_limit(tune, quant, fake):
     fake.server.write_text(fake.server.read_text().replace("\n", faster, 1))
     profile = tune("quants = false\n[runtime]\nkv_type = ['q8_0']\nthreads = [64]")
     assert 64 in {trial.config.runtime.threads for trial in profile.trials}
-    assert "-ctk q8_0 -ctv q8_0 -c 512" in Path("scored").read_text()
+    assert "-ctk q8_0 -ctv q8_0 -c 5632" in Path("scored").read_text()
     assert [each.config.runtime.kv_type for each in profile.trade_offs] == ["q8_0"]
     assert profile.recommended.config.runtime.kv_type is None
 

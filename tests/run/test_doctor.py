@@ -33,7 +33,7 @@ def machine(monkeypatch):
     def set_up(sensors=(), servers=(), busy=None):
         monkeypatch.setattr(diagnosing, "find_sensors", lambda: sensors)
         monkeypatch.setattr(diagnosing, "other_servers", lambda: dict.fromkeys(servers, "llama"))
-        monkeypatch.setattr(diagnosing, "why_busy", lambda has_gpu: busy)
+        monkeypatch.setattr(diagnosing, "why_busy", lambda cards: busy)
 
     set_up()
     return set_up

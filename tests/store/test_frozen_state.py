@@ -77,7 +77,7 @@ def test_an_unfinished_run_resumes_in_its_study(spectune, monkeypatch, name, wor
 def test_the_timers_retune_starts_from_the_finished_answer_and_refreshes_its_files(
     spectune, monkeypatch
 ):
-    monkeypatch.setattr("tuner.run.retuning.crowding.why_busy", lambda has_gpu: None)
+    monkeypatch.setattr("tuner.run.retuning.crowding.why_busy", lambda cards: None)
     upgrade()
     Path("work.jsonl").unlink()
     timer = Path("state/schedule/coder.sh")

@@ -151,7 +151,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(content, message):
 
 
 LONG = json.dumps({"prompt": "a" * 2000})
-SESSION = '{"type": "session"}\n' + '{"type": "message", "message": {}}\n' * 50
+SESSION = '{"type": "session", "harness": "x"}\n' + '{"type": "message", "message": {}}\n' * 50
 
 
 @pytest.mark.parametrize(

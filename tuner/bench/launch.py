@@ -19,7 +19,8 @@ from tuner.hardware.ports import LOOPBACK, free_port, is_shared, listens
 from tuner.hardware.ram import PeakRam
 from tuner.llama import logs
 from tuner.llama.client import Client, Late, Refused, Reply, Unreachable
-from tuner.llama.process import Child, run_child
+from tuner.llama.engine import Program
+from tuner.llama.process import Child
 
 _LEAST_SECONDS = 60
 # Prompt tokens are charged like generated ones, which leaves much slack besides this.
@@ -95,7 +96,8 @@ class _Stranger(Exception):
 
 @dataclass(frozen=True)
 class Launcher:
-    argv: Sequence[str]
+    program: Program
+    flags: Sequence[str]
     env: Mapping[str, str]
     seed: int
     limits: Limits
@@ -113,7 +115,8 @@ class Launcher:
 
     def _attempt(self, work: Callable[[Client], None]) -> Launch:
         def sample(pids: list[int]) -> None:
-            child.guard.mind(pids)
+            if not self.program.container:  # whose processes are the engine's to end
+                child.guard.mind(pids)
             self.on_sample(pids)
 
         def patience() -> float:
@@ -124,15 +127,16 @@ class Launcher:
         started = time.monotonic()
         try:
             port = free_port()
-            launch = Launch(argv=[*self.argv, "--host", LOOPBACK, "--port", str(port)])
+            flags = [*self.flags, "--host", LOOPBACK, "--port", str(port)]
             with (
-                run_child(launch.argv, self.env) as child,
-                PeakRam(child.process.pid, sample) as ram,
+                self.program.run(flags, self.env) as child,
+                PeakRam(child.workers, sample) as ram,
                 closing(PacedClient(port, self.seed, patience, self.concurrency)) as client,
             ):
+                launch = Launch(argv=child.argv)
                 self._serve(launch, child, port, ram, client, work)
         except OSError as error:
-            return Launch(Outcome.CRASHED, f"cannot run {self.argv[0]}: {error}")
+            return Launch(Outcome.CRASHED, f"cannot run the server: {error}")
         launch.peak_ram_bytes, launch.log = ram.peak_bytes, child.output
         if launch.outcome is Outcome.CRASHED and not launch.is_worth_retrying:
             _explain_crash(launch, is_quick=time.monotonic() - started < _QUICK_SECONDS)

@@ -19,7 +19,6 @@ from tuner.core.units import size
 from tuner.hardware.host import allows_swap, ram_room
 from tuner.llama import perplexity
 from tuner.llama.locating import find_helper
-from tuner.llama.process import run_child
 from tuner.llama.template import Template
 from tuner.workload.loading import load_workload
 
@@ -164,11 +163,9 @@ class LiveJudge:
         if (program := find_helper(self._template.build, "perplexity")) is None:
             raise Unscored("llama-perplexity is neither beside llama-server nor on PATH")
         for placement in ([], ["-ngl", "0"]):
+            env, seconds = self._template.environment.for_trials(), deadline - time.monotonic()
             try:
-                with run_child(
-                    [*program, *flags, *placement], self._template.environment.for_trials()
-                ) as child:
-                    child.process.wait(max(deadline - time.monotonic(), 0))
+                child = program.output([*flags, *placement], env, max(seconds, 0))
             except subprocess.TimeoutExpired as error:
                 raise Unscored("the budget left no time for it") from error
             if has_answer(child.output):

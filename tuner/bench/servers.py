@@ -112,7 +112,8 @@ class Servers:
             logging.append("--log-disable")  # or ik_llama.cpp overwrites llama.log in this folder
         saving = self.filler.flags(self.template) if self.filler else []
         launch = Launcher(
-            argv=[*self.template.trial_argv(config, self.scenario), *flags, *saving, *logging],
+            program=self.template.program,
+            flags=[*self.template.trial_flags(config, self.scenario), *flags, *saving, *logging],
             env=self.template.environment.for_trials(),
             seed=self.scenario.seed,
             limits=limits,
@@ -121,7 +122,7 @@ class Servers:
             concurrency=self.scenario.concurrency,
         ).run(work)
         if self.filler and saving and SAVING_FLAG in (refused_argument(launch.log) or ""):
-            self.filler.folder = None  # which a server in a container cannot see
+            self.filler.folder = None  # which a server behind a script may not see
             return self.launch(config, limits, work, flags)
         if launch.load_seconds is not None:
             self.slowest_load_seconds = max(slowest or 0, launch.load_seconds)

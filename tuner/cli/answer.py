@@ -17,6 +17,7 @@ from tuner.core.wording import (
     rate,
     speed_cells,
 )
+from tuner.export.compose import is_a_service, service_lines
 from tuner.export.shell import shell_command, words_for
 
 _USUAL_DEPTHS = 3
@@ -91,7 +92,9 @@ def _show_command(console: Console, profile: Profile) -> None:
         console.print()
     is_unconfirmed = profile.verdict is Verdict.UNCONFIRMED
     say(console, "Command (unconfirmed):" if is_unconfirmed else "Command:", "bold")
-    say(console, shell_command(profile.recommended))
+    command = profile.recommended
+    for line in service_lines(command) if is_a_service(command) else [shell_command(command)]:
+        say(console, line)
 
 
 def _show_edges(console: Console, profile: Profile) -> None:

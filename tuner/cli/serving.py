@@ -12,6 +12,8 @@ from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.units import count
 from tuner.export.picks import recommended_speed
+from tuner.llama.container import in_the_foreground
+from tuner.llama.engine import with_own_name
 from tuner.llama.logs import Acceptance
 from tuner.llama.process import run_child
 
@@ -30,10 +32,11 @@ def environment_of(command: Command) -> dict[str, str]:
 
 def serve(out: Console, err: Console, profile: Profile, extra: Sequence[str]) -> int:
     """Until the server ends, or spectune is told to. The server's log goes to `err`."""
-    argv = [*profile.recommended.argv, *extra]
-    watch = _Watch(out, err, profile)
+    argv = [*in_the_foreground(profile.recommended.argv), *extra]
+    argv, undo = with_own_name(argv)
+    watch, env = _Watch(out, err, profile), environment_of(profile.recommended)
     try:
-        with run_child(argv, environment_of(profile.recommended), on_line=watch.read) as child:
+        with run_child(argv, env, on_line=watch.read, undo=undo) as child:
             child.process.wait()
     except OSError as error:
         raise InputError(

@@ -54,7 +54,8 @@ def read_template(
     )
     pinned = parse_options(pinned_words, build, "after `--`", is_fork=is_fork)
     environment, from_variables = read_environment(build, command, notes)
-    typed, names = without_router(build, command, from_variables, flags, model, notes)
+    typed, route = without_router(build, command, from_variables, flags, model, notes)
+    model = None if model in route.names and not os.path.isfile(model or "") else model
     if one_off := having([*typed, *pinned], _ONE_OFF.split()):
         raise InputError(f"With {one_off[0].spelling}, llama-server does not serve. Remove it.")
     kept = (without(flags, DRAFTER_FLAGS) if knows_dialect(build) else flags) + pinned
@@ -75,6 +76,8 @@ def read_template(
     options = with_local_files(build, typed, pinned, model, hub, notes)
     pinned = with_local_drafts(build, pinned, [*typed, *pinned], hub)
     options = translate(build, _without_overridden(options, pinned), pinned, notes)
+    container = command.container and replace(command.container, variables=environment.assigned)
+    build = replace(build, container=build.container and container)
     template = Template(
         build,
         tuple(typed) if command.is_given else (),
@@ -84,7 +87,8 @@ def read_template(
         requires,
         command.wrapper,
         command.shell,
-        replace(command.route, names=[*command.route.names, *names]),
+        route,
+        container,
     )
     return template, notes
 
@@ -147,7 +151,8 @@ def read_environment(
     """
     known, typed, secrets = build.variables, command.variables, set(SECRET_FLAGS.values())
     serving = {name for name, flag in known.items() if Option(flag, "").is_one_of(SERVING)}
-    inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
+    outer = {} if command.container else os.environ
+    inherited = {name: value for name, value in outer.items() if name not in command.unset}
     settings = {
         name
         for name in {*inherited, *typed} - secrets
@@ -187,7 +192,7 @@ def read_environment(
 def has_secret(command: TypedCommand, name: str) -> bool:
     """Whether the command sets this variable, or inherits it."""
     is_inherited = bool(os.environ.get(name)) and name not in command.unset
-    return name in command.variables or (is_inherited and not command.saved)
+    return name in command.variables or (is_inherited and not (command.saved or command.container))
 
 
 def _anchored(name: str, value: str) -> str:

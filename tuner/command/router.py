@@ -1,16 +1,20 @@
 """Reads one model's flags as llama-server's router would, from its preset and `--models-dir`."""
 
+import difflib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tuner.command.entries import choose_model, is_same_model, no_model_chosen, origin_of
 from tuner.command.translating import TRANSLATABLE
 from tuner.command.typed import TypedCommand
+from tuner.core.command import PRESET, Route
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.llama.build import Build
+from tuner.llama.flags import long_name
 from tuner.llama.options import (
     Option,
     having,
@@ -23,12 +27,12 @@ from tuner.llama.options import (
 
 Sections = dict[str, dict[str, str]]
 
-_SHARED = "*"
-_SECTION = re.compile(r"\[([^]\n]+)]\s*(?:[#;].*)?")
-_SETTING = re.compile(r"([A-Za-z_][\w.-]*)\s*=([^#;]*).*")  # `#` and `;` end a value anywhere
+SHARED = "*"
+SECTION = re.compile(r"\[([^]\n]+)]\s*(?:[#;].*)?")
+SETTING = re.compile(r"([A-Za-z_][\w.-]*)\s*=([^#;]*).*")  # `#` and `;` end a value anywhere
 _MODEL_KEYS = ("model", "m", "LLAMA_ARG_MODEL", "hf", "hfr", "hf-repo", "LLAMA_ARG_HF_REPO")
 _FOR_THE_ROUTER = ("version", "load-on-startup", "stop-timeout")
-_OFF = ("0", "off", "false", "disabled")
+OFF = ("0", "off", "false", "disabled")
 ROUTER = (
     *("--models-preset", "--models-dir", "--models-max", "--models-autoload"),
     "--models-memory-margin",
@@ -39,69 +43,57 @@ _HEADS = ("mtp-", "dspark-", "dflash-")
 
 def is_preset(text: str) -> bool:
     lines = [line for _, line in _lines(text) if not re.match(r"version\s*=", line)]
-    return bool(
-        lines and _SECTION.fullmatch(lines[0]) and not re.match(r"\[\[? |.*\(\)]", lines[0])
-    )
+    return bool(lines and SECTION.fullmatch(lines[0]) and not re.match(r"\[\[? |.*\(\)]", lines[0]))
 
 
-def preset_words(
+def _preset_layers(
     text: str,
-    name: str,
+    where: str,
     build: Build,
     model: str | None,
-    locate: Callable[[str], str],
+    command: TypedCommand,
+    notes: list[str],
     *,
     is_listed: bool,
-) -> tuple[str, list[str]]:
-    """The section that serves `model`, and the flags that it and `[*]` stand for.
+) -> tuple[str, list[list[Option]]]:
+    """The section that is named `model` or serves it, and the flags of `[*]` and then its own.
 
     A model that `is_listed` in `--models-dir` is served with no section too.
     """
-    sections = _read_sections(text, name)
-    shared = sections.pop(_SHARED, {})
-    matching = [
-        title for title, settings in sections.items() if _serves(title, settings, model, locate)
-    ]
-    if not sections or (is_listed and not matching):
-        return _SHARED, _words(shared, build)
-    if model is None and len(sections) == 1:
-        matching = list(sections)
-    title = choose_model(list(sections), matching, model, name)
-    own = sections[title]
-    overridden = {_flag_names(key, build) for key in own}
-    inherited = {k: v for k, v in shared.items() if _flag_names(k, build) not in overridden}
-    return title, _words(inherited | own, build)
-
-
-def choose_model(
-    names: Sequence[str], matching: Sequence[str], model: str | None, where: str
-) -> str:
-    if len(matching) == 1:
-        return matching[0]
-    if matching:
-        raise InputError(
-            f"Several models in {where} use {model}: {', '.join(matching)}. "
-            "Give --from a copy that has only the one to tune."
+    sections, locate = read_sections(text, where), command.locate
+    titles = [title for title in sections if title != SHARED]
+    matching = [title for title in titles if _serves(title, sections[title], model, locate)]
+    if not titles or (is_listed and not matching):
+        title = SHARED
+    else:
+        title = choose_model(
+            titles, titles if len(titles) == 1 and not model else matching, model, where
         )
-    raise no_model_chosen(names, model, where)
+    overridden = {_flag_names(key, build) for key in sections.get(title, {}) if title != SHARED}
+    layers = []
+    for each in dict.fromkeys([SHARED, title]):
+        settings, place = dict(sections.get(each, {})), f"in [{each}] of {where}"
+        for key in list(settings):
+            if each == SHARED and _flag_names(key, build) in overridden:
+                del settings[key]
+            elif _is_for_presets_only(key, build):
+                del settings[key]
+                notes.append(
+                    f"`{key}` {place} is no flag of this llama-server, and is passed over."
+                )
+        layers.append(
+            parse_options(_words(settings, build), build, place, TRANSLATABLE, locate=locate)
+        )
+    return title, layers
 
 
-def no_model_chosen(names: Sequence[str], model: str | None, where: str) -> InputError:
-    problem = (
-        f"No model in {where} uses {model}" if model else f"There are several models in {where}"
+def _is_for_presets_only(key: str, build: Build) -> bool:
+    """Routers gain such keys from time to time. One that is nearly a flag is taken for a typo."""
+    flag = _spelling(key, build)
+    is_flag = (
+        flag in build.flags or flag in TRANSLATABLE or long_name(flag) != flag or key.isupper()
     )
-    return InputError(
-        f"{problem}. It has {', '.join(names)}. Give the file of one of them first: "
-        "spectune MODEL --from ..."
-    )
-
-
-def is_same_model(written: str, model: str | None, locate: Callable[[str], str]) -> bool:
-    if model is None:
-        return False
-    return written == model or os.path.realpath(locate(written)) == os.path.realpath(
-        os.path.expanduser(model)
-    )
+    return not (is_flag or difflib.get_close_matches(flag, build.flags, 1, 0.85))
 
 
 def _serves(
@@ -118,14 +110,14 @@ def _lines(text: str) -> list[tuple[int, str]]:
     return [(number, line) for number, line in stripped if line and line[0] not in "#;"]
 
 
-def _read_sections(text: str, name: str) -> Sections:
+def read_sections(text: str, name: str) -> Sections:
     sections: Sections = {}
     title = "default"
     for number, line in _lines(text):
-        if section := _SECTION.fullmatch(line):
+        if section := SECTION.fullmatch(line):
             title = section[1].strip()
             sections[title] = {}
-        elif "\0" in line or not (setting := _SETTING.fullmatch(line)):
+        elif "\0" in line or not (setting := SETTING.fullmatch(line)):
             raise InputError(
                 f"Line {number} of {name} is neither `[name]` nor `key = value`. Correct it."
             )
@@ -158,7 +150,7 @@ def _words(settings: dict[str, str], build: Build) -> list[str]:
         name = _spelling(key, build)
         flag = build.flags.get(name)
         if flag and not flag.arity:
-            words += filter(None, [switch_name(flag, name, is_on=value.lower() not in _OFF)])
+            words += filter(None, [switch_name(flag, name, is_on=value.lower() not in OFF)])
         else:
             words += [name] if flag is None and value == "true" else [name, value]
     return words
@@ -180,8 +172,8 @@ def without_router(
     flags: list[Option],
     model: str | None,
     notes: list[str],
-) -> tuple[list[Option], list[str]]:
-    """The model's flags, and its name in the router if there is one.
+) -> tuple[list[Option], Route]:
+    """The model's flags, and the command's route with the model's name in any router.
 
     The router's own flags outrank the preset's, those the folder's, and those the variables'.
     """
@@ -190,9 +182,9 @@ def without_router(
     folder = last_value(typed, ["--models-dir"])
     has_model = having(typed, ["-m", *HUB_MODEL]) or not command.is_given
     if has_model or not (text or file or folder):
-        return without(typed, ROUTER), []
+        return without(typed, ROUTER), command.route
 
-    layers, names = [from_variables], []
+    layers, names, origin = [from_variables], [], command.route.origin
     listed = _find(folder, model, is_all=not (text or file)) if folder else None
     if listed:
         found = {"-m": listed.files[-1], "--mmproj": listed.projector}
@@ -201,12 +193,13 @@ def without_router(
     if text or file:
         text = read_text(Path(file), "preset") if file else text or ""
         where = file or "the preset"
-        title, words = preset_words(
-            text, where, build, model, command.locate, is_listed=bool(listed)
+        title, own = _preset_layers(
+            text, where, build, model, command, notes, is_listed=bool(listed)
         )
-        place = f"in [{title}] of {where}"
-        layers.append(parse_options(words, build, place, TRANSLATABLE, locate=command.locate))
-        names = names if title == "*" else [title]
+        layers += own
+        names = names if title == SHARED else [title]
+        origin = origin_of(PRESET, "".join(names), Path(file) if file else command.file, text)
+        origin = replace(origin, router_flags=[long_name(each.spelling) for each in flags])
         notes.append(f"Tuning [{title}] of {where} by itself, without the router.")
     elif listed:
         with_projector = ", with its projector," if listed.projector else ""
@@ -215,7 +208,9 @@ def without_router(
     options: list[Option] = []
     for layer in (*layers, flags):
         options = without(options, {name for each in layer for name in each.flag.names}) + layer
-    return without(options, ROUTER), names
+    return without(options, ROUTER), replace(
+        command.route, names=[*command.route.names, *names], origin=origin
+    )
 
 
 def _find(folder: str, model: str | None, *, is_all: bool) -> _Listed | None:
@@ -231,6 +226,8 @@ def _find(folder: str, model: str | None, *, is_all: bool) -> _Listed | None:
             raise no_model_chosen([each.name for each in listed], None, folder)
         return listed[0]
     for each in listed:
+        if each.name == model:
+            return each
         for path in each.files:
             if is_same_model(path, model, os.fspath):
                 return replace(each, files=[path])

@@ -1,10 +1,12 @@
 """The user's command, with its shell's syntax gone."""
 
 import os
-from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 
 from tuner.core.command import PLATFORM_SHELL, POSIX, Command, Route
+from tuner.llama.container import Container
+from tuner.llama.environment import API_KEY, SETTING_PREFIX, is_carried
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,25 @@ class TypedCommand:
     notes: tuple[str, ...] = ()
     route: Route = field(default_factory=Route)
     saved: Command | None = None  # the profile's command that it spells, in a retune
+    container: Container | None = None  # then `variables` are those inside it
+    file: Path | None = None  # that it was read from
 
     @property
     def is_given(self) -> bool:
         """False where there is no `--from`."""
-        return bool(self.program or self.words or self.preset)
+        return bool(self.program or self.words or self.preset or self.container)
 
     def locate(self, path: str) -> str:
+        if self.container:
+            return self.container.outside(path) or path
         return locate(path, self.folders, self.shell)
+
+    def apart_from_this_shell(self) -> "TypedCommand":
+        """For a server that a service starts, or that runs already: it inherits nothing here."""
+        ours = {
+            n for n in os.environ if is_carried(n) or n.startswith(SETTING_PREFIX) or n == API_KEY
+        }
+        return replace(self, unset=self.unset | (ours - self.variables.keys()))
 
 
 def locate(path: str, folders: tuple[str, ...], shell: str) -> str:

@@ -8,16 +8,29 @@ from tuner.core.config import Config
 
 POSIX, CMD, POWERSHELL = "posix", "cmd", "powershell"
 PLATFORM_SHELL = POWERSHELL if sys.platform == "win32" else POSIX
+LLAMA_SWAP, PRESET, COMPOSE = "llama-swap", "preset", "compose"
 # Lists of folders in which the loader looks for the server's libraries.
 LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The entry of a llama-swap, preset or Compose file that a command was read from."""
+
+    kind: str  # the export target that writes such a file
+    name: str
+    path: str | None = None  # None for pasted text
+    digest: str = ""  # of the file's text, as it was read
+    router_flags: list[str] = field(default_factory=list)  # these outrank a preset's
+
+
+@dataclass(frozen=True)
 class Route:
-    """How requests reach the server where llama-swap or a router stands before it."""
+    """What stands between the clients and the server: llama-swap, a router or Compose."""
 
     names: list[str] = field(default_factory=list)  # by which clients ask for the model
     filters: dict[str, Any] = field(default_factory=dict)  # llama-swap's, under its own keys
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Reads the text files that users write, and words what is wrong with them."""
 
-import charset_normalizer
 import io
 import json
 import os
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TextIO
 
+import charset_normalizer
 from pydantic import ValidationError
 
 from tuner.core.errors import InputError

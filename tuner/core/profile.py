@@ -288,6 +288,7 @@ class Profile:
     depths: list[AtDepth] = field(default_factory=list)  # the shallowest first
     # With `--ctx max`: a short context, the one that was chosen, and any next step up.
     contexts: list[AtContext] = field(default_factory=list)
+    load_seconds: float | None = None  # of the model's first launch
 
     @property
     def starts_from_an_answer(self) -> bool:

@@ -14,7 +14,7 @@ DEFAULT_MAX_KLD = 0.08
 
 @dataclass(frozen=True)
 class Wishes:
-    """The arguments of `tuner.tune`, which documents them, and then two that only a retune has."""
+    """The arguments of `tuner.tune`, which documents them, and then three of the command line's."""
 
     model: StrPath | None = None
     workload: StrPath | None = None
@@ -40,6 +40,7 @@ class Wishes:
     goal: str = Goal.TIME
     saved: Command | None = None  # the profile's command that `from_command` spells
     is_unattended: bool = False
+    dry_run: bool = False
 
     @property
     def wants_the_longest_context(self) -> bool:

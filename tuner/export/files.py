@@ -26,7 +26,7 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
         if objection and not force:
             raise InputError(f"{path} {objection}. {advice_on_replacing(recipe)}")
         if objection or _holds_another_command(real, data, recipe):
-            notes.append(f"What {path} held is kept in {_back_up(real)}.")
+            notes.append(f"What {path} held is kept in {back_up(real)}.")
         replace_file(real, data, 0o600 if is_private else 0o666)
         if recipe and TARGETS[recipe.target].is_executable:
             _let_readers_run(real)
@@ -59,8 +59,8 @@ def objection_to(path: Path, data: bytes, recipe: Recipe | None) -> str | None:
 def advice_on_replacing(recipe: Recipe | None) -> str:
     if recipe and TARGETS[recipe.target].lists_models:
         return (
-            "Replacing it would remove its other models and settings. Export to another file, and "
-            "copy the model from there."
+            "Replacing it would remove its other models and settings. Add --update to change only "
+            "this model's entry, or export to another file."
         )
     return "Give --output another file, or add --force to replace this one and keep a backup."
 
@@ -84,7 +84,7 @@ def _holds_another_command(path: Path, data: bytes, recipe: Recipe | None) -> bo
     return old.profile != recipe.profile
 
 
-def _back_up(path: Path) -> Path:
+def back_up(path: Path) -> Path:
     names = (f"{path}.bak{number if number > 1 else ''}" for number in itertools.count(1))
     backup = Path(next(name for name in names if not os.path.lexists(name)))
     try:

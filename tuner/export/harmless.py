@@ -1,6 +1,7 @@
 """The flags and variables that are known to hold nothing private, whatever their user set."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +10,9 @@ from typing import Any
 
 from tuner.core.command import Command, Route
 from tuner.core.settings import SETTINGS
+from tuner.llama.container import Container, RunOption, name_of
 from tuner.llama.environment import is_carried
-from tuner.llama.flags import Group, flags_of, split_argv, words_of
+from tuner.llama.flags import Group, flags_of, split_argv, with_argv, words_of
 
 # llama-server reads the values of these, as of the tuned settings, as numbers or its own words.
 _UNTUNED = """
@@ -41,6 +43,11 @@ _FILES = """
     --chat-template-file --grammar-file -lcs --lookup-cache-static -lcd --lookup-cache-dynamic
     --api-key-file --ssl-key-file --ssl-cert-file
 """
+_RUN_OPTIONS = """
+    --volume --gpus --device --ipc --shm-size --ulimit --cap-add --group-add --runtime --entrypoint
+    --memory --cpus --cpuset-cpus --restart --workdir
+"""
+_PUBLIC_IMAGE = re.compile(r"(?:(?:ghcr|docker)\.io/)?(?:[\w-]+/)*[\w.-]+(?::[\w.-]+)?")
 _TENSOR_RULES = ("--override-tensor", "--override-tensor-draft")
 _PLAIN = re.compile(r"[\w.,:;=+-]*", re.ASCII)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -83,9 +90,10 @@ def harmless_command(command: Command) -> Command:
         + (len(command.env) - len(env))
         + (len(filters) - len(shown))
     )
+    container = Container.in_argv(command.argv)
+    left_out += sum(not _is_harmless_option(each) for each in container.options) if container else 0
     return replace(
-        command,
-        argv=argv,
+        with_argv(command, argv),
         env=env,
         unset=[name for name in command.unset if is_carried(name) or name.startswith("LLAMA_")],
         route=Route(filters=shown),
@@ -96,6 +104,11 @@ def harmless_command(command: Command) -> Command:
 def harmless_argv(like: Command, argv: list[str]) -> list[str]:
     """`argv` starts the server as `like` does. A wrapper is one of a few, such as numactl."""
     program, groups = split_argv(replace(like, argv=argv))
+    if container := Container.in_argv(program):
+        options = tuple(filter(_is_harmless_option, container.options))
+        image = container.image if _PUBLIC_IMAGE.fullmatch(container.image) else "IMAGE"
+        engine = (os.path.basename(container.engine[0]),)
+        program = replace(container, engine=engine, options=options, image=image).words
     return [*program, *words_of(list(filter(_is_harmless, groups)))]
 
 
@@ -113,12 +126,20 @@ def _is_harmless(group: Group) -> bool:
     return rule is not None and all(map(rule, group.values))
 
 
+def _is_harmless_option(option: RunOption) -> bool:
+    name, (variable, is_set, value) = name_of(option), option[-1].partition("=")
+    if name == "--env":
+        return not is_set or _is_harmless_variable(variable, value)
+    is_local = name == "--publish" and re.fullmatch(r"(127\.0\.0\.1:)?[\d:]+", option[-1])
+    return bool(not option[1:] or name in _RUN_OPTIONS.split() or is_local)
+
+
+def _is_harmless_variable(name: str, value: str) -> bool:
+    return is_carried(name) and all(map(_ITEM.fullmatch, re.split("[,:;]", value)))
+
+
 def _harmless_env(command: Command) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in command.env.items()
-        if is_carried(name) and all(map(_ITEM.fullmatch, re.split("[,:;]", value)))
-    }
+    return {n: value for n, value in command.env.items() if _is_harmless_variable(n, value)}
 
 
 def _is_harmless_filter(key: str, value: Any) -> bool:

@@ -6,7 +6,7 @@ import math
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -15,10 +15,14 @@ from tuner.core.command import Command
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.shell import shell_words
+from tuner.llama.container import Container, in_the_foreground
 from tuner.llama.environment import API_KEY
 from tuner.llama.flags import ADDRESS, Group, split_argv, words_of
 
 _WHAT = "A llama-swap file"
+# llama-swap's own limits: on a model's requests at once, and on how long a load may take.
+_USUAL_REQUESTS, _USUAL_LOAD_SECONDS = 10, 120
+_LOAD_SLACK = 3  # a first load reads the whole file from the disk
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TLS = {"--ssl-cert-file": "--tls-cert-file", "--ssl-key-file": "--tls-key-file"}
 _MACRO = re.compile(r"\$\{[\w.-]+\}")
@@ -36,9 +40,10 @@ class _Dumper(yaml.SafeDumper):
 def render(profile: Profile) -> Document:
     command = profile.recommended
     program, groups = split_argv(command)
-    is_windows = bool(_WINDOWS_PATH.match(command.argv[command.server_index]))
-    join = _windows_words if is_windows else _posix_words
+    join, container = quoter_for(command), Container.in_argv(program)
+    is_windows = join is _windows_words
     address = {group.name: group for group in groups if group.name in ADDRESS}
+    address |= _published(container) if container else {}
     host, start = _host(address), shell_words(_start(address))
     notes = [f"Start it with `{start}`. Without --listen, llama-swap listens on every interface."]
     if lost := [address[name] for name in ("--api-prefix", "--reuse-port") if name in address]:
@@ -46,7 +51,8 @@ def render(profile: Profile) -> Document:
     if is_windows and command.unset:
         notes.append(f"Start llama-swap without {', '.join(command.unset)} in its environment.")
     rows = [join(_guard(command))] if not is_windows and (command.unset or command.requires) else []
-    rows += [join(program), "--port ${PORT}"]
+    rows += _in_a_container(container, profile.name, join) if container else [join(program)]
+    rows.append("--port ${PORT}")
     rows += [join(group.words) for group in groups if group.name not in address]
 
     env = [_plain(f"{name}={value}") for name, value in command.env.items()]
@@ -55,19 +61,53 @@ def render(profile: Profile) -> Document:
     names = ",".join([*given, *command.route.names])
     aliases = dict.fromkeys(map(str.strip, names.split(",")))
     _plain(json.dumps(command.route.filters, ensure_ascii=False))
+    at_once = max(profile.scenario.slots or 1, profile.scenario.concurrency)
     model = {
         "cmd": text_of(rows),
+        "cmdStop": container and join([*container.engine, "stop", profile.name]),
         "env": env,
         "aliases": [_plain(alias) for alias in aliases if alias not in ("", profile.name)],
         "filters": command.route.filters,
+        "concurrencyLimit": at_once if at_once > _USUAL_REQUESTS else None,
     }
     # llama-swap's own pages show logs and requests, and can unload models.
     is_exposed = API_KEY in command.requires and host not in _LOOPBACK
     document: dict[str, object] = {"apiKeys": [f"${{env.{API_KEY}}}"]} if is_exposed else {}
+    if (patience := math.ceil(_LOAD_SLACK * (profile.load_seconds or 0))) > _USUAL_LOAD_SECONDS:
+        document["healthCheckTimeout"] = patience
     document["models"] = {profile.name: {key: value for key, value in model.items() if value}}
     body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     top = heading(profile, "Copy the model into your own file, or start this one with:")
     return Document(text_of([*top, comment(f"  {start}")]) + body, notes)
+
+
+def quoter_for(command: Command) -> Callable[[Iterable[str]], str]:
+    is_windows = _WINDOWS_PATH.match(command.argv[command.server_index])
+    return _windows_words if is_windows else _posix_words
+
+
+def _in_a_container(
+    container: Container, name: str, join: Callable[[Iterable[str]], str]
+) -> list[str]:
+    """llama-swap names it, to stop it, and reaches it on loopback."""
+    own = container.without("--publish", "--publish-all", "--name").having(("--name", name))
+    words = in_the_foreground(own.words)
+    at = len(words) - len(own.start) - 1
+    if own.value_of("--network") == "host":
+        return [join(words), "--host 127.0.0.1"]
+    return [join(words[:at]), "-p 127.0.0.1:${PORT}:${PORT}", join(words[at:]), "--host 0.0.0.0"]
+
+
+def _published(container: Container) -> dict[str, Group]:
+    """Where clients reached the container. With no address, that was on every interface."""
+    if container.value_of("--network") == "host":
+        return {}
+    *address, _ = (container.value_of("--publish") or "127.0.0.1:8080:").rsplit(":", 2)
+    host, port = ["0.0.0.0", *address][-2:] if address else ("0.0.0.0", "8080")
+    return {
+        "--host": Group(("--host", host.strip("[]"))),
+        "--port": Group(("--port", port or "8080")),
+    }
 
 
 def _host(address: Mapping[str, Group]) -> str:

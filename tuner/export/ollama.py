@@ -1,13 +1,12 @@
 """An Ollama Modelfile. It is lossy."""
 
 import json
-import re
 
-from tuner.core.errors import InputError
 from tuner.core.profile import Profile
 from tuner.core.settings import DFLASH, MTP
 from tuner.export.document import Document, cannot_hold, comment, heading, text_of
 from tuner.export.lossy import Remainder
+from tuner.models.layouts import shard_names
 
 _WHOLE = {
     "num_predict": "--n-predict",
@@ -25,17 +24,11 @@ _DECIMAL = {
 }
 _DRAFT_TOKENS = 4  # Ollama's default, which it applies only to a separate file
 _NEEDS_NEWER = "Ollama 0.24 and older refuse DRAFT and draft_num_predict: upgrade, or delete them."
-_FIRST_SHARD = re.compile(r"-00001-of-(?!00001)\d{5}\.gguf$")
 
 
 def render(profile: Profile) -> Document:
     rest = Remainder(profile)
     model = rest.peek("--model") or profile.recommended.config.model
-    if _FIRST_SHARD.search(model):
-        raise InputError(
-            f"A Modelfile's FROM names one file, and {model} is split. "
-            "Join it with `llama-gguf-split --merge`, and tune that file."
-        )
     rest.take("--model", "--ctx-size")
     if profile.scenario.slots == 1:  # as Ollama has, unless OLLAMA_NUM_PARALLEL says otherwise
         rest.take("--parallel", "--kv-unified")
@@ -56,7 +49,7 @@ def render(profile: Profile) -> Document:
     lines = [
         *heading(profile, "Load it with `ollama create NAME -f FILE`."),
         *map(comment, notes),
-        f"FROM {_path(model)}",
+        *(f"FROM {_path(shard)}" for shard in shard_names(model)),
         *([f"FROM {_path(projector)}"] if projector else []),
         *([f"ADAPTER {_path(adapter)}"] if adapter else []),
         *([f"DRAFT {_path(drafter.model)}"] if drafter and drafter.model else []),

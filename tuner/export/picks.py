@@ -6,7 +6,7 @@ from tuner.core.command import Changes, Command
 from tuner.core.errors import InputError
 from tuner.core.profile import ParetoPoint, Profile, Speed, Verdict
 from tuner.export.document import caveats
-from tuner.llama.flags import split_argv
+from tuner.llama.flags import split_argv, with_argv
 
 _NOT_RECOMMENDED = "This is not the recommended point: its speed is from one launch."
 
@@ -24,7 +24,7 @@ def pick_point(profile: Profile, pick: str) -> ParetoPoint:
 
 
 def command_of(profile: Profile, point: ParetoPoint) -> Command:
-    return replace(profile.recommended, argv=point.argv, config=point.config)
+    return replace(with_argv(profile.recommended, point.argv), config=point.config)
 
 
 def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:

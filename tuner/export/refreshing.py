@@ -14,6 +14,7 @@ from tuner.core.profile import Profile, Verdict
 from tuner.export.files import advice_on_replacing, objection_to, write_output
 from tuner.export.picks import with_command
 from tuner.export.targets import render
+from tuner.export.updating.files import update_entry
 from tuner.store.exports import Recipe, Written, digest_of, exports_of, forget, remember
 from tuner.store.profiles import first_command
 
@@ -35,7 +36,7 @@ def refresh_exports(earlier: Sequence[Profile], new: Profile, translate: Transla
     for path, recipe in exports_of(new.name):
         if not path.exists():
             if path.parent.is_dir():  # otherwise its disk may only be away
-                forget(str(path))
+                forget(str(path), recipe.entry)
             notes.append(f"{path} is gone, so it is not refreshed.")
             continue
         try:
@@ -85,6 +86,10 @@ def _takes_the_answer(recipe: Recipe, held: Command, line: Sequence[Profile]) ->
 
 
 def _refresh(path: Path, recipe: Recipe, profile: Profile) -> list[str]:
+    done = f"Refreshed {path}. Restart or reload whatever reads it."
+    if recipe.entry:
+        updated = update_entry(path, profile, recipe)
+        return [done, *updated.notes] if updated.difference else [f"{path} needs no change."]
     document = render(profile, replace(recipe, pick=None))
     recipe, data = replace(recipe, command=profile.recommended), document.text.encode()
     if objection := objection_to(path, data, recipe):
@@ -93,5 +98,4 @@ def _refresh(path: Path, recipe: Recipe, profile: Profile) -> list[str]:
         remember(Written(str(path), digest_of(data), recipe))
         return [f"{path} needs no change."]
     notes = [*document.notes, *write_output(path, document.text, force=False, recipe=recipe)]
-    done = f"Refreshed {path}. Restart or reload whatever reads it."
     return [done, *(f"{path.name}: {note}" for note in notes)]

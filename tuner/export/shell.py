@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from tuner.command.shell.dialects import detect_shell
 from tuner.core.command import CMD, POSIX, POWERSHELL, Command
+from tuner.llama.container import image_index
 
 _POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*|[A-Za-z][\w-]*|0|[1-9]\d{0,8}", re.ASCII)
 _CMD_PLAIN = re.compile(r"[\w@+:./\\-]+(?<!\\)")
@@ -70,7 +71,7 @@ def _posix_command(command: Command, spell: Callable[[str], str] = _posix_word) 
     words = [f'{name}="${{{name}:?set it first}}"' for name in command.requires]
     words += [f"{name}={spell(value)}" for name, value in command.env.items()]
     argv = list(command.argv)
-    if command.unset:
+    if command.unset and not image_index(argv):  # a container inherits nothing
         if "=" in argv[0]:  # env would take it for an assignment
             argv[:0] = ["sh", "-c", 'exec "$0" "$@"']
         argv[:0] = ["env", *(word for name in command.unset for word in ("-u", name))]

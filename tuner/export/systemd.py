@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, heading, text_of
-from tuner.llama.flags import split_argv
+from tuner.llama.container import in_the_foreground
+from tuner.llama.flags import split_argv, with_argv
 
 _PLAIN = re.compile(r"[\w/.,:=+@-]+", re.ASCII)
 _PLAIN_PROGRAM = re.compile(r"/[\w/.+-]+", re.ASCII)
@@ -14,11 +15,12 @@ _PLAIN_PROGRAM = re.compile(r"/[\w/.+-]+", re.ASCII)
 
 def render(profile: Profile) -> Document:
     command = profile.recommended
-    program, groups = split_argv(command)
+    program, groups = split_argv(with_argv(command, in_the_foreground(command.argv)))
     if not _PLAIN_PROGRAM.fullmatch(program[0]):  # systemd refuses some names, even in quotes
         program = ["/bin/sh", "-c", 'exec "$0" "$@"', *program]
     advice = [
-        "Save it as ~/.config/systemd/user/NAME.service; `systemctl --user enable --now NAME`."
+        "Save it as ~/.config/systemd/user/NAME.service; `systemctl --user enable --now NAME`. "
+        "A user's service stops at logout, unless you run `loginctl enable-linger` once.",
     ]
     service = []
     if command.requires:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
-from tuner.export import llama_swap, lmstudio, ollama, preset, scripts, systemd
+from tuner.export import compose, llama_swap, lmstudio, ollama, preset, scripts, systemd
 from tuner.export.document import Document
 from tuner.export.picks import with_pick
 from tuner.export.sharing import shared_json
+from tuner.llama.container import image_index
 from tuner.llama.environment import SECRET_FLAGS
 from tuner.llama.flags import has_api_key, split_argv
 from tuner.store.exports import Recipe
@@ -35,6 +36,7 @@ TARGETS = {
     "preset": Target(
         preset.render, lists_models=True, why_no_key="a preset cannot make the router ask for one"
     ),
+    "compose": Target(compose.render, lists_models=True),
     "systemd": Target(systemd.render),
     "ollama": Target(ollama.render, why_no_key="Ollama serves without one"),
     "lmstudio": Target(lmstudio.render, why_no_key="LM Studio's load settings cannot ask for one"),
@@ -47,6 +49,12 @@ def render(profile: Profile, recipe: Recipe) -> Document:
     target = TARGETS[recipe.target]
     picked, warnings = with_pick(profile, recipe.pick)
     vet(picked)
+    if target.why_no_key and image_index(picked.recommended.argv):
+        raise InputError(
+            f"This command runs in a container, whose paths mean nothing to {recipe.target}. "
+            "Export to sh, systemd, llama-swap or compose, or add --update for the file that it "
+            "came from."
+        )
     if target.why_no_key and has_api_key(picked.recommended):
         danger = f"Your command has an API key, and {target.why_no_key}."
         if not recipe.without_key:

@@ -25,6 +25,7 @@ _CACHE_VARIABLES = {
     "HF_HOME": "hub",
     "XDG_CACHE_HOME": "huggingface/hub",
 }
+_MOST_LINKS = 8
 _LM_STUDIO_STORES = ("~/.lmstudio/models", "~/.cache/lm-studio/models")
 _REPOSITORY_KEYS = ("repo_url", "url", "source.repo_url", "source.url")
 _REPOSITORY_URL = re.compile(r"https?://(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)")
@@ -64,7 +65,7 @@ def flat_name(repository: str, name: str) -> str:
 
 def repository_of(model: Model) -> str | None:
     """From where the file lies, which is surer than what its header says."""
-    for path in (absolute_path(model.path), model.path.resolve()):
+    for path in _links_from(absolute_path(model.path)):
         if folder := hub_cache_folder(path):
             return folder.name.removeprefix("models--").replace("--", "/", 1)
         if folder := lm_studio_folder(path):
@@ -75,6 +76,15 @@ def repository_of(model: Model) -> str | None:
         if url := _REPOSITORY_URL.match(str(model.header.metadata.get(f"general.{key}"))):
             return url[1]
     return None
+
+
+def _links_from(path: Path) -> Iterator[Path]:
+    """Each step of the way, since a hub's cache may keep the bytes outside their repository."""
+    for _ in range(_MOST_LINKS):
+        yield from (path, path := path.parent.resolve() / path.name)
+        if not path.is_symlink():
+            return
+        path = Path(os.path.normpath(path.parent / path.readlink()))
 
 
 def _from_manifests(path: Path) -> Iterator[str]:

@@ -32,6 +32,11 @@ class DrmSensor:
             return Memory(total, total - used) if total else None
         return None
 
+    def busy_percent(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return int((self._device / "gpu_busy_percent").read_text())
+        return None
+
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
         held = {}
         for pid in pids:

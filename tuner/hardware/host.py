@@ -1,4 +1,4 @@
-"""How much RAM a launch may take without pushing the machine into swap."""
+"""The RAM and the cores that a launch may take, within any limits that spectune runs under."""
 
 import os
 from collections.abc import Collection
@@ -15,21 +15,45 @@ _CGROUP_FILES = (
     ("", "memory.max", "memory.current"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
 )
+_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
-def ram_room(cgroup: Path = Path("/sys/fs/cgroup")) -> Memory:
-    """`free_bytes` is what may be taken. Swap never counts, and a container's limit does."""
+def ram_room(root: Path = Path("/")) -> Memory:
+    """`free_bytes` is what may be taken. Swap never counts, and a cgroup's limit does."""
     system = psutil.virtual_memory()
     total, free = system.total, system.available
-    for folder, limit_file, usage_file in _CGROUP_FILES:
-        with suppress(OSError, ValueError):  # no such hierarchy, or a limit of "max"
-            limit, used = (int((cgroup / folder / f).read_text()) for f in (limit_file, usage_file))
-            lines = (cgroup / folder / "memory.stat").read_text().splitlines()
-            stat = dict(line.split() for line in lines)
-            cache = int(stat.get("active_file", 0)) + int(stat.get("inactive_file", 0))
-            total, free = min(total, limit), min(free, limit - used + cache)
+    for controller, limit_file, usage_file in _CGROUP_FILES:
+        for folder in _cgroups(root, controller):
+            with suppress(OSError, ValueError):  # no such hierarchy, or a limit of "max"
+                limit, used = (int((folder / f).read_text()) for f in (limit_file, usage_file))
+                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                cache = int(stat.get("active_file", 0)) + int(stat.get("inactive_file", 0))
+                total, free = min(total, limit), min(free, limit - used + cache)
     margin = max(total * _MARGIN_SHARE, min(_MARGIN_BYTES, total * _MARGIN_MOST_SHARE))
     return Memory(total, max(free - int(margin), 0))
+
+
+def usable_cores(root: Path = Path("/"), *, logical: bool = False) -> int:
+    """Those that affinity and any cgroup's quota leave."""
+    limits = [psutil.cpu_count(logical=logical) or psutil.cpu_count() or 1]
+    if hasattr(process := psutil.Process(), "cpu_affinity"):  # not on macOS
+        limits.append(len(process.cpu_affinity()))
+    for controller, names in _QUOTA_FILES.items():
+        for folder in _cgroups(root, controller):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+                limits += [max(quota // period, 1)] * (quota > 0)
+    return min(limits)
+
+
+def _cgroups(root: Path, controller: str) -> list[Path]:
+    """The folders of spectune's own cgroup and of all above it. Version 2 names no controller."""
+    own = Path()
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            own = Path(path.lstrip("/")) if controller in controllers.split(",") else own
+    return [root / "sys/fs/cgroup" / controller / each for each in (own, *own.parents)]
 
 
 def allows_swap() -> bool:
@@ -43,6 +67,9 @@ class UnifiedSensor:
 
     def memory(self) -> Memory | None:
         return ram_room()
+
+    def busy_percent(self) -> int | None:
+        return None
 
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
         """Every process shares this memory, and none is told its GPU share."""

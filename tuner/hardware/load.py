@@ -2,19 +2,21 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
-import pynvml
+
+from tuner.hardware.sensor import Sensor
 
 # Linux counts a guest's time as user time too. Time stolen by a host is another's load.
 _NOT_BUSY = ("idle", "iowait", "guest", "guest_nice")
 _BUSY_PERCENT, _IDLE_PERCENT = 40, 10
 _LOOKS, _LOOK_SECONDS = 5, 1
 _EXIT_POLL_SECONDS = 0.2
+_DESCENDS: dict[psutil.Process, bool] = {}
+_NOTED_SECONDS: dict[psutil.Process, float] = {}
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,27 @@ class Reading:
     seconds: float  # on the monotonic clock, which may stand still through a suspend
     wall_seconds: float
     others_cpu_seconds: float
-    servers_cpu_seconds: float  # of spectune's descendants
+    servers_cpu_seconds: float  # of the servers that spectune started
+
+
+def count_as_ours(processes: Iterable[psutil.Process]) -> None:
+    """Notes the time of those whose time the system will not add to spectune's when they end.
+
+    Those are a container's processes, and on Windows, all of them.
+    """
+    for process in processes:
+        with suppress(psutil.Error):
+            if process not in _DESCENDS:
+                _DESCENDS[process] = psutil.POSIX and psutil.Process() in process.parents()
+            if not _DESCENDS[process]:
+                _NOTED_SECONDS[process] = sum(process.cpu_times()[:2])
 
 
 def read_load() -> Reading:
-    living = 0.0
+    count_as_ours(filter(psutil.Process.is_running, [*_NOTED_SECONDS]))
+    living = sum([*_NOTED_SECONDS.values()])
     with suppress(psutil.Error):
-        for process in psutil.Process().children(recursive=True):
+        for process in set(psutil.Process().children(recursive=True)) - set(_NOTED_SECONDS):
             with suppress(psutil.Error):
                 times = process.cpu_times()
                 living += times.user + times.system + times.children_user + times.children_system
@@ -58,28 +74,14 @@ def bytes_taken_in(pids: Iterable[int]) -> int:
     return total
 
 
-def why_busy(*, has_gpu: bool) -> str | None:
+def why_busy(cards: Sequence[Sensor] = ()) -> str | None:
     """One quiet second is enough, so that a passing burst does not count."""
     for _ in range(_LOOKS):
-        percent, device = psutil.cpu_percent(_LOOK_SECONDS), "the processor"
-        if has_gpu:
-            percent, device = max((percent, device), (_gpu_percent(), "a GPU"))
+        readings = [(psutil.cpu_percent(_LOOK_SECONDS), "the processor")]
+        percent, device = max(readings + [(card.busy_percent() or 0, "a GPU") for card in cards])
         if percent < _BUSY_PERCENT:
             return None
     return f"Other programs keep {device} {percent:.0f}% busy."
-
-
-def _gpu_percent() -> float:
-    figures = [0]
-    with suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
-        pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            figures.append(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
-    for path in Path("/sys/class/drm").glob("card*/device/gpu_busy_percent"):
-        with suppress(OSError, ValueError):
-            figures.append(int(path.read_text()))
-    return max(figures)
 
 
 def other_servers(wait_seconds: float = 0) -> dict[int, str]:
@@ -112,4 +114,4 @@ def resident_bytes(pid: int) -> int:
 def _is_server(info: Mapping[str, object]) -> bool:
     name, words = os.path.splitext(str(info["name"]))[0], info["cmdline"]
     is_unified_program = name == "llama" and isinstance(words, list) and words[1:2] == ["serve"]
-    return name == "llama-server" or is_unified_program
+    return name.startswith("llama-server") or is_unified_program

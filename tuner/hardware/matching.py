@@ -45,7 +45,7 @@ def match_sensors(
         if pci_id := parse_pci_id(pci_ids.get(gpu.name, "")):
             found = [sensor for sensor in sensors if sensor.identity.pci_id == pci_id]
         else:
-            found = [sensor for sensor in sensors if _looks_like(gpu, sensor)]
+            found = [sensor for sensor in sensors if looks_like(gpu, sensor)]
         sensor = found[0] if len(found) == 1 else None
         if gpu.is_unified or (sensor and _shares_ram(gpu, sensor)):
             sensor = UnifiedSensor()
@@ -54,7 +54,7 @@ def match_sensors(
     return matched
 
 
-def _looks_like(gpu: Gpu, sensor: Sensor) -> bool:
+def looks_like(gpu: Gpu, sensor: Sensor) -> bool:
     return sensor.identity.name == gpu.description or _is_as_large(gpu, sensor)
 
 
@@ -135,5 +135,6 @@ def refuse_if_held(gpus: Sequence[Gpu], sensors: Mapping[str, Sensor]) -> None:
             raise DeviceBusy(
                 f"Your {servers[pid]} (process {pid}) holds {part}{gpu.name}"
                 f"{' and is at work' if is_small else ''}, so no measurement would be right. Stop "
-                "it, or let spectune stop and restart it with --before CMD and --after CMD."
+                f"it, or add --before with the command that does, such as `--before 'kill {pid}'`, "
+                "and --after with the one that starts it again."
             )

@@ -29,6 +29,10 @@ class NvmlSensor:
         info = _ask(read, self._handle, pynvml.nvmlMemory_v2) or _ask(read, self._handle)
         return Memory(info.total, info.free) if info and info.total else None
 
+    def busy_percent(self) -> int | None:
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+        return rates.gpu if rates else None
+
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
         # A Vulkan server counts as graphics. One that is on both lists holds its memory once.
         held: dict[int, int | None] = {}

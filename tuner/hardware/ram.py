@@ -1,4 +1,4 @@
-"""Samples the resident memory of a process and its descendants."""
+"""Samples the resident memory of a server's processes."""
 
 import itertools
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Self
 
 import psutil
 
+from tuner.hardware.load import count_as_ours
 from tuner.hardware.polling import Poller
 
 INTERVAL_SECONDS = 0.25
@@ -23,13 +24,13 @@ class PeakRam:
 
     def __init__(
         self,
-        pid: int,
+        find: Callable[[], list[psutil.Process]],
         also_sample: Callable[[list[int]], None] | None = None,
         interval_seconds: float = INTERVAL_SECONDS,
     ) -> None:
         self._also_sample = also_sample
         self.peak_bytes: int | None = None
-        self._pid = pid
+        self._find = find
         self._processes: list[psutil.Process] = []
         self._ticks, self._samples_per_listing = itertools.count(1), _SAMPLES_PER_LISTING
         self._poller = Poller(self._tick, interval_seconds)
@@ -57,9 +58,8 @@ class PeakRam:
 
     def _sample(self, *, relist: bool) -> None:
         if relist:
-            with suppress(psutil.Error):
-                root = psutil.Process(self._pid)
-                self._processes = [root, *root.children(recursive=True)]
+            self._processes = self._find()
+        count_as_ours(self._processes)
         total = 0
         for process in self._processes:
             with suppress(psutil.Error):

@@ -30,6 +30,8 @@ class Sensor(Protocol):
 
     def memory(self) -> Memory | None: ...
 
+    def busy_percent(self) -> int | None: ...
+
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
         """Those of `pids` known to be on the device, with their bytes where it is told."""
 

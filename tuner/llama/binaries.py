@@ -40,6 +40,11 @@ class Trace:
 
 def trace_build(build: Build, env: Mapping[str, str], *, has_gpu: bool) -> Trace:
     trace, server = Trace(), os.path.realpath(build.server)
+    if build.container:  # whose image's digest stands for all of its files
+        with suppress(OSError, subprocess.TimeoutExpired):
+            said = _VERSION.search(build.program.output(["--version"], env, _ANSWER_SECONDS).output)
+            trace.version = said and said[1]
+        return trace
     # Listing the devices makes the server load their drivers.
     for flag in filter(build.accepts, ["--version", *["--list-devices"] * has_gpu]):
         output, logs = _ask([*build.argv, flag], env)

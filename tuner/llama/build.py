@@ -2,12 +2,14 @@
 
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError
+from tuner.llama.container import Container
+from tuner.llama.engine import Program
 from tuner.llama.logs import first_error
-from tuner.llama.process import Child, run_child
+from tuner.llama.process import Child
 from tuner.llama.stages import listed_types
 
 _HELP_SECONDS = 60
@@ -18,6 +20,7 @@ _PATH_VALUE = re.compile(r"FNAME|FILE|PATH")
 _SERVE_COMMAND = re.compile(r"^ +serve +\S", re.MULTILINE)
 _CONFIG_FILE = re.compile(r"using config file: (.*\S)")
 _ADVICE = "Point --server at a working llama-server, or at a script that runs one."
+_IMAGE_ADVICE = "Check that the container starts, and give it llama-server as its entrypoint."
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,16 @@ class Build:
     flags: Mapping[str, Flag]  # by each of their names
     is_unified: bool = False  # the one `llama` program, whose subcommands are llama.cpp's tools
     config_files: tuple[str, ...] = ()  # which it reads before its flags
+    container: Container | None = None  # in which it runs; `server` is then the image
 
     @property
     def argv(self) -> list[str]:
         """The words that start the server, before any flag."""
         return [self.server, "serve"] if self.is_unified else [self.server]
+
+    @property
+    def program(self) -> Program:
+        return Program(self.argv[bool(self.container) :], self.container)
 
     def accepts(self, name: str) -> bool:
         return name in self.flags and not self.flags[name].is_removed
@@ -88,32 +96,38 @@ def parse_help(server: str, text: str) -> Build:
     return Build(server, flags, config_files=tuple(dict.fromkeys(_CONFIG_FILE.findall(text))))
 
 
-def probe_build(server: str, env: Mapping[str, str], budget_seconds: float | None = None) -> Build:
+def probe_build(
+    server: str,
+    env: Mapping[str, str],
+    budget_seconds: float | None = None,
+    container: Container | None = None,
+) -> Build:
     """The unified program is known by its help, so it may be renamed or behind a script."""
     seconds = min(budget_seconds or _HELP_SECONDS, _HELP_SECONDS)
-    child = _ask_for_help([server], env, seconds)
-    build = parse_help(server, child.output)
-    if not build.accepts("-m") and _SERVE_COMMAND.search(child.output):
-        child = _ask_for_help([server, "serve"], env, seconds)
-        build = replace(parse_help(server, child.output), is_unified=True)
+    for is_unified in (False, True):
+        build = Build(server, {}, is_unified, container=container)
+        child = _ask_for_help(build, env, seconds)
+        build = replace(
+            parse_help(server, child.output), is_unified=is_unified, container=container
+        )
+        if build.accepts("-m") or not _SERVE_COMMAND.search(child.output):
+            break
     if not all(map(build.accepts, ("-m", "-c", "--host", "--port"))):
         said = first_error(child.output) if child.process.returncode else None
         raise InputError(
             f"{' '.join(build.argv)} --help does not list llama-server's flags"
-            f"{f' (it says: {said})' if said else ''}. {_ADVICE}"
+            f"{f' (it says: {said})' if said else ''}. {_IMAGE_ADVICE if container else _ADVICE}"
         )
     return build
 
 
-def _ask_for_help(argv: Sequence[str], env: Mapping[str, str], seconds: float) -> Child:
+def _ask_for_help(build: Build, env: Mapping[str, str], seconds: float) -> Child:
     try:
-        with run_child([*argv, "--help"], env) as child:
-            child.process.wait(seconds)
+        return build.program.output(["--help"], env, seconds)
     except OSError as error:
-        raise InputError(f"Cannot run {argv[0]}: {error.strerror}. {_ADVICE}") from error
+        raise InputError(f"Cannot run {build.server}: {error.strerror}. {_ADVICE}") from error
     except subprocess.TimeoutExpired as error:
-        raise InputError(f"{argv[0]} --help took over {seconds:g} s. {_ADVICE}") from error
-    return child
+        raise InputError(f"{build.server} --help took over {seconds:g} s. {_ADVICE}") from error
 
 
 def logging_flags(build: Build) -> list[str]:

@@ -11,7 +11,6 @@ from tuner.core.units import MIB
 from tuner.hardware.matching import sensed_cards
 from tuner.llama.memory_log import MemoryLog
 from tuner.llama.options import last_value
-from tuner.llama.process import run_child
 from tuner.llama.template import Template
 
 _LIST_SECONDS = 60
@@ -41,10 +40,12 @@ def list_gpus(
         return _with_reserves(_chosen(cards, template), template, reserve_bytes)
     server = template.build.server
     verbose = ["-v"] * template.build.accepts("-v")  # newer builds tell of `uma` only then
-    argv = [*template.build.argv, *verbose, "--list-devices"]
+    env, seconds = (
+        template.environment.for_trials(),
+        min(budget_seconds or _LIST_SECONDS, _LIST_SECONDS),
+    )
     try:
-        with run_child(argv, template.environment.for_trials()) as child:
-            child.process.wait(min(budget_seconds or _LIST_SECONDS, _LIST_SECONDS))
+        child = template.build.program.output([*verbose, "--list-devices"], env, seconds)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(
             f"{server} --list-devices gave no answer ({error}). Check the GPU's driver."

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from tuner.core.machine import Setup
 from tuner.core.units import MIB
 from tuner.llama.locating import find_helper
-from tuner.llama.process import run_child
 from tuner.llama.template import Template
 
 _ANSWER_SECONDS = 8
@@ -26,16 +25,15 @@ def ask_for_sizes(template: Template, setup: Setup) -> Sizes | None:
     if not (program := find_helper(template.build, "fit-params", on_path=False)):
         return None
     keys, values = setup.kv_types
-    argv = [
-        *(*program, "-m", template.baseline.model, "-c", str(setup.context_tokens), "-np", "1"),
+    flags = [
+        *("-m", template.baseline.model, "-c", str(setup.context_tokens), "-np", "1"),
         *("-b", str(setup.batch_tokens), "-ub", str(setup.micro_batch_tokens), "-ngl", "999"),
         *("-ctk", keys, "-ctv", values, "--fit-print", "on"),
         *(("-fa", "off") if setup.runtime.flash_attention is False else ()),
         *(("--swa-full",) if setup.keeps_whole_windows else ()),
     ]
     with suppress(OSError, subprocess.TimeoutExpired):
-        with run_child(argv, template.environment.for_trials()) as child:
-            child.process.wait(_ANSWER_SECONDS)
+        child = program.output(flags, template.environment.for_trials(), _ANSWER_SECONDS)
         if rows := [tuple(map(int, row)) for row in _ROW.findall(child.output)]:
             return Sizes(sum(row[0] for row in rows) * MIB, max(row[1] for row in rows) * MIB)
     return None

@@ -5,11 +5,12 @@ None of it asks a build, so it serves for a profile whose server is on another m
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.core.command import Command
 from tuner.core.settings import SETTINGS, Setting, Spelling
+from tuner.llama.container import image_index
 
 # The flags that are not tuned, and that go by several names. Some builds know only some of those.
 _OTHERS = """
@@ -41,6 +42,11 @@ _TAKE_TEXT = {
     *("--alias", "--tags", "--chat-template", "--grammar", "--reasoning-budget-message"),
     *("--dry-sequence-breaker", "-r", "--reverse-prompt"),
 }
+# These lists can be written with commas too, and the next only by repeating the flag.
+_LISTS = re.compile(
+    r"--(override-(kv|tensor.*)|lora(-scaled)?|control-vector(-scaled)?|spec-type|alias|tags)"
+)
+REPEATED = ("--logit-bias", "--dry-sequence-breaker", "-r", "--reverse-prompt")
 # These say how clients reach a server. Behind a proxy or a router, they are that program's.
 ADDRESS = ("--host", "--port", "--reuse-port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file")
 
@@ -64,6 +70,11 @@ def long_name(spelling: str) -> str:
     """The one name that a flag goes by in spectune's lists, however it was typed."""
     names = synonyms(spelling.replace("_", "-"))
     return next((name for name in names if name.startswith("--")), names[0])
+
+
+def adds_up(name: str) -> bool:
+    """Given twice, most flags take the last value. These add to a list."""
+    return bool(_LISTS.fullmatch(name)) or name in REPEATED
 
 
 def flags_of(*settings: Setting) -> list[str]:
@@ -133,7 +144,7 @@ class Group:
 
 def split_argv(command: Command) -> tuple[list[str], list[Group]]:
     """The words that start the server, with any wrapper or subcommand, and then its flags."""
-    start = command.server_index + 1
+    start = (image_index(command.argv) or command.server_index) + 1
     program = command.argv[:start]
     groups: list[list[str]] = []
     for word in command.argv[start:]:
@@ -155,3 +166,8 @@ def words_of(groups: Sequence[Group]) -> list[str]:
 
 def _awaits_text(words: list[str]) -> bool:
     return len(words) == 1 and Group(tuple(words)).name in _TAKE_TEXT
+
+
+def with_argv(command: Command, argv: list[str]) -> Command:
+    """A container's mounts, and so the place of its image, vary with the files that it loads."""
+    return replace(command, argv=argv, server_index=image_index(argv) or command.server_index)

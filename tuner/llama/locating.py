@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
+from tuner.llama.engine import Program, beside_the_server
 
 VARIABLE = "LLAMA_SERVER"
 # Unrelated programs are called `llama` too, so llama.cpp's unified one is the last resort.
@@ -44,13 +46,16 @@ def installed_servers() -> list[str]:
     return list(by_file.values())
 
 
-def find_helper(build: Build, name: str, *, on_path: bool = True) -> list[str] | None:
-    """The words that start a program such as "perplexity": beside the server, else on PATH."""
+def find_helper(build: Build, name: str, *, on_path: bool = True) -> Program | None:
+    """A program such as "perplexity": beside the server, else on PATH."""
     if build.is_unified:
-        return [build.server, name]
-    folders = [os.path.dirname(path) for path in (build.server, os.path.realpath(build.server))]
-    found = (shutil.which(f"llama-{name}", path=folder) for folder in (*folders, *[None] * on_path))
-    return next(([path] for path in found if path), None)
+        return replace(build.program, words=[*build.program.words[:-1], name])
+    if build.container and (inside := beside_the_server(build.container, f"llama-{name}")):
+        return inside
+    paths = () if build.container else (build.server, os.path.realpath(build.server))
+    folders = [*map(os.path.dirname, paths), *[None] * on_path]
+    found = (shutil.which(f"llama-{name}", path=folder) for folder in folders)
+    return next((Program([path]) for path in found if path), None)
 
 
 def _resolve(given: str, setting: str) -> str:

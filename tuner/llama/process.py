@@ -13,16 +13,18 @@ from typing import IO
 import psutil
 
 # It leads the child's process group, and is told of any others that a wrapper has made. Left
-# without a last word, it first asks twice: only that gets through `sudo` or `docker run`.
+# without a last word, it first asks twice: only that gets through `sudo` or `docker run`. Its
+# arguments are the command that removes a container, run again for one that was still being made.
 _BY_GROUP = """
 trap '' HUP TERM
 groups=
 while read line; do
-    [ "$line" = done ] && kill -s KILL 0
+    [ "$line" = done ] && { "$@"; kill -s KILL 0; }
     groups=$line
 done
 kill -s TERM -- $groups 0; sleep 0.3
 kill -s TERM -- $groups 0; sleep 0.3
+[ $# = 0 ] || for pause in 1 2 0; do "$@"; sleep $pause; done
 kill -s KILL -- $groups 0
 """
 _BY_DESCENT = """
@@ -34,7 +36,6 @@ for member in [*child.children(recursive=True), child]:
         member.kill()
 """
 _HAS_GROUPS = sys.platform != "win32"
-_EXIT_SECONDS = 5
 # Mid-request, llama-server ignores one request to stop, and obeys a second.
 _GRACE_SECONDS = (1, 0.5)
 # A killed server takes a while to hand back its memory, and one stuck in a driver never does.
@@ -54,9 +55,15 @@ class Guard:
     behind a wrapper script. Start the child in `group`, `mind` it, and `close` once it has stopped.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, undo: Sequence[str], env: Mapping[str, str]) -> None:
+        script = (
+            ["/bin/sh", "-c", _BY_GROUP, "sh"]
+            if _HAS_GROUPS
+            else [sys.executable, "-c", _BY_DESCENT]
+        )
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _BY_GROUP] if _HAS_GROUPS else [sys.executable, "-c", _BY_DESCENT],
+            [*script, *undo],
+            env=env if undo else None,
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -79,7 +86,7 @@ class Guard:
 
     def close(self) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(b"done\n", timeout=_EXIT_SECONDS)
+            self._process.communicate(b"done\n", timeout=_DYING_SECONDS)
 
     def _tell(self, line: str) -> None:
         if line != self._told and self._process.stdin:
@@ -136,9 +143,12 @@ class Output:
 
 
 class Child:
-    def __init__(self, process: subprocess.Popen[bytes], output: Output, guard: Guard) -> None:
-        self.process, self.guard = process, guard
+    def __init__(
+        self, argv: Sequence[str], process: subprocess.Popen[bytes], output: Output, guard: Guard
+    ) -> None:
+        self.argv, self.process, self.guard = argv, process, guard
         self._output = output
+        self.find_others: Callable[[], list[psutil.Process]] = list  # those of its container
 
     @property
     def output(self) -> str:
@@ -147,6 +157,10 @@ class Child:
 
     def family(self) -> list[psutil.Process]:
         return family_of(self.process)
+
+    def workers(self) -> list[psutil.Process]:
+        """The processes whose memory and time are the server's."""
+        return self.find_others() or self.family()
 
     def describe_exit(self) -> str:
         status = self.process.returncode
@@ -166,13 +180,17 @@ def family_of(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
 
 @contextmanager
 def run_child(
-    argv: Sequence[str], env: Mapping[str, str], on_line: OnLine | None = None
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    on_line: OnLine | None = None,
+    undo: Sequence[str] = (),
 ) -> Iterator[Child]:
     """Start `argv`, and stop it on leaving. Raises OSError if it cannot be started.
 
-    `on_line` gets each line of its output as it comes, on another thread.
+    `on_line` gets each line of its output as it comes, on another thread. `undo` is a command
+    that runs once it has stopped, even if spectune is killed.
     """
-    with ExitStack() as last, closing(Guard()) as guard:
+    with ExitStack() as last, closing(Guard(undo, env)) as guard:
         process = subprocess.Popen(
             argv,
             env=env,
@@ -186,7 +204,7 @@ def run_child(
         assert process.stdout
         output = Output(process.stdout, on_line)
         last.callback(output.finish)
-        child = Child(process, output, guard)
+        child = Child(argv, process, output, guard)
         try:
             yield child
         finally:

@@ -77,8 +77,8 @@ def slow_kv_cache(template: Template, gpus: Sequence[Gpu]) -> str | None:
         return None
     return (
         f"A default CUDA build has no fast flash-attention kernel for -ctk {keys} with -ctv "
-        f"{values}, which can make it several times slower. Tune with `-ctk q8_0 -ctv q8_0` too, "
-        "and compare."
+        f"{values}, which can make it several times slower. q8_0 for both has one, and is tried "
+        "unless --keep-quant forbids it."
     )
 
 

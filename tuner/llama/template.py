@@ -8,7 +8,9 @@ from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
 from tuner.core.config import Config, Scenario
 from tuner.core.settings import PLACEMENT, RUNTIME, Setting, Spelling, values_set
 from tuner.llama.build import Build
+from tuner.llama.container import Container, image_index
 from tuner.llama.drafters import DRAFTER_FLAGS, knows_dialect, read_drafters, spell_drafters
+from tuner.llama.engine import Program
 from tuner.llama.environment import Environment
 from tuner.llama.flags import flags_of, spell, value_in
 from tuner.llama.options import (
@@ -47,6 +49,7 @@ class Template:
     wrapper: tuple[str, ...] = ()
     shell: str = PLATFORM_SHELL
     route: Route = field(default_factory=Route)
+    container: Container | None = None
 
     @property
     def given(self) -> tuple[Option, ...]:
@@ -100,18 +103,30 @@ class Template:
         spelling = self.spelling_of(setting) or setting.spellings[0]
         return [make_option(self.build, *words) for words in spell(spelling, value)]
 
+    @property
+    def program(self) -> Program:
+        own = self.build.program
+        return replace(own, words=[*self.wrapper, *own.words], container=self.container)
+
+    def trial_flags(self, config: Config, scenario: Scenario) -> list[str]:
+        """All but where to listen and what to log, with the host's paths."""
+        return _words(without(self._spell(config, scenario), SERVING))
+
     def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
-        """Everything but where to listen and what to log."""
-        return self._argv(without(self._spell(config, scenario), SERVING))
+        return [*self.wrapper, *self.build.argv, *self.trial_flags(config, scenario)]
 
     def command(self, config: Config, scenario: Scenario) -> Command:
+        flags, box = _words(self._spell(config, scenario)), self.container
+        argv = [*self.wrapper, *self.build.argv, *flags]
+        if box:
+            argv = box.argv([*self.build.argv[1:], *flags], self.requires)
         return Command(
-            argv=self._argv(self._spell(config, scenario)),
-            env=dict(self.environment.assigned),
+            argv=argv,
+            env=dict(box.engine_variables if box else self.environment.assigned),
             unset=sorted(self.environment.unset),
             requires=list(self.requires),
             config=config,
-            server_index=len(self.wrapper),
+            server_index=image_index(argv) or len(self.wrapper),
             shell=self.shell,
             route=self.route,
             has_inherited=True,
@@ -121,11 +136,10 @@ class Template:
         had = (*self.typed, *self.pinned) if self.typed else self._spell(self.baseline, scenario)
         before = [option.words for option in had]
         after = [option.words for option in self._spell(config, scenario)]
+        if self.container:
+            inside = self.container.with_files_of([word for each in after for word in each]).inside
+            before, after = ([list(map(inside, each)) for each in side] for side in (before, after))
         return Changes.between(before, after)
-
-    def _argv(self, options: Sequence[Option]) -> list[str]:
-        words = (word for option in options for word in option.words)
-        return [*self.wrapper, *self.build.argv, *words]
 
     def _spell(self, config: Config, scenario: Scenario) -> list[Option]:
         if config.context_tokens:
@@ -166,3 +180,7 @@ class Template:
         is_moved = config.drafters != baseline.drafters or (placement and placement.devices)
         if devices and is_moved and config.has_a_draft_file and not having(self.given, ["-devd"]):
             yield [], [make_option(self.build, "-devd", devices)]  # it need not follow -dev
+
+
+def _words(options: Sequence[Option]) -> list[str]:
+    return [word for option in options for word in option.words]

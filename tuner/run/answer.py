@@ -65,6 +65,7 @@ def make_answer(plan: Plan, survey: Survey, session: Session) -> Profile:
         quality=history.quality_of(decision.config),
         learned=history.fit.forecast.learned if history.fit else {},
         goal=plan.goal,
+        load_seconds=survey.load_seconds,
         depths=speeds_by_depth(history, decision.config),
         is_slower_at_depth=bool(loss_at_depth(history, decision.config)),
     )

@@ -233,8 +233,8 @@ def _traits(side: _Side) -> dict[object, str]:
     shown = harmless_command(command).env
     for name, value in command.env.items():
         traits[name, value] = f"{name}={_short(value)}" if name in shown else "a private variable"
-    program, groups = split_argv(command)
-    if wrapper := " ".join(map(_short, program[: command.server_index])):
+    groups, public = split_argv(command)[1], harmless_command(command)
+    if wrapper := " ".join(map(_short, public.argv[: public.server_index])):
         traits[wrapper] = wrapper
     for group in (each for each in groups if each.name not in SERVING):
         is_harmless = harmless_flags([list(group.words)]) or not group.values

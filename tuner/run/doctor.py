@@ -110,8 +110,8 @@ def _check_drafters(build: Build) -> Check:
 
 
 def _check_helpers(build: Build) -> Check:
-    if argv := find_helper(build, "perplexity"):
-        return Check("Helpers", shlex.join(argv))
+    if helper := find_helper(build, "perplexity"):
+        return Check("Helpers", shlex.join(helper.words))
     return _warning(
         "Helpers",
         "llama-perplexity is not beside the server or on PATH, so no other quant can be scored.",
@@ -204,7 +204,7 @@ def _check_company(*, has_gpu: bool) -> Iterator[Check]:
             f"Another llama-server is running (process {', '.join(map(str, servers))}).",
             "Stop it while you tune, or give --before CMD and --after CMD.",
         )
-    if busy := why_busy(has_gpu=has_gpu):
+    if busy := why_busy(find_sensors() if has_gpu else ()):
         yield _warning("Load", busy, "Tune when they are idle, or noise will hide small gains.")
     elif not servers:
         yield Check("Load", "No other llama-server is running, and the machine is quiet.")

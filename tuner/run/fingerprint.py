@@ -32,8 +32,9 @@ def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerpri
     # Without defaults, so that a release which adds a setting leaves a user's space the same.
     space = load_space(path_text(plan.wishes.space)).model_dump(mode="json", exclude_defaults=True)
     libraries = f" #{digest_of(driver_files)[:8]}" if driver_files else ""
+    files = {"image": build.container.digest} if build.container else _contents(trace.files)
     return Fingerprint(
-        build=BuildPrint(trace.version, digest_of(flags), _contents(trace.files), script),
+        build=BuildPrint(trace.version, digest_of(flags), files, script),
         host=describe_host(),
         gpus=[f"{gpu.description}, {gpu.total_bytes / (1 << 30):.0f} GiB" for gpu in gpus],
         driver=describe_driver() + libraries if gpus else None,

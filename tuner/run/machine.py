@@ -5,14 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from tuner.bench.untimed import Inspection
 from tuner.core.config import Placement, Scenario
 from tuner.core.errors import MeasurementError
 from tuner.core.machine import Gpu, Machine, Shape
 from tuner.core.units import MIB, size
-from tuner.hardware.host import allows_swap, ram_room
+from tuner.hardware.host import allows_swap, ram_room, usable_cores
 from tuner.hardware.matching import driver_bytes
 from tuner.llama.devices import overflows_into_ram
 from tuner.llama.fit_params import ask_for_sizes
@@ -60,7 +58,7 @@ def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Mac
         may_place=not template.why_placement_is_fixed,
         may_place_draft=template.build.accepts("-ngld") and not having(template.pinned, ["-ngld"]),
         may_choose_devices=template.build.accepts("-dev") and not having(template.pinned, ["-dev"]),
-        cores=psutil.cpu_count(logical=False) or 1,
+        cores=usable_cores(),
     )
 
 

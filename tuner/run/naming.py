@@ -48,7 +48,8 @@ def default_name(
     questions = [str(wishes.goal)] * (wishes.goal != Goal.TIME)
     questions += [f"at-{scenario.depth_tokens}"] * bool(scenario.depth_tokens)
     questions += ["longest"] * wishes.wants_the_longest_context
-    usual = name_from(Path(template.baseline.model).stem, source, *questions)
+    entry = wishes.model if wishes.model in template.route.names and template.route.origin else None
+    usual = name_from(str(entry or Path(template.baseline.model).stem), source, *questions)
     if (name := free_name(usual, is_ours)) != usual:
         notes.append(
             f"The profile {usual} is for another command, and keeps its exported files and any "

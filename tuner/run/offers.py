@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import psutil
-
 from tuner.core.config import Drafter, DrafterOffer
 from tuner.core.errors import InputError
 from tuner.core.goal import Goal
@@ -12,6 +10,7 @@ from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Quant, Skipped
 from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes, path_text
+from tuner.hardware.host import usable_cores
 from tuner.llama import drafters
 from tuner.llama.drafters import can_load, can_stack
 from tuner.llama.locating import find_helper
@@ -69,7 +68,7 @@ def make_offer(
     is_free = drafters.knows_dialect(template.build) and not having(
         template.pinned, drafters.CHOOSING
     )
-    cores = psutil.cpu_count(logical=False) or 1
+    cores = usable_cores()
     wanted = {
         name: _around(cores) if values == "cores" else values for name, values in file.runtime
     }
@@ -143,7 +142,7 @@ def _drafters(
 
 
 def _around(cores: int) -> list[int]:
-    return sorted({cores // 2, cores * 3 // 4, cores, psutil.cpu_count() or cores} - {0})
+    return sorted({cores // 2, cores * 3 // 4, cores, usable_cores(logical=True)} - {0})
 
 
 def find_offers(

@@ -1,16 +1,17 @@
 """Reads the chats that apps export. Of a chat with branches, the one on screen is taken."""
 
 import re
-from typing import TypeVar
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from tuner.workload.chats import Json, image, role_of, say
 from tuner.workload.fields import Fields, Malformed
 
 _Node = TypeVar("_Node", bound=Json)
 # Open WebUI shows these in an answer, and removes them before it sends the chat.
-_ONLY_SHOWN = re.compile(r'<details type="(?:reasoning|code_interpreter)".*?(?:</details>\s*|\Z)', re.S)
+_ONLY_SHOWN = re.compile(
+    r'<details type="(?:reasoning|code_interpreter)".*?(?:</details>\s*|\Z)', re.S
+)
 _LM_STUDIO_SYSTEM = "llm.prediction.systemPrompt"
 _OPEN_WEBUI_SETTINGS = ("system", "temperature", "top_p", "top_k", "min_p", "seed", "max_tokens")
 

@@ -91,7 +91,8 @@ def _chats(events: Iterable[Sized]) -> Iterator[Entry]:
             continue
         event = loosely(entry.value)
         thread = str([event.get(key) or None for key in _THREAD])
-        chat = chats[thread] = chats.pop(thread, None) or _Chat(entry.place, Log())
+        chat = chats.pop(thread) if thread in chats else _Chat(entry.place, Log())
+        chats[thread] = chat  # the last, so that the one which has rested longest is closed
         if len(chats) > _MOST_OPEN:
             yield from chats.pop(next(iter(chats))).finish([], "")
         yield from _take(chat, entry, event, characters)
@@ -113,7 +114,11 @@ def _take(chat: _Chat, entry: Entry, event: Json, characters: int) -> Iterator[E
         yield from chat.finish([*chat.opening, *kept], entry.place)
     elif parent is None and (message or "logical_parent_uuid" in event):
         yield from chat.finish([], entry.place)
-    elif message and (length := chat.lengths.get(str(parent), 0)) and _asks_again(chat, message, length):
+    elif (
+        message
+        and (length := chat.lengths.get(str(parent), 0))
+        and _asks_again(chat, message, length)
+    ):
         yield from chat.finish(chat.log.messages[:length], entry.place)
 
     if message is None:

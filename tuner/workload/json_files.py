@@ -8,8 +8,8 @@ from typing import Any, TextIO
 from tuner.core.errors import InputError
 from tuner.core.units import MIB
 from tuner.workload import limits
-from tuner.workload.fields import Entry, Fields, Malformed, decode_from, refusal, tidy_key
 from tuner.workload.events import Log, Sized, gather
+from tuner.workload.fields import Entry, Fields, Malformed, decode_from, refusal, tidy_key
 
 EXAMPLE = 'Write one object per line, such as {"prompt": "Explain mmap."}'
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined keep their byte-order marks

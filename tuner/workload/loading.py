@@ -1,6 +1,5 @@
 """Chooses the requests of a run from the user's workload, or from the built-in ones."""
 
-from tuner.workload import logs
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from tuner.core.profile import Skipped, WorkloadSummary
 from tuner.core.provenance import digest_of
 from tuner.core.request import Request
 from tuner.core.units import count
+from tuner.workload import logs
 from tuner.workload.agent_context import in_sessions, repository_notes
 from tuner.workload.fields import Entry
 from tuner.workload.reader import Abilities, Reader, Scan
@@ -37,7 +37,7 @@ _WITHOUT = {
         "does not define its tools, so short stand-ins are made from its calls. The model may "
         "call them less often, which changes what a drafter gains."
     ),
-    logs.FILES: "names files or images that it does not hold. They are left out, which saves prefill.",
+    logs.FILES: "names files or images that it does not hold, so their prefill is not timed.",
 }
 
 
@@ -209,5 +209,3 @@ def _notes(records: Sequence[Record], *, is_mix: bool, has_length: bool) -> list
             f"The model does not see the text under `{key}`. To send it, add it to the prompt."
         )
     return notes
-
-

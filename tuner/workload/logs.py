@@ -34,7 +34,9 @@ def find_chat(record: Json, depth: int = _MOST_DEPTH) -> Log | None:
         return None
     log = max(found, key=lambda each: len(each.messages))
     beside = loosely(record.get("agent")) | record
-    return Log(log.messages, log.system or first(beside, _SYSTEM), log.tools or first(beside, _TOOLS))
+    return Log(
+        log.messages, log.system or first(beside, _SYSTEM), log.tools or first(beside, _TOOLS)
+    )
 
 
 def _tree(value: Json, record: Json) -> Log | None:
@@ -68,7 +70,7 @@ def own_form(log: Log) -> Json:
 
 
 def _is_blank(piece: Json) -> bool:
-    return piece["role"] != "tool" and piece["content"] == [{"type": "text", "text": ""}]
+    return bool(piece["role"] != "tool" and piece["content"] == [{"type": "text", "text": ""}])
 
 
 def _tools(given: Any) -> list[Any]:

@@ -1,14 +1,11 @@
 """Reads a workload's records twice: to sample its requests, and then for the chosen ones' text."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from tuner.workload.records import DEFAULT_MAX_TOKENS, estimated_tokens
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuner.core.command import Route
@@ -17,7 +14,13 @@ from tuner.core.profile import Skipped
 from tuner.core.request import Request
 from tuner.core.units import count
 from tuner.workload.fields import Entry, Unusable, refusal
-from tuner.workload.records import Record, canonical, read_record
+from tuner.workload.records import (
+    DEFAULT_MAX_TOKENS,
+    Record,
+    canonical,
+    estimated_tokens,
+    read_record,
+)
 from tuner.workload.sampling import Candidate, Pool
 from tuner.workload.shapes import NoPrompt
 from tuner.workload.sources import Entries
@@ -175,7 +178,8 @@ class Reader:
     def fetch(self, drawn: Sequence[Candidate]) -> list[tuple[Candidate, str, Record]]:
         """Each with its place and its record."""
         ordinals = {candidate.ordinal for candidate in drawn}
-        wanted, found = {ordinal // _TURNS_A_RECORD for ordinal in ordinals}, {}
+        wanted = {ordinal // _TURNS_A_RECORD for ordinal in ordinals}
+        found: dict[int, tuple[str, Record]] = {}
         for number, entry in enumerate(self.entries(), 1):
             if number in wanted:
                 record = self._read(entry)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.workload import apis, apps, logs, turns
-from tuner.workload.events import Log
 from tuner.workload.chats import Json, call, role_of, say
+from tuner.workload.events import Log
 from tuner.workload.fields import Fields, Malformed, Unusable, embedded_json, tidy_key
 
 LENGTH_KEYS = (
@@ -277,7 +277,9 @@ _SHAPES: list[tuple[Callable[[Fields], bool], Callable[[Fields], Json]]] = [
 _ENDPOINTS: dict[str, Callable[[Fields], Json]] = {
     "/chat/completions": _chat,
     "/api/chat": apis.ollama,
-    "/api/generate": lambda body: _infill(Fields(apis.ollama(body))) if body.get("suffix") else apis.ollama(body),
+    "/api/generate": lambda body: (
+        _infill(Fields(apis.ollama(body))) if body.get("suffix") else apis.ollama(body)
+    ),
     "/completions": _completion,
     "/completion": _completion,
     "/infill": _infill,

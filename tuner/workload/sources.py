@@ -1,33 +1,29 @@
 """Opens a workload: a file, a pipe, a folder or an archive, told apart by content."""
 
-from contextlib import suppress
-import io
-from tuner.workload.events import Log
-from tuner.workload.fields import Malformed
-from tuner.workload.logs import find_chat
-from tuner.workload.shapes import PROMPT_COLUMNS
-from tuner.workload.turns import is_chat, loosely
-from tuner.core.files import decode
 import gzip
+import io
 import lzma
 import os
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, NamedTuple, cast
 
 from tuner.core.errors import InputError
-from tuner.core.files import NotText, as_text
+from tuner.core.files import NotText, as_text, decode
 from tuner.core.units import MIB, size
 from tuner.workload import limits
-from tuner.workload.fields import Entry, Unusable, refusal
+from tuner.workload.events import Log
+from tuner.workload.fields import Entry, Malformed, Unusable, refusal
 from tuner.workload.json_files import EXAMPLE, read_json
-from tuner.workload.shapes import is_templated
+from tuner.workload.logs import find_chat
+from tuner.workload.shapes import PROMPT_COLUMNS, is_templated
 from tuner.workload.tables import find_heading, read_table
+from tuner.workload.turns import is_chat, loosely
 
 Entries = Callable[[], Iterator[Entry]]  # each call starts again from the first record
 

@@ -4,9 +4,9 @@ They all hold the same things under different names: a speaker, text, thinking, 
 their results. Those names are listed here, and no program is known by its own.
 """
 
-from contextlib import suppress
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tuner.workload.chats import ROLES, Json, call, say

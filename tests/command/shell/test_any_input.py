@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.command.shell.test_scripts import SCRIPTS, SWAP
 from tests.rigs.fake_server import help_text
 from tuner import InputError
+from tuner.command.pasted import split_command
 from tuner.command.reading import read_template, stated_scenario
-from tuner.command.shell.pasted import split_command
 from tuner.core.command import Command
 from tuner.core.config import Config, Scenario
 from tuner.export.shell import shell_command

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tuner import InputError
-from tuner.command.shell.pasted import read_command_file, split_command
+from tuner.command.pasted import read_command_file, split_command
 
 FLAGS = ["-m", "a b.gguf", "-c", "2048", "--chat-template-kwargs", '{"think":false}']
 SCRIPTS = {
@@ -213,7 +213,7 @@ def test_a_llama_swap_file_gives_the_command_of_the_model():
     assert command.words == ("-c", "512", "-m", "one.gguf", "-a", "one")
     assert command.variables == {"GGML_X": os.environ["HOME"]}
     assert words("  cmd: >\n    llama-server\n    -m one.gguf") == ["-m", "one.gguf"]
-    with pytest.raises(InputError, match=r"Several models .*: two, again"):
+    with pytest.raises(InputError, match=r"Several entries .*: two, again"):
         split_command(SWAP, "two.gguf")
     with pytest.raises(InputError, match="one, two, again, other"):
         split_command(SWAP)
@@ -244,8 +244,8 @@ def test_a_llama_swap_file_gives_the_command_of_the_model():
         ("strace -f llama-server", "`strace -f`"),
         ("llama cli -m m", "`llama cli`"),
         ("env -i llama-server", "`env -i`"),
-        ("docker compose up", "through docker"),
-        ("[Service]\nExecStart=/bin/llama-server -m m", "systemd unit"),
+        ("docker compose up", "@compose.yml"),
+        ("[Container]\nImage=x", "no `ExecStart`"),
         ("llama-server -a \u201cx y\u201d", "typographic quote"),
         ('llama-server -a "x', "never closed"),
         ("GGUF\0\0", "not text"),

@@ -1,8 +1,10 @@
 """Retunes on the fake server."""
 
 import errno
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +17,7 @@ from tuner.core.measurement import Outcome, Quality, Sample
 from tuner.core.profile import ParetoPoint, Verdict
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
+from tuner.hardware.sensor import Identity
 from tuner.run.plan import make_plan
 from tuner.run.retuning import crowding, renewing
 from tuner.run.retuning.renewing import measure_drift
@@ -241,7 +244,7 @@ def test_a_quant_is_changed_only_once(tuned, fake, unmeasured):
 def test_an_unattended_retune_leaves_a_new_quant_for_a_watched_one(
     tuned, fake, spectune, monkeypatch
 ):
-    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: None)
+    monkeypatch.setattr(crowding, "why_busy", lambda cards: None)
     tuned()
     small = write_model(Path("big-small.gguf").absolute(), half=True)
     assert spectune("retune", "--unattended").status == 0
@@ -329,19 +332,41 @@ def test_a_busy_processor_puts_off_an_unattended_retune_twice_at_most(
     assert not Path("hooks").exists()
 
 
-def test_a_busy_gpu_puts_off_an_unattended_retune_every_time(tuned, fake, monkeypatch):
-    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: "A GPU is busy." if has_gpu else None)
+def test_a_gpu_that_stays_busy_puts_off_an_unattended_retune_and_then_is_reported(
+    tuned, fake, monkeypatch
+):
+    monkeypatch.setattr(crowding, "why_busy", lambda cards: "A GPU is busy.")
     fake.set(devices=CARD.format(8000))
     old = tuned()
-    for _ in range(4):
-        with pytest.raises(tuner.DeviceBusy, match="GPU is busy"):
+    for error in (tuner.DeviceBusy, tuner.DeviceBusy, tuner.MeasurementError):
+        with pytest.raises(error, match="GPU is busy") as raised:
             crowding.insist_on_quiet(old, Wishes(before="true"))
+    assert "3 times in a row" in str(raised.value)
+
+
+@pytest.mark.parametrize(("at_work", "why"), [(False, None), (True, "answering"), (None, "a GPU")])
+def test_an_amd_card_that_reads_busy_is_judged_by_its_servers_slots(
+    tuned, fake, monkeypatch, at_work, why
+):
+    def card(source, name):
+        identity = Identity(source, name=name)
+        return SimpleNamespace(identity=identity, memory=lambda: None, busy_percent=lambda: 100)
+
+    fake.set(devices=CARD.format(8000))
+    old = tuned()
+    cards = [card("drm", old.gpus[0].description), card("nvml", "one that the profile never used")]
+    monkeypatch.setattr("psutil.cpu_percent", lambda seconds: 0)
+    monkeypatch.setattr(crowding, "find_sensors", lambda: cards)
+    monkeypatch.setattr(crowding, "running_servers", lambda: ["a server"])
+    monkeypatch.setattr(crowding, "is_at_work", lambda server: at_work)
+    with pytest.raises(tuner.DeviceBusy, match=why) if why else nullcontext():
+        crowding.insist_on_quiet(old, Wishes(before="true"))
 
 
 def test_a_crowded_card_or_another_tuner_puts_off_an_unattended_retune(
     tuned, fake, spectune, monkeypatch
 ):
-    monkeypatch.setattr(crowding, "why_busy", lambda has_gpu: None)
+    monkeypatch.setattr(crowding, "why_busy", lambda cards: None)
     fake.set(devices=CARD.format(8000))
     tuned()
     fake.set(dialect="typed", devices=CARD.format(3000))

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 
-from tuner.command.shell.llama_swap import expand_macros
 from tuner.command.shell.scope import Scope, Statement, unclosed
 
 _COMMENT = re.compile(r"[\s@]*(?:rem\b|[:#])", re.IGNORECASE)
@@ -58,7 +57,7 @@ def expand_variables(line: str, scope: Scope) -> str:
             return scope.folders[0]
         return scope.value_of(match["name"], match[0])
 
-    return expand_macros(line, scope) if scope.is_llama_swap else _VARIABLE.sub(value, line)
+    return scope.with_macros(line) if scope.is_llama_swap else _VARIABLE.sub(value, line)
 
 
 def split_arguments(line: str) -> list[str]:

@@ -1,66 +1,89 @@
-"""Refuses a command that runs in a container, and tells how to tune inside it."""
+"""Reads `docker run` or `podman run` into a container, its variables and llama-server's flags."""
 
-import posixpath
+import os
 import re
-import shlex
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
-from tuner.command.typed import program_name
+from tuner.command.shell.scope import Scope, as_text, quoted
+from tuner.command.typed import TypedCommand, program_name
 from tuner.core.errors import InputError
+from tuner.core.files import read_text
+from tuner.llama.container import Container, RunOption, mount_of, name_of
+from tuner.llama.environment import SECRET_FLAGS
 
-_ENGINES = {"docker", "podman", "nerdctl", "docker-compose", "apptainer", "singularity"}
-_SWITCH = re.compile(r"-[ditP]+|--(rm|init|detach|interactive|tty|privileged|read-only)|-.*=.*")
-_SECRET = re.compile(r"(\w*(?:KEY|TOKEN))=.*", re.DOTALL)
-_SERVER_IN_IMAGE = "/app/llama-server"  # where llama.cpp's own images have it
+_FOR_THE_ENGINE = re.compile(r"(DOCKER|CONTAINERS?|PODMAN)_\w+")
+_OWN_IDS = {"$(id -u)": "getuid", "$(id -g)": "getgid"}
+_USUAL_PORT = "8080"
+# llama.cpp's `full` images start with a script, which takes this for llama-server.
+SERVER_TOOL = ("--server", "-s")
 
 
-def refuse_container(words: list[str]) -> None:
-    flags_start = next((at for at, word in enumerate(words) if word in ("-m", "-hf")), len(words))
-    engines = [at for at, w in enumerate(words[:flags_start]) if program_name(w) in _ENGINES]
-    if not engines:
-        return
-    words = _without_secrets(words[engines[0] :])
-    why = "and a build outside it would not measure the same"
-    if words[1:2] != ["run"] or (at := _image_index(words)) >= len(words):
+def read_container(words: list[str], command: TypedCommand, scope: Scope) -> TypedCommand:
+    if not (typed := Container.in_argv(words)):
         raise InputError(
-            f"--from runs llama-server through {program_name(words[0])}, {why}. Open a shell in "
-            "the container, install spectune there, and give it the llama-server command."
+            f"--from has {quoted(scope.shown(' '.join(words[:3])))}, which does not say what the "
+            f"container runs. Give its `{program_name(words[0])} run` command with the image, or "
+            "its Compose file as `--from @compose.yml`."
         )
-    options, image, flags = words[2:at], words[at], words[at + 1 :]
-    model = _host_path(_value(flags, "-m", "--model") or "", options)
-    server = [_value(options, "--entrypoint") or _SERVER_IN_IMAGE]
-    inner = shlex.join(flags if flags and not flags[0].startswith("-") else server + flags)
-    attached = [word for word in options if word not in ("-d", "--detach")]
-    shell = shlex.join([*words[:2], *attached, "-it", "--entrypoint", "bash", image])
-    message = (
-        f"--from runs {model or 'llama-server'} in the container image {image}, {why}. Run "
-        f"spectune inside that image: open a shell with `{shell}`, install spectune there, and "
-        f"run `spectune --from {shlex.quote(inner)}`."
+    options = tuple(_settled(option, command, scope) for option in typed.options)
+    container = replace(
+        typed,
+        options=options,
+        start=(),
+        engine_variables={
+            n: v for n, v in command.variables.items() if _FOR_THE_ENGINE.fullmatch(n)
+        },
     )
-    raise InputError(message.replace("\n", " "))
+    variables = dict(_variables(options, command))
+    inside = replace(
+        command, variables=variables, container=container.without("--env", "--env-file")
+    )
+    return with_arguments(inside, list(typed.start))
 
 
-def _without_secrets(words: list[str]) -> list[str]:
-    return [
-        "KEY" if before in ("--api-key", "--hf-token", "-hft") else _SECRET.sub(r"\1", word)
-        for before, word in pairwise(["", *words])
-    ]
+def with_arguments(command: TypedCommand, words: list[str]) -> TypedCommand:
+    """`words` follow the image: perhaps a program, and then its flags."""
+    assert command.container
+    container, start = command.container, []
+    if words[:1] and words[0] in SERVER_TOOL and container.value_of("--entrypoint") is None:
+        container, words = container.having(("--entrypoint", "/app/llama-server")), words[1:]
+    elif words and not words[0].startswith("-") and words[0] not in ("serve", "server"):
+        start, words = words[:1], words[1:]
+    programs = map(program_name, [*start, container.value_of("--entrypoint") or ""])
+    if shell := next((name for name in programs if name in ("sh", "bash", "python3")), None):
+        raise InputError(
+            f"The container in --from starts with `{shell}`, and spectune runs no script. Make "
+            "llama-server its entrypoint, and give the flags as its command."
+        )
+    flags = words[1:] if words[:1] in (["serve"], ["server"]) else words
+    return replace(command, container=replace(container, start=tuple(start)), words=tuple(flags))
 
 
-def _image_index(words: list[str]) -> int:
-    at = 2
-    while at < len(words) and words[at].startswith("-"):
-        at += 1 if _SWITCH.fullmatch(words[at]) else 2
-    return at
+def _settled(option: RunOption, command: TypedCommand, scope: Scope) -> RunOption:
+    """With absolute paths, and with a value for llama-swap's port and for the user's own ids."""
+    name, value = name_of(option), option[-1]
+    sources = set(scope.sources(value))
+    if name == "--publish" and sources == {"${PORT}"} and scope.is_llama_swap:
+        inner = scope.shown(value).replace("${PORT}", _USUAL_PORT).rpartition(":")[2]
+        return option[0], f"127.0.0.1:{_USUAL_PORT}:{inner}"
+    if name == "--user" and sources and sources <= _OWN_IDS.keys() and hasattr(os, "getuid"):
+        value = scope.shown(value)
+        for source, ask in _OWN_IDS.items():
+            value = value.replace(source, str(getattr(os, ask)()))
+        return option[0], value
+    if (mount := mount_of(option)) and not sources and re.match(r"[.~]|.*[/\\]", mount[0]):
+        return option[0], value.replace(mount[0], command.locate(mount[0]), 1)
+    return option
 
 
-def _value(words: list[str], *names: str) -> str | None:
-    return next((value for name, value in pairwise(words) if name in names), None)
-
-
-def _host_path(path: str, options: list[str]) -> str:
-    for name, volume in pairwise(options):
-        mount = re.fullmatch(r"(.+?):(/[^:]*)(?::[\w,]+)?", volume)
-        if name in ("-v", "--volume") and mount and path.startswith(mount[2].rstrip("/") + "/"):
-            return posixpath.join(mount[1], posixpath.relpath(path, mount[2]))
-    return path
+def _variables(options: tuple[RunOption, ...], command: TypedCommand) -> Iterator[tuple[str, str]]:
+    """A file's lines have no quoting, and `-e` outranks them."""
+    files = [command.locate(each[1]) for each in options if name_of(each) == "--env-file"]
+    lines = [n.lstrip() for f in files for n in read_text(Path(f), "--env-file").split("\n")]
+    outside = {**os.environ, **command.variables}
+    for line in (*lines, *(each[1] for each in options if name_of(each) == "--env")):
+        name, equals, value = line.partition("=")
+        if name and name[0] != "#" and (equals or name in outside or name in SECRET_FLAGS.values()):
+            yield name, as_text(value) if equals else outside.get(name, "")

@@ -16,6 +16,10 @@ _UNKNOWN = re.compile(r"\0(\d+);")
 _MOST_EXPANDED_CHARACTERS = 2_000_000
 
 
+class Unreadable(InputError):
+    """Only running the script could tell what it starts. The message quotes the piece at fault."""
+
+
 @dataclass
 class Statement:
     """A command, in a POSIX shell's terms: `export`, `declare`, `unset`, `cd`, `if`, `fi`, ..."""
@@ -54,6 +58,14 @@ class Scope:
         value = self.get(name)
         return self.unknown(source) if value is None else value
 
+    def with_macros(self, text: str) -> str:
+        """Of the macros that no llama-swap file defines, only `${env.NAME}` has a value."""
+        return re.sub(
+            r"\$\{(env\.)?([\w-]+)}",
+            lambda m: self.value_of(m[2], m[0]) if m[1] else self.unknown(m[0]),
+            text,
+        )
+
     def assign(self, name: str, value: str, *, export: bool = False) -> None:
         name = self._spelling(name)
         self.values[name] = value
@@ -84,7 +96,7 @@ class Scope:
 
     def refuse_unknown(self, words: Iterable[str]) -> None:
         if sources := dict.fromkeys(source for word in words for source in self.sources(word)):
-            raise InputError(
+            raise Unreadable(
                 f"--from needs the value of {', '.join(map(quoted, list(sources)[:8]))}. spectune "
                 "runs no command, and expands only variables that are set: write out each value."
             )

@@ -3,17 +3,19 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tuner.command.shell.containers import refuse_container
-from tuner.command.shell.scope import Scope, Statement, as_text, quoted, refuse_binary
+from tuner.command.shell import cmd, posix, powershell
+from tuner.command.shell.scope import Scope, Statement, Unreadable, as_text, quoted, refuse_binary
 from tuner.command.shell.wrappers import unwrap
 from tuner.command.typed import TypedCommand, locate, program_name
-from tuner.core.command import CMD, POSIX
+from tuner.core.command import CMD, POSIX, POWERSHELL
 from tuner.core.errors import InputError
-from tuner.llama.environment import SECRET_FLAGS
+from tuner.llama.container import split_run
+from tuner.llama.environment import LOOKS_SECRET, SECRET_FLAGS
 
+_READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
 _TESTS = {"[", "[[", "test"}
 _HARMLESS = {
     *_TESTS,
@@ -63,7 +65,7 @@ class _Reader:
         elif name in _CONTROL:
             raise _refusal(f"`{name}`", "give the command that it ends up running")
         elif name in _SOURCING and words[1:]:
-            raise InputError(
+            raise Unreadable(
                 f"--from has {quoted(scope.shown(' '.join(words[:2])))}, and spectune runs no "
                 "script. Run that line in your shell first, and remove it from the command."
             )
@@ -124,35 +126,42 @@ class _Reader:
         others = [
             words
             for words, _ in self.launches
-            if not any(program_name(word) in ("llama-server", "llama") for word in words)
+            if not split_run(words)
+            and not any(program_name(word) in ("llama-server", "llama") for word in words)
         ]
         if not others:
-            raise InputError("--from starts more than one server. Give the command of one.")
+            raise Unreadable("--from starts more than one server. Give the command of one.")
         other = next((w for w in others[0] if w != "env" and "=" not in w), others[0][0])
         raise _refusal(f"another command, {quoted(self.scope.shown(other))}", "quote it as text")
 
 
-def follow(statements: Iterable[Statement], scope: Scope, *, joins_lines: bool) -> TypedCommand:
+def follow(text: str, scope: Scope, *, joins_lines: bool) -> TypedCommand:
     """`joins_lines` lets a line of flags continue the one before it, as in llama-swap."""
     reader = _Reader(scope, joins_lines)
-    for statement in statements:
+    for statement in _READERS[scope.shell](text, scope):
         reader.take(statement)
     if not reader.launches:
         raise InputError("--from has no command. Give the whole llama-server command, in quotes.")
-    words, command = reader.launches[0]
+    return read_launch(*reader.launches[0], scope, reader.dropped)
+
+
+def read_launch(
+    words: list[str], command: TypedCommand, scope: Scope, left_out: Sequence[str] = ()
+) -> TypedCommand:
+    """`command` has the variables and the folder in which `words` run."""
     words, notes = _without_macros(words, scope)
-    refuse_container([scope.shown(word) for word in words])
     command, dropped = unwrap(words, command, scope)
     variables = {
         name: _with_absolute_folders(name, value, command)
         for name, value in command.variables.items()
     }
-    for name in variables.keys() & SECRET_FLAGS.values():
+    for name in filter(LOOKS_SECRET.fullmatch, variables):
         variables[name] = "" if scope.sources(variables[name]) else variables[name]
     texts = [*variables.values(), *command.wrapper, command.program or "", *command.words]
+    texts += command.container.words if command.container else []
     scope.refuse_unknown(texts)
     refuse_binary("".join([*texts, *command.folders]))
-    if dropped := dropped + reader.dropped:
+    if dropped := [*dropped, *left_out]:
         notes.append(f"Left out of trials and of the answer: {', '.join(map(quoted, dropped))}.")
     command = replace(command, variables=variables, notes=(*command.notes, *notes))
     return replace(
@@ -189,7 +198,7 @@ def _without_macros(words: list[str], scope: Scope) -> tuple[list[str], list[str
     """Neither a key, which is never stored, nor llama-swap's port needs a value."""
     kept, notes = words[:1], []
     for word in words[1:]:
-        if kept[-1:] == ["--port"] and scope.sources(word) == ["${PORT}"]:
+        if kept[-1:] == ["--port"] and scope.is_llama_swap and scope.sources(word) == ["${PORT}"]:
             kept.pop()
             notes.append("`--port ${PORT}` is left to llama-swap, and returns in its export.")
         elif kept and kept[-1].replace("_", "-") in (*SECRET_FLAGS, "-hft") and scope.sources(word):
@@ -200,7 +209,7 @@ def _without_macros(words: list[str], scope: Scope) -> tuple[list[str], list[str
 
 
 def _with_absolute_folders(name: str, value: str, command: TypedCommand) -> str:
-    if name not in _SEARCH_PATHS or command.shell != POSIX or "\0" in value:
+    if name not in _SEARCH_PATHS or command.shell != POSIX or command.container or "\0" in value:
         return value
     folders = filter(None, value.split(":"))
     return ":".join(folder if folder[0] in "/$" else command.locate(folder) for folder in folders)
@@ -219,7 +228,7 @@ def _find_program(program: str, command: TypedCommand) -> str:
 
 
 def _refusal(what: str, alternative: str) -> InputError:
-    return InputError(
+    return Unreadable(
         f"--from has {what}, and spectune reads only one plain launch of llama-server. "
         f"Remove it, or {alternative}."
     )

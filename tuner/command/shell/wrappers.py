@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 
-from tuner.command.shell.scope import Scope, as_text, quoted
+from tuner.command.shell.containers import read_container
+from tuner.command.shell.scope import Scope, Unreadable, as_text, quoted
 from tuner.command.typed import TypedCommand, program_name
 from tuner.core.errors import InputError
+from tuner.llama.container import engine_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,18 @@ _WRAPPERS = {
     "time": _Wrapper("-f -o", is_kept=False),
 }
 _ELSEWHERE = {"sudo", "doas", "ssh", "wsl", "screen", "tmux", "systemd-run", "start-process"}
-_COMMAND_FILES = (".sh", ".bash", ".bat", ".cmd", ".ps1", ".txt", ".ini", ".yaml", ".yml")
+_COMMAND_FILES = (
+    ".sh",
+    ".bash",
+    ".bat",
+    ".cmd",
+    ".ps1",
+    ".txt",
+    ".ini",
+    ".yaml",
+    ".yml",
+    ".service",
+)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 # The `sh -c` that spectune itself writes, where `env` or llama-swap cannot do the job.
 _PASSING_ON = re.compile(r'(?:unset ([\w ]+) && )?(?:test -n "\$\w+" && )*exec "\$0" "\$@"')
@@ -55,6 +68,11 @@ def unwrap(words: list[str], command: TypedCommand, scope: Scope) -> tuple[Typed
             del words[:3]
         elif name == "env":
             del words[: _follow_env(words, variables, unset, scope)]
+        elif name == "sudo" and engine_of("".join(words[1:2])):
+            dropped.append(words.pop(0))
+        elif engine_of(words[0]) or name.endswith("-compose"):
+            outside = replace(command, variables=variables)
+            return read_container(words, outside, scope), dropped + kept[:1]
         elif wrapper := _WRAPPERS.get(name):
             length = _length(wrapper, words)
             kept += words[:length] if wrapper.is_kept else []
@@ -101,7 +119,7 @@ def _follow_env(words: list[str], variables: dict[str, str], unset: set[str], sc
         elif at > 1 or not words[at].startswith("-"):
             return at + (words[at] == "--")
         elif words[at] != "--":
-            raise InputError(
+            raise Unreadable(
                 f"--from has {quoted('env ' + scope.shown(words[at]))}, which spectune does not "
                 "follow. Remove it."
             )
@@ -128,7 +146,7 @@ def _flags_of(program: str, words: list[str], scope: Scope) -> list[str]:
     has_operand = bool(words) and not words[0].startswith("-") and name != "llama-server"
     if name in _ELSEWHERE or is_shell or has_operand or (hides_server and "llama" not in name):
         scope.refuse_unknown([program, *words])
-        raise InputError(
+        raise Unreadable(
             f"--from starts with {quoted(' '.join([program, *words[:1]]))}, but spectune must "
             "start and stop llama-server itself. Give the command from llama-server on, or put "
             "the wrapper in a script and give that as --server."

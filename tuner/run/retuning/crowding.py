@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tuner.core.errors import DeviceBusy, InputError
+from tuner.command.running import is_at_work, running_servers
+from tuner.core.errors import DeviceBusy, InputError, MeasurementError
 from tuner.core.machine import Gpu
 from tuner.core.profile import Profile
 from tuner.core.units import MIB, size
 from tuner.core.wishes import Wishes
 from tuner.hardware.load import why_busy
+from tuner.hardware.matching import find_sensors, looks_like
+from tuner.hardware.sensor import Sensor
 from tuner.run.retuning.replanning import replan
 from tuner.store.home import private_folder, state_folder, write_privately
 
-# A processor that is never quiet must not keep a command that no longer starts. With a GPU there
-# is no such limit: a job may hold it for days, and `--before` would stop a server that is in use.
+# A processor that is never quiet must not keep a command that no longer starts. With a GPU the
+# delays are reported instead: a job may hold it for days, and `--before` would stop a busy server.
 _MOST_DELAYS = 2
 # The server's own count of free memory leaves out its context, which a sensor's does not.
 _CONTEXT_BYTES = 1024 * MIB
@@ -31,22 +34,39 @@ def why_crowded(old: Profile, gpus: Sequence[Gpu], slack_bytes: int = 0) -> str 
 
 
 def insist_on_quiet(old: Profile, given: Wishes) -> None:
-    """Raises DeviceBusy if nobody is there to judge whether this is a good moment."""
+    """Raises DeviceBusy to put a retune off, and after many delays, an error that is reported."""
+    path, delays = state_folder() / "profiles" / old.name / "put-off", 0
+    with suppress(OSError, ValueError):
+        delays = int(path.read_text())
+    busy = _why_to_wait(old, given) if old.gpus or delays < _MOST_DELAYS else None
+    with suppress(OSError):
+        private_folder("profiles", old.name)
+        write_privately(path, str(delays + 1 if busy else 0))
+    if busy and delays >= _MOST_DELAYS:
+        raise MeasurementError(
+            f"The retune of {old.name} has been put off {delays + 1} times in a row. {busy} "
+            f"Schedule it for a quieter time, or run `spectune retune {old.name}` yourself."
+        )
+    if busy:
+        raise DeviceBusy(busy)
+
+
+def _why_to_wait(old: Profile, given: Wishes) -> str | None:
     gpus: Sequence[Gpu] = ()
     if old.gpus and not given.before:  # which may free the memory
         with suppress(InputError):  # the retune itself will report that
             gpus = replan(old, old.recommended, given).gpus
-    busy = why_crowded(old, gpus, _CONTEXT_BYTES)
-    if busy := busy or (why_busy(has_gpu=True) if old.gpus else _why_to_wait(old.name)):
-        raise DeviceBusy(busy)
+    cards = _cards_of(old)
+    if any(card.identity.source == "drm" for card in cards):
+        # Some AMD cards read as fully busy under a ROCm server that is idle.
+        answers = [is_at_work(each) for each in running_servers()]
+        if any(answers):
+            return "Your llama-server is answering a request."
+        cards = [] if answers and None not in answers else cards
+    return why_crowded(old, gpus, _CONTEXT_BYTES) or why_busy(cards)
 
 
-def _why_to_wait(name: str) -> str | None:
-    path, delays = state_folder() / "profiles" / name / "put-off", 0
-    with suppress(OSError, ValueError):
-        delays = int(path.read_text())
-    busy = why_busy(has_gpu=False) if delays < _MOST_DELAYS else None
-    with suppress(OSError):
-        private_folder("profiles", name)
-        write_privately(path, str(delays + 1 if busy else 0))
-    return busy
+def _cards_of(profile: Profile) -> list[Sensor]:
+    """Where cards are alike, all of them count."""
+    sensors = find_sensors() if profile.gpus else []
+    return [each for each in sensors if any(looks_like(gpu, each) for gpu in profile.gpus)]

@@ -12,6 +12,7 @@ from tuner.core.settings import SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes, path_text
 from tuner.export.shell import shell_command
 from tuner.export.targets import vet
+from tuner.llama.container import image_index
 from tuner.llama.drafters import read_settings, settings_of
 from tuner.llama.locating import find_server
 from tuner.llama.options import Option, having
@@ -154,7 +155,10 @@ def what_changed(
 ) -> list[str]:
     """Empty for a fresh profile. Launches no model, and raises only if `server` is not there."""
     changes, was = [], server_of(profile.recommended)
-    if server is not None and (chosen := find_server(path_text(server), None)) != was:
+    chosen = path_text(server)
+    if chosen and not image_index(profile.recommended.argv):
+        chosen = find_server(chosen, None)
+    if chosen and chosen != was:
         changes.append(f"The server is to be {chosen}, not {was}.")
     try:
         # From the baseline, as the recorded one was: another model has other files beside it.

@@ -1,4 +1,4 @@
-"""Reads YAML as llama-swap's parser does: with merge keys, and with `no` and `off` as text."""
+"""Reads YAML as llama-swap and Compose do: with merge keys, and with `no` and `off` as text."""
 
 import math
 from collections.abc import Callable
@@ -28,8 +28,8 @@ def load(text: str) -> Any:
         return yaml.load(text, Loader)
     except yaml.YAMLError as error:
         raise InputError(
-            "--from looks like a llama-swap configuration, but is not YAML: "
-            f"{' '.join(str(error).split())[:200]}. Correct it, or give the `cmd` alone."
+            "--from looks like a llama-swap or Compose file, but is not YAML: "
+            f"{' '.join(str(error).split())[:200]}. Correct it, or give the command alone."
         ) from error
 
 
@@ -54,7 +54,7 @@ def as_json(value: object, expand: Callable[[str], str]) -> Any:
         nonlocal room
         if (room := room - 1) < 0:
             raise InputError(
-                f"The filters in --from hold over {_MOST_VALUES:,} values. Give the `cmd` alone."
+                f"An entry in --from holds over {_MOST_VALUES:,} values. Give its command alone."
             )
         if isinstance(each, dict):
             return {str(expand(key)): convert(inner) for key, inner in mapping(each).items()}

@@ -1,0 +1,155 @@
+"""Changes the command of one llama-swap model or Compose service.
+
+A library that loads a file and dumps it again respells its quotes, indents and long lines. So the
+parser only says where the command is written, and the file is read back to check the edit.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tuner.command.compose import Project
+from tuner.command.llama_swap import read_models
+from tuner.command.yaml_values import load, mapping
+from tuner.core.errors import InputError
+from tuner.export.llama_swap import quoter_for
+from tuner.export.updating.changes import Update
+from tuner.export.updating.words import Dialect, edit_text, groups_in, plan_edits, without_span
+from tuner.llama.flags import Group, words_of
+
+
+@dataclass(frozen=True)
+class YamlEntry:
+    text: str
+    keys: tuple[str, str, str]  # that lead to its command
+    dialect: Dialect
+    update: Update
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return mapping(mapping(mapping(load(self.text)).get(self.keys[0])).get(self.keys[1]))
+
+    @property
+    def flags(self) -> list[Group]:
+        return groups_in(
+            self._words(self.settings.get(self.keys[2])), self.dialect, self.update.after
+        )[1]
+
+    def edited(self) -> str:
+        settings, name = self.settings, self.keys[1]
+        if re.search("LLAMA_ARG_|env.file", str(settings)):
+            self.update.refuse_variables(self.flags)
+        command = settings.get(self.keys[2]) or ""
+        new = (
+            self._edit_list(command)
+            if isinstance(command, list)
+            else edit_text(command, self.dialect, self.update)
+        )
+        if new == command:
+            return self.text
+        for text in self._attempts(command, new):
+            with suppress(InputError):
+                written = YamlEntry(text, self.keys, self.dialect, self.update).settings
+                is_right = self._words(written.get(self.keys[2])) == self._words(new)
+                if is_right and _rest(text, self.keys) == _rest(self.text, self.keys):
+                    return text
+        raise InputError(
+            f"The command of {name} cannot be changed alone: an anchor shares it with another "
+            "entry. Give each entry its own, and add --force."
+        )
+
+    def _words(self, command: Any) -> list[str]:
+        if isinstance(command, list):
+            return [self.dialect.expand(str(each)) for each in command]
+        return self.dialect.split(command or "")
+
+    def _list_edits(self, items: list[str]) -> tuple[dict[int, str | None], list[str]]:
+        edits = plan_edits([[word] for word in self._words(items)], self.dialect, self.update)
+        assert not isinstance(edits, int)
+        replaced = {n: word and word.replace("$", "$$") for n, word in edits.replaced.items()}
+        return replaced, [word.replace("$", "$$") for word in words_of(edits.added)]
+
+    def _edit_list(self, items: list[str]) -> list[str]:
+        replaced, added = self._list_edits(items)
+        return [
+            word for n, old in enumerate(items) if (word := replaced.get(n, old)) is not None
+        ] + added
+
+    def _attempts(self, old: Any, new: Any) -> Iterator[str]:
+        """First in the command's own layout, and then as one quoted value."""
+        text, quoted = self.text, json.dumps(new, ensure_ascii=False)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        entry = _child(_child(yaml.compose(text, yaml.BaseLoader), self.keys[0]), self.keys[1])
+        if not isinstance(entry, yaml.MappingNode):
+            return
+        if (node := _child(entry, self.keys[2])) is None:  # it has none, or one that `<<` brings
+            first = entry.value[0][0].start_mark
+            gap = ", " if entry.flow_style else newline + " " * first.column
+            yield f"{text[: first.index]}{self.keys[2]}: {quoted}{gap}{text[first.index :]}"
+            return
+        start, end = node.start_mark.index, node.end_mark.index
+        if isinstance(node, yaml.SequenceNode) and not node.flow_style:
+            yield self._in_the_list(node, old, newline)
+            return
+        if isinstance(node, yaml.ScalarNode) and node.style in (None, "", "|", ">"):
+            body = text.find("\n", start) + 1 if node.style else start
+            yield text[:body] + edit_text(text[body:end], self.dialect, self.update) + text[end:]
+        yield text[:start] + quoted + text[start + len(text[start:end].rstrip()) :]
+
+    def _in_the_list(self, node: yaml.SequenceNode, items: list[str], newline: str) -> str:
+        (replaced, added), last = self._list_edits(items), node.value[-1]
+        text, dash = (
+            self.text,
+            self.text[last.start_mark.index - last.start_mark.column : last.start_mark.index],
+        )
+        end = last.end_mark.index + len(
+            re.split(r"\r?\n", text[last.end_mark.index :], maxsplit=1)[0]
+        )
+        lines = "".join(newline + dash + json.dumps(word, ensure_ascii=False) for word in added)
+        text = text[:end] + lines + text[end:]
+        for index, word in sorted(replaced.items(), reverse=True):
+            start, end = node.value[index].start_mark.index, node.value[index].end_mark.index
+            new = json.dumps(word, ensure_ascii=False)
+            text = (
+                without_span(text, start, end) if word is None else text[:start] + new + text[end:]
+            )
+        return text
+
+
+def llama_swap_entries(text: str, path: Path, update: Update) -> dict[str, YamlEntry]:
+    quote = quoter_for(update.after)
+    return {
+        name: YamlEntry(
+            text, ("models", name, "cmd"), Dialect(m.expand, m.expand_once, quote), update
+        )
+        for name, m in read_models(text).items()
+    }
+
+
+def compose_entries(text: str, path: Path, update: Update) -> dict[str, YamlEntry]:
+    project = Project.read(text, path)
+    expand = project.interpolate
+    dialect = Dialect(expand, expand, lambda w: shlex.join(w).replace("$", "$$"), has_program=False)
+    return {
+        n: YamlEntry(text, ("services", n, "command"), dialect, update) for n in project.services
+    }
+
+
+def _child(node: yaml.Node | None, key: str) -> yaml.Node | None:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+    return next((value for name, value in pairs if name.value == key), None)
+
+
+def _rest(text: str, keys: tuple[str, str, str]) -> object:
+    """All that the file says but the one command."""
+    top = mapping(load(text))
+    entries = {name: mapping(each) for name, each in mapping(top.pop(keys[0], None)).items()}
+    entries.get(keys[1], {}).pop(keys[2], None)
+    return top, entries
