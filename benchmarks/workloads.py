@@ -21,6 +21,7 @@ from tuner.core.units import MIB
 from tuner.workload.loading import load_workload
 
 _ROUNDS = 3
+_STEPS_A_SESSION = 200
 _WORDS = [f"word{number}" for number in range(2000)]
 Records = Iterator[dict[str, str]]
 
@@ -55,11 +56,30 @@ def write_table(path: Path, records: Records) -> None:
         writer.writerows(records)
 
 
+def write_log(path: Path, records: Records) -> None:
+    """An agent's log, in which each prompt is a tool's result."""
+    with path.open("w") as file:
+        for number, record in enumerate(records):
+            session, step = divmod(number, _STEPS_A_SESSION)
+            call = {"type": "tool_use", "id": str(number), "name": "read", "input": {"n": number}}
+            result = {
+                "type": "tool_result",
+                "tool_use_id": str(number),
+                "content": record["prompt"],
+            }
+            turns = [("user", record["prompt"])] * (not step)
+            for role, content in (*turns, ("assistant", [call]), ("user", [result])):
+                message = {"role": role, "content": content}
+                event = {"type": role, "sessionId": session, "cwd": "x" * 400, "message": message}
+                file.write(json.dumps(event) + "\n")
+
+
 WRITERS: dict[str, Callable[[Path, Records], None]] = {
     "JSON Lines": write_lines,
     "gzip": write_gzip,
     "JSON array": write_array,
     "CSV": write_table,
+    "log": write_log,
 }
 
 
@@ -83,17 +103,24 @@ def measure(path: Path, expected: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=10_000, help="the smaller size")
-    small = parser.parse_args().records
+    parser.add_argument("--only", choices=WRITERS)
+    small, only = (arguments := parser.parse_args()).records, arguments.only
     print(f"| File | {small:,} records | {10 * small:,} records | Time ratio | Memory ratio |")
     print("|---|---|---|---|---|")
-    for name, write in WRITERS.items():
-        results = []
+    for name in [only] if only else WRITERS:
+        results, write, sizes = [], WRITERS[name], []
         for number in (small, 10 * small):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "workload")
                 write(path, make_records(number))
-                results.append(measure(path, number))
-        cells = [f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak in results]
+                results.append(
+                    measure(path, number // _STEPS_A_SESSION if name == "log" else number)
+                )
+                sizes.append(path.stat().st_size // MIB)
+        cells = [
+            f"{mib} MiB: {s:.2f} s, {peak:.0f} MiB"
+            for mib, (s, peak) in zip(sizes, results, strict=True)
+        ]
         ratios = [f"{large / little:.2f}" for little, large in zip(*results, strict=True)]
         print("|", " | ".join([name, *cells, *ratios]), "|", flush=True)
 

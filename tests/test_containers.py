@@ -44,7 +44,18 @@ def test_a_tune_runs_in_the_image_and_answers_in_the_same_form(
 ):
     podman("create", "--name", "mine", IMAGE)
     own = [*run_words, "-d", "--name", "mine", "--network", "host"]
-    command = [*own, "-e", "LLAMA_ARG_CTX_SIZE=1024", "-e", GAINS, IMAGE, "-m", "/models/big.gguf", "-np", "1"]
+    command = [
+        *own,
+        "-e",
+        "LLAMA_ARG_CTX_SIZE=1024",
+        "-e",
+        GAINS,
+        IMAGE,
+        "-m",
+        "/models/big.gguf",
+        "-np",
+        "1",
+    ]
     flags = ["--workload", fake.workload, "--space", one_trial_space, "--json"]
     answer = spectune("--from", shlex.join(command), *flags).json
     argv = answer["recommended"]["argv"]

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TextIO
 
@@ -66,7 +66,8 @@ def as_text(file: IO[bytes], name: str, errors: str = "strict") -> Iterator[Text
             f"{name} is not Unicode text (line {line}). Save it as plain UTF-8."
         ) from error
     finally:
-        text.detach()
+        with suppress(ValueError):  # a reader that stopped early may have closed the file
+            text.detach()
 
 
 def _line_at(file: IO[bytes], offset: int) -> int:

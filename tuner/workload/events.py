@@ -10,7 +10,7 @@ from typing import Any
 
 from tuner.core.units import MIB
 from tuner.workload.chats import Json, say
-from tuner.workload.fields import Entry, tidy_key
+from tuner.workload.fields import Entry, Unusable, tidy_key
 from tuner.workload.turns import first, is_message, loosely, pieces_of, speaker_of
 
 Sized = tuple[Entry, int]  # with the length of its text
@@ -40,6 +40,7 @@ class _Chat:
     log: Log
     lengths: dict[str, int] = field(default_factory=dict)  # of the chat after each event, by id
     characters: int = 0
+    is_linked: bool = False  # its events name their parents, so one that names none starts anew
     is_new: bool = False  # it has a message that was not given out yet
 
     def finish(self, kept: list[Json], place: str) -> Iterator[Entry]:
@@ -87,7 +88,7 @@ def _chats(events: Iterable[Sized]) -> Iterator[Entry]:
     chats: dict[str, _Chat] = {}
     for entry, characters in events:
         if not isinstance(entry.value, dict):
-            yield entry
+            yield Entry(entry.place, Unusable("it is not an event of the log"))
             continue
         event = loosely(entry.value)
         thread = str([event.get(key) or None for key in _THREAD])
@@ -112,7 +113,7 @@ def _take(chat: _Chat, entry: Entry, event: Json, characters: int) -> Iterator[E
         kept = details.get("replacement_history")
         kept = list(map(loosely, kept)) if isinstance(kept, list) else summary
         yield from chat.finish([*chat.opening, *kept], entry.place)
-    elif parent is None and (message or "logical_parent_uuid" in event):
+    elif parent is None and chat.is_linked and (message or "logical_parent_uuid" in event):
         yield from chat.finish([], entry.place)
     elif (
         message
@@ -121,6 +122,7 @@ def _take(chat: _Chat, entry: Entry, event: Json, characters: int) -> Iterator[E
     ):
         yield from chat.finish(chat.log.messages[:length], entry.place)
 
+    chat.is_linked |= bool(parent)
     if message is None:
         chat.log.system = first(details, _INSTRUCTIONS) or chat.log.system
         chat.log.tools = details.get("tools") or chat.log.tools

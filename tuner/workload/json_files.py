@@ -13,6 +13,7 @@ from tuner.workload.fields import Entry, Fields, Malformed, decode_from, refusal
 
 EXAMPLE = 'Write one object per line, such as {"prompt": "Explain mmap."}'
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined keep their byte-order marks
+_NO_OBJECT = object()
 _LEAST_READ, _MOST_READ = 1 << 16, 4 * MIB
 _LONGEST_TOKEN = 12  # a fault this near the end of what has been read may be only a cut
 
@@ -21,6 +22,8 @@ def read_json(text: TextIO, name: str) -> Iterator[Entry]:
     scanner, is_log = _Scanner(text), False
     try:
         for entry in gather(_join_sessions(scanner)):
+            if entry.value is _NO_OBJECT:
+                raise Malformed("it is not a JSON object")
             is_log |= isinstance(entry.value, Log)
             yield entry
         if scanner.cut and not is_log:  # an agent may be writing its last line
@@ -72,9 +75,7 @@ def _values(scanner: "_Scanner") -> Iterator[Entry]:
                 raise
             scanner.cut = error
             return
-        if not isinstance(entry.value, dict):
-            raise Malformed("it is not a JSON object")
-        yield entry
+        yield entry if isinstance(entry.value, dict) else Entry(entry.place, _NO_OBJECT)
 
 
 def _array(scanner: "_Scanner") -> Iterator[Entry]:

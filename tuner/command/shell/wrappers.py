@@ -145,7 +145,7 @@ def _flags_of(program: str, words: list[str], scope: Scope) -> list[str]:
     hides_server = any(program_name(word) == "llama-server" for word in words[1:2])
     has_operand = bool(words) and not words[0].startswith("-") and name != "llama-server"
     if name in _ELSEWHERE or is_shell or has_operand or (hides_server and "llama" not in name):
-        scope.refuse_unknown([program, *words])
+        scope.refuse_unknown([program] if is_shell else [program, *words])
         raise Unreadable(
             f"--from starts with {quoted(' '.join([program, *words[:1]]))}, but spectune must "
             "start and stop llama-server itself. Give the command from llama-server on, or put "
