@@ -126,7 +126,7 @@ _TEN = (
     ),
 )
 HOMES = {home.name: home for home in _TEN}
-# For the other questions than the fastest command. Their references are stored with the ten's.
+# For other questions, and another kind of machine. Their references are stored with the ten's.
 _DEEP = Home(
     "deep",
     Machine((RTX_3090,), 11),
@@ -138,4 +138,20 @@ _DEEP = Home(
     depth_tokens=32768,
 )
 _PROMPT = replace(HOMES["experts"], name="experts-first-token", goal="first-token")
-OTHER_HOMES = {home.name: home for home in (_DEEP, _PROMPT)}
+_UNIFIED = Home(
+    "unified",
+    Machine(
+        (Card(16384, 220, 12),),
+        12,
+        desktop_mib=0,
+        pool_mib=24576,
+        ram_gb_per_second=110,
+        pcie_gb_per_second=110,
+    ),
+    ("llama-14b-Q4_K_M",),
+    "-c 40960 -np 1",
+    "",
+    _MIXED,
+    draft="llama-1b-Q8_0",
+)
+OTHER_HOMES = {home.name: home for home in (_DEEP, _PROMPT, _UNIFIED)}

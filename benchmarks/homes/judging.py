@@ -7,11 +7,13 @@ from pathlib import Path
 from benchmarks.homes.home import Home
 from benchmarks.homes.prompts import after_notes
 from benchmarks.twin.install import Twin
+from benchmarks.twin.machine import TAKEN_RAM_MIB
 from benchmarks.twin.models import quant_of
 from benchmarks.twin.stopwatch import FAILURES, Stopwatch, launched
 
 MIB = 2**20
 _RESERVE_SHARE, _LEAST_RESERVE_MIB = 0.03, 256  # as the manual promises
+_RAM_MARGIN_SHARE, _LEAST_RAM_MARGIN_MIB = 0.1, 2048
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Judgement:
 @dataclass(frozen=True)
 class Limits:
     home: Home
-    card_bytes: tuple[float, ...]
+    card_bytes: tuple[float, ...]  # and last, on unified memory, of the whole pool
 
     @classmethod
     def of(cls, home: Home, baseline: Judgement) -> "Limits":
@@ -35,6 +37,11 @@ class Limits:
             reserve = max(_RESERVE_SHARE * card.mib, _LEAST_RESERVE_MIB) * MIB
             taken = baseline.peak_bytes[index] if baseline.peak_bytes else 0
             allowed.append(max(free - reserve, taken if taken <= free else 0))
+        if pool := machine.pool_mib:
+            free = (pool - TAKEN_RAM_MIB) * MIB
+            margin = max(_RAM_MARGIN_SHARE * pool, _LEAST_RAM_MARGIN_MIB) * MIB
+            taken = baseline.peak_bytes[-1] if baseline.peak_bytes else 0
+            allowed.append(max(free - margin, taken if taken <= free else 0))
         return cls(home, tuple(allowed))
 
     def excess_bytes(self, peak_bytes: Sequence[float]) -> list[float]:

@@ -95,12 +95,13 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
     real_seconds = time.monotonic() - started
     seconds = real_seconds + twin.skipped_seconds()
 
+    has_swapped = twin.has_swapped()
     flags = profile["recommended"]["argv"][1:]
     baseline, answer = judge(home, twin, home.command), judge(home, twin, flags)
     limits, best = Limits.of(home, baseline), judge(home, twin, shlex.split(reference))
     if broken := limits.broken_by(shlex.split(reference), best):
         raise RuntimeError(f"Its reference {' and '.join(broken)}. Find another, with --climb.")
-    broken = limits.broken_by(flags, answer)
+    broken = limits.broken_by(flags, answer) + ["was found by a launch that swapped"] * has_swapped
     speed, before = answer.tokens_per_second, baseline.tokens_per_second
     return Visit(
         home=home.name,

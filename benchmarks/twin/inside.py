@@ -1,6 +1,6 @@
 """Runs a Python program as if on a twin machine: with its cores and RAM, and on its clock.
 
-inside.py STATE_FILE CORES PROGRAM [ARGUMENT...]
+inside.py STATE_FILE CORES RAM_MIB FREE_MIB PROGRAM [ARGUMENT...]
 
 On the quick clock, the time that the twin skips passes for the program too, in its clocks and in
 its timeouts. The program itself knows nothing of this.
@@ -22,12 +22,11 @@ import psutil
 
 # How often a wait looks at the clock. A look costs processor time, and a late one stretches a wait.
 _SOCKET_LOOK_SECONDS, _EVENT_LOOK_SECONDS = 0.005, 0.03
-_RAM_BYTES, _TAKEN_BYTES = 64 * 2**30, 4 * 2**30
 
 
-def show_the_host(cores: int) -> None:
+def show_the_host(cores: int, ram_mib: int, free_mib: int) -> None:
     vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda pid: set(range(cores)))
-    ram = psutil.virtual_memory()._replace(total=_RAM_BYTES, available=_RAM_BYTES - _TAKEN_BYTES)
+    ram = psutil.virtual_memory()._replace(total=ram_mib * 2**20, available=free_mib * 2**20)
     vars(psutil).update(cpu_count=lambda logical=True: cores, virtual_memory=lambda: ram)
 
 
@@ -72,8 +71,8 @@ def follow_the_quick_clock(state_file: Path) -> None:
 
 
 if __name__ == "__main__":
-    state_file, cores, *sys.argv = sys.argv[1:]
-    show_the_host(int(cores))
+    state_file, cores, ram_mib, free_mib, *sys.argv = sys.argv[1:]
+    show_the_host(int(cores), int(ram_mib), int(free_mib))
     if os.environ.get("TWIN_CLOCK") == "quick":
         follow_the_quick_clock(Path(state_file))
     runpy.run_path(sys.argv[0], run_name="__main__")

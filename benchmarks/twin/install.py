@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.twin.machine import Machine
+from benchmarks.twin.machine import TAKEN_RAM_MIB, Machine
 from benchmarks.twin.traits import Traits
 from benchmarks.twin.vocabulary import MARKS
 
@@ -21,7 +21,8 @@ Clock = Literal["real", "quick", "exact"]
 _HERE = Path(__file__).parent
 _PROGRAMS = ("llama-server", "llama-perplexity", "llama-fit-params")
 _STATE_BYTES = 4096
-_STATE = struct.Struct("5d")  # the start of `Machine` in c/machine.h
+_USUAL_RAM_MIB = 65536
+_STATE = struct.Struct("7d")  # the start of `Machine` in c/machine.h
 # Checkpoints and the prompt cache take real RAM: 14 GB for a 27B at 64K. Flags override these.
 _LEAN = {"LLAMA_ARG_CACHE_RAM": "512", "LLAMA_ARG_CTX_CHECKPOINTS": "4"}
 # Asking the kernel for each checkpoint's memory anew would take longer than all the rest.
@@ -56,8 +57,14 @@ class Twin:
         return self._state()[0]
 
     def peak_bytes(self) -> tuple[float, ...]:
-        """The most that the latest program has held on each card."""
-        return self._state()[1 : 1 + len(self.machine.cards)]
+        """The most that the latest program has held on each card, and then of any one pool."""
+        state = self._state()
+        return state[1 : 1 + len(self.machine.cards)] + state[5:6] * bool(self.machine.pool_mib)
+
+    def has_swapped(self) -> bool:
+        """Whether any program so far has taken more of the one pool than was free."""
+        pool_mib = self.machine.pool_mib
+        return bool(pool_mib) and self._state()[6] > (pool_mib - TAKEN_RAM_MIB) * 2**20
 
     def _state(self) -> tuple[float, ...]:
         return _STATE.unpack_from((self.folder / "state").read_bytes())
@@ -89,6 +96,8 @@ def install(machine: Machine, server: Path, folder: Path, traits: Traits | None 
     for program in _PROGRAMS:
         _write_script(folder / program, preloaded, [str(server.with_name(program))])
     inside = [sys.executable, "-P", str(_HERE / "inside.py"), str(state), str(machine.cores)]
+    ram_mib = machine.pool_mib or _USUAL_RAM_MIB
+    inside += [str(ram_mib), str(ram_mib - TAKEN_RAM_MIB)]
     _write_script(folder / "on", {"LD_LIBRARY_PATH": str(folder)}, inside)
     return Twin(machine, server, folder)
 

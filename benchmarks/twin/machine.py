@@ -18,6 +18,7 @@ RTX_3090 = Card(24576, 780, 62)
 RTX_5060_TI = Card(16311, 380, 40)
 RTX_3060 = Card(12288, 300, 25)
 LAPTOP = Card(8188, 230, 22)
+TAKEN_RAM_MIB = 4096  # by other programs
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Machine:
     desktop_mib: int = 600  # held by other programs on the first card,
     desktop_swing_mib: int = 0  # give or take this much as time goes by
     spill_mib: int = 0  # the overflow that the driver allows, as on Windows
+    pool_mib: int = 0  # on unified memory, all of it; the one card's size is then its wired limit
     cores: int = 8
     ram_gb_per_second: float = 45
     host_tflops: float = 0.5

@@ -15,6 +15,7 @@ FOLDER = Path(__file__).parents[2] / "examples" / "exports"
 FILES = {
     "sh": "coder.sh",
     "ps1": "coder.ps1",
+    "bat": "coder.bat",
     "llama-swap": "llama-swap.yaml",
     "preset": "preset.ini",
     "compose": "compose.override.yml",
@@ -48,11 +49,13 @@ def test_every_target_but_the_profile_itself_has_an_example():
 
 @pytest.mark.parametrize("target", FILES)
 def test_an_example_is_what_export_writes_today(target):
-    assert (FOLDER / FILES[target]).read_text() == export(
+    assert (FOLDER / FILES[target]).read_bytes().decode() == export(
         SERVICE if target == "compose" else PROFILE, target
     ).text
 
 
 if __name__ == "__main__":
     for target, name in FILES.items():
-        (FOLDER / name).write_text(export(SERVICE if target == "compose" else PROFILE, target).text)
+        (FOLDER / name).write_bytes(
+            export(SERVICE if target == "compose" else PROFILE, target).text.encode()
+        )

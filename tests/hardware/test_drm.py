@@ -77,3 +77,21 @@ def test_integrated_graphics_are_unified_memory(add_card, driver, pci, files):
 
 def test_other_drivers_have_no_sensor(add_card):
     assert add_card("nvidia") == []
+
+
+@pytest.mark.parametrize(
+    ("is_listed_as_unified", "listed_gib"), [(True, 96), (False, 96), (False, 32)]
+)
+def test_an_apus_pool_is_what_is_set_aside_for_it_and_the_free_ram(
+    add_card, tmp_path, monkeypatch, is_listed_as_unified, listed_gib
+):
+    gib = 1024 * MIB
+    monkeypatch.setattr("tuner.hardware.host.ram_room", lambda: Memory(64 * gib, 20 * gib))
+    sensors = add_card("amdgpu", total=64 * 1024, used=1024)
+    (tmp_path / "sys/devices" / PCI / "mem_info_gtt_total").write_text(str(32 * gib))
+    listed = Gpu(
+        "Vulkan0", "Halo", listed_gib * gib, listed_gib * gib, "server", 0, is_listed_as_unified
+    )
+    gpu = as_sensed(listed, match_sensors([listed], {}, sensors)["Vulkan0"])
+    assert (gpu.is_unified, gpu.set_aside_bytes) == (True, 63 * gib)
+    assert gpu.free_bytes == min(listed_gib, 83) * gib

@@ -30,7 +30,7 @@ def test_the_cores_are_those_that_affinity_and_a_quota_leave(
     tmp_path, monkeypatch, quota, allowed, cores
 ):
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 16)
-    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(allowed), raising=False)
+    monkeypatch.setattr("tuner.system.allowed_cores", lambda: allowed)
     (in_a_nested_cgroup(tmp_path) / "cpu.max").write_text(f"{quota} 100\n")
     assert usable_cores(tmp_path) == cores
 

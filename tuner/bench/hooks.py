@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -11,16 +10,12 @@ from typing import IO
 
 import psutil
 
+from tuner import system
 from tuner.core.errors import InputError
 from tuner.llama.process import family_of
 
 _BEFORE_SECONDS = 120
 _AFTER_SECONDS = 10
-# `--after` is started first and waits for a pipe to close, so that it runs however spectune ends.
-# If nothing came through, spectune was killed, and the last trial needs a moment to go too.
-_WAIT_THEN_RUN = 'read line || sleep 2; read line; exec /bin/sh -c "$0" </dev/null'
-# This shell holds that pipe open until `--before` has ended. What `--before` starts does not.
-_RUN_HOLDING_STDOUT = '/bin/sh -c "$0" >&2; exit $?'
 
 
 @contextmanager
@@ -34,9 +29,11 @@ def hooks(before: str | None, after: str | None, note: Callable[[str], None]) ->
 
 def _run_first(command: str, pipe: IO[bytes] | None, note: Callable[[str], None]) -> None:
     """It has ended when this returns or raises, unless the user insists on leaving."""
-    words = ["/bin/sh", "-c", _RUN_HOLDING_STDOUT, command] if pipe else command
     with _open_log() as log:
-        process, deadline = _start(words, log, pipe), time.monotonic() + _BEFORE_SECONDS
+        process, deadline = (
+            system.start_shell(command, log, pipe),
+            time.monotonic() + _BEFORE_SECONDS,
+        )
         try:
             problem = _end_by(deadline, process, log)
         except KeyboardInterrupt:
@@ -61,16 +58,14 @@ def _end_by(deadline: float, process: subprocess.Popen[bytes], log: IO[bytes]) -
 
 @contextmanager
 def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[IO[bytes] | None]:
+    """The command waits for the pipe that this gives, which `--before` holds open too."""
     with _open_log() as log:
-        waiting = None
-        if sys.platform != "win32":
-            waiting = _start(["/bin/sh", "-c", _WAIT_THEN_RUN, command], log, stdin=subprocess.PIPE)
+        process = system.start_afterwards(command, log)
         try:
-            yield waiting.stdin if waiting else None
+            yield process.stdin
         finally:
-            process = waiting or _start(command, log)
             try:
-                process.communicate(b"\n" if waiting else None, timeout=_AFTER_SECONDS)
+                process.communicate(b"\n", timeout=_AFTER_SECONDS)
                 problem = _failure(process, log)
             except subprocess.TimeoutExpired:
                 problem = (
@@ -87,23 +82,6 @@ def _open_log() -> IO[bytes]:
         return tempfile.TemporaryFile()
     except OSError:  # a full disk costs only the words of an error
         return open(os.devnull, "r+b")
-
-
-def _start(
-    command: str | list[str],
-    log: IO[bytes],
-    stdout: IO[bytes] | None = None,
-    stdin: int = subprocess.DEVNULL,
-) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that a server which it starts outlives spectune's terminal."""
-    return subprocess.Popen(
-        command,
-        shell=isinstance(command, str),
-        stdin=stdin,
-        stdout=stdout or log,
-        stderr=log,
-        start_new_session=True,
-    )
 
 
 def _failure(process: subprocess.Popen[bytes], log: IO[bytes]) -> str | None:

@@ -116,7 +116,7 @@ class Launcher:
     def _attempt(self, work: Callable[[Client], None]) -> Launch:
         def sample(pids: list[int]) -> None:
             if not self.program.container:  # whose processes are the engine's to end
-                child.guard.mind(pids)
+                child.tree.take_in(pids)
             self.on_sample(pids)
 
         def patience() -> float:

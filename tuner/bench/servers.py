@@ -35,7 +35,8 @@ class GpuWatch:
 
     def __init__(self, gpus: Sequence[Gpu], sensors: Mapping[str, Sensor]) -> None:
         self._gpus = gpus
-        self._sensors = {name: s for name, s in sensors.items() if not s.identity.is_unified}
+        self._sensors = sensors
+        self._cards = {name for name, each in sensors.items() if not each.identity.is_unified}
         self._free_before = {
             name: memory.free_bytes for name, s in sensors.items() if (memory := s.memory())
         }
@@ -46,7 +47,7 @@ class GpuWatch:
         for name, sensor in self._sensors.items():
             if held := sum(filter(None, sensor.processes(pids).values())):
                 self._by_process[name] = max(held, self._by_process.get(name, 0))
-            elif name in self._free_before and (memory := sensor.memory()):
+            elif name in self._cards & self._free_before.keys() and (memory := sensor.memory()):
                 change = self._free_before[name] - memory.free_bytes
                 self._by_change[name] = max(change, self._by_change.get(name, 0))
 
@@ -72,8 +73,8 @@ class GpuWatch:
     def _free(self, name: str, log: MemoryLog) -> int | None:
         """Counted as the device's own figure was. Metal's does not see what other programs hold."""
         sensed, logged = self._free_before.get(name), log.devices.get(name)
-        if name in self._sensors or not (logged and logged.free_bytes):
-            return sensed if name in self._sensors else None
+        if name in self._cards or not (logged and logged.free_bytes):
+            return sensed if name in self._cards else None
         return logged.free_bytes if sensed is None else min(sensed, logged.free_bytes)
 
     def _source(self, name: str) -> str:

@@ -1,11 +1,11 @@
 """The `spectune` command. Nothing heavy is imported until it is known to be needed."""
 
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from tuner import system
 from tuner.cli.commands import command_names
 from tuner.cli.outlet import BAD_INPUT, FAILED, INTERRUPTED, write_result
 from tuner.core.errors import InputError, SpectuneError
@@ -56,8 +56,5 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> NoReturn:
-    # A request to stop, or a closed terminal, is treated like Ctrl-C: the best so far is saved.
-    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+    system.stop_as_on_ctrl_c()  # so that the best so far is saved
     sys.exit(run_command(sys.argv[1:]))

@@ -10,7 +10,7 @@ from tuner.cli.console import figure_table, literal, say
 from tuner.core.profile import Profile
 from tuner.core.wording import UNKNOWN, rate
 from tuner.export.picks import recommended_speed
-from tuner.export.shell import shell_words
+from tuner.export.shell import own_words
 from tuner.store.exports import Recipe
 
 _HEADINGS = ("tuned", "build", "verdict", "speed-up", "overall\ntok/s", "config")
@@ -44,7 +44,7 @@ def show_exports(console: Console, exports: Sequence[tuple[Path, Recipe]]) -> No
 def show_dashboard(console: Console, study: str | None, url: str) -> None:
     console.print()
     say(console, f"To browse the study {study} (pip install optuna-dashboard):", "bold")
-    say(console, shell_words(["optuna-dashboard", url]))
+    say(console, "optuna-dashboard " + own_words(url))
 
 
 def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profile]]) -> None:

@@ -1,7 +1,6 @@
 """Turns MODEL, --from, --server and the pinned flags into a template for the build at hand."""
 
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from tuner.llama.environment import is_carried, probing_environment
 from tuner.llama.locating import find_server, installed_servers
 from tuner.llama.template import Template
 from tuner.models.model import open_model
+from tuner.system.programs import find_program
 
 
 def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list[str]]:
@@ -51,7 +51,7 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
             f"The container's model, {path}, is not a file that this user can see on the host. "
             "Mount its folder with `-v FOLDER:/models`, or give a copy first: spectune MODEL ..."
         )
-    if command.wrapper and not shutil.which(command.wrapper[0], path=env.get("PATH")):
+    if command.wrapper and not find_program(command.wrapper[0], os.get_exec_path(env)):
         problem = f"--from starts with {command.wrapper[0]}, which is not installed here."
         if say is not None:
             raise InputError(f"{problem} Install it, or remove it from the command.")

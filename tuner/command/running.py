@@ -17,6 +17,7 @@ from tuner.core.errors import InputError
 from tuner.hardware.load import other_servers
 from tuner.hardware.ports import LOOPBACK, listens
 from tuner.llama.environment import API_KEY, is_carried
+from tuner.system.programs import find_program
 
 RUNNING = re.compile(r"running(?::(\d{1,5}))?", re.IGNORECASE)
 _READ_BY_THE_SERVER = re.compile(r"LLAMA_\w+|HF_(HOME|HUB_CACHE|ENDPOINT|TOKEN)|MODEL_ENDPOINT")
@@ -134,7 +135,10 @@ def _pinning(process: psutil.Process) -> tuple[str, ...]:
     with suppress(OSError), Path(f"/proc/{process.pid}/numa_maps").open() as maps:
         if policy := _NUMA_POLICY.match(maps.readline()):
             words += ["numactl", f"--{policy[1].replace('bind', 'membind')}={policy[2]}"]
-    if psutil.LINUX and (cores := process.cpu_affinity()) != psutil.Process().cpu_affinity():
+    if (
+        find_program("taskset")
+        and (cores := process.cpu_affinity()) != psutil.Process().cpu_affinity()
+    ):
         words += ["taskset", "-c", ",".join(map(str, cores))]
     return tuple(words)
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
-from tuner.core.command import PLATFORM_SHELL, POSIX, Command, Route
+from tuner.core.command import POSIX, Command, Route, users_quoting
 from tuner.llama.container import Container
 from tuner.llama.environment import API_KEY, SETTING_PREFIX, is_carried
 
@@ -16,7 +16,7 @@ class TypedCommand:
     words: tuple[str, ...] = ()
     wrapper: tuple[str, ...] = ()  # the words before the program, such as numactl's
     unset: frozenset[str] = frozenset()
-    shell: str = PLATFORM_SHELL
+    shell: str = field(default_factory=users_quoting)
     folders: tuple[str, ...] = (".",)  # where a relative path may start, likeliest first
     preset: str | None = None  # the text of a router preset given in place of a command
     notes: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class TypedCommand:
 
 def locate(path: str, folders: tuple[str, ...], shell: str) -> str:
     """The absolute form of a path in the command."""
-    if os.name != "nt" and PureWindowsPath(path).drive and not path.startswith("/"):
+    if PureWindowsPath(path).drive and not (os.path.isabs(path) or os.path.splitdrive(path)[0]):
         return path  # another machine's, which an error should show as it was typed
     spellings = [path] if shell == POSIX else [path.replace("\\", os.sep), path]
     candidates = [

@@ -1,16 +1,20 @@
 """A launch command, and how one differs from another."""
 
-import sys
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.config import Config
+from tuner.system.programs import users_shell
 
 POSIX, CMD, POWERSHELL = "posix", "cmd", "powershell"
-PLATFORM_SHELL = POWERSHELL if sys.platform == "win32" else POSIX
 LLAMA_SWAP, PRESET, COMPOSE = "llama-swap", "preset", "compose"
 # Lists of folders in which the loader looks for the server's libraries.
 LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
+
+
+def users_quoting() -> str:
+    """Of the shell that the user is in."""
+    return shell if (shell := users_shell()) in (CMD, POWERSHELL) else POSIX
 
 
 @dataclass(frozen=True)

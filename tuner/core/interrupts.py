@@ -1,6 +1,5 @@
 """Makes Ctrl-C, SIGTERM and a closed terminal stop a run once, and never in mid-save."""
 
-import _thread
 import signal
 import sys
 import threading
@@ -8,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+from tuner import system
 
 _REQUESTS_TO_STOP = ("SIGINT", "SIGTERM", "SIGHUP")
 _TIDYING_SECONDS = 10
@@ -33,10 +34,7 @@ def interrupting_once() -> Iterator[None]:
     def send_again() -> None:
         nonlocal deaf_until
         deaf_until = 0
-        if sys.platform == "win32":
-            _thread.interrupt_main(signal.Signals(received))
-        else:  # a real signal, which also ends a wait for the server
-            signal.pthread_kill(threading.main_thread().ident or 0, received)
+        system.signal_main_thread(received)
 
     def on_dropped(dropped: Any) -> None:
         if received and dropped.exc_type is KeyboardInterrupt:

@@ -17,6 +17,7 @@ class Gpu:
     source: str  # where those two figures came from
     reserve_bytes: int = 0
     is_unified: bool = False  # it shares the machine's RAM
+    set_aside_bytes: int = 0  # what is free of an APU's own part, which the system does not count
 
 
 @dataclass(frozen=True)

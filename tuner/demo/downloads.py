@@ -3,7 +3,6 @@
 import asyncio
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import rattler
 from filelock import FileLock
 from huggingface_hub import hf_hub_download
 
+from tuner import system
 from tuner.core.cache import cache_folder
 from tuner.core.errors import FetchError, SpectuneError
 from tuner.core.events import Say
@@ -39,9 +39,7 @@ def fetch_server(say: Say, build: int = DEMO_BUILD) -> Path:
         await rattler.install(records, folder, show_progress=False)
 
     folder = cached(f"llama.cpp-{build}", lambda folder: asyncio.run(install(folder)))
-    if sys.platform == "win32":
-        return folder / "Library" / "bin" / "llama-server.exe"
-    return folder / "bin" / "llama-server"
+    return folder / system.CONDA_PROGRAMS / system.program_names("llama-server")[0]
 
 
 def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:

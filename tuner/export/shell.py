@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Callable, Iterable
 
 from tuner.command.shell.dialects import detect_shell
-from tuner.core.command import CMD, POSIX, POWERSHELL, Command
+from tuner.core.command import CMD, POSIX, POWERSHELL, Command, users_quoting
 from tuner.llama.container import image_index
+from tuner.system.programs import users_shell
 
 _POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*|[A-Za-z][\w-]*|0|[1-9]\d{0,8}", re.ASCII)
 _CMD_PLAIN = re.compile(r"[\w@+:./\\-]+(?<!\\)")
@@ -34,6 +35,27 @@ def words_for(shell: str, words: Iterable[str]) -> str:
     if shell == CMD and all(map(str.isprintable, words)):
         return " ".join(map(_cmd_word, words))
     return shell_words(words) if shell == POSIX else powershell_words(words)
+
+
+def own_words(*words: str) -> str:
+    """As arguments, for the shell that the user is in."""
+    return words_for(users_quoting(), words)
+
+
+def unsetting(name: str) -> str:
+    """What the user would type to remove a variable."""
+    by_shell = {"cmd": "set {}=", "powershell": "Remove-Item Env:{}", "fish": "set -e {}"}
+    return by_shell.get(users_shell(), "unset {}").format(name)
+
+
+def batch_word(word: str) -> str:
+    """In a batch file, `%` is doubled, and no caret hides it."""
+    return _cmd_word(word, is_batch=True)
+
+
+def batch_text(text: str) -> str:
+    """As one quoted word that cmd itself reads, such as that of `set`."""
+    return _hidden_from_cmd(f'"{text}"', is_batch=True)
 
 
 def shell_command(command: Command) -> str:
@@ -94,18 +116,20 @@ def _cmd_command(command: Command) -> str:
     return line if detect_shell(line) == CMD else f"setlocal & {line}"
 
 
-def _cmd_word(word: str) -> str:
+def _cmd_word(word: str, *, is_batch: bool = False) -> str:
     """Quoted twice over: for the program, which splits its own command line, then for cmd."""
     if _CMD_PLAIN.fullmatch(word):
         return word
     escaped = re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + ('\\"' if m[2] else ""), word)
-    return _hidden_from_cmd(f'"{escaped}"')
+    return _hidden_from_cmd(f'"{escaped}"', is_batch=is_batch)
 
 
-def _hidden_from_cmd(quoted: str) -> str:
+def _hidden_from_cmd(quoted: str, *, is_batch: bool = False) -> str:
     """To cmd, an inner quote ends the quoting, and `%` is special even within it."""
     inner = quoted[1:-1]
     is_exposed = '"' in inner and _CMD_SPECIAL.search(inner.replace('"', ""))
-    if "%" in inner or inner.count('"') % 2 or is_exposed:
-        return _CMD_SPECIAL.sub(r"^\g<0>", quoted)
-    return quoted
+    if ("%" in inner and not is_batch) or inner.count('"') % 2 or is_exposed:
+        quoted = _CMD_SPECIAL.sub(
+            lambda c: c[0] if is_batch and c[0] == "%" else f"^{c[0]}", quoted
+        )
+    return quoted.replace("%", "%%") if is_batch else quoted

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tuner.core.errors import InputError
 from tuner.core.profile import Profile
-from tuner.export import compose, llama_swap, lmstudio, ollama, preset, scripts, systemd
+from tuner.export import batch, compose, llama_swap, lmstudio, ollama, preset, scripts, systemd
 from tuner.export.document import Document
 from tuner.export.picks import with_pick
 from tuner.export.sharing import shared_json
@@ -31,6 +31,7 @@ class Target:
 TARGETS = {
     "sh": Target(scripts.render_sh, is_executable=True),
     "ps1": Target(scripts.render_ps1),
+    "bat": Target(batch.render),
     "json": Target(shared_json),
     "llama-swap": Target(llama_swap.render, lists_models=True),
     "preset": Target(
@@ -59,7 +60,7 @@ def render(profile: Profile, recipe: Recipe) -> Document:
         danger = f"Your command has an API key, and {target.why_no_key}."
         if not recipe.without_key:
             raise InputError(
-                f"{danger} Export to sh, ps1, llama-swap or systemd, which insist on "
+                f"{danger} Export to sh, ps1, bat, llama-swap or systemd, which insist on "
                 "LLAMA_API_KEY, or add --without-key and guard the server yourself."
             )
         warnings.append(f"{danger} Guard the server yourself.")

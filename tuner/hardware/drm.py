@@ -29,7 +29,12 @@ class DrmSensor:
                 int((self._device / f"mem_info_vram_{name}").read_text())
                 for name in ("total", "used")
             )
-            return Memory(total, total - used) if total else None
+            gtt = self._device / "mem_info_gtt_total"
+            return (
+                Memory(total, total - used, int(gtt.read_text()) if gtt.exists() else 0)
+                if total
+                else None
+            )
         return None
 
     def busy_percent(self) -> int | None:

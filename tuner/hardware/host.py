@@ -3,11 +3,13 @@
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from tuner.hardware.sensor import Identity, Memory
+from tuner import system
+from tuner.hardware.sensor import Identity, Memory, Sensor
 
 # Kept free: a tenth of the RAM, but at least 2 GiB, or a quarter on a machine too small for that.
 _MARGIN_SHARE, _MARGIN_BYTES, _MARGIN_MOST_SHARE = 0.1, 2 << 30, 0.25
@@ -20,8 +22,8 @@ _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"
 
 def ram_room(root: Path = Path("/")) -> Memory:
     """`free_bytes` is what may be taken. Swap never counts, and a cgroup's limit does."""
-    system = psutil.virtual_memory()
-    total, free = system.total, system.available
+    ram = psutil.virtual_memory()
+    total, free = ram.total, ram.available
     for controller, limit_file, usage_file in _CGROUP_FILES:
         for folder in _cgroups(root, controller):
             with suppress(OSError, ValueError):  # no such hierarchy, or a limit of "max"
@@ -36,8 +38,7 @@ def ram_room(root: Path = Path("/")) -> Memory:
 def usable_cores(root: Path = Path("/"), *, logical: bool = False) -> int:
     """Those that affinity and any cgroup's quota leave."""
     limits = [psutil.cpu_count(logical=logical) or psutil.cpu_count() or 1]
-    if hasattr(process := psutil.Process(), "cpu_affinity"):  # not on macOS
-        limits.append(len(process.cpu_affinity()))
+    limits += filter(None, [system.allowed_cores()])
     for controller, names in _QUOTA_FILES.items():
         for folder in _cgroups(root, controller):
             with suppress(OSError, ValueError):
@@ -60,17 +61,26 @@ def allows_swap() -> bool:
     return os.environ.get("SPECTUNE_ALLOW_SWAP", "") not in ("", "0")
 
 
+@dataclass(frozen=True)
 class UnifiedSensor:
-    """A device that draws on the machine's RAM: Apple silicon, an APU, a DGX Spark."""
+    """A device that draws on the machine's RAM: Apple silicon, an APU, a DGX Spark.
 
+    Its pool is the free RAM, and whatever the firmware has set aside for it, which `own` sees.
+    """
+
+    own: Sensor | None = None
     identity = Identity("unified", is_unified=True)
 
+    def set_aside(self) -> Memory:
+        return (self.own and self.own.memory()) or Memory(0, 0)
+
     def memory(self) -> Memory | None:
-        return ram_room()
+        ram, own = ram_room(), self.set_aside()
+        return Memory(ram.total_bytes + own.total_bytes, ram.free_bytes + own.free_bytes)
 
     def busy_percent(self) -> int | None:
-        return None
+        return self.own.busy_percent() if self.own else None
 
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
-        """Every process shares this memory, and none is told its GPU share."""
-        return dict.fromkeys(pids)
+        """Every process shares this memory, and only some drivers tell its share."""
+        return dict.fromkeys(pids) | (self.own.processes(pids) if self.own else {})

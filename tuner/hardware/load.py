@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from tuner import system
 from tuner.hardware.sensor import Sensor
 
 # Linux counts a guest's time as user time too. Time stolen by a host is another's load.
@@ -37,7 +38,7 @@ def count_as_ours(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             if process not in _DESCENDS:
-                _DESCENDS[process] = psutil.POSIX and psutil.Process() in process.parents()
+                _DESCENDS[process] = system.COLLECTS_TIMES and psutil.Process() in process.parents()
             if not _DESCENDS[process]:
                 _NOTED_SECONDS[process] = sum(process.cpu_times()[:2])
 

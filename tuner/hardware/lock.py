@@ -1,4 +1,4 @@
-"""Keeps two tuners from measuring at once.
+"""Keeps two tuners from measuring at once, and the machine awake while one does.
 
 One lock covers the machine: tuners on different GPUs still share the processor and the RAM, and
 one card has a different name in each backend. The system frees the lock when its holder ends,
@@ -6,7 +6,6 @@ however that happens.
 """
 
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tuner import system
 from tuner.core.errors import DeviceBusy
 from tuner.core.events import Say
 from tuner.core.machine import Gpu
@@ -24,6 +24,7 @@ from tuner.core.machine import Gpu
 def claim_devices(name: str, gpus: Sequence[Gpu], note: Say) -> Iterator[None]:
     """Raises DeviceBusy if another tuner is at work. A lock that cannot be made costs a note."""
     with ExitStack() as stack:
+        stack.enter_context(system.staying_awake())
         try:
             folder = _lock_folder()
             holder = folder / "holder.txt"
@@ -47,16 +48,7 @@ def claim_devices(name: str, gpus: Sequence[Gpu], note: Say) -> Iterator[None]:
 def _lock_folder() -> Path:
     """Apart from the state folder, which two tuners need not share."""
     # `gettempdir` remembers its first answer, and skips a folder whose disk is full.
-    temporary = Path(os.environ.get("TMPDIR") or tempfile.gettempdir())
-    if sys.platform == "win32":  # each user has a temporary folder
-        folder = temporary / "spectune"
-        folder.mkdir(exist_ok=True)
-        return folder
-    folder = temporary / f"spectune-{os.getuid()}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} belongs to another user")
-    return folder
+    return system.own_folder_in(Path(os.environ.get("TMPDIR") or tempfile.gettempdir()))
 
 
 def _write_holder(path: Path, text: str) -> None:

@@ -45,10 +45,11 @@ def match_sensors(
         if pci_id := parse_pci_id(pci_ids.get(gpu.name, "")):
             found = [sensor for sensor in sensors if sensor.identity.pci_id == pci_id]
         else:
-            found = [sensor for sensor in sensors if looks_like(gpu, sensor)]
+            found = [each for each in sensors if looks_like(gpu, each) and not gpu.is_unified]
+            found = found or [each for each in sensors if _is_its_apu(gpu, each)]
         sensor = found[0] if len(found) == 1 else None
         if gpu.is_unified or (sensor and _shares_ram(gpu, sensor)):
-            sensor = UnifiedSensor()
+            sensor = UnifiedSensor(sensor)
         if sensor:
             matched[gpu.name] = sensor
     return matched
@@ -63,9 +64,19 @@ def _is_as_large(gpu: Gpu, sensor: Sensor) -> bool:
     return bool(memory and math.isclose(memory.total_bytes, gpu.total_bytes, rel_tol=_SAME_SIZE))
 
 
+def _is_its_apu(gpu: Gpu, sensor: Sensor) -> bool:
+    """Its back end reports the RAM that it may borrow, with or without what is set aside for it."""
+    if (memory := sensor.memory()) is None:
+        return sensor.identity.is_unified and sensor.identity.name == gpu.description
+    sizes = [memory.borrowed_bytes + memory.total_bytes, memory.borrowed_bytes]
+    sizes += [memory.total_bytes] * gpu.is_unified
+    return any(math.isclose(each, gpu.total_bytes, rel_tol=_SAME_SIZE) for each in sizes)
+
+
 def _shares_ram(gpu: Gpu, sensor: Sensor) -> bool:
     memory = sensor.memory()
-    is_apu = memory is not None and gpu.total_bytes > _APU_RATIO * memory.total_bytes
+    is_larger = memory is not None and gpu.total_bytes > _APU_RATIO * memory.total_bytes
+    is_apu = is_larger or (_is_its_apu(gpu, sensor) and not _is_as_large(gpu, sensor))
     return sensor.identity.is_unified or is_apu
 
 
@@ -74,9 +85,11 @@ def as_sensed(gpu: Gpu, sensor: Sensor | None) -> Gpu:
     if sensor is None or (memory := sensor.memory()) is None:
         return gpu
     source = sensor.identity.source
-    if sensor.identity.is_unified:
-        free = min(gpu.free_bytes, memory.free_bytes)
-        return replace(gpu, free_bytes=free, source=source, is_unified=True)
+    if isinstance(
+        sensor, UnifiedSensor
+    ):  # the server's figure is a limit, such as a Mac's wired one
+        free, own = min(gpu.free_bytes, memory.free_bytes), sensor.set_aside().free_bytes
+        return replace(gpu, free_bytes=free, source=source, is_unified=True, set_aside_bytes=own)
     return replace(gpu, total_bytes=memory.total_bytes, free_bytes=memory.free_bytes, source=source)
 
 

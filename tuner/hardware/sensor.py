@@ -12,6 +12,7 @@ PciId = tuple[int, ...]
 class Memory:
     total_bytes: int
     free_bytes: int
+    borrowed_bytes: int = 0  # of the RAM, that its driver may use besides
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,8 @@ def probe_build(
             break
     if not all(map(build.accepts, ("-m", "-c", "--host", "--port"))):
         said = first_error(child.output) if child.process.returncode else None
+        if child.process.returncode and not child.output.strip():
+            raise InputError(f"{server} {child.describe_exit()}. {_ADVICE}")
         raise InputError(
             f"{' '.join(build.argv)} --help does not list llama-server's flags"
             f"{f' (it says: {said})' if said else ''}. {_IMAGE_ADVICE if container else _ADVICE}"

@@ -4,7 +4,6 @@ import json
 import os
 import posixpath
 import secrets
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from tuner.hardware.ports import LOOPBACK
 from tuner.llama.container import Container, bind, mount_of, name_of
 from tuner.llama.environment import SETTING_PREFIX
 from tuner.llama.process import Child, run_child
+from tuner.system.programs import find_program
 
 _ANSWER_SECONDS = 30
 _LISTING_ENGINES = ("docker", "podman")
@@ -113,7 +113,7 @@ def beside_the_server(container: Container, name: str) -> Program | None:
 def look_up(container: Container) -> tuple[Container, list[str], list[str]]:
     """With what its engine knows of it. Then the image's own command, and notes."""
     engines = [container.engine] if container.engine else [(e,) for e in _LISTING_ENGINES]
-    installed = [each for each in engines if shutil.which(each[0])]
+    installed = [each for each in engines if find_program(each[0])]
     if not installed:
         raise InputError(
             f"--from runs in the image {container.image}, and {engines[0][0]} is not installed "

@@ -1,12 +1,12 @@
 """Finds llama-server, and llama.cpp's other programs."""
 
 import os
-import shutil
 from dataclasses import replace
 
 from tuner.core.errors import InputError
 from tuner.llama.build import Build
 from tuner.llama.engine import Program, beside_the_server
+from tuner.system.programs import find_program
 
 VARIABLE = "LLAMA_SERVER"
 # Unrelated programs are called `llama` too, so llama.cpp's unified one is the last resort.
@@ -20,7 +20,7 @@ def find_server(chosen: str | None, typed: str | None) -> str:
     """The absolute path of `--server`, the command's program, $LLAMA_SERVER or an installed one."""
     if chosen:
         return _resolve(chosen, "--server")
-    if typed and (typed not in _PROGRAMS or _which(typed)):
+    if typed and (typed not in _PROGRAMS or find_program(typed)):
         return _resolve(typed, "--server")
     if named := os.environ.get(VARIABLE):
         return _resolve(named, f"${VARIABLE}")
@@ -53,14 +53,13 @@ def find_helper(build: Build, name: str, *, on_path: bool = True) -> Program | N
     if build.container and (inside := beside_the_server(build.container, f"llama-{name}")):
         return inside
     paths = () if build.container else (build.server, os.path.realpath(build.server))
-    folders = [*map(os.path.dirname, paths), *[None] * on_path]
-    found = (shutil.which(f"llama-{name}", path=folder) for folder in folders)
-    return next((Program([path]) for path in found if path), None)
+    folders = [*map(os.path.dirname, paths), *os.get_exec_path() * on_path]
+    return Program([path]) if (path := find_program(f"llama-{name}", folders)) else None
 
 
 def _resolve(given: str, setting: str) -> str:
     program = os.path.expanduser(given.removesuffix(" serve"))
-    if found := _which(program) or _which(os.path.abspath(program)):
+    if found := find_program(program) or find_program(os.path.abspath(program)):
         return found
     if os.path.isdir(program):
         if inside := _servers_in([os.path.join(program, f) for f in ("", "bin", *_BUILD_FOLDERS)]):
@@ -77,10 +76,5 @@ def _resolve(given: str, setting: str) -> str:
 
 def _servers_in(folders: list[str]) -> list[str]:
     folders = [os.path.expanduser(folder) for folder in folders]
-    found = (_which(program, folder) for program in _PROGRAMS for folder in folders)
+    found = (find_program(program, [folder]) for program in _PROGRAMS for folder in folders)
     return [path for path in found if path]
-
-
-def _which(program: str, folder: str | None = None) -> str | None:
-    found = shutil.which(program, path=folder)
-    return os.path.abspath(found) if found else None

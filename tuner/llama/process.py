@@ -1,41 +1,16 @@
 """Runs one child process, and makes sure that neither it nor its children outlive spectune."""
 
-import os
-import signal
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO
 
 import psutil
 
-# It leads the child's process group, and is told of any others that a wrapper has made. Left
-# without a last word, it first asks twice: only that gets through `sudo` or `docker run`. Its
-# arguments are the command that removes a container, run again for one that was still being made.
-_BY_GROUP = """
-trap '' HUP TERM
-groups=
-while read line; do
-    [ "$line" = done ] && { "$@"; kill -s KILL 0; }
-    groups=$line
-done
-kill -s TERM -- $groups 0; sleep 0.3
-kill -s TERM -- $groups 0; sleep 0.3
-[ $# = 0 ] || for pause in 1 2 0; do "$@"; sleep $pause; done
-kill -s KILL -- $groups 0
-"""
-_BY_DESCENT = """
-import contextlib, psutil, sys
-child = psutil.Process(int(input()))
-sys.stdin.read()
-for member in [*child.children(recursive=True), child]:
-    with contextlib.suppress(psutil.Error):
-        member.kill()
-"""
-_HAS_GROUPS = sys.platform != "win32"
+from tuner import system
+
 # Mid-request, llama-server ignores one request to stop, and obeys a second.
 _GRACE_SECONDS = (1, 0.5)
 # A killed server takes a while to hand back its memory, and one stuck in a driver never does.
@@ -46,53 +21,6 @@ _READ_BYTES = 1 << 16
 _GAP = b"\n[lines left out]\n"
 _LAST_WORDS_SECONDS = 2
 OnLine = Callable[[str], None]
-
-
-class Guard:
-    """A process that ends a child's family when spectune ends, `kill -9` included.
-
-    It waits on a pipe that only spectune holds, which unlike a parent-death signal reaches a server
-    behind a wrapper script. Start the child in `group`, `mind` it, and `close` once it has stopped.
-    """
-
-    def __init__(self, undo: Sequence[str], env: Mapping[str, str]) -> None:
-        script = (
-            ["/bin/sh", "-c", _BY_GROUP, "sh"]
-            if _HAS_GROUPS
-            else [sys.executable, "-c", _BY_DESCENT]
-        )
-        self._process = subprocess.Popen(
-            [*script, *undo],
-            env=env if undo else None,
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0 if _HAS_GROUPS else None,
-        )
-        self.group = self._process.pid if _HAS_GROUPS else None
-        self._told = ""
-
-    def mind(self, pids: Iterable[int]) -> None:
-        """`pids` are the child and its descendants, in that order."""
-        if not _HAS_GROUPS:
-            self._tell(self._told or str(next(iter(pids), "")))
-            return
-        groups = set()
-        for pid in pids:
-            with suppress(OSError):
-                groups.add(os.getpgid(pid))
-        self._tell(" ".join(f"-{group}" for group in sorted(groups - {self.group, os.getpgrp()})))
-
-    def close(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(b"done\n", timeout=_DYING_SECONDS)
-
-    def _tell(self, line: str) -> None:
-        if line != self._told and self._process.stdin:
-            self._told = line
-            with suppress(OSError):
-                self._process.stdin.write(f"{line}\n".encode())
 
 
 class Output:
@@ -144,9 +72,13 @@ class Output:
 
 class Child:
     def __init__(
-        self, argv: Sequence[str], process: subprocess.Popen[bytes], output: Output, guard: Guard
+        self,
+        argv: Sequence[str],
+        process: subprocess.Popen[bytes],
+        output: Output,
+        tree: system.ProcessTree,
     ) -> None:
-        self.argv, self.process, self.guard = argv, process, guard
+        self.argv, self.process, self.tree = argv, process, tree
         self._output = output
         self.find_others: Callable[[], list[psutil.Process]] = list  # those of its container
 
@@ -163,10 +95,7 @@ class Child:
         return self.find_others() or self.family()
 
     def describe_exit(self) -> str:
-        status = self.process.returncode
-        if status is not None and status < 0:
-            return f"was ended by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        return system.describe_exit(self.process.returncode)
 
 
 def family_of(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
@@ -190,21 +119,12 @@ def run_child(
     `on_line` gets each line of its output as it comes, on another thread. `undo` is a command
     that runs once it has stopped, even if spectune is killed.
     """
-    with ExitStack() as last, closing(Guard(undo, env)) as guard:
-        process = subprocess.Popen(
-            argv,
-            env=env,
-            bufsize=0,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=guard.group,
-        )
-        guard.mind([process.pid])
+    with ExitStack() as last, closing(system.ProcessTree(undo, env)) as tree:
+        process = tree.start(argv)
         assert process.stdout
         output = Output(process.stdout, on_line)
         last.callback(output.finish)
-        child = Child(argv, process, output, guard)
+        child = Child(argv, process, output, tree)
         try:
             yield child
         finally:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tuner.core.command import PLATFORM_SHELL, Changes, Command, Route
+from tuner.core.command import Changes, Command, Route, users_quoting
 from tuner.core.config import Config, Scenario
 from tuner.core.settings import PLACEMENT, RUNTIME, Setting, Spelling, values_set
 from tuner.llama.build import Build
@@ -47,7 +47,7 @@ class Template:
     environment: Environment
     requires: tuple[str, ...]
     wrapper: tuple[str, ...] = ()
-    shell: str = PLATFORM_SHELL
+    shell: str = field(default_factory=users_quoting)
     route: Route = field(default_factory=Route)
     container: Container | None = None
 

@@ -106,11 +106,14 @@ def predict_memory(machine: Machine, config: Config, placement: Placement) -> Pr
     totals = list(map(sum, zip(tally.weights, tally.buffers, tally.late, strict=True)))
     is_mapped = setup.runtime.mmap is not False and not setup.locks_weights
     mapped = tally.weights[RAM] * (1 - setup.repacked_share) * is_mapped
-    unified = [index for index, gpu in enumerate(machine.gpus) if gpu.is_unified]
-    in_ram = totals[RAM] + sum(totals[index] for index in unified)
-    mapped += sum(tally.weights[index] for index in unified) * is_mapped
     lazy = shape.input_bytes if is_mapped and shape.input_bytes > _LAZY_BYTES else 0
     overheads = [machine.overhead_bytes.get(gpu.name, 0) for gpu in machine.gpus]
+    # What a GPU takes of the RAM is wired, and so is never paged out, even if it maps the file.
+    in_ram = totals[RAM] + sum(
+        max(total + overhead - gpu.set_aside_bytes, 0)
+        for gpu, total, overhead in zip(machine.gpus, totals, overheads, strict=False)
+        if gpu.is_unified
+    )
     placed = [0.0] * len(machine.gpus)
     for device, size in zip(devices[devices.count(RAM) :], layers, strict=True):
         placed[device] += size

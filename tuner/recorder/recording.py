@@ -2,12 +2,12 @@
 
 import json
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tuner import system
 from tuner.core.errors import InputError
 from tuner.core.units import size
 from tuner.workload import limits
@@ -94,8 +94,7 @@ def _take_over(file: BinaryIO, path: Path) -> None:
     if (start := file.read(len(_START))) not in (b"", _START):
         raise InputError(f"{path} exists, and is not a recording. Give another --output.")
     try:
-        if stat.S_IMODE(os.fstat(file.fileno()).st_mode) != _OWNER_ONLY:
-            path.chmod(_OWNER_ONLY)
+        system.make_private(path)
     except OSError as error:
         raise InputError(
             f"Cannot make {path} private: {error.strerror}. Give another --output."

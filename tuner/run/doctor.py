@@ -2,13 +2,13 @@
 
 import os
 import platform
-import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from tuner import system
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
 from tuner.core.cache import cache_folder
@@ -17,6 +17,7 @@ from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFT_MODEL
 from tuner.core.units import MIB, count, size
 from tuner.core.version import spectune_version
+from tuner.export.shell import own_words, unsetting
 from tuner.hardware.host import ram_room
 from tuner.hardware.identity import describe_host
 from tuner.hardware.load import other_servers, why_busy
@@ -83,16 +84,18 @@ def _no_server(error: InputError, *, is_named: bool) -> Check:
         f"your GPU from https://github.com/ggml-org/llama.cpp/releases. Then put it on PATH, or "
         f"set {VARIABLE} to its llama-server. "
     )
-    if demo := max(cache_folder().glob("llama.cpp-*/bin/llama-server"), default=None):
-        fix += f"The demo's CPU-only build is here already: --server {shlex.quote(str(demo))}"
+    if demo := max(
+        cache_folder().glob(f"llama.cpp-*/{system.CONDA_PROGRAMS}/llama-server*"), default=None
+    ):
+        fix += f"The demo's build is here already: --server {own_words(str(demo))}"
     else:
-        fix += "To try spectune first, `spectune demo` downloads a CPU-only build."
+        fix += "To try spectune first, `spectune demo` downloads a build."
     return _problem("Server", text, fix)
 
 
 def _check_server(build: Build) -> Iterator[Check]:
     version = trace_build(build, probing_environment({}), has_gpu=False).version
-    yield Check("Server", f"{shlex.join(build.argv)}, version {version or 'unknown'}")
+    yield Check("Server", f"{own_words(*build.argv)}, version {version or 'unknown'}")
     own = os.path.realpath(build.server)
     if others := [path for path in installed_servers() if os.path.realpath(path) != own]:
         yield Check("Server", f"Also found, for --server or {VARIABLE}: {', '.join(others)}")
@@ -111,7 +114,7 @@ def _check_drafters(build: Build) -> Check:
 
 def _check_helpers(build: Build) -> Check:
     if helper := find_helper(build, "perplexity"):
-        return Check("Helpers", shlex.join(helper.words))
+        return Check("Helpers", own_words(*helper.words))
     return _warning(
         "Helpers",
         "llama-perplexity is not beside the server or on PATH, so no other quant can be scored.",
@@ -163,6 +166,10 @@ def _check_sensor(gpu: Gpu, own: Sensor | None, sensors: Sequence[Sensor]) -> Ch
 
 def _check_holders(gpu: Gpu, sensor: Sensor | None) -> Iterator[Check]:
     if gpu.is_unified:
+        advice = " On a Mac, `sysctl iogpu.wired_limit_mb` sets its limit." * (
+            "Apple" in gpu.description
+        )
+        yield Check("Devices", f"{gpu.name} shares the machine's RAM, which is one pool.{advice}")
         return
     servers = other_servers()
     if sensor and (holders := sensor.processes(servers.keys())):
@@ -184,14 +191,14 @@ def _check_variables(build: Build | None) -> Iterator[Check]:
     names = sorted(os.environ.keys() - probing_environment({}).keys())
     for name in names:
         flag = build.variables.get(name) if build else None
-        fix = f"Run `unset {name}`, and remove it from your shell's start-up file."
+        fix = f"Run `{unsetting(name)}`, and remove it from your shell's start-up file."
         if flag and flag.is_removed:
             text = f"{name} names a removed flag, and stops this server when you start it yourself."
         elif build and not flag:
             text = f"{name} is not a setting of this server."
         else:
             text = f"{name} is set, and becomes a flag of the baseline and of the answer."
-            fix = f"If you do not want that, run `unset {name}` before you tune."
+            fix = f"If you do not want that, run `{unsetting(name)}` before you tune."
         yield _warning("Variables", text, fix)
     if not names:
         yield Check("Variables", "No LLAMA_ARG_* variable is set.")

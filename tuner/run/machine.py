@@ -139,7 +139,9 @@ def refuse_to_swap(plan: Plan, gpus: Sequence[Gpu]) -> None:
     if allows_swap() or not is_exact:
         return
     needed = predict_memory(machine, baseline, Placement(0)).ram_bytes
-    there_is = ram_room().total_bytes + sum(gpu.free_bytes for gpu in gpus if not gpu.is_unified)
+    there_is = ram_room().total_bytes + sum(
+        gpu.set_aside_bytes if gpu.is_unified else gpu.free_bytes for gpu in gpus
+    )
     if needed > there_is:
         raise MeasurementError(
             f"Nothing was launched: the baseline needs {size(needed)} and this machine has "

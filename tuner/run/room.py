@@ -7,6 +7,7 @@ from tuner.core.errors import InputError
 from tuner.core.machine import Setup
 from tuner.fetch.room import Room
 from tuner.hardware.host import ram_room
+from tuner.hardware.matching import bind_sensors
 from tuner.llama.build import probe_build
 from tuner.llama.devices import list_gpus
 from tuner.llama.environment import probing_environment
@@ -56,8 +57,10 @@ def find_room(server: str | None) -> Room:
         build = probe_build(server, probing_environment({}))
         template, _ = read_template(build, TypedCommand(), [], "any.gguf")
         if gpus := list_gpus(template, None):
+            gpus = tuple(
+                b if b.is_unified else a
+                for a, b in zip(gpus, bind_sensors(gpus, {})[0], strict=True)
+            )
             free = sum(max(gpu.free_bytes - gpu.reserve_bytes, 0) for gpu in gpus)
-            if any(gpu.is_unified for gpu in gpus):
-                free = min(free, ram_room().free_bytes)
             return Room([gpu.name for gpu in gpus], free)
     return Room([], ram_room().free_bytes)

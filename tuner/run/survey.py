@@ -69,8 +69,8 @@ def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda
         other_servers(_STOPPING_SECONDS)
         listed = list_gpus(plan.template, plan.reserve_bytes)
     fingerprint = take_fingerprint(plan, listed)
-    refuse_to_swap(plan, listed)
     gpus, sensors = bind_sensors(listed, {})
+    refuse_to_swap(plan, gpus if any(gpu.is_unified for gpu in gpus) else listed)
     refuse_if_held(gpus, sensors)
     for text in opening(plan, listed):
         say(text)

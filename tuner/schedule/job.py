@@ -47,6 +47,7 @@ class Job:
     period: Period
     argv: list[str]
     env: dict[str, str]
+    files: tuple[str, ...] = ()  # that the retune will read
 
     @property
     def command(self) -> Command:
@@ -87,7 +88,8 @@ def make_job(profile: Profile, period: Period, before: str | None, after: str | 
                 f"A scheduler's entry cannot hold {word!r}, which is not one line of text. "
                 "Put a longer command in a script, and give that script's path."
             )
-    return Job(name, period, argv, env)
+    files = (sys.executable, *profile.recommended.argv, profile.provenance.settings.workload or "")
+    return Job(name, period, argv, env, tuple(filter(os.path.isabs, files)))
 
 
 def _environment() -> dict[str, str]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from tuner.schedule.job import Job
 from tuner.schedule.system import ask, insist, read_files, writing
 
+_GUARDED_FOLDERS = ("Downloads", "Documents", "Desktop", "Library/Mobile Documents", "/Volumes")
+
 
 def is_available() -> bool:
     return bool(shutil.which("launchctl"))
@@ -37,7 +39,13 @@ def install(job: Job) -> list[str]:
     with writing({Path(path): text.encode() for path, text in entry(job).items()}):
         _unload(job.name)
         insist("launchctl", "bootstrap", _domain(), str(_path(job.name)))
-    return []
+    guarded = [Path.home() / each for each in _GUARDED_FOLDERS]
+    return [
+        f"macOS lets no scheduled job read {file} unasked. Move it, or give Full Disk Access to "
+        f"{os.path.realpath(job.argv[0])} in System Settings, under Privacy & Security."
+        for file in job.files
+        if any(map(Path(file).is_relative_to, guarded))
+    ]
 
 
 def remove(name: str) -> None:

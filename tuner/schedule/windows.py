@@ -18,7 +18,7 @@ _WEEKLY = (
     "<DaysOfWeek><Sunday/></DaysOfWeek></ScheduleByWeek>"
 )
 _HOURLY = "<Repetition><Interval>PT1H</Interval><Duration>P1D</Duration></Repetition>"
-# Priority 5 is that of a program started by hand; the default, 7, would skew timings.
+# Priority 4 is that of a program started by hand, for memory too. The default would skew timings.
 _TASK = """\
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
   <Triggers>
@@ -30,7 +30,8 @@ _TASK = """\
   <Settings>
     <MultipleInstancesPolicy>IgnoreNew</MultipleInstancesPolicy>
     <StartWhenAvailable>true</StartWhenAvailable>
-    <Priority>5</Priority>
+    <StopIfGoingOnBatteries>false</StopIfGoingOnBatteries>
+    <Priority>4</Priority>
   </Settings>
   <Actions>
     <Exec>
@@ -71,7 +72,7 @@ def install(job: Job) -> list[str]:
     with writing({Path(path): text.encode("utf-16") for path, text in entry(job).items()}):
         task = str(_paths(job.name)[0])
         insist("schtasks", "/Create", "/F", "/TN", _task_name(job.name), "/XML", task)
-    return ["The task runs only while you are signed in, and not on battery power."]
+    return ["The task starts only while you are signed in, and not on battery power."]
 
 
 def remove(name: str) -> None:

@@ -139,8 +139,14 @@ class Room:
         """Needing no more RAM than a working baseline is allowed, since the user runs that."""
         is_alike = all(value is None for value in config.runtime.values_that_cost(Cost.RAM))
         is_alike &= self._history.baseline_works
-        usual = self.predict(self._history.baseline).ram_bytes if is_alike else 0
-        return self.predict(config).ram_bytes > max(room_bytes, usual)
+        usual = self.needed_ram_bytes(self._history.baseline) if is_alike else 0
+        return self.needed_ram_bytes(config) > max(room_bytes, usual)
+
+    def needed_ram_bytes(self, config: Config) -> float:
+        """In one pool, layers that leave the GPU free nothing, so their mapped weights count."""
+        predicted = self.predict(config)
+        is_one_pool = any(gpu.is_unified for gpu in self._history.brief.machine.gpus)
+        return predicted.ram_bytes + predicted.mapped_bytes * is_one_pool
 
     def limits(self, config: Config) -> list[float]:
         """For each GPU. Below a miss that no prediction explains, they bisect for the edge."""

@@ -1,11 +1,14 @@
 """Where spectune keeps its state, and how it writes there."""
 
 import os
+import secrets
 import shutil
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from tuner import system
 
 
 def state_folder() -> Path:
@@ -36,12 +39,20 @@ def write_privately(path: Path, text: str) -> None:
 
 def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
     """A file that exists keeps its permissions; a new one gets `mode`, less the umask."""
-    with tempfile.TemporaryDirectory(prefix=".spectune-", dir=path.parent) as scratch:
-        draft = Path(scratch, "draft")
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    # Beside the file, and not in a temporary folder, whose narrow permissions Windows would pass
+    # on.
+    draft = path.with_name(f".spectune-{secrets.token_hex(6)}")
+    start = 0o600 if path.exists() else mode
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, start)) as file:
+            if mode == 0o600 and not path.is_relative_to(state_folder()):
+                system.make_private(draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
+        system.move_over(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -49,6 +49,10 @@ Load load_all_data __asm__(LOAD_ALL_DATA);
 
 bool load_all_data(void *loader, void *context, void *buffers, void *locks, void *tell, void *data) {
     if (!is_mapped) return weights_are_pinned = true;
+    struct ggml_tensor *tensor = ggml_get_first_tensor(context);
+    for (; tensor; tensor = ggml_get_next_tensor(context, tensor)) {
+        if (!tensor->buffer) take_ram(ggml_nbytes(tensor));  // it will be read where it is mapped
+    }
     Load *usual = dlsym(RTLD_NEXT, LOAD_ALL_DATA);
     return usual(loader, context, buffers, locks, tell, data);
 }

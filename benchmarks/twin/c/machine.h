@@ -19,10 +19,11 @@ typedef struct {
     double bytes[MOST_CARDS];
 } Holder;
 
-// Python reads the first two fields.
+// Python reads the first four fields.
 typedef struct {
     double skipped_seconds;         // charged, and not slept
     double peak_bytes[MOST_CARDS];  // of the process that started last
+    double pool_bytes, most_pool_bytes;  // its peak with what it has in RAM, and that of any process
     double warmth, warm_at;         // from 0 to 1, and the time at which that was so
     uint64_t launches;
     Holder holders[MOST_HOLDERS];

@@ -10,11 +10,13 @@ enum { FREE, GET_BASE, INIT_TENSOR, MEMSET_TENSOR, SET_TENSOR, GET_TENSOR };
 
 static Holder *mine;
 static double others_bytes[MOST_CARDS], scratch_bytes[MOST_CARDS];
+static double host_bytes;
 static int clear_slot;  // `copy` is the one before it
 
 void start_memory(void) {
     mine = claim_holder();
     memset(machine()->peak_bytes, 0, sizeof machine()->peak_bytes);
+    machine()->pool_bytes = 0;
     // `clear` is the last function that a buffer of the CPU's has.
     ggml_backend_buffer_t sample = ggml_backend_cpu_buffer_from_ptr(machine(), 1);
     void **slot = slot_holding(sample, ggml_backend_buffer_get_type(sample)) - 1;
@@ -27,6 +29,12 @@ static double excess_bytes(int card) {
     return desktop_bytes(card) + others_bytes[card] + mine->bytes[card] - cards[card].mib * MIB;
 }
 
+void take_ram(double bytes) {
+    host_bytes += bytes;
+    machine()->pool_bytes = fmax(machine()->pool_bytes, host_bytes + mine->bytes[0]);
+    machine()->most_pool_bytes = fmax(machine()->most_pool_bytes, machine()->pool_bytes);
+}
+
 // The first use of a card also costs the driver's own share, which no log shows.
 static bool take(int card, double bytes) {
     if (!mine->bytes[card]) mine->bytes[card] = round(DRIVER_MIB) * MIB;
@@ -34,6 +42,7 @@ static bool take(int card, double bytes) {
     if (bytes > 0 && excess_bytes(card) + bytes > SPILL_MIB * MIB) return false;
     mine->bytes[card] += bytes;
     machine()->peak_bytes[card] = fmax(machine()->peak_bytes[card], mine->bytes[card]);
+    take_ram(0);
     return true;
 }
 
@@ -63,6 +72,7 @@ static void release(ggml_backend_buffer_t buffer) {
     int card = card_of(ggml_backend_buffer_get_type(buffer));
     if (size) munmap(ggml_backend_buffer_get_base(buffer), size);
     if (card != HOST) take(card, -in_pages(size));
+    else take_ram(-(double)size);
 }
 
 // Weights are charged elsewhere: by loading.c, and by costs.c when a batch borrows them from RAM.
@@ -98,6 +108,7 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
                 size / MIB, card);
         return NULL;
     }
+    if (card == HOST) take_ram(size);
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     void *base = mmap(NULL, size ?: 1, PROT_READ | PROT_WRITE, flags, -1, 0);
     ggml_backend_buffer_t buffer = ggml_backend_cpu_buffer_from_ptr(base, size);

@@ -5,7 +5,7 @@
 
 #include "machine.h"
 
-enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7 };
 #define NOT_AVAILABLE UINT64_MAX
 
 typedef long Handle;  // a card's index, plus 1
@@ -39,6 +39,7 @@ int nvmlDeviceGetPciInfo_v3(Handle handle, PciInfo *info) {
 }
 
 int nvmlDeviceGetMemoryInfo(Handle handle, Memory *memory) {
+    if (POOL_MIB) return NOT_SUPPORTED;  // as on a DGX Spark
     int card = handle - 1;
     uint64_t total = cards[card].mib * MIB;
     uint64_t used = fmin(desktop_bytes(card) + held_bytes(card), total);
@@ -48,7 +49,7 @@ int nvmlDeviceGetMemoryInfo(Handle handle, Memory *memory) {
 
 int nvmlDeviceGetMemoryInfo_v2(Handle handle, MemoryV2 *memory) {
     Memory plain;
-    nvmlDeviceGetMemoryInfo(handle, &plain);
+    if (nvmlDeviceGetMemoryInfo(handle, &plain)) return NOT_SUPPORTED;
     *memory = (MemoryV2){memory->version, plain.total, 0, plain.free, plain.used};
     return SUCCESS;
 }

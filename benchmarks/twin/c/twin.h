@@ -49,6 +49,7 @@ int card_of(const void *device);
 
 // memory.c
 void start_memory(void);
+void take_ram(double bytes);
 void describe_memory(int card, size_t *free_bytes, size_t *total_bytes);
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size);
 void need_scratch(int card, double bytes);

@@ -3,32 +3,39 @@
 import inspect
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, cast, get_args, get_origin, get_type_hints
 
 from tuner.cli import tune
 from tuner.cli.commands import command_names
 from tuner.cli.outlet import write_result
 from tuner.cli.parsing import Function, load_command, make_app
+from tuner.core.errors import InputError
+from tuner.system.programs import users_shell
 
+_Shell = Literal["bash", "zsh", "fish", "powershell"]
 # Most of these may also be a name, so the commands take them as text.
 _FILES = {"model", "models_dir", "output", "profile", "server", "space", "workload"}
 _ZSH_FUNCTION = re.compile(r"^(\w+_spectune)\(\)", re.MULTILINE)
 
 
-def command(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> int:
+def command(shell: _Shell | None = None, /) -> int:
     """Print a script that makes your shell complete spectune's commands and flags.
 
     For bash, put this in ~/.bashrc: eval "$(spectune completion bash)"
 
+    For PowerShell, put this in $PROFILE: spectune completion | Out-String | Invoke-Expression
+
     Parameters
     ----------
     shell
-        Your shell.
+        Default: the one that you are in.
     """
+    if (chosen := shell or users_shell()) not in get_args(_Shell):
+        raise InputError(f"{chosen} cannot complete commands. Name bash, zsh, fish or powershell.")
     named = {name: _completing_files(load_command(name)) for name in command_names()}
     app = make_app(_completing_files(tune.command), named)
-    script = app.generate_completion(shell=shell)
-    if shell == "zsh":  # its script only defines a function, which `eval` would leave unused
+    script = app.generate_completion(shell=cast(_Shell, chosen))
+    if chosen == "zsh":  # its script only defines a function, which `eval` would leave unused
         script += "".join(f"compdef {f} spectune\n" for f in _ZSH_FUNCTION.findall(script)[-1:])
     write_result(script)
     return 0

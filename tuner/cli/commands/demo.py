@@ -26,6 +26,7 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
     console = open_console(stderr=True)
     server = fetch_server(lambda text: say(console, text))
     model = fetch_model(lambda text: say(console, text), server)
-    wishes = Wishes(model, "code", budget, server, pinned=pinned, name="demo")
+    # The build has Vulkan or Metal too, with which so small a model would show nothing.
+    wishes = Wishes(model, "code", budget, server, pinned=["-dev", "none", *pinned], name="demo")
     started = time.monotonic()
     return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)

@@ -25,7 +25,7 @@ def command(
     profile
         A profile's name or file. Default: the latest.
     to
-        sh, ps1, json, llama-swap, preset, compose, systemd, ollama or lmstudio.
+        sh, ps1, bat, json, llama-swap, preset, compose, systemd, ollama or lmstudio.
     pick
         Another point of the Pareto front: fastest, balanced, smallest, or its number.
     output
@@ -65,7 +65,9 @@ def command(
     document = render(loaded, recipe)
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
+            sys.stdout.reconfigure(
+                encoding="utf-8", newline=""
+            )  # as in a file, whatever the system
         write_result(document.text)
         warn(document.notes)
     else:

@@ -15,7 +15,6 @@ def command(
     port
         The port to listen on, on loopback only; 0 picks a free one.
     """
-    import shlex
     from pathlib import Path
 
     from tuner.cli.console import open_console, say
@@ -24,6 +23,6 @@ def command(
 
     progress, path = open_console(stderr=True), Path(output).expanduser()
     saved = record(path, upstream, port, lambda text: say(progress, text))
-    advice = f" Tune with: spectune MODEL --workload {shlex.quote(str(path))}" if saved else ""
+    advice = f" Tune with: spectune MODEL --workload {own_words(str(path))}" if saved else ""
     say(open_console(), f"Saved {count(saved, 'request')}.{advice}")
     return 0

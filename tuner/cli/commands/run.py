@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tuner.cli.parameters import Pinned
+from tuner.core.command import users_quoting
 
 
 def command(profile: str | None = None, /, *, pick: str | None = None, pinned: Pinned = ()) -> int:
@@ -34,5 +35,5 @@ def command(profile: str | None = None, /, *, pick: str | None = None, pinned: P
     warn(warnings)
     err = open_console(stderr=True)
     argv = [*picked.recommended.argv, *pinned]
-    say(err, shell_command(replace(picked.recommended, argv=argv)), "bold")
+    say(err, shell_command(replace(picked.recommended, argv=argv, shell=users_quoting())), "bold")
     return serve(open_console(), err, picked, pinned)

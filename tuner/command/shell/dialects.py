@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tuner.core.command import CMD, PLATFORM_SHELL, POSIX, POWERSHELL
+from tuner.core.command import CMD, POSIX, POWERSHELL, users_quoting
 
 _SUFFIXES = {".sh": POSIX, ".bash": POSIX, ".bat": CMD, ".cmd": CMD, ".ps1": POWERSHELL}
 _QUOTES_AND_COMMENTS = re.compile(r"""("[^"\n]*")|('[^'\n]*')|(?<!\S)#[^\n]*""")
@@ -30,7 +30,8 @@ def detect_shell(text: str) -> str:
     bare = "\n".join(" ".join(line.split()) for line in bare.split("\n")).strip()
     if sign := _SIGNS.search(bare):
         return str(sign.lastgroup)
-    if PLATFORM_SHELL == POSIX and not _WINDOWS_PATH.search(bare):
+    if users_quoting() == POSIX and not _WINDOWS_PATH.search(bare):
         return POSIX
     is_powershell = "''" in bare or (bare.startswith(".\\") and '\\"' not in bare)
-    return POWERSHELL if is_powershell else CMD
+    is_open = '"' not in bare and users_quoting() == POWERSHELL  # both would read it alike
+    return POWERSHELL if is_powershell or (is_open and not re.search(r"[,;(){}@$]", bare)) else CMD

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +13,7 @@ from tuner.core.command import CMD, POSIX, POWERSHELL
 from tuner.core.errors import InputError
 from tuner.llama.container import split_run
 from tuner.llama.environment import LOOKS_SECRET, SECRET_FLAGS
+from tuner.system.programs import find_program
 
 _READERS = {POSIX: posix.statements, CMD: cmd.statements, POWERSHELL: powershell.statements}
 _TESTS = {"[", "[[", "test"}
@@ -166,7 +166,7 @@ def read_launch(
     command = replace(command, variables=variables, notes=(*command.notes, *notes))
     return replace(
         command,
-        program=command.program and _find_program(command.program, command),
+        program=command.program and _path_of(command.program, command),
         wrapper=tuple(w if w[:1] != "." else command.locate(w) for w in command.wrapper),
     )
 
@@ -215,15 +215,15 @@ def _with_absolute_folders(name: str, value: str, command: TypedCommand) -> str:
     return ":".join(folder if folder[0] in "/$" else command.locate(folder) for folder in folders)
 
 
-def _find_program(program: str, command: TypedCommand) -> str:
+def _path_of(program: str, command: TypedCommand) -> str:
     """Its path, as far as the script decides that. A plain name is left for PATH."""
     path = command.locate(program)
     if re.search(r"[/\\]", program):
         return path
-    if command.shell == CMD and (here := shutil.which(program, path=os.path.dirname(path))):
+    if command.shell == CMD and (here := find_program(program, [os.path.dirname(path)])):
         return here
     if "PATH" in command.variables:
-        return shutil.which(program, path=command.variables["PATH"]) or program
+        return find_program(program, os.get_exec_path(command.variables)) or program
     return program
 
 

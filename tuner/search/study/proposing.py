@@ -197,7 +197,10 @@ class Proposer:
         for name in chosen.keys() - self._space.named:
             others = self._space.completed({n: v for n, v in chosen.items() if n != name})
             without = replace(placed, runtime=others)
-            if np.array_equal(forecast.seconds(placed), forecast.seconds(without)):
+            is_implied = others == config.runtime  # as `-b` is by a larger `-ub`
+            if not is_implied and np.array_equal(
+                forecast.seconds(placed), forecast.seconds(without)
+            ):
                 return True
         return False
 

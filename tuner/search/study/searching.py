@@ -137,11 +137,11 @@ class Searcher:
             run.add(Untried(late[0].config))
         if swapping and not any("swap" in each.why for each in run.history.every(Skipped)):
             least = min(
-                swapping, key=lambda config: (config.complexity, room.predict(config).ram_bytes)
+                swapping, key=lambda config: (config.complexity, room.needed_ram_bytes(config))
             )
             run.skip(
                 least.label,
-                f"it needs about {size(room.predict(least).ram_bytes)} of RAM, which would push "
+                f"it needs about {size(room.needed_ram_bytes(least))} of RAM, which would push "
                 "the machine into swap (SPECTUNE_ALLOW_SWAP=1 allows that)",
             )
         return best
