@@ -12,6 +12,7 @@ import pytest
 
 from tests.rigs import fake_server
 from tests.rigs.files import echo_records, write_model, write_workload
+from tests.rigs.processes import skip_without_sh
 from tuner.cli.app import run_command
 from tuner.demo.downloads import fetch_model, fetch_server
 from tuner.llama.environment import is_carried
@@ -84,6 +85,7 @@ def _is_alive(pid):
 
 @pytest.fixture
 def fake(tmp_path, monkeypatch):
+    skip_without_sh()
     server = tmp_path / "bin" / "llama-server"
     server.parent.mkdir()
     program = shlex.join([sys.executable, "-IS", fake_server.__file__])

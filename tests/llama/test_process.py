@@ -13,13 +13,11 @@ from tuner.llama.process import run_child
 STUBBORN = "sh -c 'trap \"\" TERM HUP; echo $$ > pid; exec sleep 600'"
 OWNER = """
 import os, sys, time
-from tuner.llama import process as guard
 from tuner.llama import process
-guard._HAS_GROUPS = sys.argv[2] == "groups"
 with process.run_child([sys.argv[1]], os.environ) as child:
     while not os.path.exists("pid"):
         time.sleep(0.01)
-    child.guard.mind(member.pid for member in child.family())
+    child.tree.take_in(member.pid for member in child.family())
     print(flush=True)
     time.sleep(600)
 """
@@ -30,9 +28,9 @@ def server_pid():
     return int(eventually(lambda: Path("pid").exists() and Path("pid").read_text()))
 
 
-def kill_the_owner(script, means="groups"):
+def kill_the_owner(script):
     wrapper = write_script(Path("wrapper").absolute(), script)
-    command = [sys.executable, "-c", OWNER, wrapper, means]
+    command = [sys.executable, "-c", OWNER, wrapper]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as owner:
         owner.stdout.readline()
         pid = server_pid()
@@ -41,16 +39,12 @@ def kill_the_owner(script, means="groups"):
 
 
 @pytest.mark.parametrize(
-    ("script", "means"),
-    [
-        (f"{STUBBORN}; exit", "groups"),
-        (f"{OWN_GROUP} {STUBBORN}; exit", "groups"),
-        (f"{STUBBORN}; exit", "descent"),
-    ],
-    ids=["behind a wrapper", "in a group of its own", "without process groups, as on Windows"],
+    "script",
+    [f"{STUBBORN}; exit", f"{OWN_GROUP} {STUBBORN}; exit"],
+    ids=["behind a wrapper", "in a group of its own"],
 )
-def test_a_server_that_ignores_signals_dies_with_a_killed_owner(script, means):
-    pid = kill_the_owner(script, means)
+def test_a_server_that_ignores_signals_dies_with_a_killed_owner(script):
+    pid = kill_the_owner(script)
     eventually(lambda: not is_alive(pid), seconds=3)
 
 

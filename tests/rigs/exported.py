@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from tests.rigs.processes import skip_without_sh
 from tests.rigs.profiles import real_profile
 from tuner.core.command import Command
 from tuner.core.config import Config
@@ -34,6 +35,7 @@ def export(profile, target, **options):
 
 
 def write_program(path, body):
+    skip_without_sh()
     path = Path(path).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{body}\n")

@@ -1,8 +1,14 @@
 """Waits on processes, without assuming that the machine is quick."""
 
+import sys
 import time
 
 import psutil
+import pytest
+
+needs_posix = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs POSIX paths, modes or signals"
+)
 
 
 def eventually(is_so, seconds=60):
@@ -20,7 +26,13 @@ def is_alive(pid):
         return False
 
 
+def skip_without_sh():
+    if sys.platform == "win32":
+        pytest.skip("its stand-in programs are sh scripts")
+
+
 def write_script(path, text):
+    skip_without_sh()
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path

@@ -19,6 +19,7 @@ def command(
 
     from tuner.cli.console import open_console, say
     from tuner.core.units import count
+    from tuner.export.shell import own_words
     from tuner.recorder.proxy import record
 
     progress, path = open_console(stderr=True), Path(output).expanduser()

@@ -1,0 +1,92 @@
+"""Uses spectune on Windows as a person would, from a folder with an awkward name: user.py MODEL"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.rigs.processes import eventually
+from tuner.hardware.ports import free_port
+
+SPECTUNE = [sys.executable, "-m", "tuner"]
+# Ctrl-C as the console delivers it, once the second launch has begun.
+INTERRUPTING = """
+import sys, threading, tuner.cli.app, tuner.system.windows as windows
+from tuner.bench.launch import Launcher
+launches, usual = [], Launcher.run
+def run(self, work):
+    launches.append(self)
+    if len(launches) == 4:
+        threading.Timer(2, windows._HANDLER, [0]).start()
+    return usual(self, work)
+Launcher.run = run
+tuner.cli.app.main()
+"""
+
+
+def servers():
+    return [p for p in psutil.process_iter(["name"]) if p.info["name"] == "llama-server.exe"]
+
+
+def answer(*argv, status=0):
+    done = subprocess.run([*argv, "--json"], capture_output=True)
+    assert done.returncode == status, done.stderr.decode(errors="replace")
+    return json.loads(done.stdout)
+
+
+def is_serving(port):
+    try:
+        return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
+def check_export(target, *starter):
+    script, port = os.path.abspath(f"serve.{target}"), free_port()
+    subprocess.run([*SPECTUNE, "export", "--to", target, "--output", script], check=True)
+    with subprocess.Popen(
+        [*starter, f"serve.{target}", "--port", str(port)], stdout=subprocess.DEVNULL
+    ) as shell:
+        try:
+            eventually(lambda: is_serving(port))
+        finally:
+            for child in psutil.Process(shell.pid).children(recursive=True):
+                child.kill()
+    print(f"The {target} export serves.", flush=True)
+
+
+def main():
+    folder = Path(tempfile.mkdtemp(), "my 100% models & caf\u00e9")
+    shutil.copytree(Path(shutil.which("llama-server")).parent, folder)
+    model = shutil.copy(sys.argv[1], folder / "m\u00fc.gguf")
+    os.chdir(folder)
+    os.environ["SPECTUNE_HOME"] = str(folder / "state")
+    tune = [model, "--server", folder, "--workload", "code", "--budget", "50s", "--ctx", "1024"]
+    tune += ["--reply-tokens", "24", "--keep-quant", "--space", "quick"]
+
+    with subprocess.Popen(
+        [*SPECTUNE, *tune, "--name", "killed", "--after", "echo 1 > after"]
+    ) as run:
+        eventually(lambda: any("--port" in each.cmdline() for each in servers()), 120)
+        run.kill()
+    eventually(lambda: not servers() and Path("after").exists(), 20)
+    print("A killed tune leaves no server, and --after has run.", flush=True)
+
+    assert answer(sys.executable, "-c", INTERRUPTING, *tune, status=130)["interrupted"]
+    resumed = answer(*SPECTUNE, *tune)
+    assert any("esum" in note for note in resumed["notes"]), resumed["notes"]
+    print(f"An interrupted tune is resumed, and ends `{resumed['verdict']}`.", flush=True)
+    assert answer(*SPECTUNE, "retune", "--force", "--budget", "30s")["provenance"]["retune"]
+    print("A retune ends.", flush=True)
+    check_export("bat", "cmd", "/c")
+    check_export("ps1", "pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File")
+
+
+if __name__ == "__main__":
+    main()
