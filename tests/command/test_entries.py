@@ -188,3 +188,25 @@ def test_several_servers_are_listed_and_one_is_chosen_by_its_port(start, spectun
     assert all(f"running:{port}" in refusal for port in ports)
     plan = spectune("--from", f"running:{ports[1]}", "--dry-run", "--json").json
     assert plan["scenario"]["context_tokens"] == 1024
+
+
+def test_a_shared_file_of_variables_gives_only_those_that_matter(baseline, monkeypatch):
+    monkeypatch.setattr("tuner.llama.engine._LISTING_ENGINES", ("absent-engine",))
+    Path("all.env").write_text("DATABASE_URL=postgres://me:hush@db/x\nGGML_X=1\n")
+    flags, plan = baseline(
+        "compose.yml",
+        "services:\n  llm:\n    image: x\n    env_file: all.env\n    volumes: ['.:/w']\n"
+        "    ports: ['${UNSET}:8080']\n    privileged: True\n    command: -m /w/big.gguf\n"
+        "    environment: {CUDA_VISIBLE_DEVICES: '', TZ: '${UNSET}'}\n",
+    )
+    assert "--privileged" in flags
+    assert "-e GGML_X=1 -e CUDA_VISIBLE_DEVICES= x" in flags
+    assert "hush" not in str(plan)
+    assert "left out: DATABASE_URL" in " ".join(plan["notes"])
+
+
+def test_flags_that_a_folded_comment_would_hide_are_not_dropped_in_silence(fake, spectune):
+    lines = ["cmd: >-", "llama-server -m big.gguf", "# --mlock", "-ngl 9"]
+    Path("s.yaml").write_text("models:\n  a:\n    " + "\n      ".join(lines))
+    result = spectune("--from", "@s.yaml", "--dry-run")
+    assert (result.status, "whole comment lines" in result.err) == (2, True)

@@ -179,8 +179,8 @@ def test_a_flag_of_the_router_cannot_be_changed_in_its_preset(fake, spectune):
             ">\n      -m /w/big.gguf -ngl 7 -c 512 -np 1",
         ),
         (
-            "[-m, /w/big.gguf, -c, 512, -np, 1]",
-            '["-m", "/w/big.gguf", "-c", "512", "-np", "1", "-ngl", "7"]',
+            "[-m, /w/big.gguf,  # it\n      -ncmoe, 2, -c, 512, -np, 1]",
+            '[-m, /w/big.gguf,  # it\n      -c, 512, -np, 1, "-ngl", "7"]',
         ),
         (
             "\n      - -m  # it\n      - /w/big.gguf\n      - -ncmoe\n      - 2\n      - -c\n     "
@@ -197,3 +197,37 @@ def test_a_services_command_keeps_its_form(update, monkeypatch, before, after):
         "c.yml", text.format(before), "llm", to="compose", winner={"placement": Placement(7)}
     )
     assert (result.status, written) == (0, text.format(after))
+
+
+def test_comments_after_flags_stay_and_the_difference_shows_no_key(update):
+    text = "models:\n  a:\n    cmd: |\n      llama-server -m big.gguf -np 1 -c 512\n"
+    text += "      --api-key hush -ngl 5   # all layers\n"
+    result, after = update("s.yaml", text, "a", winner={"placement": Placement(7)})
+    assert after == text.replace("-ngl 5", "-ngl 7")
+    assert "hush" not in result.out
+
+
+def test_the_file_stays_the_same_one_for_its_owner_and_a_containers_mount(update):
+    Path("s.yaml").write_text(SWAP, encoding="utf-8")
+    Path("mounted").hardlink_to("s.yaml")
+    _, after = update("s.yaml", None, "desk")
+    assert Path("mounted").read_bytes().decode() == after
+
+
+def test_a_limit_of_llama_swap_that_the_answer_would_pass_is_named(update):
+    result, _ = update("s.yaml", SWAP.replace("-np 1 --api", "-np 16 --api"), "desk")
+    assert "concurrencyLimit: 16" in result.err
+
+
+def test_a_presets_other_spelling_of_a_changed_flag_goes(update):
+    text = "[a]\nmodel = big.gguf\nc = 512\nnp = 1\nngl = 99\nn-gpu-layers = 99\n"
+    _, after = update("p.ini", text, "a", to="preset", winner={"placement": Placement(7)})
+    assert after == text.replace("ngl = 99\n", "").replace("99", "7")
+
+
+def test_flags_in_a_services_entrypoint_change_there(update, monkeypatch):
+    monkeypatch.setattr("tuner.llama.engine._LISTING_ENGINES", ("absent-engine",))
+    text = "services:\n  llm:\n    image: x\n    volumes: ['.:/w']\n"
+    text += "    entrypoint: llama-server -m /w/big.gguf -c 512 -np 1 -ngl 5\n"
+    _, after = update("c.yml", text, "llm", to="compose", winner={"placement": Placement(7)})
+    assert after == text.replace("-ngl 5", "-ngl 7")

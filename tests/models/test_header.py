@@ -99,6 +99,8 @@ def test_a_file_cut_in_its_header_is_unreadable(length, message):
 
 def write_sparse(head):
     """Followed by 8 GiB of zeros, so that no length is refused for passing the end of the file."""
+    if os.name == "nt":
+        pytest.skip("Windows would write every zero to the disk")
     Path("m.gguf").write_bytes(head)
     os.truncate("m.gguf", 8 << 30)
     return Path("m.gguf")

@@ -44,9 +44,9 @@ def _runtime_rows():
         limits = [
             "Held to the [quality limit](quants.md)" * (each.cost is Cost.QUALITY),
             "Tried only if the weights in RAM fit there" * (each.cost is Cost.RAM),
-            each.needs and f"Needs {SETTINGS[each.needs].label}",
+            each.needs and f"Needs `{SETTINGS[each.needs].flag}`",
             each.least_gpus and f"Needs {count(each.least_gpus, 'GPU')}",
-            *(f"`{v}` needs {SETTINGS[name].label}" for v, name in each.value_needs.items()),
+            *(f"`{v}` needs `{SETTINGS[name].flag}`" for v, name in each.value_needs.items()),
             *(f"`{value}` is tried only on {name}" for value, name in each.only_on.items()),
         ]
         listed = ", ".join(f"`{value}`" for value in values) if values else number

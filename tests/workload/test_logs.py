@@ -336,3 +336,48 @@ def test_a_table_from_excel_on_windows_keeps_its_accents():
     Path("w.csv").write_bytes("prompt\nПривет, как у тебя сегодня дела?\n".encode("cp1251"))  # noqa: RUF001
     with pytest.raises(InputError, match="Save it as plain UTF-8"):
         load("w.csv")
+
+
+def test_calls_that_are_numbered_anew_in_each_reply_stay_apart():
+    def counting(room):
+        part = {"type": "tool_use", "id": "call_0", "name": "count", "input": {"room": room}}
+        return say("assistant", [part]), result("call_0", room)
+
+    events = linked(
+        say("user", ASKED), *counting("cellar"), *counting("attic"), say("assistant", SAID)
+    )
+    last = chats(load_records(events))[-1]
+    assert [each["content"] for each in last if each["role"] == "tool"] == ["cellar", "attic"]
+
+
+def test_an_empty_result_answers_its_call_and_an_error_of_the_api_is_no_reply():
+    empty = say("user", [{"type": "tool_result", "tool_use_id": "k1"}])
+    *events, error, reply = linked(
+        say("user", ASKED), use(), empty, say("assistant", "API Error: 529"), say("assistant", SAID)
+    )
+    read = chats(load_records([*events, error | {"isApiErrorMessage": True}, reply]))
+    assert [each["role"] for each in read[-1]] == ["user", "assistant", "tool"]
+
+
+def test_the_turns_that_a_summary_keeps_follow_it_with_the_users_own_commands():
+    events = [
+        wrapped(role="user", content="Old question"),
+        wrapped(role="assistant", content="Old answer"),
+        wrapped(role="user", content=ASKED) | {"id": "kept"},
+        wrapped(role="assistant", content=SAID),
+        {"type": "compaction", "summary": "Jars.", "firstKeptEntryId": "kept"},
+        wrapped(role="bashExecution", command="ls", output="jar.txt"),
+        wrapped(role="assistant", content="One file."),
+    ]
+    assert [each["content"] for each in chats(load_records(events))[-1]] == [
+        f"Jars.\n{ASKED}",
+        SAID,
+        "Ran `ls`\njar.txt",
+    ]
+
+
+def test_another_programs_broken_file_does_not_stop_a_folder_of_logs():
+    Path("logs").mkdir()
+    write(Path("logs/a.jsonl"), linked(say("user", ASKED), say("assistant", SAID)))
+    Path("logs/settings.json").write_text("{ // a comment\n}")
+    assert len(chats(load("logs"))) == 1

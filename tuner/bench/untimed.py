@@ -17,7 +17,7 @@ from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.llama.build import logging_flags
 from tuner.llama.client import Client, Refused
-from tuner.llama.logs import refused_argument
+from tuner.llama.logs import refused_argument, unloadable_model
 from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.predict.machine import BATCHES
 
@@ -125,6 +125,7 @@ class Inspection:
     gpus: tuple[GpuUse, ...] = ()
     config: Config | None = None  # what was launched
     outcome: Outcome | None = None
+    unloadable: str | None = None  # the server's own words, if it cannot read a model file
 
 
 def inspect_server(
@@ -147,4 +148,5 @@ def inspect_server(
     if refused := refused_argument(launch.log):
         raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")
     found.memory, found.gpus, found.outcome = read_memory(launch.log), launch.gpus, launch.outcome
+    found.unloadable = unloadable_model(launch.log)
     return found

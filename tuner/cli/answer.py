@@ -1,146 +1,101 @@
-"""Shows a profile: the verdict, the command, why things won or lost, and the Pareto front."""
+"""The last screen of a run. It fits 24 lines of 80 columns, and ends with the command."""
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
-from tuner.cli.front import show_front
-from tuner.core.profile import Confirmation, Profile, Verdict
-from tuner.core.units import count, duration
-from tuner.core.wording import (
-    BLIND_SPOT,
-    depth_table,
-    describe_contexts,
-    describe_proof,
-    describe_race,
-    rate,
-    speed_cells,
-)
+from tuner.cli.console import literal
+from tuner.core.profile import Profile, Verdict
+from tuner.core.units import size
+from tuner.core.wording import UNKNOWN, describe_contexts, describe_drift, memory_name, speed_cells
 from tuner.export.compose import is_a_service, service_lines
-from tuner.export.shell import shell_command, words_for
+from tuner.export.shell import own_words, shell_command
+from tuner.report import summary
 
-_USUAL_DEPTHS = 3
-_COLOURS = {
-    Verdict.FASTER: "green",
-    Verdict.KEEP: "cyan",
-    Verdict.FIXED: "green",
-    Verdict.UNCONFIRMED: "yellow",
+_LINES, _COLUMNS = 23, 80  # the shell's prompt takes the 24th line
+_VERDICTS = {
+    Verdict.FASTER: ("faster", "green"),
+    Verdict.KEEP: ("keep what you have", "cyan"),
+    Verdict.FIXED: ("fixed", "green"),
+    Verdict.UNCONFIRMED: ("unconfirmed", "yellow"),
 }
+_WIDEST_CHANGE = 48
+
+Block = list[Text]
 
 
-def show_answer(console: Console, profile: Profile) -> None:
-    console.print()
-    verdict = Text(f"Verdict: {profile.verdict}.", f"bold {_COLOURS[profile.verdict]}")
-    console.print(verdict, literal(profile.reason), soft_wrap=not console.is_terminal)
-    for trial in profile.trials:
-        if trial.log and trial.reason and trial.reason in profile.reason:
-            say(console, f"The server's own words are in {trial.log}")
-            break
-    if race := profile.first_race or profile.confirmation:
-        _show_confirmation(
-            console, race, "your first command" if profile.first_race else "baseline"
-        )
-    _show_depths(console, profile)
-    _show_command(console, profile)
-    _show_edges(console, profile)
-    show_reasons(console, profile)
-    show_front(console, profile)
-    took = f"{count(len(profile.trials), 'launch')} in {duration(profile.elapsed_seconds)}"
-    say(console, f"Profile {profile.name}: {took}.", "dim")
+def show_answer(console: Console, profile: Profile, *, points_to_more: bool = True) -> None:
+    """To fit, it first loses its blank lines, and then has the smallest changes on one line."""
+    changes, command = summary.changes(profile), _command(profile)
+    width = min(console.width, _COLUMNS)
+
+    def lay_out(listed: int, *, has_gaps: bool) -> Block:
+        more = _more(profile) * points_to_more
+        blocks = [_verdict(profile), _figures(profile), _changes(profile, changes, listed), more]
+        lines = [line for each in blocks if each for line in [*[Text()] * has_gaps, *each]]
+        return lines + [Text()] * (has_gaps and not more)
+
+    def height(lines: Block) -> int:
+        own = sum(-(-line.cell_len // width) for line in command)
+        return own + sum(len(line.wrap(console, width)) for line in lines)
+
+    layouts = [lay_out(len(changes), has_gaps=True)]
+    layouts += (lay_out(n, has_gaps=False) for n in range(len(changes), -1, -1))
+    for line in next((each for each in layouts if height(each) <= _LINES), layouts[1]):
+        console.print(line, width=width, soft_wrap=not console.is_terminal)
+    for line in command:
+        console.print(line, soft_wrap=True)  # the terminal wraps it, so that it is copied whole
 
 
-def _show_confirmation(console: Console, confirmation: Confirmation, rival: str) -> None:
-    console.print()
-    say(console, f"{describe_race(confirmation)}:")
-    table = figure_table(console, "config", "seconds\na request", *SPEED_HEADINGS)
-    for label, speed in (
-        (rival, confirmation.baseline_speed),
-        (confirmation.finalist.label, confirmation.finalist_speed),
-    ):
-        table.add_row(literal(label), f"{speed.seconds_per_request:.2f}", *speed_cells(speed))
-    console.print(table)
-    if gains := confirmation.categories:
-        parts = (f"{g.category} {g.speedup:.2f} ({count(g.requests, 'request')})" for g in gains)
-        say(console, f"Gain by category: {', '.join(parts)}.")
-    if differed := confirmation.replies_differed:
-        say(console, f"The text differed from the baseline's in {differed} of those requests.")
+def _verdict(profile: Profile) -> Block:
+    words, colour = _VERDICTS[profile.verdict]
+    lines = [Text.assemble((f"Verdict: {words}. ", f"bold {colour}"), literal(profile.reason))]
+    quoted = (t for t in profile.trials if t.log and t.reason and t.reason in profile.reason)
+    if trial := next(quoted, None):
+        lines.append(literal(f"The server's own words are in {trial.log}"))
+    drift = retune.drift if (retune := profile.provenance.retune) else None
+    if drift and drift.is_slowdown:
+        lines.append(literal(describe_drift(drift), "yellow"))
+    return lines
 
 
-def _show_depths(console: Console, profile: Profile) -> None:
-    headings, *rows = depth_table(profile)
-    if rows:
-        console.print()
-        say(console, "Speed by depth:", "bold")
-        table = figure_table(console, *("\n".join(each.rsplit(" ", 1)) for each in headings))
-        for row in rows:
-            table.add_row(*row)
-        console.print(table)
-    if 0 < len(profile.depths) < _USUAL_DEPTHS:
-        say(console, "There was no time, or no room in the context, to time more depths.", "dim")
+def _figures(profile: Profile) -> Block:
+    def row(name: str, *cells: str) -> str:
+        return f"{name:<13}" + "".join(f"{cell:>15}" for cell in cells)
+
+    lines = [literal(row("", "Generation", "Prefill", "First token", memory_name(profile)), "dim")]
+    for side in summary.sides(profile):
+        figures = zip(speed_cells(side.speed), ("tok/s", "tok/s", "s"), strict=False)
+        cells = [cell if cell == UNKNOWN else f"{cell} {unit}" for cell, unit in figures]
+        cells.append(size(side.memory_bytes) if side.memory_bytes else UNKNOWN)
+        text = row(side.role, *(cells if side.speed else ["failed"]))
+        lines.append(literal(text, "bold" if side.is_recommended else ""))
+    depth = profile.scenario.depth_tokens
+    sentences = (
+        f"These figures are with {depth} tokens already in the context." * bool(depth),
+        summary.at_depth(profile),
+        describe_contexts(profile),
+        summary.quality_cost(profile),
+    )
+    return lines + [literal(each) for each in sentences if each]
 
 
-def _show_command(console: Console, profile: Profile) -> None:
-    console.print()
-    if profile.changes.removed or profile.changes.added:
-        shell = profile.recommended.shell
-        say(console, "Changes:", "bold")
-        for words in profile.changes.removed:
-            say(console, f"  - {words_for(shell, words)}", "red")
-        for words in profile.changes.added:
-            say(console, f"  + {words_for(shell, words)}", "green")
-        console.print()
-    is_unconfirmed = profile.verdict is Verdict.UNCONFIRMED
-    say(console, "Command (unconfirmed):" if is_unconfirmed else "Command:", "bold")
+def _changes(profile: Profile, changes: list[tuple[str, str]], listed: int) -> Block:
+    if not changes:
+        return []
+    since = " since the previous answer" * profile.starts_from_an_answer
+    width = min(max(len(what) for what, _ in changes), _WIDEST_CHANGE)
+    rows = [f"  {what:<{width}}  {gain}".rstrip() for what, gain in changes[:listed]]
+    if rest := [what for what, _ in changes[listed:]]:
+        rows.append(f"  {'Also ' * bool(listed)}{', '.join(rest)}")
+    return [Text(f"What changed{since}, and what it gave:", "bold"), *map(literal, rows)]
+
+
+def _more(profile: Profile) -> Block:
+    front = ", and the Pareto front" * (len(profile.pareto) > 1)
+    return [literal(f"What else was tried{front}: spectune show {own_words(profile.name)}", "dim")]
+
+
+def _command(profile: Profile) -> Block:
     command = profile.recommended
-    for line in service_lines(command) if is_a_service(command) else [shell_command(command)]:
-        say(console, line)
-
-
-def _show_edges(console: Console, profile: Profile) -> None:
-    console.print()
-    if tokens := profile.scenario.context_tokens:
-        say(console, f"Context: {tokens} tokens for a request and its reply.")
-    if depth := profile.scenario.depth_tokens:
-        say(console, f"Depth: it held {depth} tokens before each request that was timed.")
-    if profile.contexts:
-        say(console, describe_contexts(profile))
-    say(
-        console,
-        describe_proof(profile),
-        "" if profile.proof and profile.proof.is_full else "yellow",
-    )
-    for cliff in profile.cliffs:
-        console.print(
-            Text("Cliff:", "bold"), literal(cliff.description), soft_wrap=not console.is_terminal
-        )
-
-
-def show_reasons(console: Console, profile: Profile) -> None:
-    if profile.findings:
-        console.print()
-        say(console, "What each change gave:", "bold")
-    for finding in profile.findings:
-        mark, style = ("+", "green") if finding.won else ("-", "")
-        _show_item(console, mark, finding.what, finding.why, style)
-    if profile.trade_offs:
-        console.print()
-        say(console, "Trade-offs, which are never recommended:", "bold")
-    for each in profile.trade_offs:
-        _show_item(
-            console, "-", f"{each.config.label}, {rate(each.tokens_per_second)} tok/s", each.why
-        )
-    scores = [each.quality for each in profile.quants] + [t.quality for t in profile.trade_offs]
-    if profile.quality or any(scores):
-        say(console, BLIND_SPOT, "dim")
-
-
-def _show_item(console: Console, mark: str, what: str, why: str, style: str = "") -> None:
-    lead, text = literal(f"  {mark} ", style), literal(f"{what}: ", style) + literal(why)
-    hanging = Table.grid()
-    hanging.add_column(no_wrap=True)
-    hanging.add_column(overflow="fold")
-    hanging.add_row(lead, text)
-    console.print(
-        hanging if console.is_terminal else lead + text, soft_wrap=not console.is_terminal
-    )
+    lines = service_lines(command) if is_a_service(command) else [shell_command(command)]
+    return [Text(f"{summary.command_heading(profile)}:", "bold"), *map(literal, lines)]

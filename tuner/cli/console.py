@@ -13,13 +13,6 @@ from tuner.cli.outlet import Outlet
 from tuner.core.wording import printable
 
 _PLAIN_WIDTH = 160
-SPEED_HEADINGS = (
-    "overall\ntok/s",
-    "prefill\ntok/s",
-    "generate\ntok/s",
-    "first\ntoken s",
-    "drafts\nkept",
-)
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -52,7 +45,7 @@ def warn(notes: Iterable[str]) -> None:
 
 
 def figure_table(console: Console, *headings: str) -> Table:
-    """The column headed "config" holds text; the others hold figures."""
+    """The column headed "config" holds text; the others hold figures, with their unit below."""
     table = Table(
         box=box.SIMPLE_HEAD if console.is_terminal else None,
         show_edge=False,
@@ -63,5 +56,5 @@ def figure_table(console: Console, *headings: str) -> Table:
         if heading == "config":
             table.add_column(heading, overflow="fold")
         else:
-            table.add_column(heading, justify="right", no_wrap=True)
+            table.add_column("\n".join(heading.rsplit(" ", 1)), justify="right", no_wrap=True)
     return table

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.cli.console import literal, say
-from tuner.cli.progress import describe_gpu
+from tuner.cli.plan import describe_gpu
 from tuner.export.shell import shell_command
 from tuner.predict.estimate import Choice, Estimate
 

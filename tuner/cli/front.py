@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
-from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
-from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Step
+from tuner.cli.console import figure_table, literal, say
+from tuner.core.profile import Profile
 from tuner.core.units import MIB
-from tuner.core.wording import mebibytes, memory_name, memory_of, speed_cells
+from tuner.core.wording import describe_sensors, mebibytes, memory_name
 from tuner.export.shell import shell_words
+from tuner.report.summary import front_shares
 
 _ROWS = 9
 _MARGIN = 13
@@ -20,71 +20,57 @@ _LEAST_SPAN = 0.1
 
 
 def show_front(console: Console, profile: Profile) -> None:
-    trials = {trial.number: trial for trial in profile.trials}
-    memory = memory_name(profile)
+    memory, own, shares = memory_name(profile), profile.recommended.config, front_shares(profile)
+    if len(shares) < 2:
+        return
+    is_on_it = any(point.config == own for point in profile.pareto)
+    than = "the recommended one's (*)" if is_on_it else "the fastest's"
     console.print()
-    say(console, f"Pareto front of speed{profile.goal.qualifier} against {memory}", "bold")
-    is_on_it = any(point.config == profile.recommended.config for point in profile.pareto)
-    legend = "* is the recommended config" if is_on_it else "the recommended config is not on it"
-    say(console, f"One launch each, on the search's requests; {legend}.", "dim")
-    table = figure_table(console, "", "config", *SPEED_HEADINGS, f"{memory}\nMiB")
-    for place, point in enumerate(profile.pareto, 1):
-        trial = trials.get(point.trial)  # a file may have been trimmed to be passed on
-        is_baseline = trial and trial.step is Step.BASELINE
-        label = literal(f"{'baseline: ' if is_baseline else ''}{point.config.label}")
-        if tags := point.picks + ["unproved"] * (not point.proved):
-            label += literal(f" ({', '.join(tags)})", "cyan")
+    say(console, f"Pareto front: the fastest config for each amount of {memory}", "bold")
+    say(console, f"Each ran once. Speed{profile.goal.qualifier} is a share of {than}.", "dim")
+    table, marks = figure_table(console, "", "config", "speed", f"{memory} MiB"), []
+    for place, (point, share) in enumerate(zip(profile.pareto, shares, strict=True), 1):
+        is_baseline = point.config == profile.baseline.config
+        label = literal("baseline: " * is_baseline + point.config.label)
+        if tags := point.picks + ["not tested with a full context"] * (not point.proved):
+            label += literal(f" [{', '.join(tags)}]", "cyan")
+        size = point.vram_bytes if memory == "VRAM" else point.ram_bytes
         table.add_row(
-            f"{'*' if point.config == profile.recommended.config else ''}{place}",
-            label,
-            *speed_cells(trial.speed if trial else None),
-            mebibytes(point.vram_bytes if memory == "VRAM" else point.ram_bytes),
+            f"{'*' * (point.config == own)}{place}", label, f"{share:.0%}", mebibytes(size)
         )
+        marks += [Mark(size / MIB, 100 * share, place)] if size else []
     console.print(table)
-    places = {point.trial: place for place, point in enumerate(profile.pareto, 1)}
-    if sources := {use.source for t in profile.trials if t.number in places for use in t.gpus}:
-        say(console, f"VRAM figures are from: {', '.join(sorted(sources))}.", "dim")
-
-    marks = [
-        Mark(size / MIB, trial.speed.rate_for(profile.goal), places.get(trial.number))
-        for trial in profile.trials
-        if trial.step.is_ranked and trial.outcome is Outcome.OK and not trial.excluded
-        if trial.speed and (size := memory_of(profile, trial)) is not None
-    ]
-    if marks:
+    numbers = {point.trial for point in profile.pareto}
+    if sources := describe_sensors([trial for trial in profile.trials if trial.number in numbers]):
+        say(console, f"VRAM figures are from {sources}.", "dim")
+    if len(marks) > 1:
         console.print()
-        console.print(scatter(marks, min(console.width, 72), "tok/s", "MiB"))
-    if len(profile.pareto) > 1:
-        words = shell_words(["spectune", "show", profile.name, "--pick"])
-        say(console, f"For another point's command: {words} N", "dim")
+        console.print(scatter(marks, min(console.width, 72), "%", "MiB"))
+    words = shell_words(["spectune", "show", profile.name, "--pick"])
+    say(console, f"For another point's command: {words} N", "dim")
 
 
 @dataclass(frozen=True)
 class Mark:
     x: float
     y: float
-    number: int | None  # its place on the front, if it has one
-
-    @property
-    def is_on_front(self) -> bool:
-        return self.number is not None
+    number: int  # its place on the front
 
 
 def scatter(marks: Sequence[Mark], width: int, y_unit: str, x_unit: str) -> Text:
-    """Marks on the front show their number; the others are dots."""
     columns = max(width - _MARGIN - 1, 20)
     left, right = _span([mark.x for mark in marks])
     bottom, top = _span([mark.y for mark in marks])
     grid = [[" "] * columns for _ in range(_ROWS)]
-    for mark in sorted(marks, key=lambda mark: (mark.is_on_front, mark.y)):
+    for mark in sorted(marks, key=lambda mark: mark.y):
         row = grid[round((top - mark.y) / (top - bottom) * (_ROWS - 1))]
         column = round((mark.x - left) / (right - left) * (columns - 5)) + 1
-        label = f"#{mark.number}" if mark.is_on_front else "."
-        while mark.is_on_front and "".join(row[column : column + len(label)]).strip(" ."):
+        label = f"#{mark.number}"
+        while "".join(row[column : column + len(label)]).strip():
             column += 1  # step past another label rather than cover it
         row[column : column + len(label)] = label
 
-    ticks = {0: f"{top:.1f} {y_unit}", _ROWS - 1: f"{bottom:.1f} {y_unit}"}
+    ticks = {0: f"{top:.0f} {y_unit}", _ROWS - 1: f"{bottom:.0f} {y_unit}"}
     lines = [
         f"{ticks.get(index, ''):>{_MARGIN - 1}} |{''.join(row)}".rstrip()
         for index, row in enumerate(grid)

@@ -13,7 +13,7 @@ from tuner.export.picks import recommended_speed
 from tuner.export.shell import own_words
 from tuner.store.exports import Recipe
 
-_HEADINGS = ("tuned", "build", "verdict", "speed-up", "overall\ntok/s", "config")
+_HEADINGS = ("tuned", "build", "verdict", "speed-up", "generation tok/s", "config")
 _TEXT = ("name", "build", "verdict")
 
 
@@ -57,10 +57,10 @@ def _show_table(console: Console, heading: str, rows: Sequence[tuple[str, Profil
         cells = (
             label,
             _day(profile.created),
-            profile.provenance.build,
+            profile.provenance.build_name,
             profile.verdict,
             _speedup(profile),
-            rate(speed.tokens_per_second if speed else None),
+            rate(speed.generation_tokens_per_second if speed else None),
             profile.recommended.config.label,
         )
         table.add_row(*map(literal, cells))

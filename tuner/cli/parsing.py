@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
+from cyclopts.exceptions import UnusedCliTokensError
 from cyclopts.help import DefaultFormatter, PanelSpec
 from rich import box
 
@@ -45,15 +46,18 @@ def make_app(default: Function, named: Mapping[str, Function]) -> App:
 
 def parse(name: str | None, words: Sequence[str], pinned: Sequence[str]) -> Callable[[], Any]:
     """`name` is the subcommand that `words` start with, and `pinned` is what followed `--`."""
-    if name is None and words:
+    if name is None and words and not any(word.startswith("--from") for word in words):
         _refuse_mistyped(words[0])
     app = make_app(tune.command, {name: load_command(name)} if name else {})
     try:
         command, bound, unparsed = app.parse_args(words, print_error=False, exit_on_error=False)
     except CycloptsError as error:
         advice = "`spectune --help`; llama-server's own flags go after `--`"
+        problem = str(error)
+        if isinstance(error, UnusedCliTokensError):
+            problem = f"`{' '.join(error.unused_tokens or ())}` is one argument too many."
         raise InputError(
-            f"{error} See {f'`spectune {name} --help`' if name else advice}."
+            f"{problem} See {f'`spectune {name} --help`' if name else advice}."
         ) from error
     if "pinned" in unparsed:
         return partial(command, *bound.args, **bound.kwargs, pinned=tuple(pinned))

@@ -1,5 +1,6 @@
-"""Shows a run's plan and then its progress: a live table on a terminal, plain lines elsewhere."""
+"""Shows what a run is doing and why, its best command so far, and the time that is left."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,182 +11,176 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.console import SPEED_HEADINGS, figure_table, literal, say
+from tuner.cli.console import literal
+from tuner.cli.plan import show_plan, show_row
 from tuner.core import events
-from tuner.core.config import Drafter, Scenario
-from tuner.core.machine import Gpu
+from tuner.core.config import Config
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Overview, Step, Trial
-from tuner.core.units import count, duration, size
-from tuner.core.wording import mebibytes, speed_cells
+from tuner.core.profile import Step, Trial
+from tuner.core.timing import TIE
+from tuner.core.units import duration, size
+from tuner.core.wording import STEPS, describe_outcome, speed_cells
 from tuner.export.shell import shell_command
 
 # Drawing shares the processor with the server that is being timed.
 _REFRESHES_PER_SECOND = 1
-_LINES_AROUND_THE_TABLE, _LINES_A_ROW = 7, 3
+_MOST_SILENT_SECONDS = 25
+_PURPOSES = {
+    Step.BASELINE: "to measure the speed to beat",
+    Step.PROBE: "to find where the VRAM runs out",
+    Step.PROOF: "to check that it still works with a nearly full context",
+    Step.CONFIRM: "to race the commands in turns, so that luck and drift cancel out",
+    Step.FRONT: "to show what using less memory would cost",
+    Step.CONTEXT: "to see how fast a longer context is",
+}
 
 
-class PlainProgress:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+class Progress:
+    """Takes a run's events. What is finished is printed, and the rest is drawn by `__rich__`."""
+
+    def __init__(self, console: Console, started: float, *, is_live: bool) -> None:
+        self._console, self._started, self._is_live = console, started, is_live
+        self._work = events.Working("Reading the model and the workload", "")
+        self._leading: events.Leading | None = None
+        self._baseline: Config | None = None
+        self._predicted_gain: float | None = None
+        self._total_seconds: float | None = None
+        self._is_budget_stated = False
+        self._printed_at = time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Planned(overview, budget_seconds):
+                self._total_seconds, self._is_budget_stated = budget_seconds, bool(budget_seconds)
+                self._baseline = overview.baseline.config
                 show_plan(self._console, overview, budget_seconds)
-            case events.Estimated(_, remaining_seconds, requests):
-                text = f"up to {duration(remaining_seconds)} more, at {count(requests, 'request')}"
-                show_row(self._console, "Estimate", f"{text} a trial")
-            case events.Noted(text):
-                show_row(self._console, "Note", text)
-            case events.Saved(path):
-                show_row(self._console, "Saved", str(path))
-            case events.TrialFinished(trial) | events.TrialAmended(trial):
-                say(self._console, _line(trial))
-
-
-class LiveProgress(PlainProgress):
-    def __init__(self, console: Console, started: float) -> None:
-        super().__init__(console)
-        self.trials: list[Trial] = []
-        self._started = started
-        self._total_seconds: float | None = None
-        self._activity = "reading the input"
-
-    def __call__(self, event: events.Event) -> None:
-        match event:
-            case events.Planned(_, total_seconds) | events.Estimated(total_seconds):
-                self._total_seconds = total_seconds
-                self._activity = "checking the server"
+            case events.Estimated(_, remaining_seconds):
+                self._expect(remaining_seconds)
+            case events.Proposed(gain, remaining_seconds):
+                self._predicted_gain = gain
+                self._expect(remaining_seconds)
+            case events.Working():
+                self._begin(event)
             case events.TrialStarted(step, config):
-                self._activity = f"{step}: {config.label}"
+                why = _PURPOSES.get(step) or self._why_searched()
+                self._begin(events.Working(f"Trying {self._name(config)}", why))
+            case events.Leading():
+                self._leading = event
+                if not self._is_live and event.command.config != self._baseline:
+                    self._print("Best", f"{self._standing(event)}: {shell_command(event.command)}")
             case events.TrialFinished(trial):
-                self.trials.append(trial)
-                return
+                self._print(f"Trial {trial.number}", self._result(trial))
             case events.TrialAmended(trial):
-                # `--ctx max` numbers the trials of its two searches apart.
-                self.trials[trial.number - 1 - self.trials[-1].number] = trial
-                return
-        super().__call__(event)
+                self._print(f"Trial {trial.number}", f"is now judged otherwise: {_fate(trial)}")
+            case events.Noted(text):
+                self._print("Note", text)
+            case events.Saved(path):
+                self._print("Saved", str(path))
 
     def __rich__(self) -> RenderableType:
-        elapsed, total = time.monotonic() - self._started, self._total_seconds
-        status = Table.grid(padding=(0, 1))
-        status.add_column(min_width=20)
-        status.add_column(no_wrap=True, min_width=14)
-        status.add_column(overflow="fold")
-        status.add_row(
-            ProgressBar(total=total, completed=elapsed, width=20),
-            duration(elapsed) + (f" of {duration(total)}" if total else ""),
-            literal(self._activity),
-        )
-        rows = max((self._console.height - _LINES_AROUND_THE_TABLE) // _LINES_A_ROW, 1)
-        return Group(status, self.table(self.trials[-rows:])) if self.trials else status
+        clock = Table.grid(padding=(0, 1))
+        bar = ProgressBar(total=self._total_seconds, completed=self._elapsed, width=20)
+        clock.add_row(bar, self._time_left())
+        lines: list[RenderableType] = [Text(), clock, literal(self._work.what, "bold")]
+        lines += [literal(f"Why: {self._work.why}", "dim")] * bool(self._work.why)
+        if leading := self._leading:
+            lines.append(literal(f"Best so far: {self._standing(leading)}", "bold green"))
+            lines.append(literal(shell_command(leading.command)))
+        return Group(*lines)
 
-    def table(self, trials: list[Trial]) -> Table:
-        by_vram = any(trial.gpus for trial in self.trials)
-        memory = "VRAM\nMiB" if by_vram else "RAM\nMiB"
-        table = figure_table(self._console, "#", "config", *SPEED_HEADINGS, memory)
-        for trial in trials:
-            label = literal(trial.config.label)
-            if trial.step is not Step.SEARCH:
-                label = literal(f"{trial.step}: ", "cyan") + label
-            if trial.outcome is not Outcome.OK or trial.excluded:
-                label += "\n"
-                label += literal(_status(trial), "yellow")
-            elif trial.step is Step.PROOF and trial.depth:
-                label += f"\nworks at {trial.depth.tokens} tokens"
-            table.add_row(
-                str(trial.number),
-                label,
-                *speed_cells(trial.speed),
-                mebibytes(trial.vram_bytes if by_vram else trial.ram_bytes),
-            )
-        return table
+    def break_the_silence(self) -> None:
+        """So that a log shows that the run is alive."""
+        if time.monotonic() - self._printed_at >= _MOST_SILENT_SECONDS:
+            self._print("Still", f"{self._work.what} ({self._time_left()})")
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def _expect(self, remaining_seconds: float) -> None:
+        if not self._is_budget_stated:
+            self._total_seconds = max(self._total_seconds or 0, self._elapsed + remaining_seconds)
+
+    def _time_left(self) -> str:
+        gone = f"{duration(self._elapsed)} gone"
+        if self._total_seconds is None:
+            return f"{gone}, time left not known yet"
+        if (left := self._total_seconds - self._elapsed) < 1:
+            return f"{gone}, which is longer than was estimated"
+        return f"{gone}, {'at most' if self._is_budget_stated else 'about'} {duration(left)} left"
+
+    def _begin(self, work: events.Working) -> None:
+        self._work = work
+        if not self._is_live:
+            self._print("Now", f"{work.what}; why: {work.why} ({self._time_left()})")
+
+    def _why_searched(self) -> str:
+        gain, self._predicted_gain = self._predicted_gain, None
+        if gain is None:
+            return "to see whether it works, and how fast it is"
+        if gain > TIE:
+            return f"it is predicted to be {gain:.2f} times as fast as the best so far"
+        return "it may beat the best so far, and only a launch can tell"
+
+    def _standing(self, leading: events.Leading) -> str:
+        if leading.command.config == self._baseline:
+            return "the baseline"
+        if leading.gain is None:
+            return "it works, and the baseline does not"
+        doubt = "confirmed" if leading.is_confirmed else "not confirmed yet"
+        return f"{leading.gain:.2f} times as fast as the baseline, {doubt}"
+
+    def _name(self, config: Config) -> str:
+        return "the baseline" if config == self._baseline else config.label
+
+    def _result(self, trial: Trial) -> str:
+        name = self._name(trial.config)
+        is_plain = trial.step in (Step.SEARCH, Step.PLACEMENT, Step.BASELINE)
+        facts = [_fate(trial)] * (trial.outcome is not Outcome.OK or bool(trial.excluded))
+        if trial.speed:
+            generation, prefill, *_ = speed_cells(trial.speed)
+            facts.append(f"generation {generation} tok/s, prefill {prefill} tok/s")
+        if trial.step is Step.PROOF and trial.depth and not trial.depth.failed:
+            facts.append(f"works with {trial.depth.tokens} tokens in the context")
+        if memory := trial.vram_bytes or trial.ram_bytes:
+            facts.append(f"{size(memory)} {'VRAM' if trial.vram_bytes else 'RAM'}")
+        return f"{f'{STEPS[trial.step]}: ' * (not is_plain)}{name}: {', '.join(facts) or 'ok'}"
+
+    def _print(self, label: str, text: str) -> None:
+        self._printed_at = time.monotonic()
+        show_row(self._console, label, text)
 
 
 @contextmanager
 def open_progress(console: Console, started: float) -> Iterator[events.OnEvent]:
-    if not console.is_terminal or console.is_dumb_terminal:
-        yield PlainProgress(console)
-        return
-    progress = LiveProgress(console, started)
-    try:
+    is_live = console.is_terminal and not console.is_dumb_terminal
+    progress = Progress(console, started, is_live=is_live)
+    if is_live:
+        rate = _REFRESHES_PER_SECOND
         with Live(
             progress,
             console=console,
-            refresh_per_second=_REFRESHES_PER_SECOND,
+            refresh_per_second=rate,
             transient=True,
             redirect_stdout=False,
         ):
             yield progress
+        return
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(1):
+            progress.break_the_silence()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield progress
     finally:
-        if progress.trials:
-            console.print()
-            console.print(progress.table(progress.trials))
+        ended.set()
+        watcher.join()
 
 
-def _line(trial: Trial) -> str:
-    line = f"Trial {trial.number:<3} {trial.step} ({trial.config.label}): {_status(trial)}"
-    if trial.speed:
-        overall, prefill, generation, first, kept = speed_cells(trial.speed)
-        line += f", {overall} tok/s overall, prefill {prefill}, generation {generation}"
-        line += f", first token in {first} s"
-        if trial.speed.acceptance is not None:
-            line += f", {kept} of drafts kept"
-        line += f", {mebibytes(trial.ram_bytes)} MiB RAM"
-    if trial.vram_bytes is not None:
-        line += f", {mebibytes(trial.vram_bytes)} MiB VRAM"
-    if trial.depth and not trial.depth.failed:
-        line += f", filled to {trial.depth.tokens} tokens"
-    return line
-
-
-def _status(trial: Trial) -> str:
-    if trial.outcome is not Outcome.OK:
-        return f"{trial.outcome} ({trial.reason}{f'; log in {trial.log}' if trial.log else ''})"
-    return f"ruled out ({trial.excluded})" if trial.excluded else trial.outcome
-
-
-def show_plan(console: Console, overview: Overview, budget_seconds: float | None) -> None:
-    workload = overview.workload
-    drafters = [Drafter(drafter.type, drafter.path).name for drafter in overview.drafters]
-    own, *others = (quant.name or quant.path for quant in overview.quants)
-    rows = [
-        ("Model", overview.baseline.config.model),
-        (
-            "Workload",
-            f"{workload.source}: up to {workload.requests} of {workload.records} requests",
-        ),
-        ("Context", _context(overview.scenario)),
-        *(("GPU", describe_gpu(gpu)) for gpu in overview.gpus),
-        ("Baseline", shell_command(overview.baseline)),
-        *([("Quants", f"{own} (yours), {', '.join(others)}")] if others else []),
-        ("Drafters", ", ".join(drafters) or "none to try"),
-        ("Budget", duration(budget_seconds) if budget_seconds else "sized after the baseline"),
-        *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
-        *(("Note", note) for note in overview.notes),
-    ]
-    for label, text in rows:
-        show_row(console, label, text)
-
-
-def show_row(console: Console, label: str, text: str) -> None:
-    heading = Text(f"{label:<9} ", "yellow" if label == "Note" else "bold")
-    console.print(Text.assemble(heading, literal(text)), soft_wrap=True)
-
-
-def describe_gpu(gpu: Gpu) -> str:
-    return (
-        f"{gpu.name} ({gpu.description}): {size(gpu.free_bytes)} free of {size(gpu.total_bytes)}, "
-        f"keeping {size(gpu.reserve_bytes)} in reserve"
-    )
-
-
-def _context(scenario: Scenario) -> str:
-    tokens = (
-        f"{scenario.context_tokens} tokens" if scenario.context_tokens else "the server's choice"
-    )
-    slots = count(scenario.slots, "slot") if scenario.slots else "its own number of slots"
-    depth = f", after {scenario.depth_tokens} tokens" * bool(scenario.depth_tokens)
-    return f"{tokens}, with {slots}; {count(scenario.concurrency, 'request')} at a time{depth}"
+def _fate(trial: Trial) -> str:
+    log = f"; log in {trial.log}" if trial.log else ""
+    return describe_outcome(trial) + (f" ({trial.fault}{log})" if trial.fault else "")

@@ -9,10 +9,11 @@ from tuner.cli.console import open_console, say
 from tuner.cli.outlet import INTERRUPTED, STALE, write_result
 from tuner.cli.running import run_and_show
 from tuner.core.errors import DeviceBusy, SpectuneError
-from tuner.core.events import OnEvent
+from tuner.core.events import Noted, OnEvent
 from tuner.core.profile import Profile
 from tuner.core.units import parse_budget
 from tuner.core.wishes import Wishes
+from tuner.core.wording import describe_drift
 from tuner.run.retuning.crowding import insist_on_quiet
 from tuner.run.retuning.replanning import what_changed, what_to_retune
 from tuner.schedule.schedulers import make_private
@@ -51,30 +52,23 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
     if given.is_unattended:
         insist_on_quiet(old, given)
 
-    from tuner.run.retuning.renewing import (
-        describe_drift,
-        renew,
-    )  # a check need not wait for Optuna
+    from tuner.run.retuning.renewing import renew  # a check need not wait for Optuna
 
-    results, revisions = [], len(load_history(old.name))
+    revisions = len(load_history(old.name))
 
     def work(tell: OnEvent) -> Profile:
-        results.append(renew(old, changes, given, tell, started, force=force))
-        return results[0]
+        new = renew(old, changes, given, tell, started, force=force)
+        drift = record.drift if (record := new.provenance.retune) else None
+        if drift and (as_json or not drift.is_slowdown):  # the answer itself shows a slowdown
+            tell(Noted(describe_drift(drift)))
+        return new
 
     try:
-        status = run_and_show(work, started, as_json=as_json)
+        return run_and_show(work, started, as_json=as_json)
     except KeyboardInterrupt:
         state = "are unchanged" if len(load_history(old.name)) == revisions else "were updated"
         say(open_console(stderr=True), f"Interrupted. {old.name} and its exports {state}.")
         return INTERRUPTED
-    record = results[0].provenance.retune
-    if changes and not as_json:
-        _show_changes("Retuned because:", changes)
-    if drift := record and record.drift:
-        style = "bold yellow" if drift.is_slowdown else ""
-        say(open_console(stderr=as_json), describe_drift(drift), style)
-    return status
 
 
 def run_unattended(name: str | None, given: Wishes, *, force: bool) -> int:

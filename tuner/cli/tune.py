@@ -57,8 +57,9 @@ def command(
         The llama-server program, or a script that runs it. Default: $LLAMA_SERVER, else the one
         on PATH, in a llama.cpp checkout or in Homebrew.
     from_command
-        Your llama-server command in quotes, or @FILE with a launch script, a llama-swap file or a
-        preset. It is the baseline, and is never run by a shell.
+        Your llama-server or `docker run` command in quotes; `running`, for a server of yours; or
+        @FILE with a script, a systemd unit, a preset, or a llama-swap or Compose file.
+        It is the baseline, and is never run by a shell.
     ctx
         Tokens of context for each request, such as 32k; or max, for the longest that keeps about
         90% of the best speed. Default: as in --from, else enough for the workload.
@@ -111,7 +112,7 @@ def command(
 
     from tuner.cli.console import open_console
     from tuner.cli.outlet import write_result
-    from tuner.cli.progress import show_plan
+    from tuner.cli.plan import show_plan
     from tuner.run.plan import make_plan
     from tuner.store.encoding import to_json
 

@@ -21,6 +21,7 @@ from tuner.core.command import COMPOSE, POSIX, Route
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.llama.container import bind
+from tuner.llama.environment import matters, notes_on_others
 
 # A service's key, and the option of `run` that takes each of its values.
 _OPTIONS = {
@@ -117,7 +118,12 @@ def read_compose(text: str, wanted: str | None, file: Path | None) -> TypedComma
 def _command(project: Project, name: str) -> TypedCommand:
     scope = Scope(POSIX, None)
     refuse_binary(str(project.services[name].get("command")))
-    service = as_json(project.services[name], lambda text: str(project.interpolate(text, scope)))
+
+    def expand(text: str) -> str:
+        """Every value stays text but a null, which as_json tells from a quoted "" by its type."""
+        return text if text in ("", "null", "~") else str(project.interpolate(text, scope))
+
+    service = as_json(project.services[name], expand)
     if merged := [key for key in ("extends", "volumes_from") if key in service]:
         raise InputError(f"The service {name} has `{merged[0]}`, which is not followed. {_MERGE}")
     known = {*_OPTIONS, *_SWITCHES, *_READ.split(), *_HARMLESS.split()}
@@ -127,7 +133,20 @@ def _command(project: Project, name: str) -> TypedCommand:
         if key not in known and not key.startswith("x-")
     ]
     entry, arguments = (_split(service.get(key), key) for key in ("entrypoint", "command"))
-    words = ["docker", "run", *(word for each in _options(project, service) for word in each)]
+    from_files = dict(_variables_from_files(project, service))
+    options: list[tuple[str, ...]] = [
+        ("-e", f"{n}={value}") for n, value in from_files.items() if matters(n)
+    ]
+    notes += notes_on_others(from_files)
+    for option in _options(project, service):
+        is_idle = option[0] == "-p" or (option[0] == "-e" and not matters(option[1].split("=")[0]))
+        if is_idle and (unknown := scope.sources(option[1])):
+            notes.append(
+                f"{next(iter(unknown))} has no value, so `{scope.shown(option[1])}` is left out."
+            )
+        else:
+            options.append(option)
+    words = ["docker", "run", *(word for each in options for word in each)]
     words += ["--entrypoint", "".join(entry[:1])] if "entrypoint" in service else []
     words += [str(service.get("image") or f"{project.name}-{name}"), *entry[1:], *arguments]
     outside = TypedCommand(project.variables, folders=(str(project.folder),), notes=tuple(notes))
@@ -136,17 +155,21 @@ def _command(project: Project, name: str) -> TypedCommand:
     return replace(command, container=replace(command.container, engine=(), engine_variables={}))
 
 
-def _options(project: Project, service: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for key, option in _OPTIONS.items():
-        yield from ((option, str(value)) for value in _listed(service.get(key)))
-    yield from ((f"--{k.replace('_', '-')}",) for k in _SWITCHES if str(service.get(k)) == "true")
+def _variables_from_files(project: Project, service: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for each in _listed(service.get("env_file")):
         path = project.folder / os.path.expanduser(str(mapping(each).get("path", each)))
         if path.exists() or mapping(each).get("required") != "false":
-            yield from (("-e", f"{name}={value}") for name, value in _env_file(path).items())
+            yield from _env_file(path).items()
+
+
+def _options(project: Project, service: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for key, option in _OPTIONS.items():
+        yield from ((option, str(value)) for value in _listed(service.get(key)))
+    switches = (key for key in _SWITCHES if str(service.get(key)).lower() == "true")
+    yield from ((f"--{key.replace('_', '-')}",) for key in switches)
     variables = service.get("environment")
     if isinstance(variables, dict):
-        variables = [n if v in ("", "null", "~") else f"{n}={v}" for n, v in variables.items()]
+        variables = [n if v is None else f"{n}={v}" for n, v in variables.items()]
     yield from (("-e", str(each)) for each in _listed(variables))
     for port in _listed(service.get("ports")):
         parts = map(mapping(port).get, ("host_ip", "published", "target"))

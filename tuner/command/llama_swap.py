@@ -18,6 +18,8 @@ from tuner.core.errors import InputError
 _CMD_KEY = re.compile(r"""(?:^ *|[{,] *)["']?cmd["']?:(?:\s|$)""", re.MULTILINE)
 _MACRO = re.compile(r"\$\{([\w-]+)}")
 _COMMENT = re.compile(r"^[ \t]*#.*\n?", re.MULTILINE)
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_FLAG_AFTER_A_HASH = re.compile(r"[ \t]#(.*[ \t])?--?[a-z].*")
 _MOST_CHARACTERS = 200_000
 _MACRO_DEPTH = 16
 
@@ -81,6 +83,12 @@ def _command(model: Model, file: Path | None) -> TypedCommand:
     cmd, lines = model.cmd, model.settings.get("env")
     texts = [line for line in lines if isinstance(line, str)] if isinstance(lines, list) else []
     refuse_binary(cmd + "".join(texts))
+    if hidden := _FLAG_AFTER_A_HASH.search(re.sub(_QUOTED, "''", cmd)):
+        raise InputError(
+            f"The `cmd` of {model.name or 'the model'} has `{hidden[0].strip()[:60]}` inside a "
+            "line, and llama-swap drops only whole comment lines. Give the comment a line of its "
+            "own, under `cmd: |`."
+        )
     scope = Scope(detect_shell(cmd), file, is_llama_swap=True)
     for pair in filter(None, (re.fullmatch(r"([A-Za-z_]\w*)=(.*)", t, re.ASCII) for t in texts)):
         scope.assign(pair[1], scope.with_macros(model.expand(pair[2])), export=True)

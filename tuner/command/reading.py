@@ -64,8 +64,9 @@ def read_template(
     ):
         notes.append(f"Kept as typed, though --help does not list it: {', '.join(unlisted)}.")
     notes += (
-        f"llama-server takes settings from {path} too, in every trial and in the answer. They are "
-        "in no label or prediction, so `no drafter` may draft. Move them into the command."
+        f"llama-server takes settings from {path} too, in every trial and in the answer. spectune "
+        "cannot see them, so a trial that it calls `no drafter` may have one. Move them into the "
+        "command."
         for path in build.config_files
     )
     requires = _required_secrets([*typed, *pinned], command)

@@ -16,11 +16,10 @@ from tuner.core.command import Route
 from tuner.core.errors import InputError
 from tuner.hardware.load import other_servers
 from tuner.hardware.ports import LOOPBACK, listens
-from tuner.llama.environment import API_KEY, is_carried
+from tuner.llama.environment import API_KEY, matters
 from tuner.system.programs import find_program
 
 RUNNING = re.compile(r"running(?::(\d{1,5}))?", re.IGNORECASE)
-_READ_BY_THE_SERVER = re.compile(r"LLAMA_\w+|HF_(HOME|HUB_CACHE|ENDPOINT|TOKEN)|MODEL_ENDPOINT")
 _ROUTERS_OWN = re.compile(r"LLAMA_(SERVER|APP)\w*")
 _PINNING_FLAGS = {"-C", "--cpu-mask", "-Cr", "--cpu-range", "--numa"}
 _NUMA_POLICY = re.compile(r"\S+ (interleave|bind):([\d,-]+)")
@@ -113,8 +112,7 @@ def _read(process: psutil.Process) -> Server:
     variables = {
         name: value
         for name, value in process.environ().items()
-        if is_carried(name)
-        or (_READ_BY_THE_SERVER.fullmatch(name) and not _ROUTERS_OWN.match(name))
+        if matters(name) and not _ROUTERS_OWN.match(name)
     }
     wrapper = () if _PINNING_FLAGS & set(flags) else _pinning(process)
     command = TypedCommand(

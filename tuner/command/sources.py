@@ -35,7 +35,7 @@ def with_local_files(
 ) -> list[Option]:
     """The options with one local file for the model, and for a draft model from the hub."""
     if having(pinned, ["-m", *HUB_MODEL, *ROUTER, *_ELSEWHERE]):
-        raise InputError("The model cannot be pinned after `--`. Give it first: spectune MODEL.")
+        raise InputError("The model cannot be given after `--`. Give it first: spectune MODEL.")
     given, options = [*typed, *pinned], without(typed, [*HUB_MODEL, *_ELSEWHERE])
     own, name = last_value(typed, ["-m"]), last_value(typed, ["-hf"])
     is_local = own is not None and (os.path.exists(own) or not name)

@@ -59,7 +59,7 @@ def _translate_loading(build: Build, options: list[Option], notes: list[str]) ->
         respelled = [make_option(build, "--load-mode", mode)]
     else:
         raise _no_equivalent(foreign)
-    instead = f"it becomes {_shown(respelled)}" if respelled else "that is its default"
+    instead = f"it becomes {_shown(respelled)}" if respelled else "the same thing is its default"
     notes.append(f"This llama-server does not accept {_shown(foreign)}: {instead}.")
     return without(options, [*_LOAD_SWITCHES, *_LOAD_MODE]) + respelled
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from tuner.command.shell.scope import Scope, Unreadable
+from tuner.command.shell.scope import Scope
 from tuner.command.shell.script import read_launch
 from tuner.command.typed import TypedCommand
 from tuner.core.command import POSIX
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
+from tuner.llama.environment import matters, notes_on_others
 
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\.|[^\s"'\\])+|(["'])""")
 _QUOTE_OR_ESCAPE = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|[0-7]{3}|.)|["']""")
@@ -38,7 +39,7 @@ def read_unit(text: str, file: Path | None) -> TypedCommand:
     drop_ins = sorted(file.parent.glob(f"{file.name}.d/*.conf")) if file else []
     settings = _settings("\n".join([text, *(read_text(each, "drop-in") for each in drop_ins)]))
     if len(starts := settings.get("ExecStart", [])) != 1:
-        raise Unreadable(
+        raise InputError(
             f"The unit has {'several' if starts else 'no'} `ExecStart` lines, and spectune reads "
             "one. Give the llama-server or `podman run` command itself."
         )
@@ -53,14 +54,17 @@ def read_unit(text: str, file: Path | None) -> TypedCommand:
 
     pairs = (each.partition("=") for each in words_of("Environment"))
     variables = {name: value for name, equals, value in pairs if equals}
+    from_files: dict[str, str] = {}
     for written in map(resolved, settings.get("EnvironmentFile", [])):
         scope.refuse_unknown([written])
         if written[:1] != "-" or os.path.isfile(written[1:]):
             lines = re.sub(r"\\\n", "", read_text(Path(written.lstrip("-")), "EnvironmentFile"))
             values = dotenv_values(stream=io.StringIO(lines), interpolate=False)
-            variables |= {name: value for name, value in values.items() if value is not None}
+            from_files |= {name: value for name, value in values.items() if value is not None}
     unset = frozenset(words_of("UnsetEnvironment"))
-    variables = {name: value for name, value in variables.items() if name not in unset}
+    variables = {
+        name: value for name, value in (variables | from_files).items() if name not in unset
+    }
     home = os.path.expanduser(f"~{user}")
     folder = resolved("".join(settings.get("WorkingDirectory", [])[-1:])).lstrip("-")
     scope.refuse_unknown([folder])
@@ -75,6 +79,8 @@ def read_unit(text: str, file: Path | None) -> TypedCommand:
         f"The unit's {key} is not applied to the trials, and may change their speed or memory."
         for key in filter(_NOT_APPLIED.fullmatch, settings)
     )
+    notes += notes_on_others(name for name in from_files if name not in settings["ExecStart"][0])
+    variables = {n: v for n, v in variables.items() if n not in from_files or matters(n)}
     command = TypedCommand(variables, unset=unset, shell=POSIX, folders=folders, notes=notes)
     command = read_launch([*_wrappers(settings), bare, *rest], command, scope)
     return replace(command.apart_from_this_shell(), file=file)
@@ -129,6 +135,8 @@ def _specifier(letter: str, file: Path | None) -> str | None:
 
 def _wrappers(settings: dict[str, list[str]]) -> Iterator[str]:
     last = {key: ",".join(values[-1].split()) for key, values in settings.items() if values}
+    if cores := settings.get("CPUAffinity"):  # whose lines add up
+        last["CPUAffinity"] = ",".join(" ".join(cores).split())
     for key, program in _WRAPPERS.items():
         yield from [*program.split(), last[key]] if key in last else ()
     if flag := _NUMA_FLAGS.get(last.get("NUMAPolicy", "")):

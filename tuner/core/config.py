@@ -9,13 +9,22 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from tuner.core.settings import DRAFT_MODEL, DRAFTING, PLACEMENT, RUNTIME, Cost, Setting, values_set
+from tuner.core.settings import (
+    DRAFT_MODEL,
+    DRAFTERS,
+    DRAFTING,
+    PLACEMENT,
+    RUNTIME,
+    Cost,
+    Setting,
+    values_set,
+)
 
 CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
 
 
-def _labels(settings: tuple[Setting, ...], part: object) -> list[str]:
-    return [f"{each.label} {each.show(value)}" for each, value in values_set(settings, part)]
+def _flags(settings: tuple[Setting, ...], part: object) -> str:
+    return " ".join(each.as_flags(value) for each, value in values_set(settings, part))
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,14 @@ class Drafter:
 
     @property
     def label(self) -> str:
-        words = [self.name, *_labels(DRAFTING, self)]
+        """Its settings are named by the ends of their flags, as in `ngram-mod (n-match 8)`."""
+        words, flags = [], DRAFTERS.get(self.type, {})
+        for each, value in values_set(DRAFTING, self):
+            flag = flags[each.name][0] if each.name in flags else each.name.replace("_", "-")
+            words.append(f"{'-'.join(flag.split('-')[-2:])} {each.show(value)}")
         if self.gpu_layers is not None:
             words.append("on the GPU" if self.gpu_layers else "in RAM")
-        return ", ".join(words)
+        return f"{self.name} ({', '.join(words)})" if words else self.name
 
 
 Drafters = tuple[Drafter, ...]
@@ -68,7 +81,7 @@ class Placement:
 
     @property
     def label(self) -> str:
-        return ", ".join(_labels(PLACEMENT, self))
+        return _flags(PLACEMENT, self)
 
 
 @dataclass(frozen=True)
@@ -91,7 +104,7 @@ class Runtime:
 
     @property
     def label(self) -> str:
-        return ", ".join(_labels(RUNTIME, self))
+        return _flags(RUNTIME, self)
 
     def values_that_cost(self, cost: Cost) -> tuple[Any, ...]:
         return tuple(getattr(self, each.name) for each in RUNTIME if each.cost is cost)
@@ -150,10 +163,10 @@ class Config:
 
     @property
     def label(self) -> str:
-        placement = self.placement and self.placement.label
-        context = self.context_tokens and f"context {self.context_tokens}"
-        parts = [context, self.quant, self.drafter_label, placement, self.runtime.label]
-        return ", ".join(part for part in parts if part)
+        placement = self.placement.label if self.placement else ""
+        context = f"--ctx {self.context_tokens}" if self.context_tokens else ""
+        flags = " ".join(filter(None, [context, placement, self.runtime.label]))
+        return ", ".join(filter(None, [self.quant, self.drafter_label, flags]))
 
     @property
     def complexity(self) -> int:

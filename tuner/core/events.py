@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.core.profile import Overview, Step, Trial
 
@@ -21,6 +22,31 @@ class Estimated:
     total_seconds: float
     remaining_seconds: float
     requests_per_trial: int
+
+
+@dataclass(frozen=True)
+class Working:
+    """On something other than a trial, which may take minutes too."""
+
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Proposed:
+    """The search has chosen its next trial."""
+
+    gain: float | None  # how many times as fast as the best so far it is predicted to be
+    remaining_seconds: float  # the least that the run still needs
+
+
+@dataclass(frozen=True)
+class Leading:
+    """What would be recommended if the run ended now."""
+
+    command: Command
+    gain: float | None  # against the baseline; None for the baseline itself, or if that fails
+    is_confirmed: bool
 
 
 @dataclass(frozen=True)
@@ -51,7 +77,18 @@ class Saved:
     path: Path
 
 
-Event = Planned | Estimated | TrialStarted | TrialFinished | TrialAmended | Noted | Saved
+Event = (
+    Planned
+    | Estimated
+    | Working
+    | Proposed
+    | Leading
+    | TrialStarted
+    | TrialFinished
+    | TrialAmended
+    | Noted
+    | Saved
+)
 OnEvent = Callable[[Event], None]
 
 

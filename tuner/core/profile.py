@@ -212,6 +212,9 @@ class Finding:
     what: str
     won: bool
     why: str
+    # Of one that won: the answer's speed over its speed without this change. None if it needs it.
+    gain: float | None = None
+    is_measured: bool = False  # whether that gain is from launches, and not predicted
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Nothing here holds a prompt, a secret, a storage URL, or a `--before` or `--afte
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass
 
 from tuner.core.command import Command
@@ -21,6 +22,7 @@ class BuildPrint:
     flags: str  # a digest of those that its help lists
     files: dict[str, str]  # the program and its libraries: name -> a digest of the content
     script: str | None = None  # a digest of the wrapper script, if the server is one
+    package_number: int | None = None  # conda-forge's builds all report themselves as number 1
 
     @property
     def digest(self) -> str:
@@ -29,7 +31,12 @@ class BuildPrint:
 
     @property
     def label(self) -> str:
-        return f"{self.version or 'unknown version'} #{self.digest[:8]}"
+        """Such as b9222. Two builds may share one, so only `digest` tells them apart."""
+        said = re.search(r"(?:^|build )(\d+)(?![\d.])", self.version or "")
+        commit = re.search(r"\b[0-9a-f]{7,}\b", self.version or "")
+        if number := (int(said[1]) if said and int(said[1]) > 1 else self.package_number):
+            return f"b{number}"
+        return f"commit {commit[0]}" if commit else self.version or "a build with no number"
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,9 @@ class Fingerprint:
 
     @property
     def digest(self) -> str:
-        return digest_of(asdict(self))
+        values = asdict(self)
+        del values["build"]["package_number"]  # it is only a name, which format 1 may lack
+        return digest_of(values)
 
     @property
     def portable_digest(self) -> str:
@@ -109,3 +118,8 @@ class Provenance:
     fingerprint: Fingerprint
     settings: Settings
     retune: Retune | None = None
+
+    @property
+    def build_name(self) -> str:
+        """Early profiles stored the raw version and a digest in `build`."""
+        return self.fingerprint.build.label if " #" in self.build else self.build

@@ -52,7 +52,6 @@ class Effect:
 @dataclass(frozen=True)
 class Setting:
     name: str  # its field in a config, and its key in a search space
-    label: str
     meaning: str
     spellings: tuple[Spelling, ...] = ()  # newest first; a drafter's are in DRAFTERS
     kind: type = int
@@ -70,9 +69,20 @@ class Setting:
     is_batch: bool = False  # all values that hold the longest request act alike
     exports: Mapping[str, str] = field(default_factory=dict)  # its key in other programs
 
+    @property
+    def flag(self) -> str:
+        return self.as_flags(self.default).split()[0]
+
+    def as_flags(self, value: Any) -> str:
+        """As people usually write it, such as `-ub 2048`. A given build may spell it otherwise."""
+        spelling = self.spellings[-1]
+        if not isinstance(spelling, str):
+            return " ".join(word.partition("|")[0] for word in spelling[value].split())
+        return " ".join(f"{each.partition('|')[0]} {self.show(value)}" for each in spelling.split())
+
     def show(self, value: Any) -> str:
         if isinstance(value, tuple):
-            return "/".join(map(self.show, value))
+            return ",".join(map(self.show, value))
         if isinstance(value, bool):
             return "on" if value else "off"
         return f"{value:g}" if isinstance(value, float) else str(value)
@@ -80,63 +90,63 @@ class Setting:
 
 # fmt: off
 RUNTIME = (
-    Setting("threads", "threads", "Threads for generation", ("-t|--threads",),
+    Setting("threads", "Threads for generation", ("-t|--threads",),
             effect=Effect(Part.RAM_READS, 0.25, 0.12), exports={"ollama": "num_thread"}),
-    Setting("batch_threads", "batch threads", "Threads for batches", ("-tb|--threads-batch",),
+    Setting("batch_threads", "Threads for batches", ("-tb|--threads-batch",),
             effect=Effect(Part.PREFILL), follows="threads"),
-    Setting("flash_attention", "flash attention", "Whether to use flash attention",
+    Setting("flash_attention", "Whether to use flash attention",
             ({True: "-fa|--flash-attn on", False: "-fa off"},),
             bool, default=True, cost=Cost.SCRATCH, effect=Effect(Part.ATTENTION, 0.5, 0.4),
             exports={"lmstudio": "llama.flashAttention"}),
-    Setting("micro_batch_tokens", "ub", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
+    Setting("micro_batch_tokens", "Prompt tokens computed at once", ("-ub|--ubatch-size",),
             default=512, is_batch=True, cost=Cost.SCRATCH, effect=Effect(Part.PREFILL, 0.03, 0.005),
             exports={"ollama": "num_batch", "lmstudio": "llama.physicalBatchSize"}),
-    Setting("batch_tokens", "batch", "Prompt tokens taken in at once", ("-b|--batch-size",),
+    Setting("batch_tokens", "Prompt tokens taken in at once", ("-b|--batch-size",),
             default=2048, is_batch=True, effect=Effect(Part.PREFILL, 0.005),
             at_least="micro_batch_tokens", exports={"lmstudio": "llama.evalBatchSize"}),
-    Setting("split_mode", "split mode", "How the GPUs share the model", ("-sm|--split-mode",),
+    Setting("split_mode", "How the GPUs share the model", ("-sm|--split-mode",),
             str, choices=("none", "layer", "row", "tensor"), default="layer", least_gpus=2,
             only_on={"row": "SYCL"}, value_needs={"tensor": "flash_attention"},
             effect=Effect(Part.SHARING, 0.3)),
-    Setting("kv_type", "KV", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
+    Setting("kv_type", "The KV cache's type", ("-ctk|--cache-type-k -ctv|--cache-type-v",),
             str, choices=_KV_TYPES, default="f16", cost=Cost.QUALITY, needs="flash_attention",
             effect=Effect(Part.ATTENTION, 0.35, 0.1)),
-    Setting("mmap", "mmap", "Whether the weights are mapped from their file, or read into RAM",
+    Setting("mmap", "Whether the weights are mapped from their file, or read into RAM",
             ({True: "--load-mode|-lm mmap", False: "--load-mode none"},
              {True: "--mmap", False: "--no-mmap"}),
             bool, default=True, cost=Cost.RAM, effect=Effect(Part.BORROWING, 0.3, -0.3),
             exports={"ollama": "use_mmap", "lmstudio": "llama.tryMmap"}),
-    Setting("moe_cache_mib", "MoE cache", "MiB of VRAM that cache the experts left in RAM",
+    Setting("moe_cache_mib", "MiB of VRAM that cache the experts left in RAM",
             ("--moe-cache-mib",), bounds=(0, 1 << 20), default=0, least_gpus=1,
             effect=Effect(Part.RAM_READS, 0.3)),
-    Setting("moe_cache_cpu_share", "CPU share", "The share of that cache's misses left to the CPU",
+    Setting("moe_cache_cpu_share", "The share of that cache's misses left to the CPU",
             ("--moe-cache-cpu-share",), float, bounds=(0, 1), default=0.0, least_gpus=1,
             effect=Effect(Part.RAM_READS)),
-    Setting("draft_micro_batch_tokens", "draft ub", "A model drafter's own -ub; 0 for the target's",
+    Setting("draft_micro_batch_tokens", "A model drafter's own -ub; 0 for the target's",
             ("--spec-draft-n-ubatch",), bounds=(0, 1 << 20), default=0, cost=Cost.SCRATCH,
             effect=Effect(Part.DRAFTING, 0.03)),
-    Setting("draft_kv_type", "draft KV", "The type of a model drafter's own KV cache",
+    Setting("draft_kv_type", "The type of a model drafter's own KV cache",
             ("-ctkd|--cache-type-k-draft|--spec-draft-type-k "
              "-ctvd|--cache-type-v-draft|--spec-draft-type-v",),
             str, choices=_KV_TYPES, default="f16", needs="flash_attention",
             effect=Effect(Part.DRAFTING, 0.02, 0.02)),
-    Setting("draft_sampling", "draft sampling", "How a model drafter picks its tokens",
+    Setting("draft_sampling", "How a model drafter picks its tokens",
             ("--spec-draft-sampling",), str, choices=("greedy", "probabilistic"), default="greedy",
             effect=Effect(Part.DRAFTING, 0.3)),
 )
 # fmt: on
 # These are solved from the memory that there is, so a search space does not list them.
 PLACEMENT = (
-    Setting("gpu_layers", "ngl", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),
-    Setting("cpu_moe_layers", "ncmoe", "Layers with experts in RAM", ("-ncmoe|--n-cpu-moe",)),
-    Setting("tensor_split", "split", "Each GPU's share of them", ("-ts|--tensor-split",), tuple),
-    Setting("devices", "device", "The GPUs that are used", ("-dev|--device",), tuple),
+    Setting("gpu_layers", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),
+    Setting("cpu_moe_layers", "Layers with experts in RAM", ("-ncmoe|--n-cpu-moe",)),
+    Setting("tensor_split", "Each GPU's share of them", ("-ts|--tensor-split",), tuple),
+    Setting("devices", "The GPUs that are used", ("-dev|--device",), tuple),
 )
 DRAFTING = (
-    Setting("lookup", "lookup", "Tokens that must match", bounds=(1, 1024)),
-    Setting("n_max", "n-max", "The longest draft", bounds=(1, 1024)),
-    Setting("n_min", "n-min", "The shortest draft", bounds=(0, 1024)),
-    Setting("p_min", "p-min", "The confidence below which it stops", kind=float, bounds=(0.0, 1.0)),
+    Setting("lookup", "Tokens that must match", bounds=(1, 1024)),
+    Setting("n_max", "The longest draft", bounds=(1, 1024)),
+    Setting("n_min", "The shortest draft", bounds=(0, 1024)),
+    Setting("p_min", "The confidence below which it stops", kind=float, bounds=(0.0, 1.0)),
 )
 SETTINGS = {setting.name: setting for setting in (*RUNTIME, *PLACEMENT, *DRAFTING)}
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tuner.core.goal import Goal
-from tuner.core.measurement import Quality
-from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Trial
+from tuner.core.measurement import Outcome, Quality
+from tuner.core.profile import Confirmation, Profile, Speed, Speedup, Step, Trial
+from tuner.core.provenance import Drift
 from tuner.core.units import MIB, count
 
 UNKNOWN = "-"
@@ -13,6 +14,28 @@ BLIND_SPOT = (
     "Divergence is an average over a short text, against your file. It cannot show rare errors, "
     "or a loss in long contexts or long reasoning."
 )
+OUTCOMES = {
+    Outcome.OK: "ok",
+    Outcome.OUT_OF_MEMORY: "out of memory",
+    Outcome.SPILLED: "VRAM spilled into RAM",
+    Outcome.CRASHED: "crashed",
+    Outcome.TIMED_OUT: "timed out",
+    Outcome.DID_NOT_DRAFT: "drafted nothing",
+    Outcome.BAD_OUTPUT: "bad output",
+    Outcome.RACED_OUT: "stopped early",
+}
+STEPS = {
+    Step.BASELINE: "baseline",
+    Step.PLACEMENT: "search",
+    Step.PROBE: "cliff test",
+    Step.SEARCH: "search",
+    Step.PROOF: "full-context test",
+    Step.CONFIRM: "race",
+    Step.FRONT: "less memory",
+    Step.CONTEXT: "longer context",
+}
+SPEED_HEADINGS = ("Generation tok/s", "Prefill tok/s", "First token s", "Drafts kept")
+_SENSORS = {"nvml": "NVIDIA's driver", "drm": "the kernel's GPU driver", "unified": "the system"}
 
 
 def printable(text: str) -> str:
@@ -39,13 +62,12 @@ def mebibytes(size_bytes: int | None) -> str:
 
 
 def speed_cells(speed: Speed | None) -> tuple[str, ...]:
-    """The overall, prefill and generation rates, the first token, and the share of drafts kept."""
+    """The figures under SPEED_HEADINGS."""
     if speed is None:
-        return (UNKNOWN,) * 5
+        return (UNKNOWN,) * len(SPEED_HEADINGS)
     return (
-        rate(speed.tokens_per_second),
-        rate(speed.prefill_tokens_per_second),
         rate(speed.generation_tokens_per_second),
+        rate(speed.prefill_tokens_per_second),
         wait(speed.first_token_seconds),
         UNKNOWN if speed.acceptance is None else f"{speed.acceptance:.0%}",
     )
@@ -67,12 +89,45 @@ def describe_gain(speedup: Speedup, rival: str, goal: Goal) -> str:
 
 
 def describe_race(race: Confirmation) -> str:
-    timed = race.baseline_requests or race.requests
-    scaled = f" (the baseline ran {timed}, and token counts give its other times)"
-    scaled *= timed < race.requests
+    text = (
+        f"The figures are from a race of {race.pairs} launches a side, in turns, on "
+        f"{count(race.requests, 'request')}. Identical launches varied by {race.launch_noise:.1%}."
+    )
+    if (timed := race.baseline_requests or race.requests) < race.requests:
+        text += (
+            f" To save time the baseline ran {timed} of the requests, and its time for the rest "
+            "was worked out from their token counts."
+        )
+    return text
+
+
+def describe_drift(drift: Drift) -> str:
+    before, now = drift.tokens_per_second_before, drift.tokens_per_second_now
+    figures = f"{now:.1f} tok/s now, against {before:.1f} when it was tuned, on the same requests"
+    if not drift.is_slowdown:
+        return f"With prefill counted, the previous answer gives {figures}."
     return (
-        f"From {race.pairs} fresh pairs of launches on {count(race.requests, 'request')}{scaled}, "
-        f"with {race.launch_noise:.1%} launch noise"
+        f"Slowdown: the previous answer is {1 - now / before:.0%} slower, at {figures}. "
+        "Unless the machine is busier than it was, going back to the old setup may win it back."
+    )
+
+
+def describe_sensors(trials: Sequence[Trial]) -> str:
+    """Where their VRAM figures came from. Empty if they have none."""
+
+    def in_words(source: str) -> str:
+        sensor, _, scope = source.partition("-")
+        if sensor not in _SENSORS:
+            return "llama-server's log, which leaves out the driver's own overhead"
+        held = "llama-server's process" if scope == "process" else "the whole card"
+        return f"{_SENSORS[sensor]}, for {held}"
+
+    return "; ".join(sorted({in_words(use.source) for trial in trials for use in trial.gpus}))
+
+
+def describe_outcome(trial: Trial) -> str:
+    return (
+        "ruled out" if trial.outcome is Outcome.OK and trial.excluded else OUTCOMES[trial.outcome]
     )
 
 
@@ -87,11 +142,11 @@ def describe_quality(quality: Quality) -> str:
 def describe_proof(profile: Profile) -> str:
     proof, context = profile.proof, profile.scenario.context_tokens
     if proof and proof.is_full:
-        text = f"Proved with a nearly full context: {proof.tokens} of {context} tokens"
+        text = f"It was tested with a nearly full context ({proof.tokens} of {context} tokens)"
     elif proof:
-        text = f"There was time to prove only {proof.tokens} of the context's {context} tokens"
+        text = f"There was time to fill only {proof.tokens} of the context's {context} tokens"
     else:
-        text = "Not tried with a full context"
+        text = "It was not tested with a full context"
     if proof and proof.tokens_per_second and len(profile.depths) < 2:  # which say it better
         text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
     return f"{text}."
@@ -104,13 +159,13 @@ def describe_contexts(profile: Profile) -> str:
     short, chosen, *more = profile.contexts
     text = f"The longest context that stays fast is {chosen.tokens} tokens"
     if chosen.share and chosen.tokens > short.tokens:
-        text += f", where one launch had {chosen.share:.0%} of the best speed at {short.tokens}"
+        text += f". It runs at {chosen.share:.0%} of the best speed with {short.tokens} tokens"
         if chosen.share < _CLEARLY_SHORT:
             text += ". Warning: that is less than was predicted, so a shorter one may serve better"
     if not more:
         return f"{text}. The model was trained on no more."
     if more[0].config and more[0].share:
-        cost = f"had {more[0].share:.0%} ({more[0].config.label})"
+        cost = f"runs at {more[0].share:.0%} ({more[0].config.label})"
     else:
         cost = "was not timed: nothing works there, or there was no time"
     return f"{text}. The next step up, {more[0].tokens} tokens, {cost}."
@@ -120,9 +175,9 @@ def depth_table(profile: Profile) -> list[list[str]]:
     """Its headings, and a row for each depth if there are several."""
     has_two = profile.recommended != profile.baseline and all(d.baseline for d in profile.depths)
     roles = (" before", " after") if has_two else ("",)
-    columns = ("Generate{} tok/s", "First token{} s")
+    columns = ("Generation{} tok/s", "First token{} s")
     rows = [["Depth tokens", *(column.format(role) for column in columns for role in roles)]]
     for depth in profile.depths if len(profile.depths) > 1 else ():
         cells = [speed_cells(s) for s in (depth.baseline, depth.recommended)[-len(roles) :]]
-        rows.append([str(depth.tokens), *(each[place] for place in (2, 3) for each in cells)])
+        rows.append([str(depth.tokens), *(each[place] for place in (0, 2) for each in cells)])
     return rows

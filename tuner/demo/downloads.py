@@ -3,11 +3,12 @@
 import asyncio
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
-import rattler
 from filelock import FileLock
 from huggingface_hub import hf_hub_download
 
@@ -18,6 +19,7 @@ from tuner.core.events import Say
 from tuner.demo.conversion import convert_checkpoint
 
 DEMO_BUILD = 9222
+_RATTLER = "py-rattler>=0.30,<0.31"
 _DOWNLOAD_MEGABYTES = {"135M": 271, "360M": 726}
 _FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 
@@ -26,6 +28,9 @@ def fetch_server(say: Say, build: int = DEMO_BUILD) -> Path:
     """The path of llama-server. llama.cpp's other programs lie beside it."""
 
     async def install(folder: Path) -> None:
+        _get_rattler(say)
+        import rattler
+
         records = await rattler.solve(
             ["conda-forge"],
             [f"llama.cpp =={build} cpu*"],
@@ -40,6 +45,20 @@ def fetch_server(say: Say, build: int = DEMO_BUILD) -> Path:
 
     folder = cached(f"llama.cpp-{build}", lambda folder: asyncio.run(install(folder)))
     return folder / system.CONDA_PROGRAMS / system.program_names("llama-server")[0]
+
+
+def _get_rattler(say: Say) -> None:
+    """It installs conda packages. Only the demo needs its 86 MB, so it goes into the cache."""
+
+    def fill(folder: Path) -> None:
+        say(f"Installing {_RATTLER}, which fetches conda packages, into {folder}")
+        pip = [sys.executable, "-m", "pip", "install", "--upgrade"]
+        uv = [os.environ.get("UV", "uv"), "pip", "install", "--python", sys.executable]
+        words = [*(pip if find_spec("pip") else uv), "--quiet", "--target", str(folder), _RATTLER]
+        subprocess.run(words, check=True, capture_output=True)
+
+    if not find_spec("rattler"):
+        sys.path.append(str(cached("py-rattler", fill)))
 
 
 def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:

@@ -33,9 +33,7 @@ def caveats(profile: Profile) -> list[str]:
     """What whoever starts the recommended command must know."""
     command, sentences = profile.recommended, []
     if not (profile.proof and profile.proof.is_full):
-        sentences.append(
-            "This command is unproved: it was not proved with a full context, and may fail there."
-        )
+        sentences.append("This command was not tested with a full context, and may fail there.")
     if profile.quality:
         sentences.append("Its quant or its KV cache type costs some quality, within --max-kld.")
     if profile.is_slower_at_depth:

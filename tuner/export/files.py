@@ -26,7 +26,7 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
         if objection and not force:
             raise InputError(f"{path} {objection}. {advice_on_replacing(recipe)}")
         if objection or _holds_another_command(real, data, recipe):
-            notes.append(f"What {path} held is kept in {back_up(real)}.")
+            notes.append(f"What {path} held is kept in {_back_up(real)}.")
         replace_file(real, data, 0o600 if is_private else 0o666)
         if recipe and TARGETS[recipe.target].is_executable:
             _let_readers_run(real)
@@ -84,9 +84,13 @@ def _holds_another_command(path: Path, data: bytes, recipe: Recipe | None) -> bo
     return old.profile != recipe.profile
 
 
-def back_up(path: Path) -> Path:
+def free_backup_name(path: Path) -> Path:
     names = (f"{path}.bak{number if number > 1 else ''}" for number in itertools.count(1))
-    backup = Path(next(name for name in names if not os.path.lexists(name)))
+    return Path(next(name for name in names if not os.path.lexists(name)))
+
+
+def _back_up(path: Path) -> Path:
+    backup = free_backup_name(path)
     try:
         os.link(path, backup)
     except OSError:  # some file systems have no hard links

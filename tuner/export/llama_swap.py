@@ -21,7 +21,7 @@ from tuner.llama.flags import ADDRESS, Group, split_argv, words_of
 
 _WHAT = "A llama-swap file"
 # llama-swap's own limits: on a model's requests at once, and on how long a load may take.
-_USUAL_REQUESTS, _USUAL_LOAD_SECONDS = 10, 120
+_USUAL_LIMITS = {"concurrencyLimit": 10, "healthCheckTimeout": 120}
 _LOAD_SLACK = 3  # a first load reads the whole file from the disk
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TLS = {"--ssl-cert-file": "--tls-cert-file", "--ssl-key-file": "--tls-key-file"}
@@ -61,24 +61,32 @@ def render(profile: Profile) -> Document:
     names = ",".join([*given, *command.route.names])
     aliases = dict.fromkeys(map(str.strip, names.split(",")))
     _plain(json.dumps(command.route.filters, ensure_ascii=False))
-    at_once = max(profile.scenario.slots or 1, profile.scenario.concurrency)
+    limits = limits_to_raise(profile)
     model = {
         "cmd": text_of(rows),
         "cmdStop": container and join([*container.engine, "stop", profile.name]),
         "env": env,
         "aliases": [_plain(alias) for alias in aliases if alias not in ("", profile.name)],
         "filters": command.route.filters,
-        "concurrencyLimit": at_once if at_once > _USUAL_REQUESTS else None,
+        "concurrencyLimit": limits.pop("concurrencyLimit", None),
     }
     # llama-swap's own pages show logs and requests, and can unload models.
     is_exposed = API_KEY in command.requires and host not in _LOOPBACK
     document: dict[str, object] = {"apiKeys": [f"${{env.{API_KEY}}}"]} if is_exposed else {}
-    if (patience := math.ceil(_LOAD_SLACK * (profile.load_seconds or 0))) > _USUAL_LOAD_SECONDS:
-        document["healthCheckTimeout"] = patience
+    document |= limits
     document["models"] = {profile.name: {key: value for key, value in model.items() if value}}
     body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     top = heading(profile, "Copy the model into your own file, or start this one with:")
     return Document(text_of([*top, comment(f"  {start}")]) + body, notes)
+
+
+def limits_to_raise(profile: Profile) -> dict[str, int]:
+    """By llama-swap's keys. Past them it answers 429, or gives up on a model that is loading."""
+    needed = {
+        "concurrencyLimit": max(profile.scenario.slots or 1, profile.scenario.concurrency),
+        "healthCheckTimeout": math.ceil(_LOAD_SLACK * (profile.load_seconds or 0)),
+    }
+    return {key: value for key, value in needed.items() if value > _USUAL_LIMITS[key]}
 
 
 def quoter_for(command: Command) -> Callable[[Iterable[str]], str]:

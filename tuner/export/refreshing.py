@@ -22,8 +22,8 @@ from tuner.store.profiles import first_command
 Translate = Callable[[Profile, Command], Command]
 
 _CARRIED_OVER = (
-    "It keeps its own settings, in this build's flags, and the retune did not measure them. "
-    "To replace them, export again."
+    "Its old settings are kept, with their flags respelled for this build, and were not measured "
+    "again. To replace them, export again."
 )
 
 

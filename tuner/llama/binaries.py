@@ -33,6 +33,7 @@ class Trace:
     """Paths are real ones, with no link in them."""
 
     version: str | None = None
+    package_number: int | None = None
     script: str | None = None
     files: set[str] = field(default_factory=set)
     driver_files: set[str] = field(default_factory=set)
@@ -52,6 +53,10 @@ def trace_build(build: Build, env: Mapping[str, str], *, has_gpu: bool) -> Trace
             trace.version = version[1]
         for log in logs:
             _take_in(trace, log, env, os.path.dirname(server))
+    for prefix in [*Path(server).parents][1:3]:
+        for path in prefix.glob("conda-meta/llama.cpp-*.json"):
+            number = path.name.split("-")[1]
+            trace.package_number = int(number) if number.isdecimal() else None
     if not trace.files:
         trace.files = _libraries_beside(Path(server))
     if _is_script(server):

@@ -135,7 +135,8 @@ def look_up(container: Container) -> tuple[Container, list[str], list[str]]:
     own = list(config.get("Entrypoint") or []) if entry is None else []
     settings = [each.partition("=")[0] for each in config.get("Env") or []]
     notes = [
-        f"The image sets {name}, which acts in every trial and is in no label or prediction."
+        f"The image sets {name}, which applies to every trial, though spectune cannot show it or "
+        f"allow for it."
         for name in settings
         if name.startswith(SETTING_PREFIX) and not name.endswith(("_HOST", "_PORT"))
     ]

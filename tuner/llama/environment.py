@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from tuner.core.command import LIBRARY_PATHS
@@ -10,7 +10,7 @@ from tuner.core.command import LIBRARY_PATHS
 API_KEY = "LLAMA_API_KEY"
 # Never stored: the answer reads each from the environment, under the name given here.
 SECRET_FLAGS = {"--api-key": API_KEY, "--hf-token": "HF_TOKEN"}
-LOOKS_SECRET = re.compile(r"(\w*_)?((API)?KEY|TOKEN|SECRET|PASSWORD)", re.IGNORECASE)
+LOOKS_SECRET = re.compile(r"(\w*_)?((API|AUTH)?KEY|TOKEN|SECRET|PASS(WORD|WD)?)", re.IGNORECASE)
 SETTING_PREFIX = "LLAMA_ARG_"
 # These choose the server's libraries or devices, or change its speed, so the answer carries them.
 _CARRIED = re.compile(
@@ -20,6 +20,9 @@ _CARRIED = re.compile(
     r"|VK_(ICD_FILENAMES|(ADD_)?DRIVER_FILES|LOADER_DRIVERS_\w+)|DRI_PRIME|ONEAPI_DEVICE_SELECTOR"
     r"|G?OMP_\w+|KMP_(AFFINITY|BLOCKTIME)|(MKL|OPENBLAS|BLIS)_NUM_THREADS",
     re.ASCII,
+)
+_READ_BY_THE_SERVER = re.compile(
+    r"LLAMA_\w+|HF_(HOME|HUB_CACHE|ENDPOINT|TOKEN)|MODEL_ENDPOINT|NVIDIA_DRIVER_CAPABILITIES"
 )
 
 
@@ -45,3 +48,16 @@ def probing_environment(typed: Mapping[str, str], unset: Collection[str] = ()) -
 
 def is_carried(name: str) -> bool:
     return bool(_CARRIED.fullmatch(name)) and not LOOKS_SECRET.fullmatch(name)
+
+
+def matters(name: str) -> bool:
+    """Whether llama-server or one of its libraries reads this variable."""
+    return is_carried(name) or bool(_READ_BY_THE_SERVER.fullmatch(name))
+
+
+def notes_on_others(names: Iterable[str]) -> tuple[str, ...]:
+    """A file of variables often serves other programs too, and holds their passwords."""
+    others = ", ".join(name for name in names if not matters(name))
+    return (
+        f"These variables mean nothing to llama-server, so they are left out: {others}.",
+    ) * bool(others)

@@ -27,6 +27,10 @@ _NOISE = re.compile(
     r"|^#\d+ |^\d+\t"
 )
 _REFUSED_ARGUMENT = re.compile(r"^error while handling argument.*|^error: invalid argument.*", re.M)
+_UNLOADABLE = re.compile(
+    r"unknown (?:model architecture|pre-tokenizer type)|has invalid ggml type|missing tensor"
+    r"|wrong number of tensors|has wrong shape|error loading model (?:hyperparameters|vocabulary)"
+)
 _NO_DRAFTING = re.compile(r"not compatible|speculative.*not supported|failed.*speculative")
 _MAX_LINE_CHARACTERS = 400
 _ACCEPTANCE = re.compile(
@@ -48,6 +52,11 @@ def drafting_error(log: str) -> str | None:
 
 def refused_argument(log: str) -> str | None:
     return _first_line(log, _REFUSED_ARGUMENT)
+
+
+def unloadable_model(log: str) -> str | None:
+    """The line which shows that no setting will make this build load the file."""
+    return None if out_of_memory_error(log) else _first_line(log, _UNLOADABLE)
 
 
 def lost_its_port(log: str) -> bool:

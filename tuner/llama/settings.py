@@ -101,13 +101,13 @@ def _why_not(template: Template, setting: Setting, gpus: int) -> str | None:
     if not template.spelling_of(setting):
         return f"this llama-server has no {' or '.join(flags)}"
     if having(template.pinned, flags):
-        return "a flag after `--` pins it"
+        return "you set it after `--`"
     if gpus < setting.least_gpus:
         return f"it needs {count(setting.least_gpus, 'GPU')} or more"
     if setting.kind is bool and not isinstance(own, bool):
         return f"your command sets its flag to {own}, which is neither on nor off"
     if setting.needs and not template.value_of(SETTINGS[setting.needs]):
-        return f"it needs {SETTINGS[setting.needs].label}, which your command turns off"
+        return f"it needs {SETTINGS[setting.needs].flag}, which your command turns off"
     for other in (each for each in RUNTIME if each.needs == setting.name):
         if last_value(template.given, flag := flags_of(other)[-1:]) not in (None, other.default):
             return f"your command's {flag[0]} needs it"

@@ -10,7 +10,7 @@ from tuner.core.goal import Goal
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Profile, Speed, Step, Trial
 from tuner.core.units import MIB
-from tuner.core.wording import memory_name, memory_of, rate
+from tuner.core.wording import OUTCOMES, memory_name, memory_of, rate
 from tuner.report.plot import Dot, Level, Plot, Series, speed_axis, whole_axis
 from tuner.report.summary import file_name, searched_trial
 
@@ -18,7 +18,7 @@ _MOST_SERIES = 6  # the style sheet has this many colours
 
 
 def front_plot(profile: Profile) -> Plot | None:
-    """None where the front's memory was not measured."""
+    """None for a front of one point, and where its memory was not measured."""
     dots = {
         trial.number: _dot(trial, memory / MIB, profile.goal)
         for trial in profile.trials
@@ -26,7 +26,7 @@ def front_plot(profile: Profile) -> Plot | None:
         if (memory := memory_of(profile, trial)) is not None
     }
     front = [dots.pop(point.trial) for point in profile.pareto if point.trial in dots]
-    if not front or len(front) < len(profile.pareto):
+    if len(front) < 2 or len(front) < len(profile.pareto):
         return None
     others = [replace(dot, shape="faint") for dot in dots.values()]
     name, series = memory_name(profile), [Series("", others, front)]
@@ -77,7 +77,7 @@ def draft_plots(profile: Profile) -> list[Plot]:
 
 
 def _draft_plots(profile: Profile, trials: Sequence[Trial]) -> Iterator[Plot]:
-    """A stack gets one for each of its drafters whose length was varied."""
+    """One for each of their drafters whose length was varied."""
     config = trials[0].config
     lengths = {
         drafter.name: [
@@ -87,10 +87,9 @@ def _draft_plots(profile: Profile, trials: Sequence[Trial]) -> Iterator[Plot]:
         ]
         for place, drafter in enumerate(config.drafters)
     }
-    stated = [name for name, dots in lengths.items() if dots]
-    varied = [name for name in stated if len({dot.x for dot in lengths[name]}) > 1]
+    varied = [name for name, dots in lengths.items() if len({dot.x for dot in dots}) > 1]
     title = _drafter_names(config) + _on(profile, config.model)
-    for name in varied or stated[:1]:
+    for name in varied:
         across = "draft length, tokens" if len(lengths) == 1 else f"draft length of {name}"
         series = [Series("", lengths[name], _best_at_each(lengths[name]))]
         yield _plot(title, across, series, _plain_level(profile, config.model))
@@ -112,7 +111,7 @@ def _layer_plot(
         bad, good = read(cliff.first_bad), cliff.last_good and read(cliff.last_good)
         if cliff.model == model and cliff.drafter in names and bad is not None and bad != good:
             cliffs[names[cliff.drafter]].append(bad)
-    if len({dot.x for each in dots.values() for dot in each}) < 2 and not cliffs:
+    if len({dot.x for each in dots.values() for dot in each}) < 2:
         return None
     title = f"Speed against {what}{_on(profile, model)}"
     return _plot(title, f"{what} ({flag})", _series(dots, cliffs), _baseline_level(profile))
@@ -164,7 +163,7 @@ def _drafter_names(config: Config) -> str:
 def _dot(trial: Trial, x: float, goal: Goal) -> Dot:
     speed = trial.speed.rate_for(goal) if trial.speed else 0
     if trial.outcome.is_failure:
-        return Dot(x, speed, f"Trial {trial.number}: {trial.outcome.replace('_', ' ')}", "cross")
+        return Dot(x, speed, f"Trial {trial.number}: {OUTCOMES[trial.outcome]}", "cross")
     is_whole = trial.outcome is Outcome.OK and not trial.excluded
     return Dot(
         x, speed, f"Trial {trial.number}: {rate(speed)} tok/s", "solid" if is_whole else "hollow"

@@ -61,7 +61,7 @@ def _revision(number: int, run: Profile, before: Profile) -> Revision:
     return Revision(
         number,
         run,
-        run.provenance.build,
+        run.provenance.build_name,
         baseline.tokens_per_second if baseline else None,
         recommended.tokens_per_second if recommended else None,
         [what for what, now in _inputs(run).items() if now != _inputs(before)[what]],

@@ -7,6 +7,7 @@ from tuner.core.command import CMD, POWERSHELL
 from tuner.core.profile import Profile
 from tuner.core.units import count
 from tuner.core.wording import (
+    SPEED_HEADINGS,
     depth_table,
     describe_contexts,
     describe_proof,
@@ -26,13 +27,6 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&~$^]|(?<![^\W_])_|_(?![^\W_])")
 # No backslash stops a forum from linking these, so they are set as code.
 _LINKED = re.compile(r"(\S*(?:[@#]\w|www\.|://)\S*)")
 _LANGUAGES = {CMD: "bat", POWERSHELL: "powershell"}
-_SPEED_HEADINGS = (
-    "Overall tok/s",
-    "Prefill tok/s",
-    "Generate tok/s",
-    "First token s",
-    "Drafts kept",
-)
 
 
 def markdown_report(profile: Profile) -> str:
@@ -43,6 +37,7 @@ def markdown_report(profile: Profile) -> str:
         f"**spectune: {summary.headline(profile)}** (verdict `{profile.verdict}`)",
         _text(f"{profile.reason} {summary.quality_cost(profile)}".rstrip()),
         _speeds(profile),
+        "\n".join(f"- {_text(': '.join(filter(None, each)))}" for each in summary.changes(profile)),
         " ".join([summary.evidence(profile), *_gains(profile), describe_proof(profile)]),
         _depths(profile),
         _text(describe_contexts(profile)),
@@ -59,7 +54,7 @@ def markdown_report(profile: Profile) -> str:
 
 
 def _speeds(profile: Profile) -> str:
-    headings = ("Config", *_SPEED_HEADINGS, f"{memory_name(profile)} MiB")
+    headings = ("Config", *SPEED_HEADINGS, f"{memory_name(profile)} MiB")
     rows = [
         (
             f"{side.role}: {_text(side.config.label)}",
@@ -84,7 +79,7 @@ def comparison_table(found: Comparison) -> str:
             "#",
             "Speed",
             "Interval",
-            "Generate",
+            "Generation",
             "Prefill",
             "First token",
             "VRAM" if has_vram else "RAM",
@@ -97,7 +92,7 @@ def comparison_table(found: Comparison) -> str:
         facts += [_text(without_home(each.error.partition(". ")[0]))] if each.error else []
         lines.append(f"{number}. {'. '.join(filter(None, facts)) or 'Only what they all share.'}")
         if gain := each.speedup:
-            _, prefill, generation, first, _ = speed_cells(each.speed)
+            generation, prefill, first, _ = speed_cells(each.speed)
             interval = f"{gain.low:.2f}-{gain.high:.2f}" * (gain.low != gain.high)
             memory = mebibytes(each.vram_bytes if has_vram else each.ram_bytes)
             figures = f"{generation} t/s", f"{prefill} t/s", f"{first} s", f"{memory} MiB"

@@ -1,13 +1,28 @@
-"""What both reports say of a run: its headline, its two speeds and its setting."""
+"""What the screen and the reports say first: the verdict, before and after, and the changes."""
 
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from tuner.core.config import Config
+from tuner.core.goal import Goal
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Profile, Speed, Trial, Verdict
+from tuner.core.profile import Finding, Profile, Speed, Trial, Verdict
 from tuner.core.units import count, duration, size
-from tuner.core.wording import describe_quality, describe_race, memory_of
+from tuner.core.wording import (
+    describe_proof,
+    describe_quality,
+    describe_race,
+    listed,
+    memory_of,
+    speed_cells,
+)
+
+_LEAST_GAIN = 1.005
+_GOALS = {
+    Goal.TIME: "the time of whole requests; plots show generated tokens over that time",
+    Goal.FIRST_TOKEN: "the time to the first token; plots show prefill speed",
+    Goal.GENERATION: "generation speed, which the plots show too",
+}
 
 
 @dataclass(frozen=True)
@@ -28,14 +43,10 @@ def headline(profile: Profile) -> str:
         return "Go back to your first command"
     return {
         Verdict.FASTER: "Faster",
-        Verdict.KEEP: f"Keep the {_baseline_role(profile).lower()}",
+        Verdict.KEEP: "Keep what you have",
         Verdict.FIXED: "A command that works",
         Verdict.UNCONFIRMED: "Not confirmed",
     }[profile.verdict]
-
-
-def _baseline_role(profile: Profile) -> str:
-    return "Previous answer" if profile.starts_from_an_answer else "Baseline"
 
 
 def file_name(path: str) -> str:
@@ -63,27 +74,73 @@ def sides(profile: Profile) -> list[Side]:
         return Side(role, config, speed, memory, config == recommended)
 
     if (race := profile.first_race) and (retune := profile.provenance.retune):
-        first = Side("Your first command", retune.original.config, race.baseline_speed, None, False)
-        return [first, side("Tuned", recommended, race.finalist_speed)]
+        first = Side("First command", retune.original.config, race.baseline_speed, None, False)
+        return [first, side("Now", recommended, race.finalist_speed)]
     baseline_speed = confirmation.baseline_speed if confirmation else None
     other_speed = confirmation.finalist_speed if confirmation else None
-    baseline = side(_baseline_role(profile), profile.baseline.config, baseline_speed)
     other = confirmation.finalist if confirmation else recommended
+    role = "Yours" if recommended == profile.baseline.config else "Before"
+    baseline = side(role, profile.baseline.config, baseline_speed)
     if other == baseline.config:
         return [baseline]
-    role = "Tuned" if other == recommended else "Finalist"
-    if profile.verdict is Verdict.UNCONFIRMED:
-        role = "Best so far"
-    return [baseline, side(role, other, other_speed)]
+    return [baseline, side("After" if other == recommended else "Best other", other, other_speed)]
+
+
+def changes(profile: Profile) -> list[tuple[str, str]]:
+    """Each way in which the answer differs from the baseline, and what it gave. Largest first."""
+    config, before = profile.recommended.config, profile.baseline.config
+    if config == before or profile.verdict is Verdict.KEEP:
+        return []
+    kinds = {drafter.name: "drafter " for drafter in config.drafters}
+    kinds |= {config.quant or "": "quant "}
+    won = sorted((each for each in profile.findings if each.won), key=lambda f: -(f.gain or 0))
+    rows = [(kinds.get(each.what, "") + each.what, _worth(each)) for each in won]
+    if len(rows) == 1 and won[0].gain:  # which would be a second, rougher figure for the verdict's
+        rows = [(rows[0][0], "all of the gain")]
+    placed = config.placement.label if config.placement else ""
+    if rows and placed and placed not in dict(rows):
+        rows.append((placed, "fits the rest into VRAM"))
+    return rows or [(config.label, "")]
+
+
+def _worth(finding: Finding) -> str:
+    if finding.gain is None:
+        return finding.why
+    if finding.gain < _LEAST_GAIN:
+        return "no gain by itself"
+    return f"{finding.gain:.2f}x, {'measured' if finding.is_measured else 'predicted'}"
+
+
+def front_shares(profile: Profile) -> list[float]:
+    """Each point's speed over that of the recommended one, or else of the fastest.
+
+    In tokens a second, the recommended point would show another figure than its race gave.
+    """
+    speeds = {trial.number: trial.speed for trial in profile.trials}  # a shared file may lack some
+    rates = [
+        speed.rate_for(profile.goal) if (speed := speeds.get(p.trial)) else p.tokens_per_second
+        for p in profile.pareto
+    ]
+    pairs = zip(rates, profile.pareto, strict=True)
+    own = (rate for rate, point in pairs if point.config == profile.recommended.config)
+    whole = next(own, None) or max(rates, default=0) or 1
+    return [rate / whole for rate in rates]
+
+
+def command_heading(profile: Profile) -> str:
+    if profile.recommended.config == profile.baseline.config:
+        return "Command (the settings that you had)"
+    is_open = profile.verdict is Verdict.UNCONFIRMED
+    return "Command (not yet confirmed as faster)" if is_open else "Command"
 
 
 def evidence(profile: Profile) -> str:
     """Where the speeds of `sides` come from."""
     if not (race := profile.first_race or profile.confirmation):
-        return "From one launch each, on the search's requests."
-    text = f"{describe_race(race)}."
+        return "The figures are from one launch of each command."
+    text = describe_race(race)
     if race.replies_differed:
-        text += f" The text differed from the baseline's in {race.replies_differed} of them."
+        text += f" The two sides wrote different text in {race.replies_differed} of the replies."
     return text
 
 
@@ -94,19 +151,33 @@ def own_file(profile: Profile) -> str:
 
 
 def quality_cost(profile: Profile) -> str:
-    """Empty unless the recommended command's predictions can differ from those of the user's."""
-    config, sentences = profile.recommended.config, []
+    """Empty where the user's own command is recommended."""
+    config, causes = profile.recommended.config, []
     if config.model != own_file(profile):
-        sentences.append(
-            f"It runs {file_name(config.model)} in place of {file_name(own_file(profile))}."
-        )
+        causes.append(f"{config.quant or file_name(config.model)} in place of your file")
     if kv_type := config.runtime.kv_type:
-        sentences.append(f"Its KV cache is {kv_type}, which can change the text.")
+        causes.append(f"a {kv_type} KV cache")
     scores = (quant.quality for quant in profile.quants if quant.path == config.model)
-    quality = profile.quality or next(scores, None)
-    if quality and describe_quality(quality) not in profile.reason:
-        sentences.append(f"The cost: {describe_quality(quality)}.")
-    return " ".join(sentences)
+    if quality := profile.quality or next(scores, None):
+        cause = f", from {listed(causes)}" * bool(causes)
+        return f"Some quality is lost{cause}: {describe_quality(quality)}."
+    if causes:
+        return f"It uses {listed(causes)}, which can change the text."
+    is_own = config == profile.baseline.config and not profile.starts_from_an_answer
+    return "" if is_own else "No quality is lost: the model file and the KV cache type are yours."
+
+
+def at_depth(profile: Profile) -> str:
+    """How generation holds up as the context fills, or else how far it was filled."""
+    if len(profile.depths) < 2:
+        return describe_proof(profile)
+    parts = []
+    for depth in profile.depths[1:][-2:]:
+        has_two = depth.baseline and profile.recommended != profile.baseline
+        speeds = [depth.baseline] * bool(has_two) + [depth.recommended]
+        rates = " -> ".join(speed_cells(each)[0] for each in speeds)
+        parts.append(f"{rates} at {depth.tokens / 1024:.{depth.tokens < 10240:d}f}k")
+    return f"Generation with a fuller context, in tok/s: {', '.join(parts)}."
 
 
 def setting(profile: Profile) -> list[tuple[str, str]]:
@@ -119,8 +190,8 @@ def setting(profile: Profile) -> list[tuple[str, str]]:
         ("Model", file_name(own_file(profile))),
         ("Machine", provenance.machine),
         ("GPU", "; ".join(gpus) or "none"),
-        ("Build", provenance.build),
-        ("Goal", f"{profile.goal}; plots show {profile.goal.rate_name} speed"),
+        ("Build", provenance.build_name),
+        ("Goal", _GOALS[profile.goal]),
         ("Workload", f"{file_name(workload.source)}, {count(workload.records, 'record')}"),
         ("Context", f"{context}{slots}, {count(scenario.concurrency, 'request')} at a time{depth}"),
         (

@@ -197,13 +197,15 @@ def _unread(plan: Plan | None, error: SpectuneError) -> Entrant:
 def _entrant(
     side: _Side, sides: Sequence[_Side], contest: Contest, standings: Standings
 ) -> Entrant:
-    scenario, traits = side.survey.scenario, [_traits(each) for each in sides]
+    scenario, traits = side.survey.scenario, [_traits(each, sides) for each in sides]
     entrant = Entrant(
         argv=side.command.argv,
         env=side.command.env,
-        build=side.survey.fingerprint.build.label,
+        build=_build_name(side, sides),
         differences=tuple(
-            shown for own, shown in _traits(side).items() if not all(own in each for each in traits)
+            shown
+            for own, shown in _traits(side, sides).items()
+            if not all(own in each for each in traits)
         ),
         context_tokens=scenario.context_tokens,
         slots=scenario.slots,
@@ -226,10 +228,17 @@ def _vram_bytes(launch: Measurement) -> int:
     return sum(use.peak_bytes for use in launch.gpus)
 
 
-def _traits(side: _Side) -> dict[object, str]:
+def _build_name(side: _Side, sides: Sequence[_Side]) -> str:
+    """One number may have been built twice, as for CUDA and for Vulkan."""
+    own, builds = side.survey.fingerprint.build, [each.survey.fingerprint.build for each in sides]
+    alike = list(dict.fromkeys(each.digest for each in builds if each.label == own.label))
+    return f"{own.label} (variant {alike.index(own.digest) + 1})" if alike[1:] else own.label
+
+
+def _traits(side: _Side, sides: Sequence[_Side]) -> dict[object, str]:
     """Its build, variables and flags, each with the words for it that others may see."""
-    command, label = side.command, side.survey.fingerprint.build.label
-    traits: dict[object, str] = {label: f"build {label}"}
+    command, build = side.command, side.survey.fingerprint.build
+    traits: dict[object, str] = {build.digest: f"build {_build_name(side, sides)}"}
     shown = harmless_command(command).env
     for name, value in command.env.items():
         traits[name, value] = f"{name}={_short(value)}" if name in shown else "a private variable"

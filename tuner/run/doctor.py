@@ -158,7 +158,8 @@ def _check_sensor(gpu: Gpu, own: Sensor | None, sensors: Sequence[Sensor]) -> Ch
         return Check("Sensors", f"{gpu.name}: one of {len(sensors)}, matched at the first launch")
     return _warning(
         "Sensors",
-        f"None reads {gpu.name}, so its VRAM figures will come from the server's log.",
+        f"No driver reports the memory of {gpu.name}, so its VRAM figures will come from the "
+        f"server's log.",
         "With an NVIDIA card, get `nvidia-smi` to work here. Otherwise raise --vram-reserve, "
         "since the log misses the driver's own overhead.",
     )

@@ -34,7 +34,7 @@ def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerpri
     libraries = f" #{digest_of(driver_files)[:8]}" if driver_files else ""
     files = {"image": build.container.digest} if build.container else _contents(trace.files)
     return Fingerprint(
-        build=BuildPrint(trace.version, digest_of(flags), files, script),
+        build=BuildPrint(trace.version, digest_of(flags), files, script, trace.package_number),
         host=describe_host(),
         gpus=[f"{gpu.description}, {gpu.total_bytes / (1 << 30):.0f} GiB" for gpu in gpus],
         driver=describe_driver() + libraries if gpus else None,
@@ -48,7 +48,9 @@ def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerpri
 def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
     """A sentence for each change that could move the answer."""
     changes = []
-    if old.build.digest != new.build.digest:
+    if old.build.digest != new.build.digest and old.build.label == new.build.label:
+        changes.append(f"llama.cpp changed: {new.build.label} was rebuilt, or has new libraries.")
+    elif old.build.digest != new.build.digest:
         changes.append(f"llama.cpp changed from {old.build.label} to {new.build.label}.")
     elif old.build.script != new.build.script:
         changes.append("The script that starts llama-server changed.")

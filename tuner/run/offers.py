@@ -64,7 +64,7 @@ def make_offer(
     if Goal(wishes.goal).counts_generation:
         offers = find_offers(template, list(file.drafters), found, skipped)
     else:
-        skipped.append(Skipped("drafters", "none of them brings the first token sooner"))
+        skipped.append(Skipped("drafters", "a drafter cannot bring the first token sooner"))
     is_free = drafters.knows_dialect(template.build) and not having(
         template.pinned, drafters.CHOOSING
     )
@@ -163,7 +163,7 @@ def find_offers(
         kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
         if having(pinned, ["-md"]):
             found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
-        skipped.append(Skipped("other drafters", "a flag after `--` pins the drafter"))
+        skipped.append(Skipped("other drafters", "a flag after `--` chooses the drafter"))
     for kind in kinds:
         paths = [None] if Drafter(kind).is_ngram else [f.path for f in found if f.type == kind]
         if not drafters.supports(build, kind):

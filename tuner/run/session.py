@@ -89,6 +89,7 @@ def measure(
         LiveJudge(template, survey.requests, folder / "quality", longest, words),
         on_event,
         on_launch=lambda finished: journal.add(finished),
+        spell=partial(template.command, scenario=scenario),
     )
     journal = _open_journal(plan, survey, run)
     with ExitStack() as stack:
@@ -129,6 +130,8 @@ def race_the_first(
 
 
 def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
+    is_retune = plan.learned is not None and plan.wishes.saved is not None
+    own = "your command" if plan.template.typed else "llama-server's defaults"
     return Brief(
         baseline=plan.template.baseline,
         requests=survey.requests,
@@ -142,7 +145,8 @@ def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
         sequel=plan.sequel,
         goal=plan.goal,
         filler_tokens=survey.scenario.filler_tokens,
-        is_retune=plan.learned is not None and plan.wishes.saved is not None,
+        is_retune=is_retune,
+        baseline_name="the previous answer" if is_retune else own,
     )
 
 

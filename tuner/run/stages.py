@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tuner.bench.hooks import hooks
 from tuner.bench.servers import Servers
-from tuner.core.events import Noted, OnEvent, Planned
+from tuner.core.events import Noted, OnEvent, Planned, Working
 from tuner.core.interrupts import uninterrupted
 from tuner.core.profile import Confirmation, Profile
 from tuner.core.wishes import Wishes
@@ -57,12 +57,14 @@ def carry_out(
         hooks(wishes.before, wishes.after, note),
     ):
         is_new = wishes.saved is None and not wishes.wants_the_longest_context
+        on_event(Working("Loading the model", "to see its context and the memory that it takes"))
         survey = take_survey(plan, budget.deadline, note, first_words if is_new else lambda *_: ())
         with open_servers(plan, survey) as servers:
             profile, sessions = _tune(plan, survey, servers, budget, database, on_event)
             if first and not profile.interrupted:
                 answer = profile.baseline if profile.finalist else profile.recommended
-                note("Racing the answer against your first command, for its gain on this build.")
+                why = "to measure its gain on this build"
+                on_event(Working("Racing the answer against your first command", why))
                 sides = first, answer.config
                 race = race_the_first(servers, sessions[-1], sides, whole, last_gain)
                 profile = _with_first_race(profile, race)

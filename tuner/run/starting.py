@@ -37,7 +37,7 @@ def first_words(plan: Plan, gpus: Sequence[Gpu]) -> list[str]:
     except InputError as error:
         return [str(error)]
     command = plan.template.command(config, estimator.scenario_at(tokens))
-    start = f"To start with, this is predicted to fit; it is not measured: {shell_command(command)}"
+    start = f"A first guess, which should fit but has not been timed: {shell_command(command)}"
     return [start, *estimator.on_slots(config, tokens)]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from tuner.bench.servers import Servers
 from tuner.bench.untimed import Inspection, inspect_server
 from tuner.core.config import Config, Placement, Scenario
-from tuner.core.errors import InputError
+from tuner.core.errors import InputError, MeasurementError
 from tuner.core.events import Say
 from tuner.core.machine import Gpu, Machine
 from tuner.core.measurement import Outcome
@@ -141,6 +141,13 @@ def _launch(
     plainest = replace(plainest, drafters=() if plan.space.allows_no_drafter else in_ram)
     if plainest != template.baseline or scenario != plan.scenario:
         found = inspect(template, plainest, scenario)
+    if found.outcome is Outcome.CRASHED and found.unloadable and not plainest.drafters:
+        _refuse_a_stripped_head(plan)
+        raise MeasurementError(
+            f"This llama-server cannot load {Path(plainest.model).name}. It says: "
+            f"{found.unloadable}\nThe model is probably newer than the build. Upgrade llama.cpp, "
+            "or give --server a build that loads it."
+        )
     return found if found.outcome is Outcome.OK else None
 
 
@@ -214,8 +221,8 @@ def _settle_scenario(
         )
     if found.slots and not scenario.slots:
         notes.append(
-            f"The command gets {count(found.slots, 'slot')} sharing one context. "
-            "That is written out, so that no other flag can change it."
+            f"With no -np, llama-server opens {count(found.slots, 'slot')} on one context. The "
+            "answer names that number, so that it stays the same."
         )
     elif found.slots and scenario.slots == 1 < found.slots:
         notes.append(

@@ -42,7 +42,7 @@ def measure_baseline(run: Runner) -> None:
             "finished one request. Give a longer --budget, or leave it out."
         )
     if not run.history.baseline_works:
-        run.note(f"The baseline will not do ({trial.fault}). Looking for a config that does.")
+        run.note(f"The baseline cannot be used: {trial.fault}. Looking for a config that works.")
 
 
 def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
@@ -78,7 +78,7 @@ def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
     measurement = run.launch(step, config, offered, limits, has_time, checks)
     if step is Step.BASELINE:
         if measurement.outcome is Outcome.DID_NOT_DRAFT:
-            run.note(f"The baseline asks for a drafter that is not at work: {measurement.reason}.")
+            run.note(f"The baseline names a drafter, but it drafts nothing: {measurement.reason}.")
         measurement = as_the_user_has_it(measurement)
     reference = by_request(measurement.samples)
     trial = run.record(step, measurement, reference)

@@ -64,11 +64,14 @@ def probe_the_far_side(run: Runner, answer: Trial) -> None:
         predicted = ladder.predict(config, rung, free)
         probe = replace(config, placement=predicted.placement)
         if why_not := _why_not_probe(run, answer, sum(predicted.vram_bytes)):
-            run.note(f"{ladder.layers(rung).label} should not fit, and is not probed: {why_not}.")
+            run.note(
+                f"{ladder.layers(rung).label} should not fit, and is not launched to make sure: "
+                f"{why_not}."
+            )
             return
         launch_probe(run, probe, answer)
     if not _has_fallen(run, config, ladder.top):
-        run.note("Launches past the predicted edge showed no cliff.")
+        run.note("Launches with more GPU layers than should fit neither failed nor crawled.")
 
 
 def _has_fallen(run: Runner, config: Config, rung: int) -> bool:

@@ -47,6 +47,7 @@ class Brief:
     goal: Goal = Goal.TIME
     filler_tokens: int = 0  # that the bench puts before each request
     is_retune: bool = False  # its baseline is an earlier answer
+    baseline_name: str = "the baseline"  # what a verdict calls it
 
     @cached_property
     def ladder(self) -> Ladder:

@@ -143,12 +143,12 @@ def _warn_of_a_poor_pool(run: Runner) -> None:
     history, searched = run.history, run.brief.requests[: run.history.yardstick.searched]
     if not history.has_enough_held_out:
         text = (
-            f"The confirmation repeats the workload's {count(len(run.brief.requests), 'request')}, "
+            f"The final race repeats the workload's {count(len(run.brief.requests), 'request')}, "
             "which the search used too. That says little about other prompts: give 24 or more."
         )
     elif history.held_out[0].group in {request.group for request in searched} - {None}:
         text = (
-            "The confirmation uses later turns of the chats that the search saw, since the "
+            "The final race uses later turns of the chats that the search saw, since the "
             "workload has no others. That says less about new chats."
         )
     else:

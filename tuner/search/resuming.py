@@ -80,7 +80,10 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
         return
     first, last = len(run.trials) + 1, len(run.trials) + len(scaled)
     trials = f"Trial {first} is" if first == last else f"Trials {first} to {last} are"
-    run.note(f"{trials} from the earlier run, with times scaled by {drift:.2f} to today's.")
+    run.note(
+        f"{trials} from the earlier run, with times multiplied by {drift:.2f}, as the baseline's "
+        f"have changed since."
+    )
     for each in scaled:
         reference = _of_the_race(run, scaled) if each.step is Step.CONFIRM else run.reference
         run.record(each.step, each.measurement, reference, is_new=False)

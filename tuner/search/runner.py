@@ -3,8 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from tuner.core.command import Command
 from tuner.core.config import Config
-from tuner.core.events import Noted, OnEvent, TrialAmended, TrialFinished, TrialStarted
+from tuner.core.events import (
+    Leading,
+    Noted,
+    OnEvent,
+    TrialAmended,
+    TrialFinished,
+    TrialStarted,
+    Working,
+)
 from tuner.core.machine import GpuUse
 from tuner.core.measurement import DepthGoal, Measurement, Outcome, Quality, Sample
 from tuner.core.profile import Skipped, Step, Trial
@@ -15,6 +24,7 @@ from tuner.core.units import size
 from tuner.search.budget import Pace
 from tuner.search.cutting import marked
 from tuner.search.decide.eligibility import judged_trials
+from tuner.search.decide.verdict import Lead, lead_in
 from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
 from tuner.search.headroom import WAVERING_BYTES
 from tuner.search.history import Brief, History
@@ -22,7 +32,10 @@ from tuner.search.learning import predicted_seconds
 
 
 class Runner:
-    """`on_launch` gets each new launch, to save it for resuming."""
+    """`on_launch` gets each new launch, to save it for resuming.
+
+    `spell` gives a config's command. With it, the best one so far is announced as it changes.
+    """
 
     def __init__(
         self,
@@ -32,11 +45,13 @@ class Runner:
         judge: Judge | None = None,
         on_event: OnEvent = lambda event: None,
         on_launch: Callable[[Finished], None] = lambda finished: None,
+        spell: Callable[[Config], Command] | None = None,
     ) -> None:
         self.brief, self.space, self.history = brief, brief.space, History(brief)
         self.baseline, self.budget, self.machine = brief.baseline, brief.budget, brief.machine
         self.bench, self.tracer, self.judge = bench, tracer, judge
-        self.on_event, self.on_launch = on_event, on_launch
+        self.on_event, self.on_launch, self._spell = on_event, on_launch, spell
+        self._announced: Lead | None = None
 
     @property
     def reference(self) -> Reference:
@@ -55,6 +70,13 @@ class Runner:
             if old != new:
                 self.on_event(TrialAmended(new))
 
+    def begin(self, work: TrialStarted | Working) -> None:
+        """Announces the work, after any news of the best config."""
+        if self._spell and (lead := lead_in(self.history)) and lead != self._announced:
+            self._announced = lead
+            self.on_event(Leading(self._spell(lead.config), lead.gain, lead.is_confirmed))
+        self.on_event(work)
+
     def launch(
         self,
         step: Step,
@@ -65,7 +87,7 @@ class Runner:
         depth: DepthGoal | None = None,
     ) -> Measurement:
         """The caller checks the replies, and then passes the measurement to `record`."""
-        self.on_event(TrialStarted(step, config))
+        self.begin(TrialStarted(step, config))
         allowed: dict[str, int] = {}
 
         def shorten(request: Request) -> Request:
@@ -146,7 +168,8 @@ class Runner:
             if is_news:
                 self.note(
                     f"Other programs now hold {size(abs(taken))} {'more' if taken > 0 else 'less'} "
-                    f"of {gpu.name}, which moves the edge. Tune with them as they are in daily use."
+                    f"of {gpu.name}, which changes what fits. Tune with them as they are in daily "
+                    f"use."
                 )
             if is_news or taken > (0 if has_wavered else gpu.reserve_bytes):
                 self.add(FreeVram(gpu.name, free))

@@ -73,7 +73,7 @@ def gather(values: Iterator[Sized]) -> Iterator[Entry]:
 
 
 def _message_in(event: Json) -> Json | None:
-    if "messages" in event or "mapping" in event:
+    if "messages" in event or "mapping" in event or event.get("is_api_error_message"):
         return None
     for key in _WRAPPERS:
         if inner := loosely(event.get(key)):
@@ -110,6 +110,8 @@ def _take(chat: _Chat, entry: Entry, event: Json, characters: int) -> Iterator[E
         chat.log = Log()
     elif not message and kind.startswith("compact"):  # the agent goes on from a summary
         summary = [say("user", first(details, ("summary", "message")))]
+        if length := chat.lengths.get(str(details.get("first_kept_entry_id"))):
+            summary += chat.log.messages[length - 1 :]
         kept = details.get("replacement_history")
         kept = list(map(loosely, kept)) if isinstance(kept, list) else summary
         yield from chat.finish([*chat.opening, *kept], entry.place)

@@ -150,14 +150,18 @@ def _holds_a_log(value: object) -> bool:
 def _chats_of(root: Path, member: _Member) -> Iterator[Entry]:
     """Beside their chats, agents and exports keep indexes, settings, notes and tools' output."""
     has_chats = False
-    for entry in _member_entries(root, member) if _suffix(member) in _RECORD_SUFFIXES else ():
-        record = loosely(entry.value)
-        is_request = any(key in record for key in ("prompt", "messages", "body", "mapping"))
-        if is_request or is_chat(entry.value) or _holds_a_log(entry.value):
-            has_chats = True
-            yield entry
+    try:
+        for entry in _member_entries(root, member) if _suffix(member) in _RECORD_SUFFIXES else ():
+            record = loosely(entry.value)
+            is_request = any(key in record for key in ("prompt", "messages", "body", "mapping"))
+            if is_request or is_chat(entry.value) or _holds_a_log(entry.value):
+                has_chats = True
+                yield entry
+    except InputError:
+        if has_chats:  # a damaged log, and no other program's file
+            raise
     if not has_chats:
-        yield Entry(_place(member), Unusable("it lies among logs, and holds no chat"))
+        yield Entry(_place(member), Unusable("it lies among logs, and no chat can be read from it"))
 
 
 def _place(member: _Member) -> str:

@@ -20,6 +20,7 @@ _NAME = ("name", "tool_name", "function_name", "tool")
 _ARGUMENTS = ("arguments", "input", "args", "parameters", "action")
 _CALL_ID = ("tool_call_id", "tool_use_id", "call_id", "source_call_id", "tool_call_ids")
 _OUTPUT = ("output", "result", "response", "content")
+_STANDING = ("user_profile", "user_instructions")  # custom instructions
 _SPEAKERS = ("user", "assistant", "tool", "system")
 UNREAD = "unread"  # the type of a part that stands for a file, a link to an image or a sound
 
@@ -53,7 +54,11 @@ def is_message(fields: Json) -> bool:
     """Some logs have a call, a result or thinking as an item of its own, with no speaker."""
     if speaker_of(fields):
         return any(key in fields for key in (*_CONTENT, *_CALLS))
-    return _is_thinking(fields) or bool(first(fields, _CALL_ID) and _piece(fields))
+    return (
+        _is_thinking(fields)
+        or _is_a_users_command(fields)
+        or bool(first(fields, _CALL_ID) and _piece(fields))
+    )
 
 
 def is_chat(value: Any) -> bool:
@@ -67,8 +72,18 @@ def is_chat(value: Any) -> bool:
 def pieces_of(fields: Json) -> Iterator[Json]:
     """Messages in OpenAI's form, each with one part or one call. `join` puts them together."""
     role = speaker_of(fields)
+    if _is_a_users_command(fields):
+        yield say("user", _parts(f"Ran `{fields['command']}`\n{_text(fields['output'])}"))
+        return
     if role is None:
         yield from _piece(fields)
+        return
+    if standing := [v for k, v in loosely(fields.get("content")).items() if k in _STANDING]:
+        yield say("system", _parts("\n".join(map(str, standing))))
+        return
+    if role == "assistant" and isinstance(tool := fields.get("recipient"), str) and tool != "all":
+        made = call(None, tool, _as_object(_text(_content(fields))))
+        yield say("assistant", []) | {"tool_calls": [made]}
         return
     if role == "tool":
         yield _result(first(fields, _CALL_ID), first(fields, (*_CONTENT, *_OUTPUT)))
@@ -83,6 +98,11 @@ def pieces_of(fields: Json) -> Iterator[Json]:
         yield from _piece(each) or [say("user", _parts(each))]
 
 
+def _is_a_users_command(fields: Json) -> bool:
+    """One that the user ran, and whose output the agent is shown."""
+    return not speaker_of(fields) and {"role", "command", "output"} <= fields.keys()
+
+
 def _content(fields: Json) -> Any:
     content = first(fields, _CONTENT)
     if isinstance(content, dict) and "parts" in content:
@@ -93,7 +113,7 @@ def _content(fields: Json) -> Any:
 def _piece(part: Json) -> list[Json]:
     """Its thinking, or its call and any result beside it. Empty for any other part."""
     if _is_thinking(part):
-        return [_thought(_text(first(part, (*_THINKING, *_CONTENT))))]
+        return [_thought(_text(first(part, (*_THINKING, *_CONTENT, "summary"))))]
     if answer := loosely(part.get("function_response")):
         return [_result(answer.get("id"), answer.get("response"))]
     part = part | loosely(first(part, ("function", "function_call", "state")))
@@ -105,7 +125,7 @@ def _piece(part: Json) -> list[Json]:
         made = call(identifier, name, _as_object(arguments[0]))
         pieces.append(say("assistant", []) | {"tool_calls": [made]})
     is_answer = pieces or first(part, _CALL_ID) or kind.endswith("result")
-    if is_answer and any(key in part for key in _OUTPUT):
+    if is_answer and (kind == "tool_result" or any(key in part for key in _OUTPUT)):
         pieces.append(_result(identifier, first(part, _OUTPUT)))
     return pieces
 
@@ -162,15 +182,22 @@ def _listed(value: Any) -> list[Any]:
 def join(pieces: Iterator[Json]) -> list[Json]:
     """A chat that templates take: one system message, first, and no speaker twice in a row.
 
-    Logs repeat a call or a result in their notices, so each id is kept once.
+    Logs repeat a call or a result in their notices, so each is kept once. Some servers number
+    the calls of each reply anew, so an id that has its result may stand for another call.
     """
     messages: list[Json] = []
     results: dict[str, Json | None] = {}  # by the id of each call so far
+    made: dict[str, Json] = {}
+
+    def is_new(call: Json) -> bool:
+        key = call.get("id", "")
+        return key not in results or (results[key] is not None and made.get(key) != call)
+
     for piece in pieces:
         last, role = messages[-1] if messages else say("", []), piece["role"]
         if role == "system" and last["role"] not in ("", "system"):
             piece, role = piece | {"role": "user"}, "user"
-        calls = [each for each in piece.get("tool_calls", ()) if each.get("id") not in results]
+        calls = [each for each in piece.get("tool_calls", ()) if is_new(each)]
         identifier = piece.get("tool_call_id")
         if role == "tool" and (earlier := results.get(identifier or "")):
             earlier["content"] = piece["content"]
@@ -186,6 +213,7 @@ def join(pieces: Iterator[Json]) -> list[Json]:
                 last["reasoning_content"] = last.get("reasoning_content", "") + thinking
             if calls:
                 last.setdefault("tool_calls", []).extend(calls)
+        made |= {each["id"]: each for each in calls if "id" in each}
         results |= {each["id"]: None for each in calls if "id" in each}
     return messages
 

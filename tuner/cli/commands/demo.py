@@ -16,17 +16,26 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
     as_json
         Print the result as one JSON document.
     """
-    from tuner.cli.console import open_console, say
+    from tuner.cli.console import open_console
+    from tuner.cli.progress import open_progress
     from tuner.cli.running import run_and_show
+    from tuner.core.events import Noted, Working
     from tuner.core.units import parse_budget
     from tuner.demo.downloads import fetch_model, fetch_server
     from tuner.run.stages import fulfil
 
     parse_budget(budget)  # refuse a bad one before downloading
-    console = open_console(stderr=True)
-    server = fetch_server(lambda text: say(console, text))
-    model = fetch_model(lambda text: say(console, text), server)
+    with open_progress(open_console(stderr=True), time.monotonic()) as progress:
+
+        def tell(text: str) -> None:
+            progress(Noted(text))
+            progress(Working("Downloading", "the demo needs llama.cpp and a model"))
+
+        server = fetch_server(tell)
+        model = fetch_model(tell, server)
     # The build has Vulkan or Metal too, with which so small a model would show nothing.
     wishes = Wishes(model, "code", budget, server, pinned=["-dev", "none", *pinned], name="demo")
     started = time.monotonic()
-    return run_and_show(lambda tell: fulfil(wishes, tell, started), started, as_json=as_json)
+    return run_and_show(
+        lambda on_event: fulfil(wishes, on_event, started), started, as_json=as_json
+    )

@@ -2,17 +2,18 @@
 
 
 def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
-    """Show a saved answer again, with its history by build, or the command of another point.
+    """Show a saved answer with its evidence, its Pareto front and its history by build.
 
     Parameters
     ----------
     profile
         A profile's name or file. Default: the latest.
     pick
-        Print only the command of this point: fastest, balanced, smallest, or its number.
+        Print only the command of a point of the front: fastest, balanced, smallest, or a number.
     """
     from tuner.cli.answer import show_answer
     from tuner.cli.console import open_console, say, warn
+    from tuner.cli.details import show_details
     from tuner.cli.history import show_dashboard, show_exports, show_history
     from tuner.export.picks import with_pick
     from tuner.export.shell import shell_command
@@ -28,7 +29,7 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
         warn(warnings)
         say(console, shell_command(shown.recommended))
         return 0
-    show_answer(console, shown)
+    show_details(console, shown)
     history = load_history(shown.name, lambda why: warn([why]))
     if shown in history:  # a file from elsewhere may only share the name
         show_history(console, history)
@@ -36,4 +37,5 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
             show_exports(console, exports)
     if url := dashboard_url(shown):
         show_dashboard(console, shown.study, url)
+    show_answer(console, shown, points_to_more=False)
     return 0

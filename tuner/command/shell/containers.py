@@ -11,7 +11,7 @@ from tuner.command.typed import TypedCommand, program_name
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.llama.container import Container, RunOption, mount_of, name_of
-from tuner.llama.environment import SECRET_FLAGS
+from tuner.llama.environment import SECRET_FLAGS, matters, notes_on_others
 
 _FOR_THE_ENGINE = re.compile(r"(DOCKER|CONTAINERS?|PODMAN)_\w+")
 _OWN_IDS = {"$(id -u)": "getuid", "$(id -g)": "getgid"}
@@ -36,9 +36,16 @@ def read_container(words: list[str], command: TypedCommand, scope: Scope) -> Typ
             n: v for n, v in command.variables.items() if _FOR_THE_ENGINE.fullmatch(n)
         },
     )
-    variables = dict(_variables(options, command))
+    files = [command.locate(each[1]) for each in options if name_of(each) == "--env-file"]
+    lines = [n.lstrip() for f in files for n in read_text(Path(f), "--env-file").split("\n")]
+    from_files = dict(_variables(lines, command))
+    variables = {name: value for name, value in from_files.items() if matters(name)}
+    variables.update(_variables([e[1] for e in options if name_of(e) == "--env"], command))
     inside = replace(
-        command, variables=variables, container=container.without("--env", "--env-file")
+        command,
+        variables=variables,
+        notes=command.notes + notes_on_others(from_files),
+        container=container.without("--env", "--env-file"),
     )
     return with_arguments(inside, list(typed.start))
 
@@ -78,12 +85,10 @@ def _settled(option: RunOption, command: TypedCommand, scope: Scope) -> RunOptio
     return option
 
 
-def _variables(options: tuple[RunOption, ...], command: TypedCommand) -> Iterator[tuple[str, str]]:
-    """A file's lines have no quoting, and `-e` outranks them."""
-    files = [command.locate(each[1]) for each in options if name_of(each) == "--env-file"]
-    lines = [n.lstrip() for f in files for n in read_text(Path(f), "--env-file").split("\n")]
+def _variables(lines: list[str], command: TypedCommand) -> Iterator[tuple[str, str]]:
+    """They have no quoting, and a name alone takes its value from outside."""
     outside = {**os.environ, **command.variables}
-    for line in (*lines, *(each[1] for each in options if name_of(each) == "--env")):
+    for line in lines:
         name, equals, value = line.partition("=")
         if name and name[0] != "#" and (equals or name in outside or name in SECRET_FLAGS.values()):
             yield name, as_text(value) if equals else outside.get(name, "")

@@ -200,7 +200,10 @@ def _without_macros(words: list[str], scope: Scope) -> tuple[list[str], list[str
     for word in words[1:]:
         if kept[-1:] == ["--port"] and scope.is_llama_swap and scope.sources(word) == ["${PORT}"]:
             kept.pop()
-            notes.append("`--port ${PORT}` is left to llama-swap, and returns in its export.")
+            notes.append(
+                "`--port ${PORT}` is left out of the trials, and is put back when you export to "
+                "llama-swap."
+            )
         elif kept and kept[-1].replace("_", "-") in (*SECRET_FLAGS, "-hft") and scope.sources(word):
             kept.append("")
         else:

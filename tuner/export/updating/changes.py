@@ -58,7 +58,7 @@ class Update:
             is_left = name not in new or (adds_up(name) and not _same(groups, new[name]))
             if is_left and name not in held and name not in _THE_USERS_OWN:
                 raise InputError(
-                    f"The answer does without `{' '.join(groups[-1].words)}`, which the entry sets "
+                    f"The answer drops `{' '.join(groups[-1].words)}`, which the entry sets "
                     "by a variable. Write that as a flag in its command, and add --force."
                 )
 

@@ -1,18 +1,23 @@
 """Finds the entry, checks that nobody has changed it, and writes the file with a backup."""
 
 import difflib
+import errno
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+from tuner.command.llama_swap import read_models
+from tuner.command.yaml_values import load, mapping
 from tuner.core.command import COMPOSE, LLAMA_SWAP, PRESET, Command
 from tuner.core.errors import InputError
 from tuner.core.files import read_text
 from tuner.core.profile import Profile
 from tuner.core.provenance import digest_of
-from tuner.export.files import back_up
+from tuner.export.files import free_backup_name
+from tuner.export.llama_swap import limits_to_raise
 from tuner.export.shell import shell_words
 from tuner.export.targets import vet
 from tuner.export.updating.changes import Update, by_name
@@ -35,6 +40,7 @@ class Entry(Protocol):
         """The whole file."""
 
 
+_SECRET = re.compile(r"""((?:key|token|secret|password|-hft)["']?[ =:,]+["']?)[^\s"'$]+""", re.I)
 _Read = Callable[[str, Path, Update], Mapping[str, Entry]]
 _READERS: dict[str, _Read] = {
     LLAMA_SWAP: llama_swap_entries,
@@ -86,13 +92,15 @@ def update_entry(path: Path, profile: Profile, recipe: Recipe, *, force: bool = 
             is_ours=bool(held),
         )
     notes = _beyond_flags(update, recipe.target)
+    if recipe.target == LLAMA_SWAP:
+        notes += _limits_too_low(profile, text, name)
     new = entries[name].edited()
     try:
         if real.read_bytes() != text.encode():
             raise InputError(f"{path} changed while it was being updated. Try again.")
         if new != text:
-            notes.append(f"What {path} held is kept in {back_up(real)}.")
-            replace_file(real, new.encode(errors="backslashreplace"))
+            backup = _rewrite(real, text.encode(), new.encode(errors="backslashreplace"))
+            notes.append(f"What {path} held is kept in {backup}.")
         states = [*_states_leading_to(real, plain), digest_of(read_text(real, "file"))]
         left = _digest(read(new, real, Update(after, after))[name])
         remember(Written(str(real), left, replace(recipe, entry=name, command=after), states))
@@ -101,9 +109,41 @@ def update_entry(path: Path, profile: Profile, recipe: Recipe, *, force: bool = 
             f"Cannot update {path}: {error.strerror}. Check its permissions."
         ) from error
     lines = difflib.unified_diff(
-        text.splitlines(), new.splitlines(), str(path), str(path), lineterm=""
+        text.splitlines(), new.splitlines(), str(path), str(path), n=0, lineterm=""
     )
-    return Updated("".join(f"{line}\n" for line in lines), notes)
+    return Updated("".join(_SECRET.sub(r"\1***", line) + "\n" for line in lines), notes)
+
+
+def _rewrite(path: Path, old: bytes, new: bytes) -> Path:
+    """Returns the backup.
+
+    The file stays the same one, for its owner and for a container's mount.
+    """
+    with path.open("r+b", buffering=0) as file:
+        replace_file(backup := free_backup_name(path), old, 0o600)
+
+        def put(data: bytes) -> None:
+            file.seek(0)
+            if file.write(data) != len(data):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            file.truncate()
+            os.fsync(file.fileno())
+
+        try:
+            put(new)
+        except OSError:
+            put(old)
+            raise
+    return backup
+
+
+def _limits_too_low(profile: Profile, text: str, name: str) -> list[str]:
+    settings = mapping(load(text)) | read_models(text)[name].settings
+    return [
+        f"Set `{key}: {needed}` in the file. The answer needs more than llama-swap allows it now."
+        for key, needed in limits_to_raise(profile).items()
+        if not (given := str(settings.get(key))).isdecimal() or int(given) < needed
+    ]
 
 
 def _digest(entry: Entry) -> str:

@@ -14,7 +14,11 @@ from tuner.llama.flags import Group
 # What a section must say to undo a setting of `[*]`.
 _UNDOING = {"--spec-type": "none", "--n-cpu-moe": "0"}
 # These variables are not named after their flags.
-_VARIABLES = {"n-parallel": "parallel", "batch": "batch-size", "ubatch": "ubatch-size"}
+_VARIABLES = {
+    **{"n-parallel": "parallel", "batch": "batch-size", "ubatch": "ubatch-size"},
+    **{f"endpoint-{name}": name for name in ("metrics", "props", "slots")},
+    **{"think": "reasoning-format", "think-budget": "reasoning-budget"},
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class Section:
         for name, wanted in self.update.changes(self.flags).items():
             if name in OF_THE_ROUTER or (origin and name in origin.router_flags):
                 continue
+            for number, group in self._lines_of(self.name):  # its other spellings
+                if group.name == name and number != own[name]:
+                    lines[number] = ""
             setting = setting_of(wanted) if wanted else None
             if not wanted and name in shared:
                 setting = self._undoing(name, lines[shared[name]])
@@ -67,7 +74,7 @@ class Section:
         if not any(group.values for group in self.update.old.get(name, [])):
             return key, "true" if value.lower() in OFF else "false"
         raise InputError(
-            f"The answer does without `{key}`, which [*] sets for every model. Move it into the "
+            f"The answer drops `{key}`, which [*] sets for every model. Move it into the "
             "sections that need it, and add --force."
         )
 

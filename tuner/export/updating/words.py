@@ -17,9 +17,7 @@ from tuner.llama.flags import Group, adds_up, split_argv, words_of
 
 Span = tuple[int, int]
 
-_WORD = re.compile(
-    r"""^[ \t]*#.*|((?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^}]*}|\\ |\S)+)""", re.MULTILINE
-)
+_WORD = re.compile(r"""#.*|((?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^}]*}|\\ |\S)+)""")
 _MOST_MACROS = 64
 
 
@@ -47,7 +45,7 @@ def _unquoted(word: str) -> str:
 
 
 def spans_in(text: str) -> list[Span]:
-    """Of its words, less comment lines and the marks that continue a line."""
+    """Of its words, less comments and the marks that continue a line."""
     return [word.span() for word in _WORD.finditer(text) if word[1] not in (None, "\\")]
 
 
@@ -78,7 +76,10 @@ def edit_text(text: str, dialect: Dialect, update: Update) -> str:
         line = text[text.rfind("\n", 0, end) + 1 :]
         gap = " \\" * bool(re.search(r"\\\r?\n", text)) + ("\r\n" if "\r\n" in text else "\n")
         gap += line[: len(line) - len(line.lstrip())]
-    text = text[:end] + "".join(gap + dialect.quote(each.words) for each in plan.added) + text[end:]
+    if "\n" in gap and (remark := re.match(r"[ \t]+#[^\r\n]*", text[end:])):
+        end += remark.end()
+    added = "".join(gap + dialect.quote(each.words) for each in plan.added)
+    text = text[:end] + (added if spans else added.lstrip()) + text[end:]
     for index, word in sorted(plan.replaced.items(), reverse=True):
         start, end = spans[index]
         if word is None:

@@ -46,6 +46,11 @@ class YamlEntry:
         settings, name = self.settings, self.keys[1]
         if re.search("LLAMA_ARG_|env.file", str(settings)):
             self.update.refuse_variables(self.flags)
+        if self.keys[2] == "entrypoint" and settings.get("command"):
+            raise InputError(
+                f"The service {name} has flags in both `entrypoint` and `command`. Move them all "
+                "to `command`, and add --force."
+            )
         command = settings.get(self.keys[2]) or ""
         new = (
             self._edit_list(command)
@@ -84,7 +89,7 @@ class YamlEntry:
 
     def _attempts(self, old: Any, new: Any) -> Iterator[str]:
         """First in the command's own layout, and then as one quoted value."""
-        text, quoted = self.text, json.dumps(new, ensure_ascii=False)
+        text, quoted = self.text, _quoted(new)
         newline = "\r\n" if "\r\n" in text else "\n"
         entry = _child(_child(yaml.compose(text, yaml.BaseLoader), self.keys[0]), self.keys[1])
         if not isinstance(entry, yaml.MappingNode):
@@ -95,7 +100,7 @@ class YamlEntry:
             yield f"{text[: first.index]}{self.keys[2]}: {quoted}{gap}{text[first.index :]}"
             return
         start, end = node.start_mark.index, node.end_mark.index
-        if isinstance(node, yaml.SequenceNode) and not node.flow_style:
+        if isinstance(node, yaml.SequenceNode) and node.value:
             yield self._in_the_list(node, old, newline)
             return
         if isinstance(node, yaml.ScalarNode) and node.style in (None, "", "|", ">"):
@@ -104,23 +109,25 @@ class YamlEntry:
         yield text[:start] + quoted + text[start + len(text[start:end].rstrip()) :]
 
     def _in_the_list(self, node: yaml.SequenceNode, items: list[str], newline: str) -> str:
-        (replaced, added), last = self._list_edits(items), node.value[-1]
-        text, dash = (
-            self.text,
-            self.text[last.start_mark.index - last.start_mark.column : last.start_mark.index],
-        )
-        end = last.end_mark.index + len(
-            re.split(r"\r?\n", text[last.end_mark.index :], maxsplit=1)[0]
-        )
-        lines = "".join(newline + dash + json.dumps(word, ensure_ascii=False) for word in added)
-        text = text[:end] + lines + text[end:]
+        (replaced, added), last, text = self._list_edits(items), node.value[-1], self.text
+        end, gap = last.end_mark.index, ", "
+        if not node.flow_style:
+            end += len(re.split(r"\r?\n", text[end:], maxsplit=1)[0])
+            mark = last.start_mark
+            gap = newline + text[mark.index - mark.column : mark.index]
+        text = text[:end] + "".join(gap + _quoted(word) for word in added) + text[end:]
         for index, word in sorted(replaced.items(), reverse=True):
             start, end = node.value[index].start_mark.index, node.value[index].end_mark.index
-            new = json.dumps(word, ensure_ascii=False)
-            text = (
-                without_span(text, start, end) if word is None else text[:start] + new + text[end:]
-            )
+            if word is not None:
+                text = text[:start] + _quoted(word) + text[end:]
+            else:
+                comma = re.match(r"[ \t]*,", text[end:]) if node.flow_style else None
+                text = without_span(text, start, end + (comma.end() if comma else 0))
         return text
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def llama_swap_entries(text: str, path: Path, update: Update) -> dict[str, YamlEntry]:
@@ -138,8 +145,15 @@ def compose_entries(text: str, path: Path, update: Update) -> dict[str, YamlEntr
     expand = project.interpolate
     dialect = Dialect(expand, expand, lambda w: shlex.join(w).replace("$", "$$"), has_program=False)
     return {
-        n: YamlEntry(text, ("services", n, "command"), dialect, update) for n in project.services
+        name: YamlEntry(text, ("services", name, _key_of_the_flags(service)), dialect, update)
+        for name, service in project.services.items()
     }
+
+
+def _key_of_the_flags(service: dict[str, Any]) -> str:
+    entry = service.get("entrypoint") or ""
+    words = entry if isinstance(entry, list) else str(entry).split()
+    return "entrypoint" if any(str(word).startswith("-") for word in words) else "command"
 
 
 def _child(node: yaml.Node | None, key: str) -> yaml.Node | None:

@@ -16,7 +16,7 @@ from tuner.core.settings import SETTINGS
 from tuner.core.timing import by_request, speed_of
 from tuner.core.units import count
 from tuner.core.wishes import Wishes
-from tuner.core.wording import describe_quality
+from tuner.core.wording import describe_drift
 from tuner.export.refreshing import refresh_exports
 from tuner.llama.flags import split_argv, value_in
 from tuner.predict.quality import EXACT_KV_TYPES
@@ -89,7 +89,7 @@ def renew(
         drift = measure_drift(old, new) if has_old_answer else None
         new = _against_the_old_answer(old, new, plan, drift) if has_old_answer else new
         new = new if is_from_the_original else against_the_first(new, first, given)
-        record = Retune(changes, old.provenance.build, drift, original, is_from_the_original)
+        record = Retune(changes, old.provenance.build_name, drift, original, is_from_the_original)
         new = replace(new, provenance=replace(new.provenance, retune=record))
         is_still_open = is_unsettled and not changes and new.verdict is Verdict.UNCONFIRMED
         if is_still_open or (is_hidden and new.verdict is not Verdict.FASTER):
@@ -125,7 +125,8 @@ def _plan(old: Profile, given: Wishes) -> tuple[Plan, bool]:
         if has_other_quant and given.is_unattended:
             raise InputError(
                 "The previous answer cannot run, and your first command has other weights, which "
-                f"no timer may change to. Run `spectune retune {old.name}` yourself. {error}"
+                f"a scheduled retune never switches to. Run `spectune retune {old.name}` yourself. "
+                f"{error}"
             ) from error
         try:
             plan = replan(old, original, given)
@@ -160,7 +161,7 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
         depths = [t.depth for t in new.trials if t.step is Step.BASELINE and t.config == config]
         new = replace(
             new,
-            reason=f"It stays, since no other config was confirmed as faster. {new.reason}",
+            reason=f"The previous answer stays until another is confirmed as faster. {new.reason}",
             recommended=new.baseline,
             changes=plan.template.changes(config, new.scenario),
             proof=depths[-1] if depths else None,
@@ -170,27 +171,11 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
         )
     if old.quality:  # which the answer still has, and has not added to
         points = [replace(point, quality=old.quality) for point in new.pareto]
-        reason = f"{new.reason} It costs some quality: {describe_quality(old.quality)}."
-        new = replace(new, quality=old.quality, pareto=points, reason=reason)
+        new = replace(new, quality=old.quality, pareto=points)
     if new.recommended == new.baseline:
         new = replace(new, is_slower_at_depth=old.is_slower_at_depth)
     notes = [describe_drift(drift)] if drift and drift.is_slowdown else []
-    against = new.reason.replace("as fast as the baseline", "as fast as the previous answer")
-    reason = f"The baseline is the previous answer. {against}"
-    return replace(
-        new, reason=reason, notes=new.notes + notes, measuring_notes=new.measuring_notes + notes
-    )
-
-
-def describe_drift(drift: Drift) -> str:
-    before, now = drift.tokens_per_second_before, drift.tokens_per_second_now
-    figures = f"{now:.1f} tok/s now, against {before:.1f} when it was tuned, on the same requests"
-    if not drift.is_slowdown:
-        return f"The previous answer gives {figures}."
-    return (
-        f"Slowdown: the previous answer is {1 - now / before:.0%} slower, at {figures}. "
-        "Unless the machine is busier than it was, going back to the old setup may win it back."
-    )
+    return replace(new, notes=new.notes + notes, measuring_notes=new.measuring_notes + notes)
 
 
 def _publish(old: Profile, new: Profile, plan: Plan, on_event: OnEvent) -> Profile:
@@ -214,7 +199,7 @@ def _left_behind(old: Profile, new: Profile) -> list[str]:
     """Other profiles whose files still spell their commands for the build that was replaced."""
 
     def build(profile: Profile) -> tuple[str, str]:
-        return server_of(profile.recommended), profile.provenance.build
+        return server_of(profile.recommended), profile.provenance.fingerprint.build.digest
 
     return [
         f"{each.name} has exported files too, for the earlier build: `spectune retune {each.name}`."

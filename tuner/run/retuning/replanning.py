@@ -159,7 +159,7 @@ def what_changed(
     if chosen and not image_index(profile.recommended.argv):
         chosen = find_server(chosen, None)
     if chosen and chosen != was:
-        changes.append(f"The server is to be {chosen}, not {was}.")
+        changes.append(f"The server is now {chosen}, not {was}.")
     try:
         # From the baseline, as the recorded one was: another model has other files beside it.
         given = Wishes(server=server, is_unattended=is_unattended)

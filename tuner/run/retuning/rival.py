@@ -40,7 +40,9 @@ def against_the_first(new: Profile, first: Template | None, given: Wishes) -> Pr
     figures = describe_gain(race.speedup, "your first command", new.goal)
     may_go_back = not given.is_unattended or first.baseline.model == new.recommended.config.model
     if race.speedup.high >= 1 or race.requests < ENOUGH_PROMPTS or not may_go_back:
-        return replace(new, speedup=race.speedup, reason=f"It is {figures}. {new.reason}")
+        return replace(
+            new, speedup=race.speedup, reason=f"{new.reason} The command below is {figures}."
+        )
     reason = f"Go back to your first command: on this build, the tuned one is only {figures}."
     back = with_command(new, first.command(first.baseline, new.scenario), reason)
     return replace(back, verdict=Verdict.KEEP, finalist=None, findings=[])

@@ -83,7 +83,7 @@ def cliffs(history: History) -> Iterator[Cliff]:
         over, under = _layers(bad), _layers(good) if good else None
         works = f"{under.label} works" if under else "nothing lower was seen to work"
         if under and (room.ladder.rung_at(over) or 0) - (room.ladder.rung_at(under) or 0) > 1:
-            works += " (the placements between were not tried)"
+            works += " (the values between were not tried)"
         has_quants = any(trial.config.quant for trial in history.launches)
         whose = "your file, " if has_quants and not config.quant else ""
         yield Cliff(

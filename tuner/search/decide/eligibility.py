@@ -123,7 +123,10 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
             yield str(setback.reason)
         is_doubted = Mark.PROOFS_RAN_OUT in history.marks or _casts_doubt(history, setback, trial)
         if is_doubted and not history.depth_of(config):
-            yield f"it is unproved, and a config like it was ruled out in trial {setback.number}"
+            yield (
+                f"a config like it was ruled out in trial {setback.number}, and it was not "
+                "tested with a full context itself"
+            )
     if not needs_a_score(history, config) and (refusal := why_refused(history, config)):
         yield refusal
 

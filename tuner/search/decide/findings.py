@@ -1,7 +1,7 @@
 """Says in a line what each drafter, quant and setting gained, lost, or was expected to.
 
-A change is set against a fair rival: the answer with that one thing otherwise, at its own edge
-of the VRAM. The figure is measured where both were launched, and else predicted.
+A change is set against a fair rival: the answer without that one change, and with as many GPU
+layers as would then fit. The figure is measured where both were launched, and else predicted.
 """
 
 import math
@@ -13,7 +13,7 @@ from tuner.core.config import Config, Drafter, Runtime
 from tuner.core.profile import Finding, Step, Trial
 from tuner.core.timing import TIE
 from tuner.core.units import count
-from tuner.core.wording import describe_quality
+from tuner.core.wording import OUTCOMES, describe_quality
 from tuner.search.decide.eligibility import judged_trials, needs_a_score, why_refused
 from tuner.search.entries import Fit, Untried
 from tuner.search.history import History
@@ -45,14 +45,15 @@ class _Teller:
     answer: Config
 
     def placement(self) -> Iterator[Finding]:
-        """What the user's own config gains by its placement alone."""
+        """What the user's own config gains if only its layers are placed anew."""
         baseline = self.history.baseline
         best = self._best(self.room.levers.layout(Choice(baseline)))
         if self.answer.placement and best and best.placement and self.history.baseline_works:
-            gain = self._gain(best, baseline)
-            if gain > TIE:
-                why = f"by itself, {self._figure(best, baseline, 'your placement')}"
-                yield Finding(best.placement.label, True, why)
+            gain, is_measured = self._ratio(best, baseline)
+            if self._gain(best, baseline) > TIE:
+                why = self._figure(best, baseline, "the baseline")
+                why = f"with no other change, {best.placement.label} is {why}"
+                yield Finding(self.answer.placement.label, True, why, gain, is_measured)
 
     def drafters(self) -> Iterator[Finding]:
         levers, own = self.room.levers, self._choice
@@ -69,6 +70,9 @@ class _Teller:
             if kept and kept != gone:
                 back = own.with_drafters(*(gone if d == kept else d for d in (ngram, guesser)))
                 yield self._won(kept.label, back, "with your settings of it")
+            elif not kept and not (ngram if gone.is_ngram else guesser):
+                back = own.with_drafters(*((gone, guesser) if gone.is_ngram else (ngram, gone)))
+                yield self._won(f"no {gone.name}", back, "with it")
 
     def quants(self) -> Iterator[Finding]:
         own, *others = self.room.levers.quant(self._choice)
@@ -106,7 +110,7 @@ class _Teller:
         details = [self._figure(self.answer, rival, name), *self._layers(self.answer, rival)]
         if rival.lossy_parts != self.answer.lossy_parts:
             details += self._quality(self.answer)
-        return Finding(what, True, "; ".join(details))
+        return Finding(what, True, "; ".join(details), *self._ratio(self.answer, rival))
 
     def _other(self, what: str, choices: Iterable[Choice], has: Has) -> Finding:
         """Of something that the answer lacks."""
@@ -148,15 +152,19 @@ class _Teller:
     def _fault(self, trial: Trial) -> str:
         failed = [t for t in self.history.launches_of(trial.config) if t.outcome.is_failure]
         if failed:
-            return f"{failed[0].outcome.replace('_', ' ')}: {failed[0].reason}"
+            return f"{OUTCOMES[failed[0].outcome]}: {failed[0].reason}"
         return str(trial.excluded)
 
     def _figure(self, config: Config, rival: Config, name: str) -> str:
+        gain, is_measured = self._ratio(config, rival)
+        return (
+            f"{'measured' if is_measured else 'predicted'} to be {gain:.2f} times as fast as {name}"
+        )
+
+    def _ratio(self, config: Config, rival: Config) -> tuple[float, bool]:
+        """Its speed over the rival's, and whether both were launched."""
         ours, theirs = (self._measured(each) for each in (config, rival))
-        how, gain = "predicted", self._gain(config, rival)
-        if ours and theirs:
-            how, gain = "measured", theirs / ours
-        return f"{how} to be {gain:.2f} times as fast as {name}"
+        return (theirs / ours, True) if ours and theirs else (self._gain(config, rival), False)
 
     def _layers(self, config: Config, rival: Config) -> list[str]:
         ours, theirs = (self.room.spelled_out(each).placement for each in (config, rival))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist, fmean, variance
 
-from scipy.special import stdtrit
+import numpy as np
 
 from tuner.core.profile import Speedup
 from tuner.core.timing import TIE
@@ -54,7 +54,7 @@ class Gain:
         """By Student's t, with Welch's degrees of freedom."""
         parts = self.launch_error**4 / (2 * (self.pairs - 1))
         parts += self.prompt_error**4 / max(self.units - 1, 1)
-        return float(stdtrit(self.error**4 / parts, 1 - tail)) * self.error if parts else 0
+        return t_quantile(self.error**4 / parts, tail) * self.error if parts else 0
 
     def is_shown(self, last_looks: int) -> bool:
         """`last_looks` is 0 while the race could go on, and then counts the times that it ended."""
@@ -153,3 +153,14 @@ class _Side:
         self.anchor_variance = variance(
             [math.log(sum(launch[anchor] for anchor in anchors)) for launch in launches]
         )
+
+
+def t_quantile(degrees: float, tail: float) -> float:
+    """The value that Student's t exceeds with this chance, for one degree of freedom or more.
+
+    With t = sqrt(degrees) * tan(angle), the density of the angle is cos(angle) ** (degrees - 1).
+    """
+    angles = np.linspace(0, min(math.pi / 2, 8 / math.sqrt(degrees)), 1025)
+    density = np.cos((angles[1:] + angles[:-1]) / 2) ** (degrees - 1)
+    below = np.concatenate([[0], np.cumsum(density)])
+    return math.sqrt(degrees) * math.tan(np.interp((1 - 2 * tail) * below[-1], below, angles))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tuner.core.config import Config
 from tuner.core.errors import MeasurementError
@@ -9,7 +10,7 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Confirmation, Speedup, Step, Trial, Verdict
 from tuner.core.timing import TIE, by_request, relative_time
 from tuner.core.units import count
-from tuner.core.wording import describe_gain, describe_quality
+from tuner.core.wording import describe_gain
 from tuner.search.budget import total_for
 from tuner.search.decide.confirmation import gain_so_far, summarise
 from tuner.search.decide.depths import loss_at_depth
@@ -52,8 +53,27 @@ def decide(history: History, name: str) -> Decision:
         reason += f" {decision.first_step} `spectune retune {name}{budget}`."
     raced = (trial for trial in setbacks(history) if trial.step is Step.CONFIRM)
     if failure := next((trial for trial in raced if trial.outcome.is_failure), None):
-        reason += f" A finalist ({failure.config.label}) failed when run again: {failure.reason}."
+        reason += f" One config ({failure.config.label}) looked faster, but failed when it ran "
+        reason += f"again: {failure.reason}."
     return replace(decision, reason=reason)
+
+
+class Lead(NamedTuple):
+    config: Config
+    gain: float | None  # None for the baseline itself, and where the baseline does not work
+    is_confirmed: bool
+
+
+def lead_in(history: History) -> Lead | None:
+    """What would be recommended if the run ended now."""
+    if not (trial := answer_in(history)):
+        return None
+    if trial.config == history.baseline or not history.baseline_works:
+        return Lead(trial.config, None, False)
+    if (race := summarise(history)) and race.finalist == trial.config:
+        return Lead(trial.config, race.speedup.estimate, race.is_win)
+    time = history.relative_time(trial.samples)
+    return Lead(trial.config, 1 / time if time else None, False)
 
 
 def answer_in(history: History) -> Trial | None:
@@ -88,17 +108,16 @@ def _unsearched(history: History, reason: str, race: Confirmation | None = None)
 
 def _with_warnings(history: History, decision: Decision) -> Decision:
     reason, depth = decision.reason, history.depth_of(decision.config)
-    if quality := history.quality_of(decision.config):
-        reason += f" It costs some quality: {describe_quality(quality)}."
     if loss := loss_at_depth(history, decision.config):
         reason += f" Warning: {loss}"
     if history.brief.context_tokens and not (depth and depth.is_full):
-        reason += " Warning: it was not proved with a full context, and may fail there."
+        reason += " Warning: it was not tested with a full context, and may fail there."
     return replace(decision, reason=reason)
 
 
 def _from_trials(history: History) -> Decision:
     best, trials, space = leader(history), judged_trials(history), history.brief.space
+    rival = history.brief.baseline_name
     if best is None:
         if history.interrupted:
             raise KeyboardInterrupt
@@ -110,7 +129,8 @@ def _from_trials(history: History) -> Decision:
             f"{count(len(trials), 'launch')} failed or were ruled out. "
             f"The first error was: {trials[0].fault}\n"
             f"{''.join(refusals[:1])}"
-            "Fix that, and check that the baseline from --dry-run starts by hand."
+            "Start the Baseline command above by hand to see all of llama-server's output, or run "
+            "`spectune doctor`."
         )
     if history.interrupted:
         reason = (
@@ -119,7 +139,7 @@ def _from_trials(history: History) -> Decision:
         )
         return Decision(Verdict.UNCONFIRMED, _best_so_far(history, best), reason)
     if not may_win(history, history.baseline):
-        reason = f"The baseline will not do ({trials[0].fault}); this config does."
+        reason = f"This command works, and {rival} did not: {trials[0].fault}."
         return Decision(Verdict.FIXED, best.config, reason)
     if (confirmation := summarise(history)) and may_win(history, confirmation.finalist):
         return _from_confirmation(history, confirmation)
@@ -133,7 +153,7 @@ def _from_trials(history: History) -> Decision:
         if t.config != history.baseline and not _was_cut(t) and t.step not in _AFTERWARDS
     }
     if tried:
-        reason = f"The search tried {count(len(tried), 'other config')}, and found no gain."
+        reason = f"spectune tried {count(len(tried), 'other config')}, and found no gain."
         if failed := [t for t in tried.values() if t.outcome.is_failure]:
             reason += f" {len(failed)} failed (the first: {failed[0].reason})."
         if idle := sum(trial.excluded == IDLE for trial in tried.values()):
@@ -151,7 +171,7 @@ def _from_trials(history: History) -> Decision:
 
 def _from_confirmation(history: History, confirmation: Confirmation) -> Decision:
     speedup = confirmation.speedup
-    figures = describe_gain(speedup, "the baseline", history.brief.goal)
+    figures = describe_gain(speedup, history.brief.baseline_name, history.brief.goal)
     if confirmation.is_win:
         reason = f"{figures}."
         if confirmation.prompts and confirmation.prompts < _FEW_PROMPTS:
@@ -165,21 +185,21 @@ def _from_confirmation(history: History, confirmation: Confirmation) -> Decision
             if gain.speedup < losing:
                 reason += (
                     f" Warning: it is slower on {gain.category} ({gain.speedup:.2f} times the "
-                    f"baseline's speed, on {count(gain.requests, 'request')})."
+                    f"speed, on {count(gain.requests, 'request')})."
                 )
         return Decision(Verdict.FASTER, confirmation.finalist, reason, speedup, confirmation)
     if confirmation.is_likely:
         reason = (
-            f"The finalist ({confirmation.finalist.label}) was {figures}, so a gain is likely but "
-            f"not shown by {count(confirmation.requests, 'request')}."
+            f"The best new config was {figures} on {count(confirmation.requests, 'request')}. A "
+            "gain is likely, but it could still be chance."
         )
         step = _what_would_settle(history, confirmation)
         return Decision(
             Verdict.UNCONFIRMED, confirmation.finalist, reason, None, confirmation, step
         )
     reason = (
-        f"The finalist ({confirmation.finalist.label}) looked better in the search, but on fresh "
-        f"requests it was {figures}, which does not show a gain."
+        f"The best other config ({confirmation.finalist.label}) was {figures}, which does not "
+        "show a gain."
     )
     if confirmation.launch_noise > _NOISY:
         reason += f" {_too_noisy(confirmation)}, and tune again."
@@ -194,8 +214,8 @@ def _what_would_settle(history: History, confirmation: Confirmation) -> str:
         history.racing_pool(confirmation.finalist)
     )
     if has_more or (gain and gain.launch_error > gain.prompt_error):
-        return "To continue the race, run"
-    return "Every unused prompt has been timed. Add more to the workload, and race again with"
+        return "To time more requests and settle it, run"
+    return "To settle it, add more prompts to the workload, and run"
 
 
 def _too_noisy(confirmation: Confirmation) -> str:
@@ -222,11 +242,16 @@ def _best_so_far(history: History, best: Trial) -> Config:
 
 
 def _unraced(history: History, best: Trial) -> Decision:
-    reason = "There was no time to confirm it, so this is only the best config measured so far."
+    reason = (
+        f"The time ran out before the best config could race {history.brief.baseline_name}, so "
+        "the figures are from one launch each."
+    )
     for trial in history.launches_of(history.baseline):
         if trial.step is Step.CONFIRM and trial.outcome.is_failure:
-            reason = f"The baseline failed during the confirmation ({trial.reason})."
+            reason = (
+                f"The final race could not finish, since the baseline failed in it: {trial.reason}."
+            )
     pair = history.paces[history.baseline] + history.paces[best.config]
     needed = total_for(history.brief.least_confirmation_seconds(pair))
     config = _best_so_far(history, best)
-    return Decision(Verdict.UNCONFIRMED, config, reason, None, None, "To race it, run", needed)
+    return Decision(Verdict.UNCONFIRMED, config, reason, None, None, "To confirm it, run", needed)

@@ -29,7 +29,7 @@ _NEAR_BYTES = 128 << 20
 _EVEN_TEXT = 0.1  # replies that copy a smaller share of their tokens draft alike throughout
 _PROBE_TOKENS = 16
 _SLOWING = 2  # of prefill, as the context fills
-_PAST_THE_EDGE = "The baseline is past the edge of the VRAM"
+_PAST_THE_EDGE = "The baseline takes more VRAM than there is"
 
 
 def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> float:

@@ -1,6 +1,7 @@
 """Scores the quality of a quant or a KV type, once a config that has it would take the lead."""
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Runtime
+from tuner.core.events import Working
 from tuner.core.measurement import DEEP_SCORE_TOKENS
 from tuner.core.timing import speed_of
 from tuner.search.decide.eligibility import Ground, needs_a_score
@@ -34,5 +35,7 @@ def score(run: Runner, config: Config) -> None:
     rate = speed_of([list(run.reference.values())], run.reference).prefill_tokens_per_second or 0
     tokens = int(min(max(rate * run.budget.scoring_seconds, _LEAST_TOKENS), _MOST_TOKENS))
     replies, deadline = run.history.replies, proof_deadline(run)
+    name = " ".join(filter(None, [config.quant, Runtime(kv_type=config.runtime.kv_type).label]))
+    run.begin(Working(f"Scoring {name} with llama-perplexity", "to see what it costs in quality"))
     quality = run.judge.score(config, replies, tokens, deadline) if run.judge else "nothing can"
     run.add(Score(config.lossy_parts, quality))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from optuna.trial import TrialState
 
 from tuner.core.config import Config
+from tuner.core.events import Proposed
 from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Skipped, Step, Trial
 from tuner.core.units import size
@@ -16,6 +17,7 @@ from tuner.search.decide.eligibility import IDLE, Ground, objection_to, setbacks
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Elsewhere, Traced, Untried
 from tuner.search.learning import fit_to
+from tuner.search.lineup import seconds_to_keep
 from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.space.params import Parameters
@@ -54,6 +56,7 @@ class Searcher:
                 trace(run)
                 self.learn()
             elif best:
+                self._announce(best)
                 self._step(None, search_deadline(run))
             else:
                 return
@@ -86,6 +89,13 @@ class Searcher:
         if run.reference:
             run.add(fit_to(run.history))
             score_challengers(run)
+
+    def _announce(self, proposal: Proposal) -> None:
+        run, best = self._run, leader(self._run.history)
+        seconds = launch_seconds(run, proposal.config)
+        if best:
+            seconds += seconds_to_keep(run.history, best.config, run.history.paces[best.config])
+        run.on_event(Proposed(math.exp(proposal.gain) if best else None, seconds))
 
     def _may_go_on(self) -> bool:
         run = self._run

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.core.events import Working
 from tuner.core.measurement import Transcript
 from tuner.core.protocols import Limits
 from tuner.core.timing import seconds_per_token
@@ -40,6 +41,8 @@ def trace(run: Runner) -> None:
     requests = [request for request in run.brief.requests[:half] if request.id not in refused]
     tokens = int(run.budget.trace_seconds * 0.7 / (seconds_per_token(best.samples) or 1))
     patience = _HANG_SECONDS + _HANG_SLACK * history.slowest_seconds
+    why = "to predict from them what each drafter would gain"
+    run.begin(Working("Collecting the model's replies and timing batches", why))
     found = run.tracer.trace(
         replace(plain, drafters=tuple(kind.starting_points(None)[0] for kind in kinds[:1])),
         requests,
