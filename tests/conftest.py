@@ -37,6 +37,15 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_hollow_files_on_windows():
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "win32":
+            why = "Windows would write every zero of a hollow model to the disk"
+            patch.setattr("benchmarks.twin.hollow._tensors", lambda *_: pytest.skip(why))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_server():
     return fetch_server(print)

@@ -20,7 +20,7 @@ def advice(history: History, answer: Config) -> Iterator[str]:
     if answer != history.baseline and any(
         map(history.brief.space.is_at_its_longest, answer.drafters)
     ):
-        yield "The best draft length is the longest that was searched. A wider --space may gain more."
+        yield "The best draft length is the longest one searched. A wider --space may gain more."
     if room_in(history).is_active and history.fit:
         yield from _on_slots(history, answer)
         yield from _on_context(history, answer)
