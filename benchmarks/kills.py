@@ -24,11 +24,13 @@ from pathlib import Path
 import psutil
 
 import tuner
+from tuner.core.profile import Step, Trial
+from tuner.core.wording import STEPS
 from tuner.demo.downloads import fetch_model, fetch_server
 
 GONE_WITHIN_SECONDS = 3
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
-_TRIAL = re.compile(r"^Trial (\d+) +(\w+) \((.*?)\): ", re.MULTILINE)
+_TRIAL = re.compile(r"^Trial (\d+) +\[([\w -]+)] (.*?): ", re.MULTILINE)
 _EARLIER = re.compile(r"Trials? (\d+)(?: to (\d+))? \w+ from the earlier run")
 _SPACE = "[drafters.ngram-simple]\nlookup = [2, 4]\nn_max = [8, 16]\n"
 
@@ -63,9 +65,9 @@ def see_through(words: Sequence[str], home: Path, kills: Iterator[Kill], tally: 
         if launched and (_TRIAL.search(said) and "Resuming" not in said):
             tally.unsaid += 1
         launched.update(_new_trials(said))
-    kept = Counter((trial.step.value, trial.config.label) for trial in profile.trials)
+    kept = Counter((STEPS[trial.step], _name(trial, profile)) for trial in profile.trials)
     tally.lost += (launched - kept).total()
-    once = ("search", "placement", "probe")
+    once = (STEPS[Step.SEARCH], STEPS[Step.PROBE])
     tally.repeated += sum(n - 1 for (step, _), n in (launched | kept).items() if step in once)
 
 
@@ -127,6 +129,12 @@ def _new_trials(said: str) -> list[tuple[str, str]]:
     earlier = [range(int(low), int(high or low) + 1) for low, high in _EARLIER.findall(said)]
     trials = {int(number): (step, label) for number, step, label in _TRIAL.findall(said)}
     return [trial for number, trial in trials.items() if not any(number in r for r in earlier)]
+
+
+def _name(trial: Trial, profile: tuner.Profile) -> str:
+    """As a run's progress gives it."""
+    is_again = trial.config == profile.baseline.config and trial.step is not Step.BASELINE
+    return "the baseline" if is_again else trial.config.label
 
 
 def _finished_profile(home: Path) -> tuner.Profile | None:

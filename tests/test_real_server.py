@@ -74,7 +74,7 @@ def test_a_run_ends_in_a_command_that_serves(
     assert next(t for t in profile.trials if t.config.drafters).speed.acceptance > 0.5
     assert {trial.outcome for trial in profile.trials} <= {"ok", "raced_out"}
     lines = result.out.splitlines()
-    with serving(lines[lines.index("Command:") + 1]) as url:
+    with serving(lines[-1]) as url:
         assert (
             "hello" in str(call(f"{url}/v1/chat/completions", HELLO | {"temperature": 0})).lower()
         )

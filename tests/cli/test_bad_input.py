@@ -69,7 +69,9 @@ def test_when_nothing_loads_the_servers_first_specific_error_is_quoted(fake, spe
     fake.set(faults={"-m": "no-load"})
     result = spectune(fake.model, "--json")
     assert (result.status, result.out) == (1, "")
-    assert "The first error was: llama_model_load: error loading model: missing" in result.err
+    assert "It says: llama_model_load: error loading model: missing" in result.err
+    assert "Upgrade llama.cpp" in result.err
+    assert len(fake.journal("argv")) == 1
 
 
 def test_when_every_request_is_refused_the_refusal_is_quoted(fake, spectune):

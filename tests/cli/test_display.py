@@ -1,42 +1,115 @@
 import io
 import re
+import time
 from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
+from benchmarks.simulated import SimulatedBench
+from tests.rigs.cards import Cards
+from tests.rigs.processes import eventually
 from tests.rigs.profiles import real_profile
+from tests.rigs.runs import OFFERS, tune
+from tuner.cli import progress as module
 from tuner.cli.answer import show_answer
+from tuner.cli.details import show_details
 from tuner.cli.front import Mark, scatter
-from tuner.cli.progress import LiveProgress
+from tuner.cli.progress import Progress, open_progress
 from tuner.core.config import Drafter
-from tuner.core.events import Estimated, TrialFinished, TrialStarted
+from tuner.core.events import Estimated, Leading, Proposed, TrialFinished, TrialStarted, Working
 from tuner.core.measurement import Outcome
+from tuner.core.profile import Finding, Step
+from tuner.core.provenance import BuildPrint
+from tuner.core.wording import rate
 from tuner.export.shell import shell_command
+from tuner.llama.flags import with_argv
 
 
-def terminal(width):
+def terminal(width=80):
     return Console(file=io.StringIO(), width=width, force_terminal=True, color_system=None)
 
 
+def shown(show, profile, width=80):
+    show(console := terminal(width), profile)
+    return console.file.getvalue()
+
+
+def height(text):
+    return sum(max(-(-len(line) // 80), 1) for line in text.splitlines())
+
+
 @pytest.mark.parametrize("width", [80, 160])
-def test_the_answer_has_the_verdict_an_unbroken_command_and_the_front(width):
-    profile, console = real_profile(), terminal(width)
-    show_answer(console, profile)
-    text = console.file.getvalue()
+def test_the_answer_has_the_verdict_one_speed_for_the_winner_and_last_the_command(width):
+    profile = real_profile()
+    text = shown(show_answer, profile, width)
     assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
-    assert shell_command(profile.recommended) in text.splitlines()
-    assert re.search(r"overall +prefill +generate +first +drafts +VRAM", text)
+    assert re.search(r"Generation +Prefill +First token +VRAM", text)
+    generation = rate(profile.confirmation.finalist_speed.generation_tokens_per_second)
+    assert re.search(rf"^After +{generation} tok/s", text, re.MULTILINE)
+    assert text.splitlines()[-1] == shell_command(profile.recommended)
+    assert height(text) < 24
+
+
+def test_a_long_command_and_many_changes_still_fit_the_screen():
+    profile = real_profile()
+    findings = [Finding(f"--flag-{n} on", True, "", 2 - n / 10, n % 2) for n in range(9)]
+    command = with_argv(profile.recommended, [*profile.recommended.argv[:1], "-m", "x" * 600])
+    text = shown(show_answer, replace(profile, findings=findings, recommended=command))
+    assert height(text) < 24
+    assert re.search(r"--flag-0 on +2.00x, predicted\n +--flag-1 on +1.90x, measured", text)
+    assert all(finding.what in " ".join(text.split()) for finding in findings)
+
+
+def test_each_change_is_shown_with_its_own_gain():
+    text = shown(show_answer, Cards(gains={"ngram-simple": 1.2}).tune(offers=OFFERS[:1]))
+    assert re.search(r"-ngl \d+ +[12]\.\d+x, \w+\n +drafter ngram-simple +1\.[12]\dx", text)
+    assert "No quality is lost" in text
+
+
+def test_a_command_that_is_kept_shows_no_change():
+    profile = tune(SimulatedBench(gain=lambda config, request: 0.9 if config.drafters else 1))
+    text = shown(show_answer, profile)
+    assert ("keep what you have" in text, "What changed" in text) == (True, False)
+
+
+def test_the_details_have_the_front_and_the_cliff_but_no_plot_of_one_point():
+    profile = real_profile()
+    text = shown(show_details, profile)
     assert all(f"#{place + 1}" in text for place in range(len(profile.pareto)))
-    assert "Cliff: With no drafter" in text
-    assert "\u2026" not in text
+    assert ("Cliff: With no drafter" in text, "\u2026" in text) == (True, False)
+    assert "Pareto" not in shown(show_details, replace(profile, pareto=profile.pareto[:1]))
 
 
-def test_names_and_log_lines_stay_text_in_the_live_table():
+def test_a_run_shows_what_it_tries_and_why_its_best_command_and_the_time_left():
+    profile, console = real_profile(), terminal(400)
+    progress = Progress(console, time.monotonic(), is_live=True)
+    progress(Estimated(300, 270, 6))
+    progress(Leading(profile.recommended, 1.5, False))
+    progress(Proposed(1.2, 600))
+    progress(TrialStarted(Step.SEARCH, profile.baseline.config))
+    console.print(progress)
+    assert [line.strip() for line in console.file.getvalue().splitlines()[2:]] == [
+        "Trying no drafter",
+        "Why: it is predicted to be 1.20 times as fast as the best so far",
+        "Best so far: 1.50 times as fast as the baseline, not confirmed yet",
+        shell_command(profile.recommended),
+    ]
+    assert re.search(r"about (9m5\ds|10m) left", console.file.getvalue())
+
+
+def test_a_log_is_not_left_silent(monkeypatch):
+    monkeypatch.setattr(module, "_MOST_SILENT_SECONDS", 0.5)
+    console = Console(file=io.StringIO())
+    with open_progress(console, time.monotonic()) as tell:
+        tell(Working("Loading the model", "to see"))
+        assert eventually(lambda: "Still     Loading the model" in console.file.getvalue())
+
+
+def test_names_and_log_lines_stay_text_while_it_runs():
     trial, console = real_profile().trials[0], terminal(160)
     config = replace(trial.config, drafters=(Drafter("draft-simple", "[bold]x\x1b[2J.gguf"),))
-    progress = LiveProgress(console, started=0)
-    progress(Estimated(300, 270, 6))
+    progress = Progress(console, started=0, is_live=True)
     progress(
         TrialFinished(replace(trial, config=config, outcome=Outcome.CRASHED, reason="[/red]\a"))
     )
@@ -44,12 +117,23 @@ def test_names_and_log_lines_stay_text_in_the_live_table():
     console.print(progress)
     text = console.file.getvalue()
     assert (text.count(r"[bold]x\x1b[2J"), text.count(r"crashed ([/red]\x07)")) == (2, 1)
-    assert "of 5m" in text
+
+
+@pytest.mark.parametrize(
+    ("version", "package", "name"),
+    [
+        ("9222 (9a532ae)", None, "b9222"),
+        ("0.4.1 (build 10612, commit 9a532ae)", None, "b10612"),
+        ("1 (3c585b3)", 9222, "b9222"),
+        ("1 (3c585b3)", None, "commit 3c585b3"),
+    ],
+)
+def test_a_build_is_called_by_its_number(version, package, name):
+    assert BuildPrint(version, "", {}, None, package).label == name
 
 
 def test_the_plot_puts_fast_points_high_and_large_ones_right_without_hiding_any():
     marks = [Mark(300, 20, 1), Mark(500, 40, 2), Mark(500, 40, 13)]
-    rows = scatter([*marks, Mark(400, 30, None)], 60, "tok/s", "MiB").plain.splitlines()
-    assert re.fullmatch(r" *40.0 tok/s \| {30,}#2#13", rows[0])
-    assert re.fullmatch(r" *\| {15,25}\.", rows[4])
-    assert re.fullmatch(r" *20.0 tok/s \| #1", rows[8])
+    rows = scatter(marks, 60, "%", "MiB").plain.splitlines()
+    assert re.fullmatch(r" *40 % \| {30,}#2#13", rows[0])
+    assert re.fullmatch(r" *20 % \| #1", rows[8])

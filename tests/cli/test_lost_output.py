@@ -106,7 +106,7 @@ def test_an_answer_that_stdout_cannot_take_goes_to_stderr(stdout, as_json, capsy
         monkeypatch.setattr(sys, "stdout", stream if stdout == "full" else None)
         status = run_and_show(lambda tell: real_profile(), 0, as_json=as_json)
     said = capsys.readouterr().err
-    assert (status, "Command:" in said, "Cannot write to stdout" in said) == (1, True, True)
+    assert (status, "\nCommand" in said, "Cannot write to stdout" in said) == (1, True, True)
 
 
 def test_a_lost_result_is_an_error_and_lost_progress_is_not(monkeypatch):

@@ -54,7 +54,7 @@ def test_no_mmap_is_searched_recommended_saved_and_shared(fake, spectune):
     Path("space.toml").write_text("[runtime]\nmmap = [true, false]")
     profile = tuner.tune(fake.model, workload=fake.workload, space="space.toml", ctx=512)
     assert (profile.verdict, profile.changes.added) == ("faster", [["--no-mmap"]])
-    assert profile.recommended.config.label == "no drafter, mmap off"
+    assert profile.recommended.config.label == "no drafter, --no-mmap"
     assert tuner.load_profile().recommended.config.runtime == Runtime(mmap=False)
     shared = spectune("export", "--to", "json").json["recommended"]
     assert ("--no-mmap" in shared["argv"], shared["left_out"]) == (True, 0)
@@ -81,7 +81,7 @@ def test_it_is_spelled_for_the_build_in_place_of_the_users_own(text, own, value,
 @pytest.mark.parametrize(
     ("template", "why"),
     [
-        (template_of("", pinned=["--no-mmap"]), "pins it"),
+        (template_of("", pinned=["--no-mmap"]), "you set it after"),
         (template_of("-lm mmap+mlock", LOAD_MODE), "mmap+mlock, which is neither on nor off"),
         (template_of("", NEITHER), "this llama-server has no"),
     ],
@@ -112,7 +112,7 @@ def test_weights_that_only_fit_by_being_mapped_are_never_read_into_ram(ram_mib, 
 @pytest.mark.parametrize(
     ("flags", "wanted", "values", "why"),
     [
-        ("-fa off", {"kv_type": ["q8_0"]}, {}, "needs flash attention"),
+        ("-fa off", {"kv_type": ["q8_0"]}, {}, "needs -fa"),
         ("-ctv q8_0", {"flash_attention": [False]}, {}, "--cache-type-v needs it"),
         ("-ctk q8_0", {"flash_attention": [False]}, {"flash_attention": [False]}, ""),
         ("-ctk q8_0 -ctv q8_0", {"kv_type": ["f16", "q8_0"]}, {"kv_type": ["f16"]}, ""),

@@ -154,7 +154,7 @@ def test_a_smaller_point_is_carried_through_retunes_whose_fronts_lack_it():
     )
     for retunes, old in enumerate([MEASURED, new], 1):
         notes = refresh_exports(new, old)
-        assert sum("did not measure them" in note for note in notes) == 2
+        assert sum("not measured again" in note for note in notes) == 2
         assert all("-m /new" in Path(pick).read_text() for pick in ("1", "fastest"))
         for pick in ("smallest", "3"):
             argv = with_pick(MEASURED, pick)[0].recommended.argv + ["--renamed"] * retunes

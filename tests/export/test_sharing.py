@@ -106,7 +106,7 @@ def test_a_shared_command_runs_as_it_is_pasted(monkeypatch, tmp_path):
 def test_an_export_says_what_is_not_known_or_is_worse_in_a_full_context(target):
     sound = profile_with("/s -m /m")
     doubtful = export(replace(sound, proof=None, is_slower_at_depth=True), target)
-    for words in ("unproved", "it is slower"):
+    for words in ("not tested with a full", "it is slower"):
         assert words in doubtful.text
         assert words in " ".join(doubtful.notes)
         assert words not in export(sound, target).text

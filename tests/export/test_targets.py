@@ -26,7 +26,11 @@ def test_another_point_is_exported_without_the_winners_claims():
 
 @pytest.mark.parametrize(
     ("pick", "warnings"),
-    [("fastest", []), ("smallest", ["one launch"]), ("3", ["one launch", "unproved"])],
+    [
+        ("fastest", []),
+        ("smallest", ["one launch"]),
+        ("3", ["one launch", "not tested with a full"]),
+    ],
 )
 def test_a_pick_warns_of_what_was_not_shown(pick, warnings):
     notes = export(MEASURED, "sh", pick=pick).notes

@@ -228,7 +228,7 @@ def test_quotes_comments_and_continuations_are_read_as_a_shell_would():
         ("x -m /m.gguf -np many", "", "whole number"),
         ("x -m /m.gguf", "--draft-max 3", "has been removed"),
         ("x -c 1", "", "names no model"),
-        ("x -m /m.gguf", "-hf a/b", "cannot be pinned"),
+        ("x -m /m.gguf", "-hf a/b", "cannot be given after"),
         ("docker exec x", "", "docker run"),
         ("x -m 'm", "", "quot"),
         (" ", "", "no command"),

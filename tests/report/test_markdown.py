@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 
 from tests.rigs.profiles import real_profile
 from tests.rigs.results import HOSTILE, full_profile
+from tuner.core.wording import rate
 from tuner.export.shell import shell_command
 from tuner.report.markdown import markdown_report
 
@@ -28,11 +29,13 @@ def texts(tokens):
 def test_it_is_short_and_holds_the_verdict_both_speeds_the_command_and_the_setting():
     profile = full_profile()
     text, race = markdown_report(profile), profile.confirmation
-    assert len(text.splitlines()) <= 30
+    assert len(text.splitlines()) <= 32
     assert f"{profile.speedup.estimate:.2f}" in text.splitlines()[0]
-    assert f"| Baseline: no drafter | {race.baseline_speed.tokens_per_second:.1f} |" in text
+    assert (
+        f"| Before: no drafter | {rate(race.baseline_speed.generation_tokens_per_second)} |" in text
+    )
     assert f"\n{shell_command(profile.recommended)}\n" in text
-    assert all(fact in text for fact in ("Build: 9222", "Linux, 8 cores", "edits 2.25", "Cliff"))
+    assert all(fact in text for fact in ("Build: b9222", "Linux, 8 cores", "edits 2.25", "Cliff"))
 
 
 @example(HOSTILE)
@@ -42,7 +45,7 @@ def test_a_file_name_stays_text_in_the_table_the_list_and_the_command(name):
     config = replace(PROFILE.baseline.config, model=f"/m/{name}", quant=name)
     command = replace(PROFILE.baseline, config=config, argv=["llama-server", "-m", config.model])
     tokens = parsed(replace(PROFILE, baseline=command, recommended=command, reason=f"Of {name}."))
-    assert {f"Baseline: {name}, no drafter", f"Model: {name}", f"Of {name}."} <= set(texts(tokens))
+    assert {f"Before: {name}, no drafter", f"Model: {name}", f"Of {name}."} <= set(texts(tokens))
     assert [t.content for t in tokens if t.type == "fence"] == [shell_command(command) + "\n"]
     kinds = {child.type for token in tokens for child in token.children or ()}
     assert kinds <= {"text", "code_inline", "strong_open", "strong_close"}

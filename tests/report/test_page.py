@@ -1,6 +1,5 @@
 import re
 from dataclasses import replace
-from pathlib import PurePath
 
 import pytest
 
@@ -32,19 +31,19 @@ def test_the_verdict_and_the_command_come_first_and_every_table_follows():
     profile = full_profile()
     page = html_report(profile)
     assert sections(page) == [
-        *("verdict", "findings", "front", "depths", "layers", "drafts"),
+        *("verdict", "front", "layers", "depths", "findings"),
         *("categories", "quants", "trials", "setting"),
     ]
     assert section(page, "trials").count("<tr") == len(profile.trials) + 1
     assert "<b>out of memory</b>" in section(page, "trials")
     assert all(text in section(page, "quants") for text in ("0.3125", "81.0%", "+10.0%", "lossy"))
     assert "2.25&times;" in section(page, "categories")
-    assert "9222 (9a532ae)" in section(page, "setting")
+    assert "b9222" in section(page, "setting")
 
 
 def test_a_profile_gets_only_the_sections_that_it_can_fill():
     page = html_report(real_profile())
-    assert sections(page) == ["verdict", "front", "layers", "drafts", "trials", "setting"]
+    assert sections(page) == ["verdict", "front", "layers", "trials", "setting"]
     assert "<small>simgpu: allocating 1.12 MiB failed" in section(page, "trials")
 
 
@@ -56,7 +55,7 @@ def needs_a_drafter(config):
     ("verdict", "bench", "headline"),
     [
         ("faster", {"gain": gains_by_kind(ngram_mod=2)}, "as fast"),
-        ("keep", {"launch_noise": 0}, "Keep the baseline"),
+        ("keep", {"launch_noise": 0}, "Keep what you have"),
         ("fixed", {"outcome": needs_a_drafter}, "A command that works"),
         ("unconfirmed", {"gain": gains_by_kind(ngram_mod=2)}, "Not confirmed"),
     ],
@@ -154,8 +153,15 @@ def test_experts_kept_in_ram_get_the_layer_plot_when_only_they_move():
 
 
 def test_each_drafter_has_a_plot_on_one_scale_with_a_line_through_its_best():
-    plots = draft_plots(full_profile())
-    assert {"ngram-simple", "draft small"} <= {plot.title for plot in plots}
+    timed = (
+        ("ngram-mod", 4, 50),
+        ("ngram-mod", 8, 60),
+        ("ngram-mod", 8, 70),
+        ("ngram-map-k", 4, 9),
+    )
+    timed += (("ngram-simple", 4, 500), ("ngram-simple", 8, 400))
+    plots = draft_plots(with_drafters(*(((Drafter(k, n_max=n),), speed) for k, n, speed in timed)))
+    assert {plot.title.split(",")[0] for plot in plots} == {"ngram-mod", "ngram-simple"}
     assert len({plot.y.high for plot in plots}) == 1
     for series in (series for plot in plots for series in plot.series):
         for best in series.line:
@@ -189,7 +195,8 @@ def with_drafters(*timed):
 
 
 def test_a_drafter_is_not_credited_with_its_quants_gain():
-    (plot,) = draft_plots(with_drafters(((), 9000), ((Drafter("ngram-mod", n_max=8),), 8500)))
+    drafting = (((Drafter("ngram-mod", n_max=n),), 8500) for n in (4, 8))
+    (plot,) = draft_plots(with_drafters(((), 9000), *drafting))
     assert (plot.title, plot.level) == ("ngram-mod, on Q4_0", Level("no drafter", 9000))
 
 
@@ -205,8 +212,7 @@ def test_both_reports_say_beside_the_verdict_what_another_quant_costs_even_after
     tuned = replace(profile.recommended, config=Config(profile.quants[1].path, quant="Q2_K"))
     retune = Retune([], None, None, profile.baseline)
     again = {"baseline": tuned, "provenance": replace(profile.provenance, retune=retune)}
-    own = PurePath(profile.baseline.config.model).name
-    cost = f"small-Q2_K.gguf in place of {own}. The cost: KL divergence 0.312, and the top"
+    cost = "Q2_K in place of your file: KL divergence 0.312, and the top"
     for each in (replace(profile, recommended=tuned), replace(profile, recommended=tuned, **again)):
         assert cost in html_report(each).partition("</header>")[0]
         assert cost in markdown_report(each).splitlines()[2]
@@ -229,11 +235,11 @@ def history_of(*builds):
 
 
 def test_the_history_runs_up_to_the_profile_and_names_what_else_changed():
-    history = history_of("7423 (aa) #1", "8646 (bb) #2", "9222 (cc) #3")
+    history = history_of("b7423", "b8646", "b9222")
     history[1] = replace(history[1], workload=replace(history[1].workload, digest="other"))
     runs = revisions(history[1], history)
     assert [run.changed for run in runs] == [[], ["workload"]]
-    assert [name[:4] for _, name in sorted(history_plot(runs).x.ticks)] == ["7423", "8646"]
+    assert [name for _, name in sorted(history_plot(runs).x.ticks)] == ["b7423", "b8646"]
     assert "new workload" in section(html_report(history[1], history), "history")
 
 

@@ -113,7 +113,7 @@ def test_the_gain_is_given_for_each_category(tune, fake, spectune):
         ("a", True),
         ("b", True),
     ]
-    assert "Gain by category: a " in spectune("show").out
+    assert "Gain by kind of prompt: a " in spectune("show").out
 
 
 def test_on_the_newest_dialect_a_draft_model_is_named_by_type_and_drafts(tune, fake):

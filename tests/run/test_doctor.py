@@ -109,7 +109,7 @@ def test_a_gpu_that_the_server_does_not_list_points_to_the_build(fake, machine, 
 
 def test_a_gpu_is_checked_for_a_sensor_and_for_other_users(fake, machine):
     server = with_a_gpu(fake)
-    assert "None reads CUDA0" in findings(server)["Sensors"]
+    assert "reports the memory of CUDA0" in findings(server)["Sensors"]
     machine(sensors=[Card()])
     assert not findings(server).keys() & {"Sensors", "Devices", "Load"}
     machine(sensors=[Card(5000)], busy="Other programs keep a GPU 90% busy.")

@@ -51,7 +51,7 @@ def test_on_a_gpu_it_is_what_llama_cpp_chooses_up_to_32k_and_holds_the_workload(
     )
     result = spectune("big.gguf", "--workload", "work.jsonl", "--space", one_trial_space)
     profile = tuner.load_profile()
-    assert f"Context: {tokens} tokens" in result.out
+    assert f" -c {tokens} " in result.out
     assert any(why in note for note in profile.notes)
     for argv in (profile.recommended.argv, *(trial.argv for trial in profile.trials)):
         assert (argv[argv.index("-c") + 1], "--override-kv" in argv) == (str(tokens), False)

@@ -40,7 +40,7 @@ def test_the_api_returns_the_saved_profile_and_prints_nothing(tune, capfd):
     assert profile.verdict == "faster"
     assert tuner.load_profile() == tuner.load_profile("big-work") == profile
     kinds = [type(event).__name__ for event in events if not isinstance(event, Noted)]
-    assert kinds[:4] == ["Planned", "TrialStarted", "TrialFinished", "Estimated"]
+    assert kinds[:5] == ["Planned", "Working", "TrialStarted", "TrialFinished", "Estimated"]
     assert kinds[-1] == "Saved"
     assert "Stock list" not in events[-1].path.read_text()
     study = optuna.load_study(study_name=profile.study, storage="sqlite:///state/studies.db")
@@ -152,7 +152,7 @@ def test_a_baseline_whose_drafter_is_idle_still_counts_as_working(fake, tune):
     fake.set(faults={"ngram-mod": "no-drafter"})
     profile = tune(from_command="llama-server -m big.gguf --spec-type ngram-mod")
     assert profile.verdict == "faster"
-    assert any("not at work" in note for note in profile.notes)
+    assert any("drafts nothing" in note for note in profile.notes)
 
 
 def test_with_nothing_to_search_the_baseline_is_kept(tune):

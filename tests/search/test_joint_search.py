@@ -172,7 +172,10 @@ def tune_nearly_fitting(mebibytes=9000, **options):
 def test_two_settings_that_only_together_let_every_layer_fit_are_found_and_credited():
     profile, scored = tune_nearly_fitting()
     config, why = winner(profile), findings_of(profile)
-    assert (config.label, profile.verdict) == ("no drafter, ngl 41, ub 128, KV q8_0", "faster")
+    assert (config.label, profile.verdict) == (
+        "no drafter, -ngl 41 -ub 128 -ctk q8_0 -ctv q8_0",
+        "faster",
+    )
     assert (scored.count("q8_0"), profile.quality.kl_divergence) == (1, 0.003)
     assert "KL divergence 0.003" in profile.reason
     assert "with 4224 tokens in the context" in profile.reason
@@ -189,7 +192,7 @@ def test_a_kv_type_over_the_limit_is_not_recommended_however_fast():
 
 def test_with_room_to_spare_no_quality_is_given_up():
     profile, scored = tune_nearly_fitting(12000)
-    assert (winner(profile).label, scored, profile.quality) == ("no drafter, ngl 41", [], None)
+    assert (winner(profile).label, scored, profile.quality) == ("no drafter, -ngl 41", [], None)
 
 
 def test_every_value_in_the_study_is_that_of_a_launch_and_every_choice_a_parameter():
@@ -244,7 +247,7 @@ def test_a_drafter_is_not_credited_with_what_the_placement_gained():
     gains = {what: float(re.search(r"(\d\.\d+) times", text)[1]) for what, text in why.items()}
     assert gains == {
         "ngram-simple": pytest.approx(1.2, abs=0.15),
-        "ngl 25": pytest.approx(2, abs=0.3),
+        "-ngl 25": pytest.approx(2, abs=0.3),
     }
 
 

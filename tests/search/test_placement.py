@@ -79,7 +79,7 @@ def test_a_crawl_at_depth_is_caught_without_a_working_baseline_to_compare():
 def test_a_baseline_that_crawls_at_depth_is_warned_of():
     cards = Cards(late=400, crawls_late=True, own=Placement(25))
     profile = cards.tune()
-    assert any("The baseline is past the edge" in note for note in profile.notes)
+    assert any("The baseline takes more VRAM" in note for note in profile.notes)
     assert (profile.cliffs[0].kind, profile.cliffs[0].first_bad) == ("full_context", Placement(25))
 
 

@@ -145,7 +145,7 @@ def test_an_unconfirmed_race_goes_on_where_it_stopped(budget):
     seed, first, _, requests = next(
         each for each in runs if each[1].finalist and each[1].confirmation
     )
-    assert "To continue the race, run `spectune retune simulated --budget 5m`." in first.reason
+    assert "settle it, run `spectune retune simulated --budget 5m`." in first.reason
     workload = Workload("w", 72, "", tuple(requests), (), ())
     second, bench, _ = run(
         seed, budget=budget, sequel=sequel_to(first, workload, is_unchanged=True)

@@ -132,7 +132,7 @@ def test_without_a_baseline_the_first_working_config_is_measured_again():
     profile, second = sit([first], baseline=BROKEN, outcome=fails_if_broken)
     works = next(each.measurement.config for each in first if each.measurement.samples)
     assert searched(second)[0] == works
-    assert any("scaled by 2.00" in note for note in profile.notes)
+    assert any("multiplied by 2.00" in note for note in profile.notes)
     assert (profile.verdict, kind_of(winner(profile))) == ("fixed", "ngram-simple")
 
 

@@ -82,10 +82,10 @@ def test_any_config_of_the_space_can_be_enqueued():
 @pytest.mark.parametrize(
     ("chosen", "own_threads", "label"),
     [
-        ({"threads": 4}, None, "threads 4, batch threads 8"),
-        ({"threads": 4}, 12, "threads 4"),
-        ({"micro_batch_tokens": 4096}, None, "ub 4096, batch 4096"),
-        ({"micro_batch_tokens": 1024}, None, "ub 1024"),
+        ({"threads": 4}, None, "-t 4 -tb 8"),
+        ({"threads": 4}, 12, "-t 4"),
+        ({"micro_batch_tokens": 4096}, None, "-ub 4096 -b 4096"),
+        ({"micro_batch_tokens": 1024}, None, "-ub 1024"),
     ],
 )
 def test_a_setting_brings_along_what_it_needs_to_act_alone(chosen, own_threads, label):

@@ -59,4 +59,4 @@ def test_the_verdict_says_if_its_command_was_not_proved_full(context_tokens, is_
     bench = SimulatedBench(0, gain=gains_by_kind(ngram_simple=2), context_tokens=context_tokens)
     profile = tune(bench, context_tokens=context_tokens)
     assert profile.verdict is Verdict.FASTER
-    assert ("not proved with a full context" not in profile.reason) == is_proved
+    assert ("not tested with a full context" not in profile.reason) == is_proved

@@ -134,8 +134,7 @@ class Progress:
         return "the baseline" if config == self._baseline else config.label
 
     def _result(self, trial: Trial) -> str:
-        name = self._name(trial.config)
-        is_plain = trial.step in (Step.SEARCH, Step.PLACEMENT, Step.BASELINE)
+        name = trial.config.label if trial.step is Step.BASELINE else self._name(trial.config)
         facts = [_fate(trial)] * (trial.outcome is not Outcome.OK or bool(trial.excluded))
         if trial.speed:
             generation, prefill, *_ = speed_cells(trial.speed)
@@ -144,7 +143,7 @@ class Progress:
             facts.append(f"works with {trial.depth.tokens} tokens in the context")
         if memory := trial.vram_bytes or trial.ram_bytes:
             facts.append(f"{size(memory)} {'VRAM' if trial.vram_bytes else 'RAM'}")
-        return f"{f'{STEPS[trial.step]}: ' * (not is_plain)}{name}: {', '.join(facts) or 'ok'}"
+        return f"[{STEPS[trial.step]}] {name}: {', '.join(facts) or 'ok'}"
 
     def _print(self, label: str, text: str) -> None:
         self._printed_at = time.monotonic()

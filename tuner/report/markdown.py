@@ -37,7 +37,7 @@ def markdown_report(profile: Profile) -> str:
         f"**spectune: {summary.headline(profile)}** (verdict `{profile.verdict}`)",
         _text(f"{profile.reason} {summary.quality_cost(profile)}".rstrip()),
         _speeds(profile),
-        "\n".join(f"- {_text(': '.join(filter(None, each)))}" for each in summary.changes(profile)),
+        _changes(profile),
         " ".join([summary.evidence(profile), *_gains(profile), describe_proof(profile)]),
         _depths(profile),
         _text(describe_contexts(profile)),
@@ -51,6 +51,11 @@ def markdown_report(profile: Profile) -> str:
         ),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _changes(profile: Profile) -> str:
+    parts = [f"{what} ({gain})" if gain else what for what, gain in summary.changes(profile)]
+    return _text(f"What changed: {'; '.join(parts)}.") if parts else ""
 
 
 def _speeds(profile: Profile) -> str:

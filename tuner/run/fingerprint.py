@@ -49,7 +49,7 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
     """A sentence for each change that could move the answer."""
     changes = []
     if old.build.digest != new.build.digest and old.build.label == new.build.label:
-        changes.append(f"llama.cpp changed: {new.build.label} was rebuilt, or has new libraries.")
+        changes.append(f"llama.cpp changed: it is still {new.build.label}, with other files.")
     elif old.build.digest != new.build.digest:
         changes.append(f"llama.cpp changed from {old.build.label} to {new.build.label}.")
     elif old.build.script != new.build.script:

@@ -18,6 +18,7 @@ from tuner.core.profile import ParetoPoint, Verdict
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
 from tuner.hardware.sensor import Identity
+from tuner.report.summary import quality_cost
 from tuner.run.plan import make_plan
 from tuner.run.retuning import crowding, renewing
 from tuner.run.retuning.renewing import measure_drift
@@ -102,7 +103,7 @@ def test_an_upgrade_is_translated_and_exported_although_the_files_moved(
     assert (check.status, "llama.cpp changed" in check.out) == (3, True)
 
     result = spectune("retune", *HOOKS)
-    assert (result.status, "llama.cpp changed" in result.out) == (0, True), result.err
+    assert (result.status, "llama.cpp changed" in result.err) == (0, True), result.err
     first, new = load_history("mine")
     assert first == old
     assert new.recommended.config.drafters == (NGRAM,)
@@ -163,7 +164,7 @@ def test_an_unconfirmed_finalist_does_not_replace_the_answer(tuned, unmeasured):
     unmeasured(Verdict.UNCONFIRMED, drafters=())
     new = tuner.retune(force=True)
     assert new.recommended.argv == old.recommended.argv
-    assert "no other config was confirmed" in new.reason
+    assert "stays until another is confirmed" in new.reason
 
 
 def test_an_export_of_a_smaller_point_keeps_it_in_the_new_flags(tuned, fake, spectune, unmeasured):
@@ -229,7 +230,7 @@ def test_after_a_lossy_kv_type_a_retune_adds_no_loss_and_still_states_it(
     assert (plans[0].space.quants, "kv_type" in plans[0].space.runtime) == ((), False)
     save_profile(replace(old, quality=(quality := Quality(0.003, 0.98, 6.3, 6.2, 2815, 4224))))
     new = tuner.retune(force=True)
-    assert (new.quality, "KL divergence 0.003" in new.reason) == (quality, True)
+    assert (new.quality, "KL divergence 0.003" in quality_cost(new)) == (quality, True)
     assert "costs some quality" in spectune("export", "--to", "sh").out
 
 
