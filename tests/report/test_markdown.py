@@ -35,7 +35,7 @@ def test_it_is_short_and_holds_the_verdict_both_speeds_the_command_and_the_setti
         f"| Before: no drafter | {rate(race.baseline_speed.generation_tokens_per_second)} |" in text
     )
     assert f"\n{shell_command(profile.recommended)}\n" in text
-    assert all(fact in text for fact in ("Build: b9222", "Linux, 8 cores", "edits 2.25", "Cliff"))
+    assert all(fact in text for fact in ("Build: 9222", "Linux, 8 cores", "edits 2.25", "Cliff"))
 
 
 @example(HOSTILE)
@@ -45,7 +45,7 @@ def test_a_file_name_stays_text_in_the_table_the_list_and_the_command(name):
     config = replace(PROFILE.baseline.config, model=f"/m/{name}", quant=name)
     command = replace(PROFILE.baseline, config=config, argv=["llama-server", "-m", config.model])
     tokens = parsed(replace(PROFILE, baseline=command, recommended=command, reason=f"Of {name}."))
-    assert {f"Before: {name}, no drafter", f"Model: {name}", f"Of {name}."} <= set(texts(tokens))
+    assert {f"Yours: {name}, no drafter", f"Model: {name}", f"Of {name}."} <= set(texts(tokens))
     assert [t.content for t in tokens if t.type == "fence"] == [shell_command(command) + "\n"]
     kinds = {child.type for token in tokens for child in token.children or ()}
     assert kinds <= {"text", "code_inline", "strong_open", "strong_close"}

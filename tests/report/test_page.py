@@ -31,14 +31,14 @@ def test_the_verdict_and_the_command_come_first_and_every_table_follows():
     profile = full_profile()
     page = html_report(profile)
     assert sections(page) == [
-        *("verdict", "front", "layers", "depths", "findings"),
+        *("verdict", "front", "layers", "depths", "drafts", "findings"),
         *("categories", "quants", "trials", "setting"),
     ]
     assert section(page, "trials").count("<tr") == len(profile.trials) + 1
     assert "<b>out of memory</b>" in section(page, "trials")
     assert all(text in section(page, "quants") for text in ("0.3125", "81.0%", "+10.0%", "lossy"))
     assert "2.25&times;" in section(page, "categories")
-    assert "b9222" in section(page, "setting")
+    assert "9222" in section(page, "setting")
 
 
 def test_a_profile_gets_only_the_sections_that_it_can_fill():

@@ -18,6 +18,7 @@ from tuner.core.machine import Machine
 from tuner.core.measurement import Ability, Outcome, Quality
 from tuner.core.profile import Step, Verdict
 from tuner.core.settings import MTP
+from tuner.report.summary import quality_cost
 from tuner.search.study.ledger import Ledger
 
 EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
@@ -177,7 +178,7 @@ def test_two_settings_that_only_together_let_every_layer_fit_are_found_and_credi
         "faster",
     )
     assert (scored.count("q8_0"), profile.quality.kl_divergence) == (1, 0.003)
-    assert "KL divergence 0.003" in profile.reason
+    assert "KL divergence 0.003" in quality_cost(profile)
     assert "with 4224 tokens in the context" in profile.reason
     assert ("; gains 1 GPU layer" in why["ub 128"], "; gains 2 GPU" in why["KV q8_0"]) == (
         True,

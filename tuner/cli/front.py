@@ -38,7 +38,7 @@ def show_front(console: Console, profile: Profile) -> None:
         table.add_row(
             f"{'*' * (point.config == own)}{place}", label, f"{share:.0%}", mebibytes(size)
         )
-        marks += [Mark(size / MIB, 100 * share, place)] if size else []
+        marks += [Mark(size / MIB, 100 * share, place)] if size is not None else []
     console.print(table)
     numbers = {point.trial for point in profile.pareto}
     if sources := describe_sensors([trial for trial in profile.trials if trial.number in numbers]):
