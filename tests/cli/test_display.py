@@ -84,7 +84,7 @@ def test_the_details_have_the_front_and_the_cliff_but_no_plot_of_one_point():
 def test_a_run_shows_what_it_tries_and_why_its_best_command_and_the_time_left():
     profile, console = real_profile(), terminal(400)
     progress = Progress(console, time.monotonic(), is_live=True)
-    progress(Estimated(300, 270, 6))
+    progress(Estimated(900, 870, 6))
     progress(Leading(profile.recommended, 1.5, False))
     progress(Proposed(1.2, 600))
     progress(TrialStarted(Step.SEARCH, profile.baseline.config))

@@ -83,11 +83,12 @@ def _changes(profile: Profile, changes: list[tuple[str, str]], listed: int) -> B
     if not changes:
         return []
     since = " since the previous answer" * profile.starts_from_an_answer
+    overlap = " (these gains overlap)" * (len(changes) > 2)
     width = min(max(len(what) for what, _ in changes), _WIDEST_CHANGE)
     rows = [f"  {what:<{width}}  {gain}".rstrip() for what, gain in changes[:listed]]
     if rest := [what for what, _ in changes[listed:]]:
         rows.append(f"  {'Also ' * bool(listed)}{', '.join(rest)}")
-    return [Text(f"What changed{since}, and what it gave:", "bold"), *map(literal, rows)]
+    return [Text(f"What changed{since}, and what it gave{overlap}:", "bold"), *map(literal, rows)]
 
 
 def _more(profile: Profile) -> Block:

@@ -32,6 +32,15 @@ def say(console: Console, text: str, style: str = "") -> None:
     console.print(literal(text, style), soft_wrap=True)
 
 
+def hanging(lead: Text, text: Text) -> Table:
+    """The text, wrapped between words in a column beside the lead."""
+    grid = Table.grid()
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    grid.add_row(lead, text)
+    return grid
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Rich would exit here."""

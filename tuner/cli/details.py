@@ -1,9 +1,8 @@
 """What `spectune show` adds to the answer: the evidence, the losers and the Pareto front."""
 
 from rich.console import Console
-from rich.table import Table
 
-from tuner.cli.console import figure_table, literal, say
+from tuner.cli.console import figure_table, hanging, literal, say
 from tuner.cli.front import show_front
 from tuner.core.profile import Profile
 from tuner.core.units import count, duration
@@ -73,10 +72,5 @@ def _show_losers(console: Console, profile: Profile) -> None:
 
 def _show_item(console: Console, what: str, why: str) -> None:
     lead, text = literal("  - "), literal(f"{what}: {why}")
-    hanging = Table.grid()
-    hanging.add_column(no_wrap=True)
-    hanging.add_column(overflow="fold")
-    hanging.add_row(lead, text)
-    console.print(
-        hanging if console.is_terminal else lead + text, soft_wrap=not console.is_terminal
-    )
+    is_wrapped = console.is_terminal
+    console.print(hanging(lead, text) if is_wrapped else lead + text, soft_wrap=not is_wrapped)

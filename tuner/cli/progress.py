@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.console import literal
+from tuner.cli.console import hanging, literal
 from tuner.cli.plan import show_plan, show_row
 from tuner.core import events
 from tuner.core.config import Config
@@ -46,6 +47,7 @@ class Progress:
         self._predicted_gain: float | None = None
         self._total_seconds: float | None = None
         self._is_budget_stated = False
+        self._told: dict[int, str] = defaultdict(str)  # the outcome that was shown for each trial
         self._printed_at = time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
@@ -69,9 +71,9 @@ class Progress:
                 if not self._is_live and event.command.config != self._baseline:
                     self._print("Best", f"{self._standing(event)}: {shell_command(event.command)}")
             case events.TrialFinished(trial):
-                self._print(f"Trial {trial.number}", self._result(trial))
-            case events.TrialAmended(trial):
-                self._print(f"Trial {trial.number}", f"is now judged otherwise: {_fate(trial)}")
+                self._print_trial(trial, self._result(trial))
+            case events.TrialAmended(trial) if describe_outcome(trial) != self._told[trial.number]:
+                self._print_trial(trial, f"in the light of later launches: {_fate(trial)}")
             case events.Noted(text):
                 self._print("Note", text)
             case events.Saved(path):
@@ -99,7 +101,7 @@ class Progress:
 
     def _expect(self, remaining_seconds: float) -> None:
         if not self._is_budget_stated:
-            self._total_seconds = max(self._total_seconds or 0, self._elapsed + remaining_seconds)
+            self._total_seconds = self._elapsed + remaining_seconds
 
     def _time_left(self) -> str:
         gone = f"{duration(self._elapsed)} gone"
@@ -144,6 +146,13 @@ class Progress:
         if memory := trial.vram_bytes or trial.ram_bytes:
             facts.append(f"{size(memory)} {'VRAM' if trial.vram_bytes else 'RAM'}")
         return f"[{STEPS[trial.step]}] {name}: {', '.join(facts) or 'ok'}"
+
+    def _print_trial(self, trial: Trial, text: str) -> None:
+        self._told[trial.number], label = describe_outcome(trial), f"Trial {trial.number}"
+        if self._is_live and not trial.log:  # whose path should stay in one piece
+            self._console.print(hanging(literal(f"{label:<9} ", "bold"), literal(text)))
+        else:
+            self._print(label, text)
 
     def _print(self, label: str, text: str) -> None:
         self._printed_at = time.monotonic()

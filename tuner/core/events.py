@@ -37,7 +37,7 @@ class Proposed:
     """The search has chosen its next trial."""
 
     gain: float | None  # how many times as fast as the best so far it is predicted to be
-    remaining_seconds: float  # the least that the run still needs
+    remaining_seconds: float  # a new estimate
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,9 @@ def changes(profile: Profile) -> list[tuple[str, str]]:
         return []
     kinds = {drafter.name: "drafter " for drafter in config.drafters}
     kinds |= {config.quant or "": "quant "}
-    won = sorted((each for each in profile.findings if each.won), key=lambda f: -(f.gain or 0))
+    had = {drafter.name for drafter in before.drafters}
+    won = [each for each in profile.findings if each.won and each.what not in had]
+    won.sort(key=lambda each: -(each.gain or 0))
     rows = [(kinds.get(each.what, "") + each.what, _worth(each)) for each in won]
     if len(rows) == 1 and won[0].gain:  # which would be a second, rougher figure for the verdict's
         rows = [(rows[0][0], "all of the gain")]
@@ -159,8 +161,8 @@ def quality_cost(profile: Profile) -> str:
         causes.append(f"a {kv_type} KV cache")
     scores = (quant.quality for quant in profile.quants if quant.path == config.model)
     if quality := profile.quality or next(scores, None):
-        cause = f", from {listed(causes)}" * bool(causes)
-        return f"Some quality is lost{cause}: {describe_quality(quality)}."
+        cause, limit = f" of {listed(causes)}" * bool(causes), profile.provenance.settings.max_kld
+        return f"Quality cost{cause}: {describe_quality(quality)} (--max-kld is {limit:g})."
     if causes:
         return f"It uses {listed(causes)}, which can change the text."
     is_own = config == profile.baseline.config and not profile.starts_from_an_answer
@@ -177,7 +179,7 @@ def at_depth(profile: Profile) -> str:
         speeds = [depth.baseline] * bool(has_two) + [depth.recommended]
         rates = " -> ".join(speed_cells(each)[0] for each in speeds)
         parts.append(f"{rates} at {depth.tokens / 1024:.{depth.tokens < 10240:d}f}k")
-    return f"Generation with a fuller context, in tok/s: {', '.join(parts)}."
+    return f"Generation at depth, tok/s: {', '.join(parts)} tokens."
 
 
 def setting(profile: Profile) -> list[tuple[str, str]]:

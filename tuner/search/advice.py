@@ -52,7 +52,8 @@ def _on_context(history: History, answer: Config) -> Iterator[str]:
     """Which shorter context would let every layer fit."""
     room, context = room_in(history), history.brief.context_tokens or 0
     ladder, limits = room.ladder, room.limits(answer)
-    if ladder.highest(answer, limits) == ladder.top:
+    own = answer.placement and ladder.rung_at(answer.placement)
+    if ladder.top in (own, ladder.highest(answer, limits)):
         return
     shorter = range(_LEAST_CONTEXT + CONTEXT_STEP, context, CONTEXT_STEP)
 

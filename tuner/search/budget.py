@@ -16,6 +16,7 @@ _AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
 _CONFIRMATION_SHARE, _REMATCH_SHARE = 0.4, 0.25
 _AUTO_TRIAL_SECONDS, _AUTO_TRACE_SECONDS = 30, 55
 _USUAL_LAUNCHES = 7  # of an automatic search, with those for the front
+_FRONT_LAUNCHES = 2
 _MOST_TRACED = 24
 
 
@@ -113,8 +114,16 @@ class Budget:
 
     def estimate(self, now: float, trial_seconds: float, checking_seconds: float) -> float:
         """How long the whole run will take, from the baseline's pace."""
-        work = min(self.search_launches, _USUAL_LAUNCHES) * trial_seconds + checking_seconds
-        return self.stated_seconds or min(now - self.started + work, self.total_seconds)
+        left = self.remaining(now, 0, trial_seconds, checking_seconds)
+        return self.stated_seconds or now - self.started + left
+
+    def remaining(
+        self, now: float, launched: int, trial_seconds: float, checking_seconds: float
+    ) -> float:
+        """How much longer the run will take, after so many launches of the search."""
+        usual = max(min(self.search_launches, _USUAL_LAUNCHES) - launched, _FRONT_LAUNCHES)
+        work = math.inf if self.is_stated else usual * trial_seconds + checking_seconds
+        return min(work, self.deadline - now)
 
 
 def most_traced(requests: Sequence[Request]) -> int:

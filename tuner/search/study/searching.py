@@ -17,7 +17,6 @@ from tuner.search.decide.eligibility import IDLE, Ground, objection_to, setbacks
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Elsewhere, Traced, Untried
 from tuner.search.learning import fit_to
-from tuner.search.lineup import seconds_to_keep
 from tuner.search.room import room_in
 from tuner.search.runner import Runner
 from tuner.search.space.params import Parameters
@@ -92,9 +91,10 @@ class Searcher:
 
     def _announce(self, proposal: Proposal) -> None:
         run, best = self._run, leader(self._run.history)
-        seconds = launch_seconds(run, proposal.config)
-        if best:
-            seconds += seconds_to_keep(run.history, best.config, run.history.paces[best.config])
+        launched = sum(trial.step in (Step.SEARCH, Step.PLACEMENT) for trial in run.trials)
+        checking = run.budget.deadline - search_deadline(run)
+        each = launch_seconds(run, proposal.config)
+        seconds = run.budget.remaining(run.bench.now(), launched, each, checking)
         run.on_event(Proposed(math.exp(proposal.gain) if best else None, seconds))
 
     def _may_go_on(self) -> bool:
