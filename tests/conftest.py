@@ -22,6 +22,13 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# These need POSIX signals, terminals, users or paths throughout, and some cannot even be imported.
+collect_ignore = (sys.platform == "win32") * [
+    *("bench/test_real_failures.py", "cli/test_app.py", "cli/test_lost_output.py"),
+    *("cli/test_signals.py", "hardware/test_drm.py", "run/test_resuming.py", "run/test_sharing.py"),
+    *("store/test_database.py", "store/test_frozen_state.py", "test_containers.py"),
+]
+
 
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
@@ -38,11 +45,14 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def no_hollow_files_on_windows():
+def on_windows():
+    """Commands with no sign of their shell are sh's, as elsewhere. Some rigs cannot be made."""
     with pytest.MonkeyPatch.context() as patch:
         if sys.platform == "win32":
             why = "Windows would write every zero of a hollow model to the disk"
             patch.setattr("benchmarks.twin.hollow._tensors", lambda *_: pytest.skip(why))
+            patch.setattr(Path, "symlink_to", lambda *_: pytest.skip("links need a privilege"))
+            patch.setattr("tuner.core.command.users_shell", lambda: "bash")
         yield
 
 

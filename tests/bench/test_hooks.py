@@ -7,10 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.bench.hooks import hooks
 
 
+@needs_posix
 def test_before_runs_first_and_after_runs_last_even_on_an_interrupt():
     def interrupted():
         with hooks("echo before >> order", "echo after >> order", pytest.fail):
@@ -22,6 +24,7 @@ def test_before_runs_first_and_after_runs_last_even_on_an_interrupt():
     assert Path("order").read_text() == "before\nafter\n"
 
 
+@needs_posix
 def test_a_failed_before_stops_the_run_and_after_still_runs():
     notes = []
     with (
@@ -32,6 +35,7 @@ def test_a_failed_before_stops_the_run_and_after_still_runs():
     assert notes == ["The --after command exited with status 4."]
 
 
+@needs_posix
 def test_a_server_that_after_starts_is_left_running_apart_from_the_terminal():
     with hooks(None, "sleep 60 & echo $! > pid", pytest.fail):
         pass
@@ -41,6 +45,7 @@ def test_a_server_that_after_starts_is_left_running_apart_from_the_terminal():
     assert session != os.getsid(0)
 
 
+@needs_posix
 def test_after_runs_when_spectune_is_killed():
     script = (
         "import os; from tuner.bench.hooks import hooks\n"
@@ -54,6 +59,7 @@ def test_after_runs_when_spectune_is_killed():
 
 
 @pytest.mark.parametrize("stop", ["INT", "KILL"])
+@needs_posix
 def test_after_comes_last_when_spectune_is_stopped_during_before(stop):
     script = (
         "import os, signal; from tuner.bench.hooks import hooks\n"
@@ -76,6 +82,7 @@ def test_a_before_that_hangs_is_stopped_and_cannot_act_later(monkeypatch):
     assert order_once_it_has(1) == ["started"]
 
 
+@needs_posix
 def test_what_before_leaves_running_does_not_hold_up_after():
     with hooks("sleep 60 & echo $! > pid", "echo started >> order", pytest.fail):
         pass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from benchmarks.simulated import SimulatedBench, make_requests
-from tests.rigs.processes import eventually
+from tests.rigs.processes import eventually, needs_posix
 from tests.rigs.runs import PLAIN, gains_by_kind, tune
 from tuner.bench import steady
 from tuner.core.measurement import Outcome
@@ -165,6 +165,7 @@ def test_a_variable_turns_retakes_off(monkeypatch):
     assert run(SUSPEND, 0)[1:] == (1, [])
 
 
+@needs_posix
 def test_a_childs_processor_time_counts_as_ours_while_it_runs_and_after():
     script = "import time\nwhile time.process_time() < 0.3: pass\ninput()"
     before = read_load().servers_cpu_seconds

@@ -9,6 +9,7 @@ import pytest
 from tests.rigs.fake_server import help_text
 from tests.rigs.files import write_model
 from tests.rigs.hub import cache_file
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.command.baseline import read_command
 from tuner.command.reading import stated_scenario
@@ -82,6 +83,7 @@ def short(argv):
     return " ".join(argv).replace(os.getcwd(), "@")
 
 
+@needs_posix
 def test_without_a_slot_count_the_servers_sharing_is_written_out():
     read = Reading("llama-server -m a.gguf -c 6144 --top_k 5 --port 81 --api-key $(cat key)")
     assert read.scenario == Scenario(6144, None, shared_context=True)
@@ -96,6 +98,7 @@ def cached(tmp_path):
     return [str(cache_file(tmp_path / "hub", "lab/eye", name, name.encode())) for name in names]
 
 
+@needs_posix
 def test_a_hub_name_becomes_the_cached_file_and_its_projector(cached):
     small, large, projector = cached
     read = Reading("llama-server -hf lab/eye:Q4_K_M -np 1 --fit-ctx 9000 -hft hidden")
@@ -121,6 +124,7 @@ def test_a_hub_name_becomes_the_cached_file_and_its_projector(cached):
     ]
 
 
+@needs_posix
 def test_a_local_file_outranks_a_hub_name_and_a_dry_run_downloads_nothing(cached):
     Path("lab").mkdir()
     write_model(Path("lab/eye:Q8_0"))
@@ -134,6 +138,7 @@ OVERRIDES = r"""CUDA_VISIBLE_DEVICES=2,0 numactl --membind=0 ./srv \
   -ot 'blk\.[1-3]\.ffn=CUDA1' -ot ffn=CPU >out.log 2>&1 &"""
 
 
+@needs_posix
 def test_a_wrapper_and_its_variable_are_kept_and_overrides_are_one_placement():
     server("srv")
     program("bin/numactl", 'shift; exec "$@"')
@@ -167,6 +172,7 @@ def test_a_cmd_line_keeps_its_backslashes_and_is_answered_in_kind():
     assert shell_command(read.command).endswith(" ".join(flags) + r' "{\"think\":true}"')
 
 
+@needs_posix
 def test_a_powershell_line_needs_its_variable(monkeypatch):
     server("llama-server.exe")
     text = (
@@ -184,6 +190,7 @@ def test_a_powershell_line_needs_its_variable(monkeypatch):
     assert (read.room, read.template.has_projector) == ((1, None), True)
 
 
+@needs_posix
 def test_a_llama_swap_cmd_is_one_command_without_a_port(monkeypatch):
     monkeypatch.setenv("PORT", "3000")
     read = Reading('llama-server --port ${PORT}\n# -ngl 3\n-m a.gguf -np 1 --samplers "min_p;dry"')
@@ -196,6 +203,7 @@ def test_macros_and_substitutions_are_named_and_never_run():
     assert not Path("ran").exists()
 
 
+@needs_posix
 def test_a_forks_flags_are_kept_and_its_layers_are_still_placed():
     server("fork/llama-server", FORK_HELP)
     kept = "-c 2560 -np 1 -sm graph -mla 2 -rtr --spec-type mtp:n_max=4"
@@ -224,6 +232,7 @@ m = ./code.gguf
 """
 
 
+@needs_posix
 def test_a_router_gives_the_flags_of_the_models_section():
     Path("all.ini").write_text(PRESET)
     for name in ("talk.gguf", "code.gguf", "other.gguf"):
@@ -242,6 +251,7 @@ def test_a_router_gives_the_flags_of_the_models_section():
         Reading('[talk]\nmodel = "talk.gguf"')
 
 
+@needs_posix
 def test_the_unified_program_keeps_its_subcommand():
     server("bin/real")
     program("bin/llama", '[ "$1" = serve ] && exec real; printf "commands:\\n  serve  a server\\n"')

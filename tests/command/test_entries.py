@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.files import write_model
-from tests.rigs.processes import eventually
+from tests.rigs.processes import eventually, needs_posix
 from tuner import InputError
 from tuner.command import running
 from tuner.command.pasted import read_command_file, split_command
@@ -73,6 +73,7 @@ def test_a_script_that_cannot_be_read_is_told_its_line_and_the_way_out(line):
         split_command(f"#!/bin/sh\nT=1\n{line}\nllama-server -m m -t $T\n")
 
 
+@needs_posix
 def test_a_unit_is_read_with_its_folder_variables_and_drop_ins(tmp_path, monkeypatch):
     monkeypatch.setenv("GGML_OURS", "1")
     Path("vars").write_text("# mine\nMORE=\"-np 2 --alias 'a b'\"\nGGML_X=file\n")

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.rigs.fake_server import help_text
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
@@ -35,6 +36,7 @@ def translated(flags, text):
         ("typed", "--load-mode none", "--no-mmap"),
     ],
 )
+@needs_posix
 def test_a_command_of_one_build_runs_on_another(dialect, flags, expected):
     assert translated(flags, help_text(dialect)) == expected
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.files import write_model
+from tests.rigs.processes import needs_posix
 from tuner.core import cache
 from tuner.models.header import read_header
 
@@ -38,6 +39,7 @@ def test_a_header_is_read_once(reads):
     assert reads == [path]
 
 
+@needs_posix
 def test_a_change_is_noticed_though_the_size_and_the_date_are_kept(reads):
     path = write_model(Path("m.gguf"), keys={"a": 1})
     before = path.stat()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.exported import MEASURED, export, profile_with
+from tests.rigs.processes import needs_posix
 from tests.rigs.profiles import provenance
 from tuner import InputError
 from tuner.core.profile import Verdict
@@ -79,11 +80,13 @@ def test_an_export_of_another_first_command_is_backed_up():
     assert ("/new" in Path("a").read_text(), "/old" in Path("a.bak").read_text()) == (True, True)
 
 
+@needs_posix
 def test_a_new_file_whose_command_may_hold_a_secret_is_for_its_owner_alone():
     write("a", profile_with("/s -m /m", env={"PGPASSWORD": "hunter2"}))
     assert Path("a").stat().st_mode & 0o777 == 0o700
 
 
+@needs_posix
 def test_a_script_can_be_run_and_a_rewrite_keeps_the_link_and_the_permissions():
     Path("link").symlink_to("real")
     write("link")
@@ -109,6 +112,7 @@ def test_a_full_disk_leaves_the_old_file_whole_and_nothing_beside_it(monkeypatch
     assert "Refreshed" in refresh_exports(NEW)[0]
 
 
+@needs_posix
 def test_only_a_plain_file_in_an_existing_folder_is_written():
     os.mkfifo("pipe")
     for path, why in (("pipe", "plain file"), (".", "plain file"), ("no/a", "Make its folder")):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.export.test_shell import REPORT
+from tests.rigs.processes import needs_posix
 from tests.rigs.profiles import real_profile
 from tuner.command.pasted import read_command_file
 from tuner.core.command import Command
@@ -31,6 +32,7 @@ COMMAND = Command(
 @pytest.mark.parametrize(
     ("target", "name"), [("sh", "a.sh"), ("ps1", "a.ps1"), ("llama-swap", "a.yaml")]
 )
+@needs_posix
 def test_an_export_reads_back_as_its_command(target, name):
     profile = real_profile()
     Path(name).write_text(TARGETS[target].render(replace(profile, recommended=COMMAND)).text)
@@ -41,6 +43,7 @@ def test_an_export_reads_back_as_its_command(target, name):
 
 
 @pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed")
+@needs_posix
 def test_powershell_passes_on_every_word_and_demands_the_key(monkeypatch):
     values = [*VALUES, "--top-k", "-x.y", "a\tb\x1b"]
     argv = [sys.executable, "-ISc", REPORT, *values]

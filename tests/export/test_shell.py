@@ -7,6 +7,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.rigs.processes import needs_posix
 from tuner.core.command import Command
 from tuner.core.config import Config
 from tuner.export.shell import shell_command
@@ -27,11 +28,13 @@ def run(words=(), *, program=sys.executable, env=None, unset=(), requires=(), am
     st.lists(TEXT | st.sampled_from(["$(id)", "`id`", "'", "a b", "\x1b[2J", "~"]), max_size=3),
     TEXT,
 )
+@needs_posix
 def test_any_text_reaches_the_program_unchanged(words, value):
     arguments, environment = json.loads(run(words, env={"VALUE": value}).stdout)
     assert (arguments, environment["VALUE"]) == (words, value)
 
 
+@needs_posix
 def test_stale_variables_are_unset_whatever_the_servers_path():
     program = Path("a=b").absolute()
     program.symlink_to(sys.executable)
@@ -40,6 +43,7 @@ def test_stale_variables_are_unset_whatever_the_servers_path():
         assert json.loads(result.stdout)[1].keys() & {"STALE", "KEPT"} == {"KEPT"}
 
 
+@needs_posix
 def test_the_command_will_not_start_without_its_key():
     refused = run(requires=["LLAMA_API_KEY"], unset=["STALE"])
     assert (refused.returncode != 0, refused.stdout) == (True, b"")

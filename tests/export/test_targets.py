@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.exported import MEASURED, export, profile_with
+from tests.rigs.processes import needs_posix
 from tuner import InputError, load_profile
 from tuner.core.profile import Verdict
 from tuner.export.targets import TARGETS
@@ -71,6 +72,7 @@ def test_a_target_that_cannot_insist_on_a_key_is_refused_unless_asked_for(profil
         profile_with([]),
     ],
 )
+@needs_posix
 def test_a_profile_that_no_run_could_have_written_is_refused_by_every_target(profile):
     for target in TARGETS:
         with pytest.raises(InputError) as refusal:

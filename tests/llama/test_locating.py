@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.processes import needs_posix
 from tuner.core.errors import InputError
 from tuner.llama import locating
 from tuner.llama.build import probe_build
@@ -36,6 +37,7 @@ def unified(path, server):
     )
 
 
+@needs_posix
 def test_each_usual_place_is_used_once_the_better_ones_are_empty(bare):
     places = [
         program(path)
@@ -51,6 +53,7 @@ def test_each_usual_place_is_used_once_the_better_ones_are_empty(bare):
         find_server(None, None)
 
 
+@needs_posix
 def test_the_flag_beats_the_command_which_beats_the_variable_which_beats_path(bare, monkeypatch):
     flag, typed, named, on_path = map(program, ("flag", "typed", "named", "path/llama-server"))
     monkeypatch.setenv("LLAMA_SERVER", named)
@@ -73,6 +76,7 @@ def test_a_named_server_that_is_missing_is_never_replaced_by_another(bare, monke
         find_server(None, None)
 
 
+@needs_posix
 def test_a_folder_stands_for_the_server_in_it(bare):
     built = program("checkout/build/bin/llama-server")
     assert {find_server(f"checkout{part}", None) for part in ("", "/build", "/build/bin")} == {
@@ -89,6 +93,7 @@ def test_the_unified_program_is_known_by_its_help_not_its_name(fake):
     assert probe_build(script, os.environ).argv == [script]
 
 
+@needs_posix
 def test_an_unrelated_program_called_llama_is_refused():
     other = program("llama", 'echo "commands:"; echo "  serve  a stack"')
     with pytest.raises(InputError, match="llama serve --help does not list llama-server's flags"):

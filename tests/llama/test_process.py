@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.processes import eventually, is_alive, write_script
+from tests.rigs.processes import eventually, is_alive, needs_posix, write_script
 from tests.rigs.tiny_model import write_tiny_model
 from tuner.llama.process import run_child
 
@@ -63,12 +63,14 @@ def test_a_real_server_dies_with_a_killed_owner(real_server):
     eventually(lambda: not is_alive(pid), seconds=3)
 
 
+@needs_posix
 def test_a_whole_family_is_gone_before_the_next_launch():
     with run_child(["sh", "-c", f"{OWN_GROUP} {STUBBORN}; exit"], os.environ):
         pid = server_pid()
     assert not is_alive(pid)
 
 
+@needs_posix
 def test_a_second_request_to_stop_comes_before_a_kill():
     script = "import signal, sys, time\n"
     script += "signal.signal(15, lambda *_: signal.signal(15, signal.SIG_DFL))\n"
@@ -78,6 +80,7 @@ def test_a_second_request_to_stop_comes_before_a_kill():
     assert child.process.returncode == -signal.SIGTERM
 
 
+@needs_posix
 def test_lines_are_passed_on_as_they_come_whatever_their_bytes():
     lines = []
     script = r"printf 'one\r\ntwo \377\n' >&2; printf last; exec sleep 600"

@@ -4,6 +4,7 @@ import pytest
 
 from tests.command.test_baseline import FORK_HELP
 from tests.rigs.fake_server import help_text
+from tests.rigs.processes import needs_posix
 from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
 from tuner.core.config import Config, Drafter, Scenario
@@ -40,6 +41,7 @@ def flags_of(template, config=None):
         ),
     ],
 )
+@needs_posix
 def test_a_drafter_is_spelled_as_a_stage_and_reads_back(drafters, flags):
     assert flags_of(template_of("--spec-type suffix"), Config("/m", tuple(drafters))) == flags
     assert template_of(flags).baseline.drafters == tuple(drafters)

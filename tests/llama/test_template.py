@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from tests.rigs.fake_server import help_text
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.command.pasted import split_command
 from tuner.command.reading import read_template
@@ -48,12 +49,14 @@ def flags(template, scenario=UNSETTLED, **changes):
         ("model-only", DRAFT, "-md /d.gguf --draft-max 4 --draft-p-min 0.5"),
     ],
 )
+@needs_posix
 def test_a_drafter_is_spelled_as_the_help_says_and_reads_back(dialect, drafter, expected):
     template, _ = read("llama-server -m /m.gguf", dialect=dialect)
     assert flags(template, drafters=(drafter,)) == f"-m /m.gguf {expected}"
     assert read_drafters(spell_drafters(template.build, [drafter])) == (drafter,)
 
 
+@needs_posix
 def test_kept_flags_stay_word_for_word_and_serving_flags_stay_out_of_trials():
     kept = "-m /m.gguf -c 49152 -ngl 99 -ctk q8_0 --top_k 30"
     template, _ = read(f"llama-server {kept} --host 0.0.0.0 --port 8123 --api-key example")
@@ -82,6 +85,7 @@ def test_removed_flags_are_translated_and_the_last_context_wins():
     assert changes.added == [["--spec-type", "draft-simple"], ["--spec-draft-n-max", "12"]]
 
 
+@needs_posix
 def test_translation_keeps_min_hits_and_yields_to_a_pinned_flag():
     template, _ = read("x -m /m.gguf --spec-type ngram-simple --spec-ngram-min-hits 3")
     assert flags(template).endswith("--spec-type ngram-simple --spec-ngram-simple-min-hits 3")
@@ -89,6 +93,7 @@ def test_translation_keeps_min_hits_and_yields_to_a_pinned_flag():
     assert flags(template) == "-m /m.gguf --spec-type draft-simple -md /d.gguf --spec-draft-n-max 4"
 
 
+@needs_posix
 def test_a_draft_model_follows_the_users_devices_and_takes_its_own_layers():
     template, _ = read("x -m /m.gguf -dev CUDA1 -ngld 9")
     assert flags(template, drafters=(Drafter("draft-simple", "/d.gguf", gpu_layers=0),)) == (
@@ -96,12 +101,14 @@ def test_a_draft_model_follows_the_users_devices_and_takes_its_own_layers():
     )
 
 
+@needs_posix
 def test_flags_that_the_build_accepts_are_not_respelled():
     typed = "-m /m.gguf --draft 12 --model-draft /d.gguf"
     template, notes = read(f"llama-server {typed}", dialect="one-type")
     assert (flags(template), notes) == (typed, [])
 
 
+@needs_posix
 def test_variables_become_flags_and_are_unset():
     template, _ = read(
         "LLAMA_ARG_MODEL=/mtp.gguf LLAMA_ARG_CTX_SIZE=40960 LLAMA_ARG_SPEC_TYPE=draft-mtp "
@@ -124,10 +131,12 @@ def test_variables_become_flags_and_are_unset():
         ("LLAMA_ARG_UNHEARD_OF=1", "-m /m.gguf"),
     ],
 )
+@needs_posix
 def test_switch_variables_keep_their_sense_and_flags_outrank_variables(variable, expected):
     assert flags(read(f"{variable} llama-server -m /m.gguf")[0]) == expected
 
 
+@needs_posix
 def test_ambient_settings_become_flags_and_device_variables_are_kept(monkeypatch):
     ambient = {"LLAMA_ARG_DRAFT_MAX": "9", "LLAMA_ARG_PORT": "1", "LLAMA_API_KEY": "secret"}
     for name, value in (ambient | {"GGML_VK_X": "1"}).items():
@@ -143,6 +152,7 @@ def test_ambient_settings_become_flags_and_device_variables_are_kept(monkeypatch
     assert trials["CUDA_VISIBLE_DEVICES"] == "1,0"
 
 
+@needs_posix
 def test_each_slot_gets_its_own_context_unless_they_share_one():
     template, _ = read("llama-server -m /m.gguf")
     assert flags(template, Scenario(4096, 3)) == "-m /m.gguf -c 12288 -np 3"
@@ -152,6 +162,7 @@ def test_each_slot_gets_its_own_context_unless_they_share_one():
 @pytest.mark.parametrize(
     ("switch", "added"), [("-kvu", "-np 4"), ("--no-kv-unified", "-np 4 -kvu")]
 )
+@needs_posix
 def test_automatic_slots_share_their_context_whatever_the_command_says(switch, added):
     text = help_text().replace("--kv-unified", "--kv-unified, --no-kv-unified")
     command = split_command(f"llama-server -m /m.gguf -c 4096 {switch}")
@@ -159,6 +170,7 @@ def test_automatic_slots_share_their_context_whatever_the_command_says(switch, a
     assert flags(template, Scenario(4096, 4, True)) == f"-m /m.gguf -c 4096 {switch} {added}"
 
 
+@needs_posix
 def test_the_old_flash_attention_switch_gets_a_value():
     template, (note,) = read("llama-server -m /m.gguf -fa -c 512")
     assert (flags(template), "`-fa`" in note) == ("-m /m.gguf -fa on -c 512", True)
@@ -180,6 +192,7 @@ def test_every_dimension_of_a_config_reaches_the_command():
     )
 
 
+@needs_posix
 def test_a_pinned_flag_reaches_every_launch_once():
     template, _ = read("llama-server -m /m.gguf --spec-type ngram-mod", "--spec-type ngram-simple")
     assert flags(template) == "-m /m.gguf --spec-type ngram-simple"
@@ -208,6 +221,7 @@ def test_a_type_that_the_build_lacks_is_skipped_by_name():
     assert [each.what for each in skipped] == ["ngram-mod"]
 
 
+@needs_posix
 def test_quotes_comments_and_continuations_are_read_as_a_shell_would():
     template, _ = read(
         "x -m '/a b/$m;.gguf' \\\n  --samplers \"top_k;temperature\" -a a#1 # it's\n"
@@ -234,6 +248,7 @@ def test_quotes_comments_and_continuations_are_read_as_a_shell_would():
         (" ", "", "no command"),
     ],
 )
+@needs_posix
 def test_what_cannot_be_read_is_refused_by_name(command, pinned, message):
     with pytest.raises(InputError, match=message):
         read(command, pinned)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.rigs.files import WORDS, write_headed, write_model, write_shards
 from tests.rigs.hub import cache_file
+from tests.rigs.processes import needs_posix
 from tests.rigs.tiny_model import write_tiny_model
 from tuner.core.errors import InputError
 from tuner.core.settings import DFLASH, DRAFT_MODEL, EAGLE3, MTP
@@ -77,6 +78,7 @@ def test_a_file_that_cannot_draft_is_skipped_with_the_reason(target, options, wh
     assert why in reasons(found)["other.gguf"]
 
 
+@needs_posix
 def test_broken_neighbours_do_not_stop_the_search(target):
     Path("junk.gguf").write_text("<html>")
     Path("notes.txt").write_text("not worth a line")
@@ -215,6 +217,7 @@ def test_split_models_count_once_and_only_when_whole(tmp_path):
     assert not why
 
 
+@needs_posix
 def test_a_hugging_face_cache_is_searched_through_its_links(tmp_path):
     def cached(name, path, repository="example/Big", **options):
         return cache_file(tmp_path / "hub", repository, name, path.read_bytes(), **options)
@@ -245,6 +248,7 @@ def test_a_sibling_is_found_in_each_programs_layout(tmp_path, model, sibling, ma
     assert [Path(quant.path) for quant in find_neighbours(open_model(paths[0])).quants] == paths
 
 
+@needs_posix
 def test_subfolders_are_searched_only_on_request_and_links_do_not_loop(target):
     write_model(Path("far/away/small.gguf"), blocks=[0])
     Path("store").mkdir()

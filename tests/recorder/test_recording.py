@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.rigs.processes import needs_posix
 from tests.rigs.serving import serve
 from tests.rigs.workloads import ANTHROPIC, ASK, INFILL, load, say
 from tuner.recorder.recording import open_recording
@@ -95,6 +96,7 @@ def test_a_reply_is_passed_on_as_it_comes_and_untouched(proxied):
     assert reply.headers["X-Mine"] == "kept"
 
 
+@needs_posix
 def test_keys_reach_the_server_but_never_the_private_file(proxied):
     body = json.dumps({"messages": [say("user", "keyed")], "api_key": "SECRET"}, indent=1).encode()
     proxied.client.post(f"{CHAT}?key=SECRET", content=body, headers={"Authorization": "SECRET"})
@@ -127,6 +129,7 @@ def test_a_client_that_gives_up_frees_the_server(proxied):
     assert proxied.hung_up.wait(PATIENCE_SECONDS)
 
 
+@needs_posix
 def test_a_server_that_is_down_is_named_to_the_client(tmp_path):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -137,6 +140,7 @@ def test_a_server_that_is_down_is_named_to_the_client(tmp_path):
     assert f"{port} did not answer" in reply.json()["error"]["message"]
 
 
+@needs_posix
 def test_an_earlier_recording_is_added_to_and_made_private():
     path = Path("r.jsonl")
     path.write_text(json.dumps({"url": "/infill", "body": INFILL}))

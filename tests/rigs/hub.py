@@ -98,12 +98,14 @@ def serving_hub(home, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "MODEL_ENDPOINT", "XDG_CACHE_HOME")):
             monkeypatch.delenv(name)
-    for name, value in {"HOME": home, "HF_ENDPOINT": url, "no_proxy": "127.0.0.1"}.items():
+    homes = dict.fromkeys(("HOME", "USERPROFILE", "LOCALAPPDATA"), home)
+    for name, value in {**homes, "HF_ENDPOINT": url, "no_proxy": "127.0.0.1"}.items():
         monkeypatch.setenv(name, str(value))
     for name, value in {
         "ENDPOINT": url,
         "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": 10,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_TOKEN_PATH": str(home / "token"),
     }.items():

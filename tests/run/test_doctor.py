@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.llama.test_locating import bare, program  # noqa: F401
+from tests.rigs.processes import needs_posix
 from tests.rigs.profiles import real_profile
 from tuner.core.units import MIB
 from tuner.hardware.sensor import Identity, Memory
@@ -67,6 +68,7 @@ def test_a_real_server_is_ready_with_its_drafters_and_helpers(real_server, spect
 
 
 @pytest.mark.usefixtures("bare")
+@needs_posix
 def test_with_no_server_it_says_how_to_get_one_and_checks_the_rest(spectune, monkeypatch):
     monkeypatch.setattr(diagnosing, "cache_folder", lambda: Path("cache").absolute())
     monkeypatch.setenv("LLAMA_ARG_THREADS", "3")
@@ -79,6 +81,7 @@ def test_with_no_server_it_says_how_to_get_one_and_checks_the_rest(spectune, mon
     assert f"--server {demo}" in findings()["Server"]
 
 
+@needs_posix
 def test_a_server_that_cannot_start_has_its_error_quoted():
     broken = program("broken", "echo 'error while loading shared libraries: libggml.so'; exit 127")
     assert "libggml.so" in findings(broken)["Server"]

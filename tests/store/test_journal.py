@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulated import SimulatedBench, make_requests
+from tests.rigs.processes import needs_posix
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.machine import GpuUse
 from tuner.core.measurement import DepthGoal, Quality
@@ -30,6 +31,7 @@ def reopened(key="job", fingerprint="same", notes=None):
     return Journal(key, fingerprint, pytest.fail if notes is None else notes.append)
 
 
+@needs_posix
 def test_launches_come_back_by_sitting_without_their_replies(launch):
     first = reopened()
     first.add(launch)

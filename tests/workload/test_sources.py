@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.rigs.processes import needs_posix
 from tests.rigs.workloads import SHAPES, load, load_records
 from tuner import InputError
 from tuner.workload import json_files, limits
@@ -94,6 +95,7 @@ def test_rows_above_the_heading_are_named_and_a_title_is_not(row):
     ]
 
 
+@needs_posix
 def test_a_pipe_is_read():
     os.mkfifo("pipe")
     writer = threading.Thread(target=Path("pipe").write_bytes, args=[LINES.encode()], daemon=True)
@@ -101,6 +103,7 @@ def test_a_pipe_is_read():
     assert load("pipe").digest == load_bytes(LINES).digest
 
 
+@needs_posix
 def test_a_folder_gives_one_prompt_for_each_file_and_names_the_rest():
     files = {
         "a.txt": "One\r\nprompt\r\n".encode("utf-16"),

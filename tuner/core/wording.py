@@ -147,7 +147,9 @@ def describe_proof(profile: Profile) -> str:
         text = f"There was time to fill only {proof.tokens} of the context's {context} tokens"
     else:
         text = "It was not tested with a full context"
-    if proof and proof.tokens_per_second and len(profile.depths) < 2:  # which say it better
+    # The depths say it better, and a drafter's speed on the filling says nothing of real prompts.
+    has_better = len(profile.depths) > 1 or profile.recommended.config.drafters
+    if proof and proof.tokens_per_second and not has_better:
         text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
     return f"{text}."
 

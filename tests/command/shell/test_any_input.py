@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.command.shell.test_scripts import SCRIPTS, SWAP
 from tests.rigs.fake_server import help_text
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.command.pasted import split_command
 from tuner.command.reading import read_template, stated_scenario
@@ -81,6 +82,7 @@ TEXT = st.lists(
     requires=st.sampled_from([[], ["LLAMA_API_KEY"]]),
     start=st.sampled_from([["/l/srv"], ["/a=b c/srv"], ["nice", "-n", "1", "C:\\A I\\srv.exe"]]),
 )
+@needs_posix
 def test_a_printed_command_reads_back_the_same(shell, values, env, unset, requires, start):
     flags = [word for value in values for word in ("-a", value)]
     printed = Command([*start, *flags], env, unset, requires, Config("m"), len(start) - 1, shell)
