@@ -3,7 +3,7 @@
 python -m benchmarks.calibration
 
 Each table's rates and traits were fitted to it, so this shows that the twin can take the published
-shapes, and is no test of a prediction. docs/twin.md names the sources. The MTP figures come from
+shapes, and is no test of a prediction. twin/README.md names the sources. The MTP figures come from
 recent builds, so this runs on the newest.
 """
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.questions ties | ratios | depth | context
 
-`ties` needs no server. `--goal` is judged as a home: see docs/benchmarks.md.
+`ties` needs no server. `--goal` is judged as a home: see README.md.
 """
 
 import bisect

@@ -13,8 +13,9 @@ from tuner.cli.parsing import parse
 from tuner.core.errors import InputError
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("benchmarks/**/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 COMMAND = re.compile(r"(?:^(?:\$ )?|&& |\$\()(?:\S*bin/)?spectune ([^\n]+)", re.MULTILINE)
 ENDS = {"|", "||", "&&", ";", ">", ">>", "&", ")"}
@@ -74,8 +75,13 @@ def test_every_command_is_accepted_by_the_real_parser(page):
     assert {line: why for line, why in problems.items() if why} == {}
 
 
+def test_the_manual_stays_short():
+    assert len(MANUAL) <= 10
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) <= 11_000
+
+
 def test_the_manual_shows_every_subcommand():
-    shown = {line.split()[0] for page in PAGES for line, _ in commands_in(page)}
+    shown = {line.split()[0] for page in MANUAL for line, _ in commands_in(page)}
     assert set(command_names()) <= shown
 
 

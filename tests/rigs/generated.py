@@ -1,18 +1,22 @@
 """Writes again the files that are made from the code: python -m tests.rigs.generated"""
 
 import re
+from dataclasses import fields, is_dataclass
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 from tests.rigs import snapshots
+from tuner import Comparison, Estimate, Event, Profile
 from tuner.cli import tune
 from tuner.cli.commands import command_names
 from tuner.cli.parsing import load_command, make_app
-from tuner.core.settings import DRAFTERS, DRAFTING, PLACEMENT, RUNTIME, SETTINGS, Cost
-from tuner.core.units import count
-from tuner.llama.flags import spell
+from tuner.core.profile import Overview
+from tuner.core.provenance import Fingerprint, Settings
+from tuner.core.settings import DRAFTERS, DRAFTING, RUNTIME
+from tuner.fetch.suggestions import Suggestions
 
 ROOT = Path(__file__).parents[2]
-HELP, MANUAL = ROOT / "tuner" / "cli" / "help.txt", ROOT / "docs" / "search-spaces.md"
+HELP, MANUAL = ROOT / "tuner" / "cli" / "help.txt", ROOT / "docs" / "reference.md"
 
 
 def front_page():
@@ -23,8 +27,9 @@ def front_page():
 
 
 def manual():
-    """The page on search spaces, with each of its marked tables made from the settings."""
-    tables = {"runtime": _runtime_rows(), "drafters": _drafter_rows()}
+    """The reference page, with each of its marked tables made from the code."""
+    tables = {"options": _option_rows(), "runtime": _runtime_rows(), "drafters": _drafter_rows()}
+    tables |= {"events": _event_rows(), "fields": _field_rows()}
 
     def table(match):
         heading, *rows = tables[match[1]]
@@ -35,35 +40,47 @@ def manual():
     return re.sub(r"<!-- generated: (\w+) -->\n(?:\|.*\n)*", table, MANUAL.read_text("utf-8"))
 
 
+def _option_rows():
+    yield "Option", "Means"
+    listed = front_page().partition("Parameters")[2]
+    for flag, text in re.findall(r"^ (--[\w-]+)(?: [A-Z.]+)? +(.*(?:\n {3,}.*)*)", listed, re.M):
+        yield f"`{flag}`", re.sub(r"\[default: (.*)]", r"Default: \1.", " ".join(text.split()))
+
+
+def _event_rows():
+    yield "Event", "Fields"
+    yield from ((f"`{each.__name__}`", _names(each)) for each in get_args(Event))
+
+
+def _field_rows():
+    """Of each result, and of every kind of value in it."""
+    yield "Object", "Fields"
+    waiting, seen = [Profile, Overview, Estimate, Comparison, Suggestions], {Fingerprint, Settings}
+    while waiting:
+        if is_dataclass(kind := waiting.pop(0)) and kind not in seen:
+            seen.add(kind)
+            yield kind.__name__, _names(kind)
+            waiting += get_type_hints(kind).values()
+        waiting += get_args(kind)
+
+
+def _names(kind):
+    return ", ".join(f"`{each.name}`" for each in fields(kind))
+
+
 def _runtime_rows():
-    yield "Key", "Sets", "Flags", "Values", "Limits"
+    yield "Key in `[runtime]`", "Flags", "Values"
     for each in RUNTIME:
         values = {bool: ["true", "false"], str: [f'"{c}"' for c in each.choices]}.get(each.kind)
         number = "Whole numbers" if each.kind is int else "From {} to {}".format(*each.bounds)
-        number += ', or `"cores"` for the list' * (each.default is None)
-        limits = [
-            "Held to the [quality limit](quants.md)" * (each.cost is Cost.QUALITY),
-            "Tried only if the weights in RAM fit there" * (each.cost is Cost.RAM),
-            each.needs and f"Needs `{SETTINGS[each.needs].flag}`",
-            each.least_gpus and f"Needs {count(each.least_gpus, 'GPU')}",
-            *(f"`{v}` needs `{SETTINGS[name].flag}`" for v, name in each.value_needs.items()),
-            *(f"`{value}` is tried only on {name}" for value, name in each.only_on.items()),
-        ]
+        number += ', or `"cores"` for a few near their number' * (each.default is None)
         listed = ", ".join(f"`{value}`" for value in values) if values else number
-        yield f"`{each.name}`", each.meaning, _flags(each), listed, ". ".join(filter(None, limits))
-    for each in PLACEMENT:
-        yield "", each.meaning, _flags(each), "", "[Solved](gpus.md#placement), so it has no key"
-
-
-def _flags(setting):
-    """For a switch, what turns it off."""
-    value = False if setting.kind is bool else ""
-    spelled = (sum(spell(each, value), []) for each in setting.spellings)  # noqa: RUF017
-    return ", or on older builds ".join(f"`{' '.join(filter(None, each))}`" for each in spelled)
+        flags = each.as_flags(False if each.kind is bool else "")
+        yield f"`{each.name}`", f"`{' '.join(flags.split())}`", listed
 
 
 def _drafter_rows():
-    yield "Drafter", *(f"`{each.name}`: {each.meaning.lower()}" for each in DRAFTING)
+    yield "Drafter", *(f"`{each.name}`" for each in DRAFTING)
     for kind, row in DRAFTERS.items():
         yield f"`{kind}`", *(f"`{row[s.name][0]}`" if s.name in row else "" for s in DRAFTING)
 

@@ -1,4 +1,4 @@
-"""The twin does what docs/twin.md says. Its exact clock makes each figure repeatable."""
+"""The twin does what its README says. Its exact clock makes each figure repeatable."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The result of a run. Field names are the saved format: see docs/profile.md."""
+"""The result of a run. Field names are the saved format: see docs/reference.md."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum

@@ -38,7 +38,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Suggestions:
-    """Field names are the JSON of `spectune suggest`: see docs/models.md."""
+    """Field names are the JSON of `spectune suggest`: see docs/reference.md."""
 
     repository: str
     room: Room

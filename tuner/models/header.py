@@ -27,7 +27,7 @@ from tuner.models.vocabulary import LENGTH, Vocabulary
 
 MAGIC = b"GGUF"
 
-# docs/models.md states these limits.
+# docs/reference.md states these limits.
 MAX_HEADER_BYTES = 64 * MIB
 MAX_TENSORS = 100_000
 _MAX_KEYS = 10_000

@@ -1,4 +1,4 @@
-"""The result of `compare`. Field names are those of its JSON: see docs/compare.md."""
+"""The result of `compare`. Field names are those of its JSON: see docs/reference.md."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Estimates a gain from a race's times, and says whether it is shown. docs/measuring.md has why.
+"""Estimates a gain from a race's times, and says whether it is shown. DESIGN.md has why.
 
 Launch noise and the spread between prompts are kept apart. The first comes from the requests that
 every launch repeats, and the second from leaving out one prompt, or one whole chat, at a time.
