@@ -24,7 +24,11 @@ Block = list[Text]
 
 
 def show_answer(console: Console, profile: Profile, *, points_to_more: bool = True) -> None:
-    """To fit, it first loses its blank lines, and then has the smallest changes on one line."""
+    """Print the verdict, the figures, the changes and the recommended command.
+
+    To fit the screen, it first drops its blank lines, and then puts the smallest changes on one
+    line.
+    """
     changes, command = summary.changes(profile), _command(profile)
     width = min(console.width, _COLUMNS)
 

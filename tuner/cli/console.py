@@ -1,4 +1,4 @@
-"""Prints lines and tables. Users' text stays text: no markup or control character in it acts."""
+"""Prints lines and tables, so that no markup or control character in a user's text takes effect."""
 
 import sys
 from collections.abc import Iterable
@@ -28,12 +28,12 @@ def literal(text: str, style: str = "") -> Text:
 
 
 def say(console: Console, text: str, style: str = "") -> None:
-    """One line, left for the terminal to wrap so that it can be copied whole."""
+    """Print one line, left for the terminal to wrap so that it can be copied whole."""
     console.print(literal(text, style), soft_wrap=True)
 
 
 def hanging(lead: Text, text: Text) -> Table:
-    """The text, wrapped between words in a column beside the lead."""
+    """Lay out `text` with a hanging indent: wrapped between words, in a column beside `lead`."""
     grid = Table.grid()
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
@@ -43,7 +43,7 @@ def hanging(lead: Text, text: Text) -> Table:
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit here."""
+        """Raise the error for the caller to handle, where Rich would exit."""
         raise BrokenPipeError
 
 
@@ -54,7 +54,10 @@ def warn(notes: Iterable[str]) -> None:
 
 
 def figure_table(console: Console, *headings: str) -> Table:
-    """The column headed "config" holds text; the others hold figures, with their unit below."""
+    """Make an empty table in which the column "config" holds text, and the others figures.
+
+    The last word of a figure's heading, usually its unit, goes on a second line.
+    """
     table = Table(
         box=box.SIMPLE_HEAD if console.is_terminal else None,
         show_edge=False,

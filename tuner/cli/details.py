@@ -1,4 +1,4 @@
-"""What `spectune show` adds to the answer: the evidence, the losers and the Pareto front."""
+"""What `spectune show` adds to a tune's result: the evidence, what lost, and the Pareto front."""
 
 from rich.console import Console
 

@@ -11,12 +11,16 @@ FAILED, BAD_INPUT, STALE, INTERRUPTED = 1, 2, 3, 130
 
 
 def write_result(text: str) -> None:
-    """To stdout as it stands, for another program to read."""
+    """Write text to stdout with no styling or wrapping, for another program to read."""
     Outlet(sys.stdout, is_result=True).write(text)
 
 
 class Outlet:
-    """Progress that nobody can read is dropped. A result that is lost raises an error."""
+    """Wraps stdout or stderr, and handles a write that fails.
+
+    The failure raises an error if the stream carries a result (`is_result`), and is ignored if it
+    carries only progress.
+    """
 
     def __init__(self, stream: TextIO | None, *, is_result: bool) -> None:
         self._stream, self._is_result = stream, is_result
@@ -42,7 +46,7 @@ class Outlet:
         return len(text)
 
     def flush(self) -> None:
-        """Every write is flushed."""
+        """Do nothing, since every write is already flushed."""
 
     def _lose(self, why: str | None) -> None:
         if self._is_result:

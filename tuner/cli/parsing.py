@@ -45,7 +45,10 @@ def make_app(default: Function, named: Mapping[str, Function]) -> App:
 
 
 def parse(name: str | None, words: Sequence[str], pinned: Sequence[str]) -> Callable[[], Any]:
-    """`name` is the subcommand that `words` start with, and `pinned` is what followed `--`."""
+    """Return the call that a command line asks for.
+
+    `name` is the subcommand that `words` start with, if any, and `pinned` is what followed `--`.
+    """
     if name is None and words and not any(word.startswith("--from") for word in words):
         _refuse_mistyped(words[0])
     app = make_app(tune.command, {name: load_command(name)} if name else {})
@@ -67,7 +70,7 @@ def parse(name: str | None, words: Sequence[str], pinned: Sequence[str]) -> Call
 
 
 def _refuse_mistyped(word: str) -> None:
-    """Otherwise the word would be reported as a missing model."""
+    """Refuse a word that looks like a mistyped subcommand, rather than call it a missing model."""
     if not word.isalpha() or os.path.lexists(word):
         return
     known = [*command_names(), *_HINTS]

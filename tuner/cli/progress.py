@@ -37,7 +37,7 @@ _PURPOSES = {
 
 
 class Progress:
-    """Takes a run's events. What is finished is printed, and the rest is drawn by `__rich__`."""
+    """Shows a run's events: finished steps are printed, and `__rich__` draws the live status."""
 
     def __init__(self, console: Console, started: float, *, is_live: bool) -> None:
         self._console, self._started, self._is_live = console, started, is_live
@@ -91,7 +91,7 @@ class Progress:
         return Group(*lines)
 
     def break_the_silence(self) -> None:
-        """So that a log shows that the run is alive."""
+        """Print a line if none has been printed for a while, so a log shows the run is alive."""
         if time.monotonic() - self._printed_at >= _MOST_SILENT_SECONDS:
             self._print("Still", f"{self._work.what} ({self._time_left()})")
 
@@ -149,7 +149,7 @@ class Progress:
 
     def _print_trial(self, trial: Trial, text: str) -> None:
         self._told[trial.number], label = describe_outcome(trial), f"Trial {trial.number}"
-        if self._is_live and not trial.log:  # whose path should stay in one piece
+        if self._is_live and not trial.log:  # wrapping would break up a log's path
             self._console.print(hanging(literal(f"{label:<9} ", "bold"), literal(text)))
         else:
             self._print(label, text)

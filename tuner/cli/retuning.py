@@ -72,7 +72,10 @@ def run(name: str | None, given: Wishes, *, force: bool, as_json: bool = False) 
 
 
 def run_unattended(name: str | None, given: Wishes, *, force: bool) -> int:
-    """Only a failure is also printed, so that cron mails nothing else."""
+    """Retune with all output sent to the retune log.
+
+    Only a failure is also printed, so that cron mails nothing else.
+    """
     with closing(RetuneLog()) as log, redirect_stdout(log), redirect_stderr(log):
         console = open_console()
         say(console, f"== {time.strftime('%Y-%m-%d %H:%M:%S %z')} retune {name or ''}".rstrip())

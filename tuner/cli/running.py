@@ -24,7 +24,10 @@ def run_and_show(work: Callable[[OnEvent], Profile], started: float, *, as_json:
 
 
 def _show(profile: Profile, *, as_json: bool) -> bool:
-    """An answer that stdout cannot take goes to stderr. False if a reader may be misled."""
+    """Print the result, on stderr if stdout cannot take it.
+
+    Return False if stdout failed other than by a closed pipe, since its reader may then be misled.
+    """
     try:
         if as_json:
             write_result(to_json(profile) + "\n")

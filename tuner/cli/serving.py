@@ -31,7 +31,10 @@ def environment_of(command: Command) -> dict[str, str]:
 
 
 def serve(out: Console, err: Console, profile: Profile, extra: Sequence[str]) -> int:
-    """Until the server ends, or spectune is told to. The server's log goes to `err`."""
+    """Run the profile's server until it ends or spectune is interrupted; return an exit status.
+
+    The server's log goes to `err`.
+    """
     argv = [*in_the_foreground(profile.recommended.argv), *extra]
     argv, undo = with_own_name(argv)
     watch, env = _Watch(out, err, profile), environment_of(profile.recommended)

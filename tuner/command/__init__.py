@@ -1,1 +1,1 @@
-"""Reads a user's command, script or configuration file into the baseline of a tune."""
+"""Reads a user's command, script or configuration file into the baseline: the command to beat."""

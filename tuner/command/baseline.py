@@ -1,4 +1,7 @@
-"""Turns MODEL, --from, --server and the pinned flags into a template for the build at hand."""
+"""Turns MODEL, --from, --server and the flags after `--` into a Template for the chosen build.
+
+A Template is the user's parsed command, from which the command of every launch is made.
+"""
 
 import os
 from dataclasses import replace
@@ -26,7 +29,10 @@ from tuner.system.programs import find_program
 
 
 def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list[str]]:
-    """`say` is told of downloads. Without it, as in a dry run, there are none."""
+    """Return the Template for the user's command, and notes to show the user.
+
+    Downloads are reported to `say`; if it is None, as in a dry run, nothing is downloaded.
+    """
     text, model = wishes.from_command, path_text(wishes.model)
     if text is None and model is None:
         raise InputError(
@@ -34,7 +40,7 @@ def read_command(wishes: Wishes, say: Say | None = None) -> tuple[Template, list
             "...'`; `spectune demo` needs neither."
         )
     if text is None:
-        _check_model(model)  # the likeliest mistake, so it is told first
+        _check_model(model)  # a bad MODEL is the likeliest mistake, so it is reported first
     command = _typed_command(text, model)
     if wishes.saved:
         command = replace(command, route=wishes.saved.route, saved=wishes.saved)
@@ -65,13 +71,16 @@ def _check_model(model: str | None) -> None:
 
 
 def _may_route(command: TypedCommand) -> bool:
-    """Then MODEL may be the name of one of the router's models."""
+    """Whether the command may start a router, in which case MODEL may name one of its models."""
     given = " ".join([*command.words, *command.variables]).lower().replace("_", "-")
     return bool(command.preset) or "-models-" in given
 
 
 def _probe(command: TypedCommand, wishes: Wishes) -> tuple[TypedCommand, Build]:
-    """With a container, `--server` names another image."""
+    """Find the llama-server to tune and read what it supports; return the command and that build.
+
+    If the command runs a container, `--server` names another image rather than a program.
+    """
     chosen, seconds = path_text(wishes.server), parse_budget(wishes.budget)
     if not (typed := command.container):
         env = probing_environment(command.variables, command.unset)
@@ -94,7 +103,7 @@ def _probe(command: TypedCommand, wishes: Wishes) -> tuple[TypedCommand, Build]:
 
 
 def _caches_in(command: TypedCommand) -> dict[str, str]:
-    """Where on the host `-hf` finds and puts a container's models."""
+    """The variables that point `-hf` at the host folders where a container caches its models."""
     if not command.container:
         return {}
     hub = command.variables.get("HF_HOME", "/root/.cache/huggingface") + "/hub"

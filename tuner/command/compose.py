@@ -23,7 +23,7 @@ from tuner.core.files import read_text
 from tuner.llama.container import bind
 from tuner.llama.environment import matters, notes_on_others
 
-# A service's key, and the option of `run` that takes each of its values.
+# Maps a key of a service to the `docker run` option that takes each of its values.
 _OPTIONS = {
     **{"container_name": "--name", "working_dir": "--workdir", "network_mode": "--network"},
     **{"devices": "--device", "cpuset": "--cpuset-cpus", "mem_limit": "--memory"},
@@ -38,7 +38,7 @@ _OPTIONS = {
 }
 _SWITCHES = ("privileged", "init", "read_only")
 _READ = "image build command entrypoint environment env_file ports volumes ulimits deploy gpus"
-# These bear on neither speed nor memory.
+# These keys of a service affect neither speed nor memory.
 _HARMLESS = """
     depends_on healthcheck labels logging networks profiles expose tty stdin_open stop_grace_period
     stop_signal hostname extra_hosts pull_policy dns links annotations develop secrets configs
@@ -76,7 +76,11 @@ class Project:
         return (_env_file(beside) if beside.is_file() else {}) | dict(os.environ)
 
     def interpolate(self, text: str, scope: Scope | None = None) -> str:
-        """Without a scope to mark it in, a variable that has no value stays as it is written."""
+        """Expand the variables in `text` as Compose does.
+
+        One that has no value is marked as unknown in `scope`, or stays as written if there is no
+        scope.
+        """
 
         def value_of(match: re.Match[str]) -> str:
             name, operator, other = match[1] or match[2], match[3] or "", match[4] or ""
@@ -120,7 +124,11 @@ def _command(project: Project, name: str) -> TypedCommand:
     refuse_binary(str(project.services[name].get("command")))
 
     def expand(text: str) -> str:
-        """Every value stays text but a null, which as_json tells from a quoted "" by its type."""
+        """Expand a value's variables into a plain `str`, so that `as_json` keeps it as text.
+
+        A possible null is returned untouched, since `as_json` tells it from a quoted "" by its
+        type.
+        """
         return text if text in ("", "null", "~") else str(project.interpolate(text, scope))
 
     service = as_json(project.services[name], expand)

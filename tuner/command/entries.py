@@ -1,4 +1,7 @@
-"""Chooses one entry of a file that has several: by its name, or by the model that it loads."""
+"""Chooses one entry of a file that has several: by its name, or by the model that it loads.
+
+An entry is a llama-swap model, a Compose service or a section of a router's preset.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +23,11 @@ def origin_of(kind: str, name: str, file: Path | None, text: str) -> Origin:
 def choose_entry(
     texts: Mapping[str, str], read: Callable[[str], TypedCommand], wanted: str | None, where: str
 ) -> str:
-    """An entry that cannot be read is chosen by its text, so that its own fault is what is told."""
+    """Return the name of the entry that is called `wanted`, or that loads that model.
+
+    An entry that cannot be read is matched by its raw text, so that the user sees that entry's own
+    error rather than "no entry".
+    """
 
     def loads_it(name: str) -> bool:
         try:

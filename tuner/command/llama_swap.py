@@ -1,4 +1,4 @@
-"""The commands of a llama-swap configuration, or of a piece of one."""
+"""Reads a model's command from a llama-swap configuration, or from a pasted part of one."""
 
 import re
 import textwrap
@@ -42,7 +42,7 @@ class Model:
         return [str(a) for a in listed if isinstance(a, str)] if isinstance(listed, list) else []
 
     def expand(self, text: str) -> str:
-        """With the file's own macros written out."""
+        """Return `text` with the macros that the file defines written out, nested ones too."""
         for _ in range(_MACRO_DEPTH):
             text = self.expand_once(text)
         return text
@@ -97,7 +97,7 @@ def _command(model: Model, file: Path | None) -> TypedCommand:
 
 def _route(model: Model) -> Route:
     def expand(text: str) -> str:
-        """A value that is one macro has that macro's type."""
+        """Expand a value. One that is a single macro keeps that macro's type, such as a number."""
         whole, macros = _MACRO.fullmatch(text), model.macros
         text = macros[whole[1]] if whole and isinstance(macros.get(whole[1]), str) else text
         return model.expand(text) if _MACRO.search(text) else text

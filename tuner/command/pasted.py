@@ -1,4 +1,7 @@
-"""Tells what `--from` was given: a command, a script, a unit, or a file with several entries."""
+"""Works out what kind of text `--from` was given, and passes it to the right reader.
+
+It may be a command, a script, a systemd unit, a router's preset, or a Compose or llama-swap file.
+"""
 
 import os
 import re
@@ -64,7 +67,10 @@ def _shell_command(text: str, file: Path | None) -> TypedCommand:
 
 
 def _place(message: str, text: str, file: Path | None) -> str:
-    """The first line that has the piece which the message quotes."""
+    """The "FILE, line N: " prefix for an error `message`, or "" if no line is found.
+
+    N is the first line of `text` that holds what the message quotes in backticks.
+    """
     piece = re.search(r"`(.+?)(?:\.\.\.)?`", message)
     lines = list(enumerate(re.sub(r"[ \t\"']", "", text).lower().split("\n"), 1))
     for words in (piece[1].split(), piece[1].split()[:1]) if piece and "\n" in text.strip() else ():

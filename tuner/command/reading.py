@@ -1,4 +1,8 @@
-"""Reads the user's flags and `LLAMA_ARG_*` variables into a Template for the build at hand."""
+"""Reads the user's flags and `LLAMA_ARG_*` variables into a Template for the chosen build.
+
+A Template is the user's parsed command, from which the command of every launch is made. *Pinned*
+flags are those given after `--`, and the *answer* is the command that a tune recommends.
+"""
 
 import os
 from collections.abc import Sequence
@@ -95,7 +99,7 @@ def read_template(
 
 
 def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
-    """Context and slots, as far as the command itself settles them."""
+    """The context size and the number of slots, as far as the command's own flags settle them."""
     context = _positive(template.given, ["-c"])
     slots = _positive(template.given, ["-np"]) if having(template.given, ["-np"]) else default_slots
     shared = slots is None or is_on(template.given, ["-kvu"])
@@ -107,14 +111,17 @@ def stated_scenario(template: Template, default_slots: int | None) -> Scenario:
 
 
 def without_context(template: Template) -> Template:
-    """For `--ctx`, which takes the place of the command's own context."""
+    """Remove the command's own context size, so that spectune's `--ctx` can take its place."""
     if having(template.pinned, ["-c", PER_SLOT]):
         raise InputError("Both --ctx and a flag after `--` set the context. Drop one of them.")
     return replace(template, options=tuple(without(template.options, ["-c", PER_SLOT])))
 
 
 def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str, ...]:
-    """The hub's token is not one once every model is a local file."""
+    """The names of the secret variables that the recommended command will need.
+
+    HF_TOKEN counts only with `--hf-repo-v`, since every other model is a local file by then.
+    """
     needs_hub = having(options, ["--hf-repo-v"])
     return tuple(
         name
@@ -124,7 +131,10 @@ def _required_secrets(options: list[Option], command: TypedCommand) -> tuple[str
 
 
 def _without_overridden(typed: list[Option], pinned: list[Option]) -> list[Option]:
-    """Drop what a later flag overrides, and an automatic slot count, which is written out."""
+    """Drop the typed flags that a later or a pinned flag overrides.
+
+    An automatic `-np` is dropped too, since spectune writes out the slot count itself.
+    """
     pinned_drafting = {name for o in having(pinned, DRAFTER_FLAGS) for name in o.flag.names}
     options = without(typed, pinned_drafting)
     for names in (["-m"], ["-c"], ["-np"]):
@@ -146,9 +156,9 @@ def _positive(options: Sequence[Option], names: Sequence[str]) -> int | None:
 def read_environment(
     build: Build, command: TypedCommand, notes: list[str]
 ) -> tuple[Environment, list[Option]]:
-    """The environment of launches, and the options that its settings stand for.
+    """Return the environment for launches, and the flags that `LLAMA_ARG_*` variables stand for.
 
-    llama-server reads those that the command inherits just as it does those that it sets.
+    Inherited variables count too, since llama-server reads them just like those the command sets.
     """
     known, typed, secrets = build.variables, command.variables, set(SECRET_FLAGS.values())
     serving = {name for name, flag in known.items() if Option(flag, "").is_one_of(SERVING)}
@@ -197,7 +207,7 @@ def has_secret(command: TypedCommand, name: str) -> bool:
 
 
 def _anchored(name: str, value: str) -> str:
-    """The answer will be run from other folders."""
+    """Make a variable's library or driver paths absolute: the answer will run in other folders."""
     if name not in (*LIBRARY_PATHS, "VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         return value
     paths = filter(None, value.split(os.pathsep))

@@ -56,9 +56,10 @@ def _preset_layers(
     *,
     is_listed: bool,
 ) -> tuple[str, list[list[Option]]]:
-    """The section that is named `model` or serves it, and the flags of `[*]` and then its own.
+    """Find the preset's section that is named `model` or loads it.
 
-    A model that `is_listed` in `--models-dir` is served with no section too.
+    Return its title, and the flags of `[*]` followed by the section's own. `is_listed` says that
+    the model is in `--models-dir`, where the router serves it even without a section.
     """
     sections, locate = read_sections(text, where), command.locate
     titles = [title for title in sections if title != SHARED]
@@ -88,7 +89,10 @@ def _preset_layers(
 
 
 def _is_for_presets_only(key: str, build: Build) -> bool:
-    """Routers gain such keys from time to time. One that is nearly a flag is taken for a typo."""
+    """Whether a key is no flag, and so is taken for a setting that only the router reads.
+
+    Routers gain such keys from time to time, but one that is nearly a flag is taken for a typo.
+    """
     flag = _spelling(key, build)
     is_flag = (
         flag in build.flags or flag in TRANSLATABLE or long_name(flag) != flag or key.isupper()
@@ -132,7 +136,7 @@ def read_sections(text: str, name: str) -> Sections:
 
 
 def _spelling(key: str, build: Build) -> str:
-    """A key is a flag without its dashes, or that flag's variable."""
+    """The flag that a preset's key stands for: a key is a flag without dashes, or its variable."""
     if f"-{key}" in build.flags:
         return f"-{key}"
     flag = build.variables.get(key) if key.isupper() else None
@@ -173,9 +177,11 @@ def without_router(
     model: str | None,
     notes: list[str],
 ) -> tuple[list[Option], Route]:
-    """The model's flags, and the command's route with the model's name in any router.
+    """Reduce a router's command to the flags with which it would start one model.
 
-    The router's own flags outrank the preset's, those the folder's, and those the variables'.
+    Return those flags, and the command's `Route` with the name by which clients ask for the model.
+    The router's own flags outrank the preset's, which outrank what `--models-dir` gives, which
+    outranks the variables. A command that names its own model only loses the router's flags.
     """
     typed = [*from_variables, *flags]
     text, file = command.preset, last_value(typed, ["--models-preset"])
@@ -214,7 +220,10 @@ def without_router(
 
 
 def _find(folder: str, model: str | None, *, is_all: bool) -> _Listed | None:
-    """The folder's entry for `model`. `is_all` says that the router has no preset with others."""
+    """Find `model` among the models of the `--models-dir` folder.
+
+    `is_all` says that no preset adds others, so that a folder's only model need not be named.
+    """
     try:
         listed = [each for path in sorted(Path(folder).iterdir()) if (each := _read(path))]
     except OSError as error:
@@ -235,7 +244,7 @@ def _find(folder: str, model: str | None, *, is_all: bool) -> _Listed | None:
 
 
 def _read(path: Path) -> _Listed | None:
-    """A file is a model. So is a folder, with the projector that it holds."""
+    """Read one item of `--models-dir`: a GGUF file, or a folder with a model and any projector."""
     files = sorted(path.glob("*.gguf")) if path.is_dir() else [path] * (path.suffix == ".gguf")
     projectors = [str(file) for file in files if "mmproj" in file.name]
     models = [str(f) for f in files if "mmproj" not in f.name and not f.name.startswith(_HEADS)]

@@ -1,4 +1,7 @@
-"""Reads a llama-server that this user is running, whatever started it. It is never stopped."""
+"""Reads the command of a llama-server that this user is running, whatever started it.
+
+That server is never stopped.
+"""
 
 import os
 import re
@@ -42,7 +45,7 @@ class Server:
 
 
 def running_servers() -> list[Server]:
-    """This user's, less any script that only starts one of the others."""
+    """This user's llama-server processes, without any script that only starts one of them."""
     servers = []
     for pid in other_servers():
         with suppress(psutil.Error, OSError):  # it has ended, or is another user's
@@ -85,7 +88,7 @@ def read_running(port: int | None, model: str | None) -> TypedCommand:
 
 
 def is_at_work(server: Server) -> bool | None:
-    """By its `/slots`. None if it does not tell."""
+    """Whether the server's `/slots` shows a request in progress, or None if it does not say."""
     key = server.value_of("--api-key") or server.command.variables.get(API_KEY, "")
     url = f"http://{LOOPBACK}:{server.port}{server.value_of('--api-prefix') or ''}/slots"
     with suppress(
@@ -101,7 +104,7 @@ def is_at_work(server: Server) -> bool | None:
 def _read(process: psutil.Process) -> Server:
     words, folder, notes = process.cmdline(), process.cwd(), []
     at = next((n for n, w in enumerate(words[:2]) if program_name(w).startswith("llama")), 0)
-    # Where the second word names it, the first is the interpreter of a script.
+    # If the second word names llama-server, the first is the interpreter of a script.
     program = os.path.join(folder, words[at]) if at else process.exe()
     if os.path.realpath(typed := os.path.join(folder, words[at])) == program:
         program = typed  # perhaps a link, which an upgrade will point elsewhere
@@ -128,7 +131,10 @@ def _read(process: psutil.Process) -> Server:
 
 
 def _pinning(process: psutil.Process) -> tuple[str, ...]:
-    """`numactl` and `taskset` are gone once the server runs, but Linux shows what they did."""
+    """Rebuild the `numactl` and `taskset` words that a server was started with.
+
+    Those programs are gone once the server runs, but Linux shows what they did.
+    """
     words: list[str] = []
     with suppress(OSError), Path(f"/proc/{process.pid}/numa_maps").open() as maps:
         if policy := _NUMA_POLICY.match(maps.readline()):

@@ -1,4 +1,4 @@
-"""Settles which files a command loads: MODEL, `-m`, or a name on the hub."""
+"""Settles which local files a command loads, from MODEL, `-m`, or a name on Hugging Face."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _ELSEWHERE = ("--model-url", "--docker-repo")
 
 @dataclass(frozen=True)
 class Hub:
-    """Without `say`, which is told of downloads, there are none."""
+    """How to reach Hugging Face. Downloads are reported to `say`; if it is None, there are none."""
 
     say: Say | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -33,7 +33,7 @@ def with_local_files(
     hub: Hub,
     notes: list[str],
 ) -> list[Option]:
-    """The options with one local file for the model, and for a draft model from the hub."""
+    """Return the options with the model, and any `-hfd` draft model, given as local files."""
     if having(pinned, ["-m", *HUB_MODEL, *ROUTER, *_ELSEWHERE]):
         raise InputError("The model cannot be given after `--`. Give it first: spectune MODEL.")
     given, options = [*typed, *pinned], without(typed, [*HUB_MODEL, *_ELSEWHERE])

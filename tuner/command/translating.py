@@ -35,7 +35,8 @@ def translate(
 ) -> list[Option]:
     if not knows_dialect(build):
         return options
-    if build.has_stages:  # such a fork's help leaves out flags, so its others stay as typed
+    # This fork's --help omits some flags, so only its drafter flags are translated.
+    if build.has_stages:
         return _translate_drafters(build, options, pinned, notes)
     if retired := _foreign(build, having(options, _RETIRED)):
         notes.append(f"This llama-server has no use for {_shown(retired)}, so it is left out.")

@@ -1,4 +1,4 @@
-"""The user's command, with its shell's syntax gone."""
+"""The user's command as plain words and variables, with its shell's syntax resolved."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -21,9 +21,9 @@ class TypedCommand:
     preset: str | None = None  # the text of a router preset given in place of a command
     notes: tuple[str, ...] = ()
     route: Route = field(default_factory=Route)
-    saved: Command | None = None  # the profile's command that it spells, in a retune
-    container: Container | None = None  # then `variables` are those inside it
-    file: Path | None = None  # that it was read from
+    saved: Command | None = None  # in a retune, the profile's command that this one was made from
+    container: Container | None = None  # if set, `variables` are those inside the container
+    file: Path | None = None  # the file that the command was read from
 
     @property
     def is_given(self) -> bool:
@@ -36,7 +36,10 @@ class TypedCommand:
         return locate(path, self.folders, self.shell)
 
     def apart_from_this_shell(self) -> "TypedCommand":
-        """For a server that a service starts, or that runs already: it inherits nothing here."""
+        """Return a copy that unsets the llama-server variables of spectune's own environment.
+
+        A server that a service starts, or that is already running, does not inherit them.
+        """
         ours = {
             n for n in os.environ if is_carried(n) or n.startswith(SETTING_PREFIX) or n == API_KEY
         }
@@ -46,7 +49,7 @@ class TypedCommand:
 def locate(path: str, folders: tuple[str, ...], shell: str) -> str:
     """The absolute form of a path in the command."""
     if PureWindowsPath(path).drive and not (os.path.isabs(path) or os.path.splitdrive(path)[0]):
-        return path  # another machine's, which an error should show as it was typed
+        return path  # a path from another machine, which an error should show as it was typed
     spellings = [path] if shell == POSIX else [path.replace("\\", os.sep), path]
     candidates = [
         os.path.abspath(os.path.join(folder, os.path.expanduser(spelling)))

@@ -72,7 +72,7 @@ def read_unit(text: str, file: Path | None) -> TypedCommand:
     program, *rest = words_of("ExecStart") or [""]
     bare = program.lstrip("@-:+!")
     prefixes = program.removesuffix(bare)
-    rest = rest["@" in prefixes :]  # which gives the name that the program runs under
+    rest = rest["@" in prefixes :]  # after `@`, the next word is only the program's argv[0]
     if ":" not in prefixes:
         rest = [new for old in rest for new in _expanded(old, {"HOME": home} | variables, scope)]
     notes = tuple(
@@ -87,7 +87,7 @@ def read_unit(text: str, file: Path | None) -> TypedCommand:
 
 
 def _settings(text: str) -> dict[str, list[str]]:
-    """Each key's values. An empty one clears those before it."""
+    """Map each key of the unit to its values. An empty value clears the earlier ones."""
     settings: dict[str, list[str]] = {}
     text = re.sub(r"^[ \t]*[#;].*\n?", "", text, flags=re.MULTILINE)
     for line in re.sub(r"\\[ \t]*\n", " ", text).split("\n"):
@@ -118,7 +118,7 @@ def _unquoted(word: str) -> str:
 
 
 def _expanded(word: str, variables: dict[str, str], scope: Scope) -> list[str]:
-    """`$NAME` alone gives any number of words, and `${NAME}` gives part of one."""
+    """Expand a word of `ExecStart`: a lone `$NAME` is split into words, and `${NAME}` is not."""
     if re.fullmatch(r"\$\w+", word):
         return list(_split(variables.get(word[1:], "")))
     return [
@@ -135,7 +135,7 @@ def _specifier(letter: str, file: Path | None) -> str | None:
 
 def _wrappers(settings: dict[str, list[str]]) -> Iterator[str]:
     last = {key: ",".join(values[-1].split()) for key, values in settings.items() if values}
-    if cores := settings.get("CPUAffinity"):  # whose lines add up
+    if cores := settings.get("CPUAffinity"):  # repeated CPUAffinity lines add up
         last["CPUAffinity"] = ",".join(" ".join(cores).split())
     for key, program in _WRAPPERS.items():
         yield from [*program.split(), last[key]] if key in last else ()

@@ -16,7 +16,7 @@ class _Unquoted(str):
 
 
 def load(text: str) -> Any:
-    """Every scalar stays text, so that `1.10` in a macro keeps its digits."""
+    """Parse YAML with every scalar left as text, so that `1.10` in a macro keeps its digits."""
     import yaml
 
     class Loader(yaml.BaseLoader):
@@ -34,7 +34,10 @@ def load(text: str) -> Any:
 
 
 def mapping(value: object) -> dict[str, Any]:
-    """With what `<<` brings in. Its own keys win, and then those of the first that it names."""
+    """Return a YAML mapping with its `<<` merge keys resolved, or {} for any other value.
+
+    The mapping's own keys win, and then those of the earliest mapping that it merges.
+    """
     merged: dict[str, Any] = {}
     waiting, seen = [value], set()
     while waiting:
@@ -47,7 +50,10 @@ def mapping(value: object) -> dict[str, Any]:
 
 
 def as_json(value: object, expand: Callable[[str], str]) -> Any:
-    """With numbers and booleans as such. `expand` writes out the macros of each scalar."""
+    """Convert loaded YAML to JSON values, with unquoted numbers, booleans and nulls typed.
+
+    `expand` is first applied to each scalar and key, to write out its macros.
+    """
     room = _MOST_VALUES
 
     def convert(each: object) -> Any:

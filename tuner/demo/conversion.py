@@ -72,7 +72,10 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path) -> None:
 
 
 def _read_bfloat16(path: Path) -> Iterator[tuple[str, Weights]]:
-    """NumPy has no bfloat16, which is the top half of a float32."""
+    """Yield each tensor of a BF16 safetensors file as float32.
+
+    NumPy has no bfloat16, but that is the top half of a float32.
+    """
     with path.open("rb") as file:
         index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()

@@ -48,7 +48,10 @@ def fetch_server(say: Say, build: int = DEMO_BUILD) -> Path:
 
 
 def _get_rattler(say: Say) -> None:
-    """It installs conda packages. Only the demo needs its 86 MB, so it goes into the cache."""
+    """Make py-rattler, which installs conda packages, importable.
+
+    Only the demo needs its 86 MB, so it is installed into the cache on first use.
+    """
 
     def fill(folder: Path) -> None:
         say(f"Installing {_RATTLER}, which fetches conda packages, into {folder}")
@@ -62,7 +65,10 @@ def _get_rattler(say: Say) -> None:
 
 
 def fetch_model(say: Say, server: Path, size: str = "135M") -> Path:
-    """The model's path, alone in its folder. llama-quantize is taken from beside `server`."""
+    """Download SmolLM2, convert it to Q8_0, and return its path, alone in its folder.
+
+    llama-quantize is taken from beside `server`.
+    """
     name = f"SmolLM2-{size}-Instruct"
     file_name = f"{name}-Q8_0.gguf"
 
@@ -89,7 +95,7 @@ def convert_model(size: str, destination: Path) -> Path:
 
 def _download(repository: str) -> Path:
     """The folder with one commit's files. Each is fetched by name: some mirrors list none."""
-    token = os.environ.get("HF_TOKEN") or False  # a saved login's is not for a mirror
+    token = os.environ.get("HF_TOKEN") or False  # a saved login must not go to a mirror
     folder = Path(hf_hub_download(repository, _FILES[0], token=token)).parent
     for name in _FILES[1:]:
         hf_hub_download(repository, name, revision=folder.name, token=token)
@@ -97,7 +103,7 @@ def _download(repository: str) -> Path:
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """An entry is whole or absent. This is its folder, once `fill` has run to the end."""
+    """Return the cache's folder `name`, running `fill` on it unless an earlier run finished."""
     root = cache_folder()
     folder, finished = root / name, root / f"{name}.done"
     try:

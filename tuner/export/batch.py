@@ -1,4 +1,4 @@
-"""A batch file that starts the server."""
+"""Exports the tuned command as a Windows batch file."""
 
 from tuner.core.profile import Profile
 from tuner.export.document import Document, cannot_hold, heading
@@ -6,7 +6,7 @@ from tuner.export.scripts import ARGUMENTS_NOTE
 from tuner.export.shell import batch_text, batch_word
 from tuner.llama.flags import split_argv
 
-_MOST_CHARACTERS = 8000  # of one command; cmd cuts it at 8191
+_MOST_CHARACTERS = 8000  # cmd cuts a command at 8191 characters
 
 
 def render(profile: Profile) -> Document:

@@ -1,4 +1,4 @@
-"""A Compose file that gives a service the tuned command, and leaves the rest of it as it is."""
+"""Exports a Compose override file, which changes a service's command to the tuned one."""
 
 import json
 
@@ -35,7 +35,7 @@ def service_lines(command: Command) -> list[str]:
         lines.append(f"    entrypoint: {_listed([entry])}")
     if lent := [each[1] for each in container.options if is_lent(each)]:
         lines.append(f"    volumes: {_listed(lent)}")
-    # A flag outranks the variable that it was read from, but only a null removes that.
+    # A flag outranks the variable that it was read from, but only a null removes the variable.
     if settings := [name for name in command.unset if name.startswith("LLAMA_ARG_")]:
         lines += ["    environment:", *(f"      {name}:" for name in settings)]
     return [*lines, f"    command: {_listed(words)}"]

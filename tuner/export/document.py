@@ -1,4 +1,4 @@
-"""What every target returns, and the pieces that several of them write."""
+"""The `Document` that every export format returns, and the text that several formats share."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,10 @@ class Document:
 
 
 def heading(profile: Profile, *paragraphs: str) -> list[str]:
-    """Comment lines. They hold no date or figure, so a file changes only when its command does."""
+    """The comment lines at the top of an exported file.
+
+    They hold no date or figure, so that the file changes only when its command does.
+    """
     origin = f"Written by spectune from the profile {profile.name}."
     wrapped = [
         line
@@ -30,7 +33,7 @@ def heading(profile: Profile, *paragraphs: str) -> list[str]:
 
 
 def caveats(profile: Profile) -> list[str]:
-    """What whoever starts the recommended command must know."""
+    """The warnings that anyone who starts the recommended command should see."""
     command, sentences = profile.recommended, []
     if not (profile.proof and profile.proof.is_full):
         sentences.append("This command was not tested with a full context, and may fail there.")

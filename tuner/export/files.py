@@ -1,4 +1,8 @@
-"""Writes `--output` files, and never loses what was in them."""
+"""Writes `--output` files, refusing or backing up any that holds someone's work.
+
+A `Recipe` records what an export was asked for, so that a retune can write the file again. A report
+has none.
+"""
 
 import itertools
 import os
@@ -15,7 +19,10 @@ from tuner.store.home import replace_file
 
 
 def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = None) -> list[str]:
-    """Write a file atomically, and return notes. With a recipe, each retune refreshes it."""
+    """Write a file atomically, and return notes for the user.
+
+    If `recipe` names a profile, each retune of that profile will refresh the file.
+    """
     real = Path(os.path.realpath(os.path.expanduser(path)))  # a link stays a link
     data, notes = text.encode(errors="backslashreplace"), []
     is_private = bool(recipe and recipe.command and holds_private_text(recipe.command))
@@ -44,7 +51,7 @@ def write_output(path: Path, text: str, *, force: bool, recipe: Recipe | None = 
 
 
 def objection_to(path: Path, data: bytes, recipe: Recipe | None) -> str | None:
-    """Why replacing the file with `data` could lose someone's work."""
+    """Say why replacing the file with `data` could lose someone's work, or return None."""
     if not path.exists() or _holds(path, data):
         return None
     if (written := recall(str(path))) is None:
@@ -70,12 +77,15 @@ def _kind(recipe: Recipe | None) -> str:
 
 
 def _holds(path: Path, data: bytes) -> bool:
-    """Comparing sizes first spares reading a model that was named in error."""
+    """Whether the file holds `data`.
+
+    Sizes are compared first, in case a model was named in error.
+    """
     return path.stat().st_size == len(data) and path.read_bytes() == data
 
 
 def _holds_another_command(path: Path, data: bytes, recipe: Recipe | None) -> bool:
-    """Whether it is an export that descends from another first command."""
+    """Whether the file is an export that was tuned from a different command of the user's."""
     written = recall(str(path)) if path.exists() and not _holds(path, data) else None
     if not (recipe and written and (old := written.recipe)):
         return False

@@ -1,4 +1,7 @@
-"""The flags and variables that are known to hold nothing private, whatever their user set."""
+"""Lists the flags and variables that are known to hold nothing private, and strips the rest.
+
+Those on the lists are called *harmless*: they may appear in a shared profile or a report.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from tuner.llama.container import Container, RunOption, name_of
 from tuner.llama.environment import is_carried
 from tuner.llama.flags import Group, flags_of, split_argv, with_argv, words_of
 
-# llama-server reads the values of these, as of the tuned settings, as numbers or its own words.
+# Like the tuned settings, these flags take only numbers or llama-server's own keywords.
 _UNTUNED = """
     -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll
     --numa --ctx-size --kv-unified-per-slot --n-predict --keep --parallel --kv-unified -no-kvu -cb
@@ -74,14 +77,14 @@ _RULES: dict[str, Callable[[str], object]] = {
     # An alias is made to be shown: the server tells it to every client.
     **dict.fromkeys([*_FILES.split(), *_TENSOR_RULES, "--alias"], lambda value: True),
     "--host": _matches(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1?"),
-    "--chat-template": _matches(r"[\w.-]+"),  # the name of one that is built in
+    "--chat-template": _matches(r"[\w.-]+"),  # only the name of a built-in template
     "--chat-template-kwargs": _is_json_of_switches,
     "--override-kv": _matches(r"([\w.]+=(int|float|bool):[\w.+-]+,?)+"),
 }
 
 
 def harmless_command(command: Command) -> Command:
-    """With only what may be shared, and a count of the rest."""
+    """Return the command with only what may be shared, counting the rest in its `left_out`."""
     argv, env = harmless_argv(command, command.argv), _harmless_env(command)
     filters = command.route.filters
     shown = {key: filters[key] for key in filters if _is_harmless_filter(key, filters[key])}
@@ -102,7 +105,11 @@ def harmless_command(command: Command) -> Command:
 
 
 def harmless_argv(like: Command, argv: list[str]) -> list[str]:
-    """`argv` starts the server as `like` does. A wrapper is one of a few, such as numactl."""
+    """Return `argv` without the flags and container options that may be private.
+
+    `like` is a command with the server at the same index; any wrapper before it is kept, since only
+    a few known ones, such as numactl, are accepted.
+    """
     program, groups = split_argv(replace(like, argv=argv))
     if container := Container.in_argv(program):
         options = tuple(filter(_is_harmless_option, container.options))

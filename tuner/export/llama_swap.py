@@ -1,4 +1,4 @@
-"""A llama-swap configuration with one model. llama-swap splits `cmd` itself, with no shell."""
+"""Exports a llama-swap configuration with one model. llama-swap splits `cmd` without a shell."""
 
 import itertools
 import json
@@ -31,7 +31,7 @@ _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        """Text other than a word is quoted, since llama-swap reads more as numbers than PyYAML."""
+        """Quote any text but a plain word: llama-swap reads more forms as numbers than PyYAML."""
         if tag.endswith(":str") and not value.isidentifier():
             style = "|" if "\n" in value else '"'
         return super().represent_scalar(tag, value, style)
@@ -81,7 +81,10 @@ def render(profile: Profile) -> Document:
 
 
 def limits_to_raise(profile: Profile) -> dict[str, int]:
-    """By llama-swap's keys. Past them it answers 429, or gives up on a model that is loading."""
+    """The llama-swap limits whose defaults are too low for this profile, with the values needed.
+
+    Past those limits it answers 429, or gives up on a model that is still loading.
+    """
     needed = {
         "concurrencyLimit": max(profile.scenario.slots or 1, profile.scenario.concurrency),
         "healthCheckTimeout": math.ceil(_LOAD_SLACK * (profile.load_seconds or 0)),
@@ -97,7 +100,10 @@ def quoter_for(command: Command) -> Callable[[Iterable[str]], str]:
 def _in_a_container(
     container: Container, name: str, join: Callable[[Iterable[str]], str]
 ) -> list[str]:
-    """llama-swap names it, to stop it, and reaches it on loopback."""
+    """The lines of `cmd` that start a container.
+
+    It gets a name, so that llama-swap can stop it, and is reachable only on loopback.
+    """
     own = container.without("--publish", "--publish-all", "--name").having(("--name", name))
     words = in_the_foreground(own.words)
     at = len(words) - len(own.start) - 1
@@ -107,7 +113,10 @@ def _in_a_container(
 
 
 def _published(container: Container) -> dict[str, Group]:
-    """Where clients reached the container. With no address, that was on every interface."""
+    """The host and port at which clients reached the container, as `--host` and `--port` flags.
+
+    A port that was published with no address was on every interface.
+    """
     if container.value_of("--network") == "host":
         return {}
     *address, _ = (container.value_of("--publish") or "127.0.0.1:8080:").rsplit(":", 2)
@@ -119,13 +128,17 @@ def _published(container: Container) -> dict[str, Group]:
 
 
 def _host(address: Mapping[str, Group]) -> str:
-    """A Unix socket is for this machine alone, and so is llama-server's default."""
+    """The host for llama-swap to listen on.
+
+    It is loopback if the server had a Unix socket or no `--host`, since both of those are local
+    too.
+    """
     host = "".join(address["--host"].values) if "--host" in address else ""
     return host if host and not host.endswith(".sock") else "127.0.0.1"
 
 
 def _start(address: Mapping[str, Group]) -> list[str]:
-    """Clients reach llama-swap where they reached the server."""
+    """The command that starts llama-swap at the address where clients reached the server."""
     host, port = _host(address), address["--port"].values[-1] if "--port" in address else "8080"
     listen = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     tls = [[flag, *address[name].values] for name, flag in _TLS.items() if name in address]
@@ -133,7 +146,10 @@ def _start(address: Mapping[str, Group]) -> list[str]:
 
 
 def _guard(command: Command) -> list[str]:
-    """`env` can only add variables, and `${env.NAME}` lets an empty key through."""
+    """An `sh -c` prefix that unsets variables, and stops if a required secret is empty.
+
+    llama-swap's `env` can only add variables, and `${env.NAME}` lets an empty key through.
+    """
     steps = [f"unset {' '.join(command.unset)}"] if command.unset else []
     steps += [f'test -n "${name}"' for name in command.requires]
     return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$0" "$@"'])]

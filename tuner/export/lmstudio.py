@@ -1,4 +1,4 @@
-"""LM Studio's load settings, in the shape of its per-model defaults. They are lossy."""
+"""Exports LM Studio's per-model load settings, which can hold only part of the tuned command."""
 
 import json
 import re
@@ -32,7 +32,8 @@ def render(profile: Profile) -> Document:
         "contextLength": rest.take_whole("--ctx-size") or profile.scenario.context_tokens,
         "numParallelSessions": rest.take_whole("--parallel") or profile.scenario.slots,
         **_placement(rest, config.model),
-        # llama.cpp turns it on by itself, and LM Studio may not. Off, it needs more memory.
+        # llama.cpp turns flash attention on by itself, and LM Studio may not. Without it, more
+        # memory is needed.
         "llama.flashAttention": True,
         **_kv_cache(rest),
         **rest.take_settings("lmstudio"),
@@ -80,7 +81,10 @@ def _sampling(rest: Remainder) -> dict[str, object]:
 
 
 def _placement(rest: Remainder, model: str) -> dict[str, object]:
-    """LM Studio takes shares of the model's blocks, not counts. It is kept whole or not at all."""
+    """LM Studio's settings for `-ngl` and `-ncmoe`, as shares of the model's blocks.
+
+    If the experts' placement cannot be expressed, the GPU layers are left out too.
+    """
     blocks = _blocks(model)
     if rest.has("--override-tensor"):
         return {}

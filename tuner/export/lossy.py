@@ -1,4 +1,8 @@
-"""Keeps account for a target that has only some of llama-server's settings."""
+"""Tracks which flags are left over in an export to a program with fewer settings, like Ollama.
+
+The exporter *takes* each flag that it can express out of a `Remainder`, or *peeks* at one without
+removing it. What remains is dropped with a note, or stops the export.
+"""
 
 import re
 from collections.abc import Collection
@@ -35,7 +39,7 @@ _DISPENSABLE = {
     *map(long_name, [*SERVING, *_PLACING.split(), *_SPEED_AND_SERVING.split()]),
     *flags_of(*(each for each in SETTINGS.values() if each.cost is not Cost.QUALITY)),
 }
-# Flags that only repeat what llama.cpp does anyway, with these values.
+# With these values, these flags only repeat llama.cpp's defaults.
 _DEFAULTS = {
     "--cache-type-k": ("f16",),
     "--cache-type-v": ("f16",),
@@ -49,13 +53,13 @@ _DECIMAL = re.compile(r"-?(\d{1,10}\.?\d*|\.\d+)", re.ASCII)
 
 
 class Remainder:
-    """The part of a command that no setting has taken yet. The rest is dropped, or refused."""
+    """The flags of the recommended command that the exporter has not yet turned into settings."""
 
     def __init__(self, profile: Profile) -> None:
         self._command, self._has_gpus = profile.recommended, bool(profile.gpus)
         self._groups = split_argv(self._command)[1]
         self.take(*(name for name, values in _DEFAULTS.items() if self.peek(name) in values))
-        if self.peek("--split-mode") in (None, "layer"):  # which has no main GPU
+        if self.peek("--split-mode") in (None, "layer"):  # a layer split has no main GPU
             self.take("--split-mode", "--main-gpu")
 
     def has(self, *names: str) -> bool:
@@ -65,7 +69,7 @@ class Remainder:
         return [value for group in self._groups if group.name == name for value in group.values]
 
     def peek(self, name: str) -> str | None:
-        """The value in force: of repeated flags, llama-server takes the last."""
+        """Return a flag's value without taking it. If it is repeated, the last one counts."""
         return next(reversed(self.values(name)), None)
 
     def take(self, *names: str) -> None:
@@ -80,7 +84,7 @@ class Remainder:
         return None if text is None else float(text)
 
     def take_settings(self, program: str) -> dict[str, object]:
-        """The tuned settings that the command gives and `program` has, under its own keys."""
+        """Take the tuned settings that `program` also has, and return them under its own keys."""
         taken = {}
         for setting in (each for each in SETTINGS.values() if program in each.exports):
             value = value_in(setting, (group.words for group in self._groups))
@@ -90,9 +94,10 @@ class Remainder:
         return taken
 
     def peek_layers(self) -> int | None:
-        """The GPU layers that the command asks for; None leaves them to the program.
+        """The number of GPU layers that the command asks for, or None to leave it to the program.
 
-        So does any flag or variable that is still left, and says which weights go where.
+        It is None too while an untaken flag or a `*_VISIBLE_DEVICES` variable says where weights
+        go, since the count may not fit without that.
         """
         if self.peek("--n-gpu-layers") == "0" or self.peek("--device") == "none":
             return 0
@@ -103,7 +108,10 @@ class Remainder:
         return ALL_LAYERS if text == "all" else int(text) if text.isdecimal() else None
 
     def take_drafter(self, kinds: Collection[str]) -> Drafter | None:
-        """The command's drafter of one of these types. Any stacked with it is left behind."""
+        """Take and return the first drafter of one of these types.
+
+        Any others stay in the remainder.
+        """
         drafters = self._command.config.drafters
         drafter = next((drafter for drafter in drafters if drafter.type in kinds), None)
         if drafter:
@@ -113,7 +121,10 @@ class Remainder:
         return drafter
 
     def notes(self, program: str) -> list[str]:
-        """What is dropped. Raises InputError if `program` would then not behave as measured."""
+        """Return notes that list what the export drops.
+
+        Raises InputError if dropping a flag could change the replies or the memory needed.
+        """
         command = self._command
         if needed := [group for group in self._groups if not _is_dispensable(group.name)]:
             raise InputError(

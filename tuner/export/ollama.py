@@ -1,4 +1,4 @@
-"""An Ollama Modelfile. It is lossy."""
+"""Exports an Ollama Modelfile, which can hold only part of the tuned command."""
 
 import json
 
@@ -59,7 +59,7 @@ def render(profile: Profile) -> Document:
 
 
 def _only_gpu(rest: Remainder) -> int | None:
-    """To Ollama, a main GPU is the only one."""
+    """Ollama's `main_gpu`, which is set only for `-sm none`: Ollama then uses no other GPU."""
     if rest.peek("--split-mode") != "none":
         return None
     rest.take("--split-mode")
@@ -73,7 +73,7 @@ def _layers(rest: Remainder) -> int | None:
 
 
 def _adapter(rest: Remainder) -> str | None:
-    """A Modelfile has room for one."""
+    """Take the LoRA adapter's path if there is exactly one, as a Modelfile has room for no more."""
     paths = [path for value in rest.values("--lora") for path in value.split(",")]
     if len(paths) != 1:
         return None
@@ -82,7 +82,10 @@ def _adapter(rest: Remainder) -> str | None:
 
 
 def _path(path: str) -> str:
-    """Ollama takes the rest of the line as it stands, unless that starts with a quote."""
+    """Check that a Modelfile can hold `path`.
+
+    Ollama takes the rest of the line as it stands, unless that starts with a quote.
+    """
     if not path.isprintable() or path != path.strip() or path[:1] in ("", '"'):
         why = "a path there is one line, with no space at its ends and no quote at its start"
         raise cannot_hold("A Modelfile", path, why)

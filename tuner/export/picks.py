@@ -1,4 +1,8 @@
-"""Chooses a point of a profile's Pareto front, and finds the speed that was measured for it."""
+"""Chooses a point of a profile's Pareto front, and finds the speed that was measured for it.
+
+The front holds the fastest config for each amount of memory. A *pick* is the value of `--pick`:
+fastest, balanced, smallest, or a point's number.
+"""
 
 from dataclasses import replace
 
@@ -12,7 +16,7 @@ _NOT_RECOMMENDED = "This is not the recommended point: its speed is from one lau
 
 
 def pick_point(profile: Profile, pick: str) -> ParetoPoint:
-    """By name, or by its place on the front, counted from 1."""
+    """Find the point that `pick` names, or that has that number on the front, counted from 1."""
     for place, point in enumerate(profile.pareto, 1):
         if pick in (*point.picks, str(place)):
             return point
@@ -28,7 +32,7 @@ def command_of(profile: Profile, point: ParetoPoint) -> Command:
 
 
 def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
-    """The profile as if it recommended that point, and warnings about its command."""
+    """Return the profile as if it recommended the picked point, and warnings about its command."""
     point = None if pick is None else pick_point(profile, pick)
     if point and point.config != profile.recommended.config:
         depths = [t.depth for t in profile.trials if t.config == point.config and t.depth]
@@ -42,7 +46,7 @@ def with_pick(profile: Profile, pick: str | None) -> tuple[Profile, list[str]]:
 
 
 def with_command(profile: Profile, command: Command, reason: str) -> Profile:
-    """The profile as if it recommended that command, with none of the winner's claims."""
+    """Return the profile as if it recommended `command`, without the old winner's evidence."""
     return replace(
         profile,
         verdict=Verdict.UNCONFIRMED,
@@ -66,7 +70,7 @@ def _changes(baseline: Command, command: Command) -> Changes:
 
 
 def recommended_speed(profile: Profile) -> Speed | None:
-    """From the confirmation if it was raced there, and otherwise from its first timed launch."""
+    """The recommended config's speed from its race, or else from its first timed launch."""
     config, race = profile.recommended.config, profile.first_race or profile.confirmation
     if race and config == race.finalist:
         return race.finalist_speed

@@ -1,4 +1,4 @@
-"""A preset for llama-server's router. Its INI dialect has no quoting, and no repeated keys."""
+"""Exports a preset for llama-server's router, whose INI has no quoting and no repeated keys."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from tuner.llama.flags import ADDRESS, REPEATED, Group, adds_up, split_argv, wor
 from tuner.llama.options import TOOLS
 
 _WHAT = "A preset"
-# A model's own server has a port of its own, where a key that only the router has guards nothing.
+# These flags go on the router's command. Each model's server has a port of its own, which a key
+# that only the router has would not guard.
 OF_THE_ROUTER = (*ADDRESS, "--api-key-file", *TOOLS)
 
 
@@ -38,7 +39,7 @@ def render(profile: Profile) -> Document:
 
 
 def setting_of(groups: Sequence[Group]) -> tuple[str, str]:
-    """The key and the value for each time that one flag is given."""
+    """The preset's key and value for one flag, given all of that flag's occurrences."""
     last = groups[-1]
     if groups[1:] and last.name in REPEATED:
         raise cannot_hold(_WHAT, " ".join(last.words), "the flag is repeated, and a key cannot be")
@@ -46,7 +47,10 @@ def setting_of(groups: Sequence[Group]) -> tuple[str, str]:
 
 
 def _key(group: Group) -> str:
-    """Long names read better, but of a flag's several only the typed one is sure to exist."""
+    """The preset's key for a flag: its long name, which reads better than a short one.
+
+    A long name that the user typed is kept, since the build may lack the flag's other names.
+    """
     return (group.spelling if group.spelling.startswith("--") else group.name).lstrip("-")
 
 

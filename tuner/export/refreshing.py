@@ -1,7 +1,9 @@
-"""Keeps exported files in step with their profile.
+"""Rewrites exported files after their profile is retuned.
 
-A file takes a retune's answer only if it holds the answer that was retuned, or an earlier one for
-the same first command. Any other keeps its own settings, respelled for the build that it runs.
+Each file has a `Recipe`, which records how it was exported, the command that it holds, and its
+*first command*: the user's own, from which that one was tuned. A file takes the retune's *answer*
+(its recommended command) only if it holds the answer that was retuned, or an earlier one for the
+same first command. Any other file keeps its settings, respelled for the build that it runs.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +20,7 @@ from tuner.export.updating.files import update_entry
 from tuner.store.exports import Recipe, Written, digest_of, exports_of, forget, remember
 from tuner.store.profiles import first_command
 
-# One of a profile's commands, in the flags of the build that the profile's server is now.
+# Respells one of a profile's commands for the build that is now at the profile's server path.
 Translate = Callable[[Profile, Command], Command]
 
 _CARRIED_OVER = (
@@ -28,9 +30,9 @@ _CARRIED_OVER = (
 
 
 def refresh_exports(earlier: Sequence[Profile], new: Profile, translate: Translate) -> list[str]:
-    """Write again each file exported from this profile's name. A failure costs only a note.
+    """Rewrite each file that was exported from this profile; a failure only adds a note.
 
-    `earlier` is the name's revisions, and ends with the one that `new` is a retune of.
+    `earlier` holds the profile's revisions, and ends with the one that `new` is a retune of.
     """
     notes = []
     for path, recipe in exports_of(new.name):
@@ -63,7 +65,10 @@ def _bring_up_to_date(
 
 
 def _first_command_of(held: Command, earlier: Sequence[Profile]) -> Command:
-    """For a record that does not name it: that of the last revision which has `held`."""
+    """Find the user's own command from which `held` was tuned, for a recipe that lacks it.
+
+    It is that of the latest revision which offered `held`, or else of the latest of all.
+    """
     sources = (
         each
         for each in reversed(earlier)
@@ -73,9 +78,13 @@ def _first_command_of(held: Command, earlier: Sequence[Profile]) -> Command:
 
 
 def _takes_the_answer(recipe: Recipe, held: Command, line: Sequence[Profile]) -> bool:
-    """A later tune that showed no gain must not cost a file its confirmed answer.
+    """Whether a file that holds the command `held` should get the retune's answer.
 
-    Nor is a point of the front picked again: a retune's front has only the answer's neighbours.
+    `line` is the earlier revisions with the same first command. The file gets it if `held` was
+    recommended by the last full tune or since, or else if that tune was faster or a fix: a tune
+    that showed no gain must not cost a file its confirmed answer. In that second case a file
+    exported with `--pick` is left out, and its point is not picked again, since a retune's Pareto
+    front has only the answer's neighbours.
     """
     line = [*(each for each in line[:-1] if not each.interrupted), line[-1]]
     tunes = [n for n, each in enumerate(line) if not each.provenance.retune]

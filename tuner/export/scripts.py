@@ -47,7 +47,10 @@ def _words(words: Iterable[str]) -> str:
 
 
 def _quote(word: str) -> str:
-    """Dash has no $'...', so printf makes control characters; it would lose a final newline."""
+    """Quote a word for sh, with `printf` for control characters because dash has no $'...'.
+
+    Newlines are written as they are, since `$(printf ...)` would lose a final one.
+    """
     pieces = []
     for is_plain, run in itertools.groupby(word, lambda c: c.isprintable() or c == "\n"):
         text = "".join(run)
@@ -85,7 +88,7 @@ def _ps_words(words: Iterable[str]) -> str:
 
 
 def _ps_quote(word: str) -> str:
-    """In ASCII alone: Windows PowerShell reads a script in the system's code page."""
+    """Quote a word in ASCII only, as Windows PowerShell reads a script in the system code page."""
     if word.isascii() and word.isprintable():
         return "'" + word.replace("'", "''") + "'"
     try:

@@ -21,7 +21,7 @@ from tuner.store.encoding import from_document, to_json, without_home
 
 _LEFT_OUT = "the server's message is left out"
 _OUR_VERDICTS = (Outcome.RACED_OUT, Outcome.SPILLED, Outcome.TIMED_OUT)
-# Ours, and then the dots that a loading server prints before its next line.
+# What may precede a failure's message: spectune's own prefix, and a loading server's dots.
 _PREAMBLE = re.compile(r"(?:past \d+ tokens of context: )?\.*")
 _SAFE = re.compile(
     r"the server (?:exited with|was ended by|ran, but)|the connection failed|cannot run "
@@ -31,10 +31,11 @@ _SAFE = re.compile(
     r"|\w+: (?:allocating [\d.]+ MiB|failed to allocate) "
     r"|(?:CUDA|ROCm) error: |\S+:\d+: GGML_ASSERT\("
 )
-# A request is named by its place. In a folder, that has its file's name, often a chat's title.
+# A request is named by its place, such as "line 7". In a folder, the place also has the file's
+# name, often a chat's title, so only places of this plain form are shared.
 PLAIN_PLACE = re.compile(r"(?:(?:code|chat|prose) )?line \d+(?:, (?:record|turn) \d+)*")
 _REFUSAL = re.compile(r"(HTTP \d{3}): .*", re.DOTALL)
-# What was skipped is shown for a kind of drafter or a setting, and not for a file or a request.
+# A shared copy lists a skipped kind of drafter or setting, but not a skipped file or request.
 _KIND_OR_SETTING = re.compile(r"(?:draft|ngram)-[\w-]+|(?!workload)[A-Za-z ]+", re.ASCII)
 
 
@@ -86,7 +87,10 @@ def safe_reason(outcome: Outcome, reason: str | None) -> str:
 
 
 def _cut_refusal(text: str) -> str:
-    """Nothing marks where the server's message ends, so the rest of the text goes with it."""
+    """Remove the server's message that follows "HTTP 400: " or the like.
+
+    Nothing marks where that message ends, so the rest of the text goes with it.
+    """
     if not (refusal := _REFUSAL.search(text)):
         return text
     kept = text[: refusal.end(1)]
@@ -95,7 +99,7 @@ def _cut_refusal(text: str) -> str:
 
 
 def for_sharing(profile: Profile) -> Profile:
-    """Its paths have `~` for the home folder."""
+    """Return a copy of the profile that is safe to share, with `~` for the home folder."""
     profile = without_quotes(profile)
     like, changes = profile.recommended, profile.changes
     pinned = split_argv(replace(like, argv=["", *profile.scenario.pinned], server_index=0))[1]
@@ -128,7 +132,7 @@ def describe_left_out(command: Command) -> str:
 
 
 def _provenance(provenance: Provenance) -> Provenance:
-    """The reasons for a retune can quote an error in the user's files."""
+    """Strip a retune's record for sharing: its reasons can quote an error in the user's files."""
     retune = provenance.retune
     retune = retune and replace(retune, changes=[], original=harmless_command(retune.original))
     return replace(provenance, retune=retune)

@@ -20,7 +20,7 @@ def shell_words(words: Iterable[str]) -> str:
 
 
 def powershell_words(words: Iterable[str]) -> str:
-    """As arguments, for PowerShell 7.3 or later. To run the first, put `& ` before them."""
+    """Quote words as arguments for PowerShell 7.3 or later. To run the first, put `& ` in front."""
     return " ".join(w if _POWERSHELL_PLAIN.fullmatch(w) else powershell_string(w) for w in words)
 
 
@@ -38,7 +38,7 @@ def words_for(shell: str, words: Iterable[str]) -> str:
 
 
 def own_words(*words: str) -> str:
-    """As arguments, for the shell that the user is in."""
+    """Quote words as arguments for the shell that the user is in."""
     return words_for(users_quoting(), words)
 
 
@@ -49,17 +49,20 @@ def unsetting(name: str) -> str:
 
 
 def batch_word(word: str) -> str:
-    """In a batch file, `%` is doubled, and no caret hides it."""
+    """Quote an argument for a batch file, where `%` must be doubled as no caret escapes it."""
     return _cmd_word(word, is_batch=True)
 
 
 def batch_text(text: str) -> str:
-    """As one quoted word that cmd itself reads, such as that of `set`."""
+    """Quote text that cmd itself reads in a batch file, such as the argument of `set`."""
     return _hidden_from_cmd(f'"{text}"', is_batch=True)
 
 
 def shell_command(command: Command) -> str:
-    """One line, in the command's shell. It starts nothing if a required secret is not set."""
+    """Write the command as one line for its shell.
+
+    The line starts nothing if a required secret is not set.
+    """
     texts = [*command.argv, *command.env.values()]
     if command.shell == CMD and all(map(str.isprintable, texts)):
         return _cmd_command(command)
@@ -69,12 +72,15 @@ def shell_command(command: Command) -> str:
 
 
 def shared_command(command: Command) -> str:
-    """For a command with `~` for the home folder, which is left outside the quotes of sh."""
+    """Like `shell_command`, for a shared command whose paths have `~` for the home folder.
+
+    For sh, each `~/` is left outside the quotes, so that it is expanded.
+    """
     if command.shell != POSIX:
         return shell_command(command)
 
     def spell(word: str) -> str:
-        """In a variable, sh also expands a `~` that follows a colon."""
+        """Quote all but a `~/` at the start or after a colon, which sh expands in a variable."""
         parts = enumerate(re.split(r"((?:^|:)~/)", word))
         return "".join(part if n % 2 else _posix_word(part) for n, part in parts if part) or "''"
 
@@ -86,7 +92,7 @@ def _posix_word(word: str) -> str:
         # Printed raw, a control character would act on the terminal and not survive a paste.
         return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
     quoted = shlex.quote(word)
-    return f"'{word}'" if quoted == word and "%" in word else quoted  # bare, it looks like cmd's
+    return f"'{word}'" if quoted == word and "%" in word else quoted  # bare, `%` looks like cmd's
 
 
 def _posix_command(command: Command, spell: Callable[[str], str] = _posix_word) -> str:
@@ -112,12 +118,12 @@ def _cmd_command(command: Command) -> str:
     values = {**command.env, **dict.fromkeys(command.unset, "")}
     steps = ["set " + _hidden_from_cmd(f'"{name}={value}"') for name, value in values.items()]
     line = "".join(guards) + " & ".join([*steps, words_for(CMD, command.argv)])
-    # At a prompt `setlocal` does nothing. It marks a line that --from would not know for cmd's.
+    # At a prompt `setlocal` does nothing. It lets --from recognise the line as one for cmd.
     return line if detect_shell(line) == CMD else f"setlocal & {line}"
 
 
 def _cmd_word(word: str, *, is_batch: bool = False) -> str:
-    """Quoted twice over: for the program, which splits its own command line, then for cmd."""
+    """Quote a word twice: for the program, which splits its own command line, and then for cmd."""
     if _CMD_PLAIN.fullmatch(word):
         return word
     escaped = re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + ('\\"' if m[2] else ""), word)
@@ -125,7 +131,10 @@ def _cmd_word(word: str, *, is_batch: bool = False) -> str:
 
 
 def _hidden_from_cmd(quoted: str, *, is_batch: bool = False) -> str:
-    """To cmd, an inner quote ends the quoting, and `%` is special even within it."""
+    """Escape a double-quoted word wherever cmd would still act on its characters.
+
+    To cmd, an inner quote ends the quoting, and `%` is special even within quotes.
+    """
     inner = quoted[1:-1]
     is_exposed = '"' in inner and _CMD_SPECIAL.search(inner.replace('"', ""))
     if ("%" in inner and not is_batch) or inner.count('"') % 2 or is_exposed:

@@ -1,4 +1,4 @@
-"""A systemd user service that keeps the server running."""
+"""Exports a systemd user service that keeps the server running."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The table of export targets, and the checks that a profile passes before any of them."""
+"""The table of export formats (`--to`), called targets, and the checks made before any export."""
 
 import os
 import re

@@ -24,7 +24,11 @@ class HubModel:
 
 
 def is_hub_name(text: str) -> bool:
-    """A path wins, and so does what looks like a mistyped one: that must not reach the network."""
+    """Whether `text` names a model on Hugging Face, as `owner/repo[:QUANT]`.
+
+    An existing path does not, nor does what looks like a mistyped one, which must not reach the
+    network.
+    """
     if not (match := _NAME.fullmatch(text)) or os.path.exists(text):
         return False
     is_pathlike = text.lower().endswith(".gguf") or os.path.isdir(text.partition("/")[0])
@@ -48,9 +52,12 @@ def resolve_model(
     with_projector: bool = True,
     env: Environment = os.environ,
 ) -> HubModel:
-    """`file` is `-hff`, which outranks the quant. Without `say`, nothing is downloaded."""
+    """Find the local files for `owner/repo[:QUANT]`, downloading them unless `say` is None.
+
+    `file` is the value of `-hff`, which outranks the quant.
+    """
     repository, quant = split_name(spec)
-    # `-hfd`, which never takes a projector, may well mean a head.
+    # `-hfd`, which never takes a projector, may well name a drafting head such as MTP's.
     here = local_contents(repository, env, with_heads=bool(file) or not with_projector)
     if (model := _choose(here, quant, file)) and model.path:
         projector = here.projector(model) if with_projector else None
@@ -74,7 +81,11 @@ def resolve_model(
 
 
 def local_contents(repository: str, env: Environment, *, with_heads: bool) -> Contents:
-    """With no model beside it to be smaller than, only its header tells a head from a model."""
+    """Sort the repository's files that are on this machine into models, heads and projectors.
+
+    Unless `with_heads`, drafting heads are left out by their headers, since size tells a head from
+    a model only when the model is here too.
+    """
     entries = local_entries(repository, env)
     return sort_entries([entry for entry in entries if with_heads or not _is_head(entry)])
 
@@ -95,5 +106,5 @@ def _is_head(entry: Entry) -> bool:
 def _choose(contents: Contents, quant: str | None, file: str | None) -> Entry | None:
     if not file:
         return contents.model(quant)
-    spellings = (file, file.replace("/", "_"))  # the second is an older build's
+    spellings = (file, file.replace("/", "_"))  # older builds cache it under the second
     return next((entry for entry in contents.entries if entry.name in spellings), None)

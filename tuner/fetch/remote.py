@@ -1,4 +1,4 @@
-"""All talk with Hugging Face."""
+"""Lists a Hugging Face repository, and reads or downloads its files."""
 
 import hashlib
 import os
@@ -55,7 +55,10 @@ class Remote:
         return contents
 
     def header(self, entry: Entry) -> Header | None:
-        """Only the start of the file is transferred. None if that cannot be done."""
+        """Read a GGUF's header by fetching only the start of the file.
+
+        None if that cannot be done.
+        """
         headers = build_hf_headers(token=self._access["token"])
         headers["Range"] = f"bytes=0-{MAX_HEADER_BYTES - 1}"
         try:
@@ -71,7 +74,11 @@ class Remote:
             return None
 
     def into_cache(self, entry: Entry, cache: Path) -> Path:
-        """The library lays out the cache, and finds there each file that was fetched for it."""
+        """Download an entry into a Hugging Face cache, and return the path of its first shard.
+
+        The files are fetched as blobs first; huggingface_hub then finds them there, and lays out
+        the rest.
+        """
         folder = cache / f"models--{self.repository.replace('/', '--')}"
         with self._explained(f"download {entry.name} into {cache}"):
             digests = {name: self._digest_of(name) for name in shard_names(entry.name)}
@@ -84,7 +91,10 @@ class Remote:
             return paths[0]
 
     def into_folder(self, entry: Entry, folder: Path) -> Path:
-        """Without the repository's subfolders, and only once every shard has arrived."""
+        """Download an entry straight into `folder`, without the repository's subfolders.
+
+        Its shards get their real names only once all of them have arrived.
+        """
         places = {name: folder / PurePosixPath(name).name for name in shard_names(entry.name)}
         if taken := [place for place in places.values() if os.path.lexists(place)]:
             raise InputError(
@@ -101,7 +111,11 @@ class Remote:
 
     @cached_property
     def _listing(self) -> hub.ModelInfo:
-        """Every file comes from its commit, so that a new one cannot split a model's shards."""
+        """The repository's files and its current commit.
+
+        Every file is fetched from that commit, so that a new one cannot mix versions of a model's
+        shards.
+        """
         with self._explained(f"list {self.repository}"):
             return hub.HfApi(**self._access).model_info(
                 self.repository, files_metadata=True, timeout=_TIMEOUT_SECONDS
@@ -109,7 +123,11 @@ class Remote:
 
     @property
     def _access(self) -> dict[str, Any]:
-        """The token of `hf auth login`, which None stands for, is for Hugging Face alone."""
+        """The endpoint and the token for huggingface_hub.
+
+        A token of None stands for the one saved by `hf auth login`, which is never sent to a
+        mirror.
+        """
         named = self.env.get("MODEL_ENDPOINT") or self.env.get("HF_ENDPOINT")
         endpoint = (named or hub.constants.ENDPOINT).rstrip("/")
         saved = None if endpoint == _HUGGING_FACE else False
@@ -120,9 +138,9 @@ class Remote:
         return hub.hf_hub_url(self.repository, name, revision=commit, endpoint=endpoint)
 
     def _fetch(self, entry: Entry, places: Mapping[str, Path], folder: Path) -> None:
-        """Whatever an earlier try left, whole or in part, is used.
+        """Download each file to its path in `places`, resuming from whatever an earlier try left.
 
-        The library would start again.
+        huggingface_hub's own download would start again.
         """
         sizes = {file.rfilename: file.size or 0 for file in self._listing.siblings or ()}
         parts = {name: Path(f"{place}.part") for name, place in places.items()}
@@ -144,7 +162,7 @@ class Remote:
                     parts[name].rename(place)
 
     def _transfer(self, name: str, part: Path, size_bytes: int) -> None:
-        if size_bytes > hub.constants.MAX_HTTP_DOWNLOAD_SIZE:  # which only Xet carries
+        if size_bytes > hub.constants.MAX_HTTP_DOWNLOAD_SIZE:  # only Xet carries larger files
             with tempfile.TemporaryDirectory(prefix=".spectune-", dir=part.parent) as scratch:
                 self._through_the_library(name, local_dir=scratch).rename(part)
             return
@@ -208,7 +226,7 @@ class Remote:
 
 
 def _refusal(error: BaseException | None) -> str | None:
-    """For the answers that mean neither a lost connection nor a missing repository."""
+    """A message for a rate limit or a refused token, or None for any other error."""
     reply = getattr(error, "response", None)
     if reply is None:
         return _refusal(error.__cause__) if error else None
@@ -237,7 +255,11 @@ def _verify(name: str, part: Path, expected: str | None) -> None:
 
 
 def _progress(name: str, say: Say) -> type[tqdm]:
-    """The library would draw on stderr itself. It may open several bars for one file."""
+    """A tqdm class that reports a download's progress through `say`, in steps of 10%.
+
+    huggingface_hub would otherwise draw on stderr itself, and it may open several bars for one
+    file.
+    """
     said = {0}
 
     class Progress(tqdm):

@@ -1,4 +1,7 @@
-"""A repository's GGUF files, known only by name and size, and how `-hf` chooses among them."""
+"""A repository's GGUF files, known only by name and size, and how `-hf` chooses among them.
+
+Each file is a model, a projector or a *head*: an MTP, EAGLE-3 or DFlash drafter for the model.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +18,7 @@ _QUANT = re.compile(
 _HEAD_WORDS = {"mtp": MTP, "assistant": MTP, "eagle3": EAGLE3, "dflash": DFLASH, "dspark": DFLASH}
 _HEAD_WORD = re.compile(rf"(?<![a-z0-9])({'|'.join(_HEAD_WORDS)})\d?(?![a-z0-9])")
 _SURELY_A_HEAD = re.compile(r"^(mtp|eagle3|dflash|dspark)\d?(?![a-z0-9])|-head(?![a-z])")
-_MOST_HEAD_SHARE = 0.4  # of the weights of the repository's largest model
+_MOST_HEAD_SHARE = 0.4  # a head has under this share of the largest model's weights
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Contents:
         return None if quant else next(iter(self.models), None)
 
     def projector(self, model: Entry) -> Entry | None:
-        """The nearest one at or above the model's folder, and then the nearest in precision."""
+        """The projector for `model`: the nearest at or above its folder, then nearest in bits."""
         above = list(PurePosixPath(model.name).parents)
         return min(
             (entry for entry in self.projectors if PurePosixPath(entry.name).parent in above),
@@ -98,7 +101,11 @@ def sort_entries(entries: Sequence[Entry]) -> Contents:
 
 
 def _head_type(entry: Entry, most_weights: float) -> str | None:
-    """Whole models have MTP in their names too, so the word alone does not make a head."""
+    """The type of drafter that an entry is, or None if it is no head.
+
+    Whole models have MTP in their names too, so a head must also be small, or be clearly named as
+    one.
+    """
     name = entry.file_name.lower()
     if not (word := _HEAD_WORD.search(entry.name.lower())):
         return None
@@ -107,5 +114,8 @@ def _head_type(entry: Entry, most_weights: float) -> str | None:
 
 
 def _weights(entry: Entry) -> float:
-    """Roughly: a quant spends about half a bit more on each weight than its name says."""
+    """Estimate an entry's number of weights.
+
+    A quant spends about half a bit more on each weight than its name says.
+    """
     return entry.size_bytes * 8 / ((entry.bits or 16) + 0.5)

@@ -1,4 +1,4 @@
-"""Whether a quant that is not here yet would fit whole."""
+"""Estimates the memory that a quant would need, before it is downloaded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from tuner.predict.buffers import kv_bytes, scratch_bytes
 
 @dataclass(frozen=True)
 class Room:
-    devices: list[str]  # none: the room is in RAM
-    free_bytes: int  # less the reserve
+    devices: list[str]  # empty if the free memory is RAM
+    free_bytes: int  # after the reserve is taken off
 
 
 def memory_need(reference: Model | None, room: Room, context_tokens: int) -> Callable[[int], int]:
-    """From a quant's size to the bytes that it needs. Any quant of the model can be `reference`."""
+    """Return a function from a quant's file size to the bytes of memory that it needs.
+
+    `reference` can be any quant of the model; without one, only the file's size counts.
+    """
     if reference is None:
         return lambda size_bytes: size_bytes
     shape, setup = shape_of(reference), Setup(context_tokens)

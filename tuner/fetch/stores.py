@@ -17,7 +17,7 @@ from tuner.models.model import Model
 
 Environment = Mapping[str, str]
 
-# In llama.cpp's order.
+# The variables that name a cache, in llama.cpp's order, each with the subfolder that holds it.
 _CACHE_VARIABLES = {
     "LLAMA_CACHE": "",
     "HF_HUB_CACHE": "",
@@ -32,7 +32,7 @@ _REPOSITORY_URL = re.compile(r"https?://(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)
 
 
 def hub_caches(env: Environment) -> list[Path]:
-    """Downloads go to the first. Other programs may have filled any of the rest."""
+    """The Hugging Face cache folders: the one for downloads, then any others to look in."""
     named = [Path(env[name], part) for name, part in _CACHE_VARIABLES.items() if env.get(name)]
     return [absolute_path(folder) for folder in (*named, Path("~/.cache/huggingface/hub"))]
 
@@ -64,7 +64,10 @@ def flat_name(repository: str, name: str) -> str:
 
 
 def repository_of(model: Model) -> str | None:
-    """From where the file lies, which is surer than what its header says."""
+    """Find the Hugging Face repository that a model came from, or None.
+
+    The place where the file lies is tried first, since that is surer than what its header says.
+    """
     for path in _links_from(absolute_path(model.path)):
         if folder := hub_cache_folder(path):
             return folder.name.removeprefix("models--").replace("--", "/", 1)
@@ -79,7 +82,11 @@ def repository_of(model: Model) -> str | None:
 
 
 def _links_from(path: Path) -> Iterator[Path]:
-    """Each step of the way, since a hub's cache may keep the bytes outside their repository."""
+    """Yield `path` and each step along its symbolic links.
+
+    Every step matters, since a Hugging Face cache may keep the bytes outside the repository's
+    folder.
+    """
     for _ in range(_MOST_LINKS):
         yield from (path, path := path.parent.resolve() / path.name)
         if not path.is_symlink():

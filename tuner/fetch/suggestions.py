@@ -1,4 +1,4 @@
-"""What else a model's repository offers: companion heads, and quants that would fit whole."""
+"""Lists what else a model's repository offers: drafting heads, and quants that would fit whole."""
 
 import os
 from collections.abc import Sequence
@@ -145,7 +145,10 @@ def _download(remote: Remote, entry: Entry, model: Model | None) -> Path:
 
 
 def _notes_on_use(model: Model | None, downloaded: Sequence[str]) -> list[str]:
-    """A repository's files are listed by name. Once they are here, their contents can be judged."""
+    """Notes on downloaded files that a tune would skip or not find.
+
+    A listing gives only names, so a file's contents can be judged only once it is here.
+    """
     if not model or not downloaded:
         return []
     folders = list(dict.fromkeys(map(os.path.dirname, downloaded)))

@@ -90,7 +90,7 @@ class Proxy:
 
 
 async def _whole_body(receive: Receive) -> bytes | None:
-    """None if the client hangs up first."""
+    """Read a request's whole body, or return None if the client hangs up first."""
     chunks = []
     while (message := await receive())["type"] == "http.request":
         chunks.append(message.get("body", b""))
@@ -115,7 +115,7 @@ async def _send_failure(send: Send, message: str) -> None:
 
 
 def record(output: Path, upstream: str, port: int, tell: Callable[[str], None]) -> int:
-    """Returns how many requests were saved."""
+    """Run the proxy until Ctrl-C, and return how many requests were saved."""
     url = _read_url(upstream)
     if url.host in _OWN_NAMES and url.port == port:
         raise InputError(f"--port {port} is the port of the server itself. Give another.")

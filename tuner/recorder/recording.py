@@ -27,7 +27,7 @@ class Recording:
         self._tell = tell
 
     def add(self, path: str, body: bytes) -> None:
-        """Never raises: a request that cannot be saved must still be served."""
+        """Save a request, or report why not. It never raises: the request must still be served."""
         try:
             self._append(_line(path, body))
         except NoPrompt:
@@ -57,7 +57,10 @@ class Recording:
 
 
 def _line(path: str, body: bytes) -> bytes:
-    """Only what will load as a workload is written."""
+    """The JSON line for a request, without its identifying keys.
+
+    This raises an error for a request that would not load as a workload.
+    """
     sent = embedded_json(body.decode(), "body")
     Fields(sent, "its body")
     kept = {key: value for key, value in sent.items() if tidy_key(key) not in _IDENTIFYING_KEYS}
@@ -71,7 +74,7 @@ def _line(path: str, body: bytes) -> bytes:
 
 @contextmanager
 def open_recording(path: Path, tell: Callable[[str], None]) -> Iterator[Recording]:
-    """A new file, or an earlier recording to add to."""
+    """Create a recording at `path`, or open an earlier one to add to it."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise InputError(f"{path} is not a plain file. Give another --output.")
     try:

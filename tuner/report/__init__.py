@@ -1,1 +1,1 @@
-"""Turns a profile into something to share: a web page, or a table for a forum."""
+"""Turns a profile, the saved result of a tune, into a web page or a table for a forum."""

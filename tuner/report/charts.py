@@ -18,7 +18,10 @@ _MOST_SERIES = 6  # the style sheet has this many colours
 
 
 def front_plot(profile: Profile) -> Plot | None:
-    """None for a front of one point, and where its memory was not measured."""
+    """Plot speed against memory, with a line through the Pareto front.
+
+    None if the front has only one point, or if a point's memory was not measured.
+    """
     dots = {
         trial.number: _dot(trial, memory / MIB, profile.goal)
         for trial in profile.trials
@@ -53,7 +56,10 @@ def depth_plot(profile: Profile) -> Plot | None:
 
 
 def layer_plots(profile: Profile) -> list[Plot]:
-    """For `-ngl` and `-ncmoe`, where the search moved them. Each file has its own edge."""
+    """Plot speed against `-ngl` and against `-ncmoe`, where the search varied them.
+
+    Each model file gets its own plots, since each runs out of VRAM at a different point.
+    """
     plots = [
         _layer_plot(profile, model, what, flag, read)
         for model in _files(profile)
@@ -66,7 +72,7 @@ def layer_plots(profile: Profile) -> list[Plot]:
 
 
 def draft_plots(profile: Profile) -> list[Plot]:
-    """One for each drafter and file, on a shared scale."""
+    """Plot speed against draft length for each drafter and model file, on a shared scale."""
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in _plottable(profile):
         if trial.config.drafters and trial.step not in (Step.PLACEMENT, Step.PROBE):
@@ -77,7 +83,7 @@ def draft_plots(profile: Profile) -> list[Plot]:
 
 
 def _draft_plots(profile: Profile, trials: Sequence[Trial]) -> Iterator[Plot]:
-    """One for each of their drafters whose length was varied."""
+    """Yield a plot for each drafter of these trials whose draft length was varied."""
     config = trials[0].config
     lengths = {
         drafter.name: [
@@ -99,7 +105,7 @@ def _layer_plot(
     profile: Profile, model: str, what: str, flag: str, read: Callable[[Placement], int | None]
 ) -> Plot | None:
     dots: dict[str, list[Dot]] = defaultdict(list)
-    names: dict[str | None, str] = {}  # of each series, by what a cliff calls its drafters
+    names: dict[str | None, str] = {}  # each series' name, keyed by `Cliff.drafter`
     for trial in _plottable(profile):
         config, placement = trial.config, trial.config.placement
         if config.model == model and placement and (layers := read(placement)) is not None:
@@ -134,7 +140,10 @@ def _baseline_level(profile: Profile) -> Level | None:
 
 
 def _plain_level(profile: Profile, model: str) -> Level | None:
-    """The same file's best speed without a drafter: a quant's gain is not the drafter's."""
+    """The model file's best speed without a drafter, as a line to compare with.
+
+    It is for the same file, so that a quant's gain is not credited to the drafter.
+    """
     speeds = [
         trial.speed.rate_for(profile.goal)
         for trial in profile.trials
@@ -147,7 +156,7 @@ def _plain_level(profile: Profile, model: str) -> Level | None:
 
 
 def _plottable(profile: Profile) -> list[Trial]:
-    """Those with a speed to compare with the search's, and those that failed."""
+    """The trials that failed, and those whose speed can be compared with the search's."""
     return [
         trial
         for trial in profile.trials
@@ -171,7 +180,7 @@ def _dot(trial: Trial, x: float, goal: Goal) -> Dot:
 
 
 def _series(dots: dict[str, list[Dot]], cliffs: dict[str, list[int]]) -> list[Series]:
-    """Past the number of colours, the smallest groups share one."""
+    """Make a series of each group of dots. If colours run out, the smallest groups share one."""
     names = sorted(dots, key=lambda name: (name not in cliffs, -len(dots[name])))
     series = [Series(n, dots[n], _best_at_each(dots[n]), cliffs.get(n, ())) for n in names]
     if len(series) <= _MOST_SERIES:

@@ -1,4 +1,4 @@
-"""A profile's revisions, side by side."""
+"""Compares a profile's revisions, the saved results of its tunes and retunes, across builds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +21,15 @@ class Revision:
     build: str
     baseline_speed: float | None
     recommended_speed: float | None
-    changed: list[str]  # since the one before: what, besides the build, can explain a difference
+    changed: list[str]  # what changed since the revision before, besides the build
 
 
 def revisions(profile: Profile, history: Sequence[Profile]) -> list[Revision]:
-    """The latest runs up to `profile`. One from elsewhere has none, whatever its name."""
+    """The latest revisions in `history`, up to and including `profile`.
+
+    A profile that is not in `history`, such as a file from another machine, has none, whatever its
+    name.
+    """
     dates = [each.created for each in history]
     if profile.created not in dates:
         return []

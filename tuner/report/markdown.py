@@ -77,7 +77,7 @@ def _depths(profile: Profile) -> str:
 
 
 def comparison_table(found: Comparison) -> str:
-    """Its columns are padded, so that it can be read in a terminal too."""
+    """The result of `spectune compare` as Markdown, padded so that it reads in a terminal too."""
     has_vram = any(each.vram_bytes for each in found.commands)
     rows = [
         (

@@ -24,7 +24,7 @@ _FEWEST_TRIALS = 20
 
 
 def html_report(profile: Profile, history: Sequence[Profile] = ()) -> str:
-    """`history` is the saved revisions of the profile's name, oldest first."""
+    """Render the report. `history` is the saved revisions of the profile's name, oldest first."""
     runs = revisions(profile, history)
     profile = for_sharing(profile)
     template = _environment().get_template("report.html")
@@ -55,7 +55,7 @@ def html_report(profile: Profile, history: Sequence[Profile] = ()) -> str:
 
 
 def _most_telling(profile: Profile, number: int) -> list[Trial]:
-    """That many trials, in order. The search's slowest give way first."""
+    """Choose `number` trials to show, in their order, dropping the search's slowest first."""
     front = {point.trial for point in profile.pareto}
 
     def rank(trial: Trial) -> tuple[bool, float]:

@@ -1,4 +1,4 @@
-"""A plot's parts and axes. Places are percentages, so text keeps its size on any screen."""
+"""A plot's parts and axes. Positions are percentages, so text keeps its size on any screen."""
 
 import math
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class Plot:
 
 
 def speed_axis(speeds: Sequence[float]) -> Axis:
-    """From zero, so that heights can be compared."""
+    """An axis of tokens a second. It starts at zero, so that heights can be compared."""
     top = max(speeds, default=0) * (1 + 2 * _MARGIN) or 1
     return Axis("tok/s", 0, top, _ticks(0, top, least_step=0))
 
@@ -80,7 +80,10 @@ def whole_axis(title: str, values: Sequence[float]) -> Axis:
 
 
 def named_axis(title: str, names: Sequence[str]) -> Axis:
-    """Places 0, 1, 2 and so on, with as many names as fit on a phone, the last among them."""
+    """An axis with the names at 0, 1, 2 and so on.
+
+    Only as many are shown as fit on a phone, always including the last.
+    """
     every = math.ceil(len(names) / _MOST_NAMES)
     ticks = [(place, names[place]) for place in range(len(names) - 1, -1, -every)]
     margin = max(0.5, len(names) / 8)

@@ -64,7 +64,10 @@ def searched_trial(profile: Profile, config: Config) -> Trial | None:
 
 
 def sides(profile: Profile) -> list[Side]:
-    """With the speeds of the race behind its gain if there was one, and otherwise the search's."""
+    """The rows of the before-and-after table: the baseline, and any config compared with it.
+
+    Their speeds are from the race between the two if there was one, and otherwise from the search.
+    """
     confirmation, recommended = profile.confirmation, profile.recommended.config
 
     def side(role: str, config: Config, confirmed: Speed | None) -> Side:
@@ -87,7 +90,7 @@ def sides(profile: Profile) -> list[Side]:
 
 
 def changes(profile: Profile) -> list[tuple[str, str]]:
-    """Each way in which the answer differs from the baseline, and what it gave. Largest first."""
+    """List each change from the baseline to the recommended config, and its gain, largest first."""
     config, before = profile.recommended.config, profile.baseline.config
     if config == before or profile.verdict is Verdict.KEEP:
         return []
@@ -97,7 +100,8 @@ def changes(profile: Profile) -> list[tuple[str, str]]:
     won = [each for each in profile.findings if each.won and each.what not in had]
     won.sort(key=lambda each: -(each.gain or 0))
     rows = [(kinds.get(each.what, "") + each.what, _worth(each)) for each in won]
-    if len(rows) == 1 and won[0].gain:  # which would be a second, rougher figure for the verdict's
+    # A lone change's gain would be a second, rougher figure for the verdict's speed-up.
+    if len(rows) == 1 and won[0].gain:
         rows = [(rows[0][0], "all of the gain")]
     placed = config.placement.label if config.placement else ""
     if rows and placed and placed not in dict(rows):
@@ -114,7 +118,7 @@ def _worth(finding: Finding) -> str:
 
 
 def front_shares(profile: Profile) -> list[float]:
-    """Each point's speed over that of the recommended one, or else of the fastest.
+    """Each Pareto point's speed as a share of the recommended point's, or else of the fastest's.
 
     In tokens a second, the recommended point would show another figure than its race gave.
     """
@@ -137,7 +141,7 @@ def command_heading(profile: Profile) -> str:
 
 
 def evidence(profile: Profile) -> str:
-    """Where the speeds of `sides` come from."""
+    """A sentence or two on how the speeds in the before-and-after table were measured."""
     if not (race := profile.first_race or profile.confirmation):
         return "The figures are from one launch of each command."
     text = describe_race(race)
@@ -147,13 +151,19 @@ def evidence(profile: Profile) -> str:
 
 
 def own_file(profile: Profile) -> str:
-    """The one that quality is scored against. A retune's baseline may be another quant."""
+    """The model file that the user first gave, against which quality is scored.
+
+    A retune's baseline may be another quant.
+    """
     retune = profile.provenance.retune
     return (retune.original if retune else profile.baseline).config.model
 
 
 def quality_cost(profile: Profile) -> str:
-    """Empty where the user's own command is recommended."""
+    """A sentence on what the recommended quant and KV cache type cost in quality.
+
+    It is empty where the user's own command is recommended.
+    """
     config, causes = profile.recommended.config, []
     if config.model != own_file(profile):
         causes.append(f"{config.quant or file_name(config.model)} in place of your file")

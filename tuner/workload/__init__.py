@@ -1,1 +1,1 @@
-"""Turns workload files into requests."""
+"""Turns a workload, the user's prompts or a built-in set, into the requests that a tune times."""

@@ -1,4 +1,4 @@
-"""Makes up the bulk of the built-in agent's prompts: what it knows and reads of its repository.
+"""Generates the bulk of the built-in `agent` workload: listings of a made-up repository.
 
 A coding agent sends tens of thousands of tokens with every step, mostly listings like these.
 """
@@ -14,7 +14,8 @@ Messages = list[Json]
 
 _MOST_TOKENS, _SHARE_OF_CONTEXT, _OTHER_TOKENS = 20_000, 0.6, 2000
 _CHARACTERS_A_TOKEN = 3
-_TASKS_A_CHAT, _READ_SHARE = 3, 0.07  # what is read between two tasks, against the notes
+# The share is the size of what is read between two tasks, over that of `repository_notes`.
+_TASKS_A_CHAT, _READ_SHARE = 3, 0.07
 _THINGS = """
     booking sailing pier fare refund vehicle passenger ticket notice vessel crew route season
     voucher payment receipt delay berth manifest operator
@@ -35,7 +36,7 @@ _CHANGES = (
 
 
 def repository_notes(context_tokens: int | None) -> str:
-    """About 20,000 tokens, or as many as leave a request room in a shorter context."""
+    """A listing for the system prompt: about 20,000 tokens, or fewer to suit a short context."""
     room = (context_tokens or math.inf) * _SHARE_OF_CONTEXT - _OTHER_TOKENS
     return listing(min(room, _MOST_TOKENS) * _CHARACTERS_A_TOKEN, seed=0)
 
@@ -51,7 +52,10 @@ def listing(most_characters: float, seed: int) -> str:
 
 
 def in_sessions(tasks: Sequence[Messages], notes_characters: int) -> list[Messages]:
-    """The same tasks, dealt into chats. Between two tasks, the agent reads more of the code."""
+    """Deal the tasks into a few chats, and return each with its chat's earlier messages in front.
+
+    Between two tasks of a chat, the agent reads more of the code.
+    """
     chats, grown = len(tasks) // _TASKS_A_CHAT, list[Messages]()
     for number, task in enumerate(tasks):
         if number < chats:

@@ -23,7 +23,7 @@ _OF_RESPONSES = (
     *("input", "instructions", "max_output_tokens", "reasoning", "tool_choice", "text", "include"),
     *("store", "truncation", "prompt_cache_key", "client_metadata", "service_tier", "output"),
 )
-# In Ollama, these say how to load the model. Here the command does that.
+# These Ollama options say how to load the model, which llama-server's command does instead.
 _OLLAMA_LOADING = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 _OLLAMA_NAMES = {"num_predict": "max_tokens", "num_keep": "n_keep"}
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}

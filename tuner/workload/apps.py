@@ -86,7 +86,10 @@ def lm_studio(export: Fields) -> Json:
 
 
 def branch_to(nodes: Mapping[str, _Node], last: Any, parent: str) -> list[_Node]:
-    """From the first message to `last`, or to the latest where none is named."""
+    """Follow `parent` links to list a chat's messages from the first to the one with id `last`.
+
+    If no id is given, the list ends with the latest message.
+    """
     key = str(last or next(reversed(list(nodes)), ""))
     if nodes and key not in nodes:
         raise Malformed("its current message is not among its messages")

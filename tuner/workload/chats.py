@@ -1,4 +1,4 @@
-"""Builds messages and tools in OpenAI's chat form, which every chat shape is turned into."""
+"""Builds messages and tools in OpenAI's chat form, which every other format is turned into."""
 
 import json
 from typing import Any
@@ -85,7 +85,7 @@ def call(identifier: Any, name: str, arguments: Any) -> Json:
 
 
 def tool(fields: Fields) -> Json:
-    """Older builds refuse a tool that lacks a description or parameters."""
+    """Write a tool in OpenAI's form, with the description and parameters that older builds need."""
     function = fields.child("function") if "function" in fields else fields
     if "name" not in function:
         return dict(fields)

@@ -13,15 +13,15 @@ from tuner.workload.chats import Json, say
 from tuner.workload.fields import Entry, Unusable, tidy_key
 from tuner.workload.turns import first, is_message, loosely, pieces_of, speaker_of
 
-Sized = tuple[Entry, int]  # with the length of its text
+Sized = tuple[Entry, int]  # an entry, and the length of its text
 
 _WRAPPERS = ("message", "payload", "data", "item")
 _OF_A_REQUEST = ("prompt", "messages", "body", "params", "instruction", "input", "conversations")
 _THREAD = ("session_id", "agent_id", "is_sidechain")
 _PARENT = ("parent_uuid", "parent_id")
 _INSTRUCTIONS = ("base_instructions", "instructions", "system_prompt")
-_MOST_NOTICES = 500  # before the first message
-_MOST_CHARACTERS, _MOST_EVENTS = 4 * MIB, 20_000  # of one chat, which is past any context
+_MOST_NOTICES = 500  # how many other events may come before a log's first message
+_MOST_CHARACTERS, _MOST_EVENTS = 4 * MIB, 20_000  # these limit one chat, and are past any context
 _MOST_OPEN = 4
 
 
@@ -38,13 +38,14 @@ class Log:
 class _Chat:
     place: str
     log: Log
-    lengths: dict[str, int] = field(default_factory=dict)  # of the chat after each event, by id
+    # The chat's message count after each event, by the event's id.
+    lengths: dict[str, int] = field(default_factory=dict)
     characters: int = 0
     is_linked: bool = False  # its events name their parents, so one that names none starts anew
-    is_new: bool = False  # it has a message that was not given out yet
+    is_new: bool = False  # it has a message that has not been yielded yet
 
     def finish(self, kept: list[Json], place: str) -> Iterator[Entry]:
-        """Gives out the chat so far, and goes on from `kept`."""
+        """Yield the chat so far if it has anything new, and restart it from `kept`."""
         if self.is_new:
             yield Entry(self.place, self.log)
         self.characters = self.characters * len(kept) // max(len(self.log.messages), 1)
@@ -58,7 +59,7 @@ class _Chat:
 
 
 def gather(values: Iterator[Sized]) -> Iterator[Entry]:
-    """The chats of a log. The records of any other file pass as they are."""
+    """Yield the chats if `values` are the events of a log, and otherwise the records unchanged."""
     seen: list[Sized] = []
     characters, is_log = 0, False
     for each in values:
@@ -93,7 +94,7 @@ def _chats(events: Iterable[Sized]) -> Iterator[Entry]:
         event = loosely(entry.value)
         thread = str([event.get(key) or None for key in _THREAD])
         chat = chats.pop(thread) if thread in chats else _Chat(entry.place, Log())
-        chats[thread] = chat  # the last, so that the one which has rested longest is closed
+        chats[thread] = chat  # moved to the end, so that the longest idle is closed first
         if len(chats) > _MOST_OPEN:
             yield from chats.pop(next(iter(chats))).finish([], "")
         yield from _take(chat, entry, event, characters)
@@ -142,7 +143,10 @@ def _take(chat: _Chat, entry: Entry, event: Json, characters: int) -> Iterator[E
 
 
 def _asks_again(chat: _Chat, message: Json, length: int) -> bool:
-    """Whether the user went back to an earlier turn. The results of parallel calls branch too."""
+    """Whether the user went back and asked anew after the chat's first `length` messages.
+
+    A branch alone does not show that, since the results of parallel tool calls branch too.
+    """
     return _is_a_question(message) and any(map(_is_a_question, chat.log.messages[length:]))
 
 

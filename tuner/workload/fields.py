@@ -17,7 +17,7 @@ class Malformed(ValueError):
 
 
 class Unusable(Exception):
-    """A sound record holds nothing to time. It is left out, with this text as the reason."""
+    """A well-formed record holds nothing to time. It is left out, with this text as the reason."""
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _snake_case(key: str) -> str:
 
 
 class Fields(dict[str, Any]):
-    """An object with tidy keys and no nulls. An absent key reads as empty."""
+    """A JSON object with its keys in snake case and no nulls. An absent key reads as empty."""
 
     def __init__(self, value: Any, name: str = "it") -> None:
         if not isinstance(value, dict):
@@ -64,7 +64,7 @@ class Fields(dict[str, Any]):
         return self.text(key).strip().lower()
 
     def array(self, key: str) -> list[Any]:
-        """A list, which tables and some data sets hold as JSON inside a string."""
+        """The list under `key`, which tables and some data sets hold as JSON inside a string."""
         value = self.get(key, [])
         if isinstance(value, str):
             value = embedded_json(value, key) if value.strip() else []

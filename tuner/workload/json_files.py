@@ -15,7 +15,7 @@ EXAMPLE = 'Write one object per line, such as {"prompt": "Explain mmap."}'
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined keep their byte-order marks
 _NO_OBJECT = object()
 _LEAST_READ, _MOST_READ = 1 << 16, 4 * MIB
-_LONGEST_TOKEN = 12  # a fault this near the end of what has been read may be only a cut
+_LONGEST_TOKEN = 12  # an error this near the buffer's end may only mean that more must be read
 
 
 def read_json(text: TextIO, name: str) -> Iterator[Entry]:
@@ -37,7 +37,10 @@ def read_json(text: TextIO, name: str) -> Iterator[Entry]:
 
 
 def _join_sessions(scanner: "_Scanner") -> Iterator[Sized]:
-    """llama.cpp's web UI writes one chat as a `session` line, then a line for each message."""
+    """Yield the file's values, joining each chat of llama.cpp's web UI into one record.
+
+    The web UI writes a chat as a `session` line, and then a line for each message.
+    """
     session, tally = None, limits.Tally()
     for entry in _values(scanner):
         kind = _type_of(entry.value)
@@ -79,7 +82,7 @@ def _values(scanner: "_Scanner") -> Iterator[Entry]:
 
 
 def _array(scanner: "_Scanner") -> Iterator[Entry]:
-    """Its items, unless they are bare messages: then the array is one chat."""
+    """Yield an array's items as records, or the whole array as one chat if they are messages."""
     scanner.step()
     chat, is_first, tally = None, True, limits.Tally()
     while scanner.peek() != "]":
@@ -106,7 +109,7 @@ def _is_message(fields: Fields) -> bool:
 class _Scanner:
     def __init__(self, text: TextIO) -> None:
         self.place = "line 1"
-        self.source = ""  # of the latest value
+        self.source = ""  # the text of the latest value
         self.cut: json.JSONDecodeError | None = None  # why the last line could not be read
         self._text = text
         self._buffer, self._at = "", 0
@@ -114,7 +117,7 @@ class _Scanner:
         self._last_line, self._on_that_line = 0, 0
 
     def peek(self) -> str:
-        """The next character that matters; nothing at the end of the file."""
+        """The next character after any spaces and commas, or "" at the end of the file."""
         while True:
             if gap := _GAP.match(self._buffer, self._at):
                 self._advance(gap.end())

@@ -15,7 +15,7 @@ TOO_DEEP = f"is nested deeper than the limit of {MOST_DEPTH} levels"
 
 
 class OverLimit(ValueError):
-    """Its text completes "line 7 ..."."""
+    """A record is over a limit. The message is worded to follow a place, such as "line 7"."""
 
 
 class Tally:

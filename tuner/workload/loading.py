@@ -24,7 +24,8 @@ from tuner.workload.sources import Entries, open_entries
 _MIX = ("code", "chat", "prose")
 BUILT_IN = (*_MIX, "agent")
 _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
-_THINKING_TOKENS, THINKING_PARTS = 4096, 4  # or one such part of the context, if that is less
+# A thinking reply gets 4096 tokens, or a quarter of the context if that is less.
+_THINKING_TOKENS, THINKING_PARTS = 4096, 4
 _NAMED_MODELS = 5
 _ANY_MODEL = Abilities()
 _WITHOUT = {
@@ -43,7 +44,10 @@ _WITHOUT = {
 
 @dataclass(frozen=True)
 class Workload:
-    """Requests in a seeded order. The search takes them from the front; the rest are held out."""
+    """The chosen requests, in a seeded order.
+
+    The search takes them from the front, and the rest are held out to confirm its result.
+    """
 
     source: str
     records: int
@@ -51,7 +55,7 @@ class Workload:
     requests: tuple[Request, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
-    models: tuple[str, ...] = ()  # the names that its requests were chosen by, if they were
+    models: tuple[str, ...] = ()  # the model names that the requests were filtered by, if any
     thinking_tokens: int | None = None  # the replies' limit, where it was raised for thinking
 
     @property
@@ -80,10 +84,12 @@ def load_workload(
     reply_tokens: int | None = None,
     thinks: bool = False,
 ) -> Workload:
-    """At most `limit` distinct requests from a file, a folder, a built-in name, or (None) a mix.
+    """Load at most `limit` distinct requests from a file, a folder or a built-in workload.
 
-    Where they ask for several models, only those for one of `route`'s names are used. A model that
-    `thinks` gets longer replies, wherever the user has not said how long.
+    A `source` of None is the built-in mix. If the requests ask for several models, and
+    `route.names` (the names that clients use for this one) has any of them, requests for the others
+    are left out. A model that `thinks` gets longer replies, wherever the user has not said how
+    long.
     """
     with ExitStack() as stack:
         name, entries = _open(source, stack, abilities.context_tokens)
@@ -137,7 +143,10 @@ def load_workload(
 
 
 def _own_models(name: str, found: Scan, route: Route, *, may_mix: bool) -> list[str]:
-    """The names that the requests give the model being tuned. Empty if all of them are for it."""
+    """Of the model names in the requests, those that mean the model being tuned.
+
+    The list is empty, and no request is filtered out, if there is only one name or none matches.
+    """
     if len(found.models) < 2:
         return []
     known = {each.casefold() for each in route.names}
@@ -171,7 +180,7 @@ def _open(
 
 
 def _built_in(name: str, context_tokens: int | None = None) -> Iterator[Entry]:
-    """What all of a workload's requests have in common is kept once, in a file beside it."""
+    """Yield a built-in workload's records, each merged with any `NAME.common.json` beside it."""
     beside = _BUILT_IN_FOLDER / f"{name}.common.json"
     common = json.loads(beside.read_bytes()) if beside.exists() else {}
     with open_entries(_BUILT_IN_FOLDER / f"{name}.jsonl") as entries:

@@ -1,4 +1,8 @@
-"""Finds the chat in a trace or an export by its structure, and writes it in spectune's own form."""
+"""Finds the chat in a trace or an export by its structure, and rewrites it as a record.
+
+A record in spectune's *own form* has OpenAI's `messages` and `tools`. Its `log_lacks` lists what
+the real requests may have had and the log does not.
+"""
 
 import json
 from contextlib import suppress
@@ -20,7 +24,7 @@ _PYTHON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "
 
 
 def find_chat(record: Json, depth: int = _MOST_DEPTH) -> Log | None:
-    """The longest list or tree of messages in it, with the system prompt and tools beside that."""
+    """Find the longest list or tree of messages in `record`, with its system prompt and tools."""
     found = []
     for value in record.values():
         if isinstance(value, list) and value and is_chat(value[0]):  # a question's turns
@@ -40,7 +44,7 @@ def find_chat(record: Json, depth: int = _MOST_DEPTH) -> Log | None:
 
 
 def _tree(value: Json, record: Json) -> Log | None:
-    """Nodes by their ids, each with a `parent` and a `message`."""
+    """Read the current branch of a chat stored as nodes by id, each with `parent` and `message`."""
     if not all(isinstance(each, dict) for each in value.values()):
         return None
     nodes = {key: loosely(node) for key, node in value.items()}
@@ -93,7 +97,10 @@ def _as_schema(value: Any) -> Any:
 
 
 def _tools_from_calls(messages: list[Json]) -> list[Json]:
-    """Without any, the model would answer in prose where the agent called a tool."""
+    """Make up tool definitions from a chat's tool calls.
+
+    Without any, the model would answer in prose where the agent called a tool.
+    """
     properties: dict[str, Json] = {}
     for call in (each["function"] for m in messages for each in m.get("tool_calls", ())):
         known = properties.setdefault(call["name"], {})

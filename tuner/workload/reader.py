@@ -1,4 +1,8 @@
-"""Reads a workload's records twice: to sample its requests, and then for the chosen ones' text."""
+"""Reads a workload's records twice: to sample its requests, and then for the chosen ones' text.
+
+A *record* is one item of a file, and gives one request or one for each turn of a chat. A *place*
+names it for the user, such as "line 7", and an *ordinal* is one number for a record and a turn.
+"""
 
 import hashlib
 import re
@@ -32,7 +36,7 @@ _INFILL_TOKEN = re.compile(rb"<.*(fim|prefix|PRE).*>")
 _LONGEST_TOKEN = 128
 _NAMED_PLACES = 5
 _MOST_REASONS = 20
-_TURNS_A_RECORD = 1 << 20  # more than any has, so that one number names a record and its turn
+_TURNS_A_RECORD = 1 << 20  # more turns than any record has, so an ordinal can hold both
 # A hosted model's log runs far past a local one's context, and should not choose that context.
 _USUAL_LOG_TOKENS = 32768
 
@@ -48,12 +52,12 @@ class Abilities:
 
     @property
     def log_tokens(self) -> int:
-        """The most that a turn of a log may take."""
+        """The most tokens that a request from a logged chat may take, with its reply."""
         tokens = self.context_tokens or _USUAL_LOG_TOKENS
         return tokens if self.has_stated_context else min(tokens, _USUAL_LOG_TOKENS)
 
     def why_not(self, request: Request) -> str | None:
-        if request.is_infill:  # which the server trims to fit
+        if request.is_infill:  # the server trims an infill to fit the context
             return None if self.infill else "it is an infill, and the model has no tokens for that"
         if not self.media and request.media:
             return "it has an image or sound, and the command has no projector (--mmproj)"
@@ -67,7 +71,7 @@ def has_infill_tokens(metadata: Mapping[str, Any], tokens: Iterable[bytes]) -> b
 
 
 def _surely_overflows(text: str, tokens: int) -> bool:
-    """A word is at least one token."""
+    """Whether `text` is certain to need more than `tokens`, given that a word is at least one."""
     if len(text) < tokens:
         return False
     return len(text) > tokens * _LONGEST_TOKEN or len(text.split(maxsplit=tokens)) > tokens
@@ -127,7 +131,7 @@ class Reader:
     route: Route
     has_chat_template: bool
     abilities: Abilities
-    models: Collection[str] = ()  # if there are any, a request for another is left out
+    models: Collection[str] = ()  # if not empty, a request for any other model is left out
     is_alone: bool = False  # the workload has one record
 
     def scan(self, pool: Pool) -> Scan:
@@ -156,7 +160,10 @@ class Reader:
                 found.pool.offer(ordinal, request, prompt)
 
     def _offer_log(self, found: Scan, source: str, whole: Record, digest: _Digest) -> None:
-        """Each turn holds all those before it, so only what it adds is measured and hashed."""
+        """Offer each turn of a logged chat to the sample, until the chat outgrows the context.
+
+        Each turn holds all those before it, so only what it adds is measured and hashed.
+        """
         digest(b"".join(whole.encode()) + b"\n")
         found.has_logs = True
         so_far, most, start, why = hashlib.sha256(), self.abilities.log_tokens, 0, None
@@ -176,7 +183,7 @@ class Reader:
                 found.pool.offer(ordinal, request, so_far.digest())
 
     def fetch(self, drawn: Sequence[Candidate]) -> list[tuple[Candidate, str, Record]]:
-        """Each with its place and its record."""
+        """Reread the workload, and return each drawn candidate with its place and record."""
         ordinals = {candidate.ordinal for candidate in drawn}
         wanted = {ordinal // _TURNS_A_RECORD for ordinal in ordinals}
         found: dict[int, tuple[str, Record]] = {}
@@ -190,7 +197,7 @@ class Reader:
         return [(candidate, *found[candidate.ordinal]) for candidate in drawn]
 
     def _turns(self, number: int, place: str, record: Record) -> Iterator[tuple[int, str, int]]:
-        """Each request's ordinal, place and number of messages."""
+        """Yield the ordinal, the place and the number of messages of each request in a record."""
         ends = record.turn_ends(is_alone=self.is_alone)
         for turn, end in enumerate(ends):
             name = f"{place}, turn {turn + 1}" if ends[1:] else place

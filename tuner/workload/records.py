@@ -1,4 +1,7 @@
-"""Checks and normalises a record, so that the same request reads the same from any file."""
+"""Checks and normalises a record, which is one item of a workload file.
+
+The same request then reads the same from a file of any format.
+"""
 
 import json
 import re
@@ -35,7 +38,7 @@ _GROUPED_DIGITS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
 class _Settings(BaseModel):
-    """Unknown keys are sampling settings too, and go to the server."""
+    """A request's settings. Unknown keys are taken for sampling settings, and go to the server."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
@@ -71,16 +74,17 @@ class Record:
     left_out: tuple[str, ...]  # keys that would distort timings
     unread: tuple[str, ...]  # keys whose text looks like a part of the prompt, but is not in it
     has_later_turns: bool
-    model: str | None  # the one that it asks for
-    is_recorded: bool  # on its way to a server
+    model: str | None  # the model that the request asks for
+    is_recorded: bool  # it was captured on its way to a server
     is_transcript: bool  # a whole chat with its answers, and not one request
-    log_lacks: tuple[str, ...] | None  # None unless it is a chat of a log or an export
+    log_lacks: tuple[str, ...] | None  # what its log lacks; None if not from a log or an export
 
     def turn_ends(self, *, is_alone: bool) -> list[int]:
-        """How many messages each of its requests has. As a rule it is one, a chat's last turn.
+        """The number of messages in each request that this record gives.
 
-        An agent's session ends with a turn unlike the rest, and a workload of one chat would have
-        one request. Those give a request for each answer, as every chat of a log does.
+        As a rule there is one request, for a chat's last turn. But an agent's session ends with a
+        turn unlike the rest, and a workload of one chat (`is_alone`) would have only one request.
+        Those give a request for each answer, up to 50; a chat from a log does so with no limit.
         """
         messages, is_log = self.prompt.get("messages", []), self.log_lacks is not None
         is_session = self.is_transcript and (is_alone or any("tool_calls" in m for m in messages))
@@ -100,7 +104,7 @@ class Record:
         return replace(self, prompt=self.prompt | {"messages": messages[:end]}) if end else self
 
     def encode(self) -> tuple[bytes, bytes]:
-        """The prompt, and all the rest, in a form that does not depend on the file's."""
+        """The prompt, and the settings and category, as bytes that are the same from any file."""
         return canonical(self.prompt), canonical([self.settings, self.category])
 
     def request(self, place: str, has_chat_template: bool) -> Request:
@@ -113,7 +117,7 @@ class Record:
 
 
 def estimated_tokens(request: Request) -> int:
-    """Of its prompt, guessed from bytes, and mostly too many."""
+    """Guess the tokens in a request's prompt from its bytes. The guess is usually too high."""
     calls = [each.get("tool_calls", "") for each in request.body.get("messages", ())]
     thoughts = [each.get("reasoning_content") for each in request.body.get("messages", ())]
     others = [each for each in (request.body.get("tools"), *calls, *thoughts) if each]
@@ -129,7 +133,10 @@ def canonical(value: Any) -> bytes:
 
 
 def read_record(value: Any, route: Route | None = None) -> Record:
-    """Raises Unusable for a record to leave out, and ValueError or NoPrompt for a faulty one."""
+    """Turn a raw value into a Record, applying any llama-swap filters that `route` has.
+
+    Raises Unusable for a record to leave out, and ValueError or NoPrompt for a faulty one.
+    """
     if isinstance(value, Unusable):
         raise value
     fields = Fields(to_own_form(value))
@@ -187,7 +194,10 @@ def _prompt(fields: Fields, *, is_raw: bool) -> dict[str, Any]:
 
 
 def _ends_with_an_answer(fields: Fields) -> bool:
-    """In a request that was really sent, that is the start of the reply."""
+    """Whether a chat ends with the assistant's answer.
+
+    A recorded request never does: there, a last assistant message is the start of the reply.
+    """
     last = fields.array("messages")[-1:] if "is_recorded" not in fields else []
     return any(chats.role_of(Fields(message)) == "assistant" for message in last)
 
@@ -202,7 +212,10 @@ def _is_one_question(prompt: dict[str, Any]) -> bool:
 
 
 def apply_filters(body: Json, route: Route) -> Json:
-    """A request that asks for none of the model's names is taken to ask for the first."""
+    """Change a request's body as the llama-swap filters in `route` would.
+
+    A request that asks for none of the model's names is taken to ask for the first.
+    """
     filters = route.filters
     by_name = filters.get("setParamsByID", {})
     asked = body["model"] if body.get("model") in route.names else next(iter(route.names), "")

@@ -1,4 +1,8 @@
-"""Draws a seeded sample across categories and lengths, and orders it for the held-out split."""
+"""Draws a seeded sample of requests across categories and lengths, and orders it in two halves.
+
+The search takes requests from the first half, and the rest are held out. A *group* is a set of
+related requests, such as near duplicates or the turns of one chat, and stays within one half.
+"""
 
 import hashlib
 import heapq
@@ -26,9 +30,9 @@ class Candidate:
     category: str | None
     length: int
     turns: int
-    group: str  # at first, what its chat opened with
+    group: str  # a hash of the chat's opening, until `_related` settles it
     ending: str
-    prefix: str | None  # its tools, and the messages before its first question
+    prefix: str | None  # a hash of its tools, and of the messages before its first question
     shares_prefix: bool = False
     opens_a_chat: bool = False
     weight: float = 1
@@ -45,7 +49,8 @@ class Pool:
         self._room = max(_LEAST_POOL, 8 * limit)
         self._lowest: dict[int, Candidate] = {}
         self._bar = 1 << 64
-        self._firsts: dict[str | None, dict[int, Candidate]] = {}  # so that rare ones are not lost
+        # The first prompts of each category, so that rare categories are not lost.
+        self._firsts: dict[str | None, dict[int, Candidate]] = {}
         self._ranks = array("Q")
 
     def offer(self, ordinal: int, request: Request, prompt: bytes) -> None:
@@ -73,7 +78,10 @@ class Pool:
         return int((ranks[1:] == ranks[:-1]).sum())
 
     def draw(self) -> list[Candidate]:
-        """Two halves that share no group. Any stretch of either covers categories and lengths."""
+        """Return the sample as two halves, one after the other, that share no group.
+
+        Any stretch of either half covers the categories and the lengths.
+        """
         rng = random.Random(self._seed)
         kept = {rank: each for firsts in self._firsts.values() for rank, each in firsts.items()}
         pool = _related([each for _, each in sorted((self._lowest | kept).items())])
@@ -103,7 +111,10 @@ def _unanswered(messages: list[Any]) -> list[Any]:
 
 
 def _landmark(request: Request) -> str:
-    """An editor asks again after each keystroke, with the same text after the cursor."""
+    """The text that groups raw or infill requests: the text after the cursor, if there is any.
+
+    An editor asks again after each keystroke, and that text stays the same.
+    """
     return str(request.body.get("input_suffix", "")).strip() or request.text
 
 
@@ -121,11 +132,12 @@ def _short_hash(data: bytes) -> str:
 
 
 def _related(pool: list[Candidate]) -> list[Candidate]:
-    """Settle groups and shared prefixes.
+    """Settle each candidate's `group`, `shares_prefix` and `opens_a_chat`.
 
-    Turns of one chat open alike and differ in number. Chats that open alike and are equally long
-    only share their examples, so their last messages tell them apart. Where several chats start
-    with the fewest messages of all, that is how they open, and not where a recording began.
+    Requests that open alike and differ in their number of messages are turns of one chat. If they
+    are equally long, they only share their examples, so they are grouped by their last message.
+    Where several chats start at the lowest message count of all, those requests are taken to open
+    their chats, rather than to be where a recording began.
     """
     turns = {group: {c.turns for c in members} for group, members in _by(pool, _group).items()}
     prefixes = Counter(each.prefix for each in pool)
@@ -153,7 +165,10 @@ def _spread(pool: list[Candidate], rng: random.Random) -> list[Candidate]:
 
 
 def _long_and_short(ranked: list[Candidate], rng: random.Random) -> list[Candidate]:
-    """The first two come one from each half, the first four one from each quarter, and so on."""
+    """Reorder candidates that are sorted by length, so that long and short ones alternate.
+
+    The first two come one from each half, the first four one from each quarter, and so on.
+    """
     if len(ranked) <= 1:
         return ranked
     middle = len(ranked) // 2
@@ -163,7 +178,10 @@ def _long_and_short(ranked: list[Candidate], rng: random.Random) -> list[Candida
 
 
 def _choose(order: list[Candidate], limit: int) -> list[Candidate]:
-    """The first `limit`, with room made for rare categories while that takes half at most."""
+    """Take the first `limit` candidates, but assure each category of up to two places.
+
+    The assured places take at most half of `limit`.
+    """
     categories = _by(order, _category).values()
     least = min(_PER_CATEGORY, limit // (2 * len(categories))) if order else 0
     assured = [each for members in categories for each in members[:least]]
@@ -171,7 +189,10 @@ def _choose(order: list[Candidate], limit: int) -> list[Candidate]:
 
 
 def _weighted(chosen: list[Candidate], pool: list[Candidate]) -> list[Candidate]:
-    """So that a rare category counts for no more than its share, though room was made for it."""
+    """Weight the candidates so that each category counts for its share of `pool`.
+
+    Otherwise the places assured to a rare category would make it count for too much.
+    """
     ours, all_of = (Counter(map(_category, each)) for each in (chosen, pool))
     scale = len(chosen) / max(len(pool), 1)
     return [replace(c, weight=scale * all_of[c.category] / ours[c.category]) for c in chosen]
@@ -191,7 +212,10 @@ def _halves(chosen: list[Candidate], rng: random.Random) -> list[list[Candidate]
 
 
 def _in_turn(order: list[Candidate]) -> list[Candidate]:
-    """A later turn holds an earlier one's prompt and answer, so it must never be sent first."""
+    """Reorder each group's requests among their places, so that a chat's turns come in order.
+
+    A later turn holds an earlier one's prompt and answer, so it must never be sent first.
+    """
     waiting = {
         group: iter(sorted(members, key=lambda each: (each.turns, each.ordinal)))
         for group, members in _by(order, _group).items()

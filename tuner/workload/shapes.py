@@ -1,4 +1,8 @@
-"""Recognises a record by its content, and rewrites it in spectune's own form."""
+"""Recognises a record's format, or *shape*, by its content, and rewrites it in one form.
+
+That is spectune's *own form*: OpenAI's `messages`, a `prompt` or the keys of an infill, with any
+settings beside them.
+"""
 
 import base64
 import re
@@ -27,7 +31,7 @@ BEFORE_PROMPT = (
 )
 AFTER_PROMPT = ("input", "question")
 _SYSTEM_KEYS = ("system", "system_prompt", "prefix")
-# What is read from a data set or a table. Their other keys are labels and answers.
+# The settings that are read from a data set or a table, whose other keys are labels and answers.
 _SETTINGS = (*LENGTH_KEYS, "temperature", "top_p", "top_k", "min_p", "seed", "category", "raw")
 PROMPT_COLUMNS = ("prompt", "instruction", "messages", "input_prefix", *_TEXT_KEYS)
 COLUMNS = (
@@ -60,7 +64,7 @@ def to_own_form(value: Any) -> Json:
 
 
 def is_templated(prompt: str) -> bool:
-    """A logged prompt that starts with a control token must not be wrapped a second time."""
+    """Whether a prompt starts with a control token, and so must not get the chat template again."""
     return bool(_CONTROL_TOKEN.match(prompt))
 
 
@@ -104,7 +108,10 @@ def _chat(body: Fields) -> Json:
 
 
 def _anthropic(body: Fields) -> Json:
-    """Agents' logs mix its tools with the system prompt and the turns of OpenAI's form."""
+    """Read an Anthropic body, and any system prompt under another key too.
+
+    Agents' logs mix Anthropic's tools with the system prompt and the turns of OpenAI's form.
+    """
     chat = apis.anthropic(body)
     return chat | _system(Fields(body | {"system": chat["system"]}))
 
@@ -193,7 +200,10 @@ def _prompt(record: Fields) -> Json:
 
 
 def _joined(record: Fields, main: str) -> str:
-    """`main` with the texts beside it that are part of the question, and that it does not hold."""
+    """Join the prompt `main` with the record's other parts of the question, such as `context`.
+
+    A text that `main` already holds is not added again.
+    """
 
     def missing(keys: tuple[str, ...]) -> list[str]:
         lists = (each if isinstance(each, list) else [each] for each in record.only(*keys).values())
@@ -204,7 +214,7 @@ def _joined(record: Fields, main: str) -> str:
 
 
 def _is_logged(record: Fields) -> bool:
-    """Whether its `messages` are in a form of some agent's own, which no server takes."""
+    """Whether the record's `messages` are in some agent's own format, which no server takes."""
     if not turns.is_chat(messages := record.get("messages")):
         return False
     for message in map(turns.loosely, messages or ()):
@@ -248,7 +258,7 @@ def _is_sharegpt(record: Fields) -> bool:
 
 
 def _is_mt_bench(record: Fields) -> bool:
-    """Copies on the hub call the turns `prompt`."""
+    """Whether the record is MT-Bench's. Copies on Hugging Face keep its `turns` under `prompt`."""
     first = record["prompt"][:1] if isinstance(record.get("prompt"), list) else []
     return "turns" in record or ("prompt_id" in record and any(isinstance(t, str) for t in first))
 

@@ -52,7 +52,10 @@ class _Member(NamedTuple):
 
 @contextmanager
 def open_entries(path: Path) -> Iterator[Entries]:
-    """Every limit and all syntax is checked first, which is quick, so a bad file fails early."""
+    """Open a workload, and yield a function that iterates over its records.
+
+    Every limit and all syntax is checked first, which is quick, so that a bad file fails early.
+    """
     with ExitStack() as stack:
         with _reading(str(path)):
             entries = _open(path, stack)
@@ -133,7 +136,7 @@ def _open_members(root: Path, found: Iterator[_Member]) -> Entries:
 def _is_a_log(root: Path, member: _Member) -> bool:
     if _suffix(member) not in _RECORD_SUFFIXES:
         return False
-    with suppress(InputError):  # which reading it will report
+    with suppress(InputError):  # the error is reported when the file is read
         value = next(_member_entries(root, member), Entry("", None)).value
         keys = (*PROMPT_COLUMNS, "conversations", "body", "chat")
         return loosely(value).keys().isdisjoint(keys) and _holds_a_log(value)
@@ -143,12 +146,15 @@ def _is_a_log(root: Path, member: _Member) -> bool:
 def _holds_a_log(value: object) -> bool:
     try:
         return isinstance(value, Log) or find_chat(loosely(value)) is not None
-    except Malformed:  # which reading it will report
+    except Malformed:  # the error is reported when the file is read
         return True
 
 
 def _chats_of(root: Path, member: _Member) -> Iterator[Entry]:
-    """Beside their chats, agents and exports keep indexes, settings, notes and tools' output."""
+    """Yield only the chats and requests of a file in a folder or an archive of logs.
+
+    Beside their chats, agents and exports keep indexes, settings, notes and tools' output.
+    """
     has_chats = False
     try:
         for entry in _member_entries(root, member) if _suffix(member) in _RECORD_SUFFIXES else ():
@@ -158,7 +164,7 @@ def _chats_of(root: Path, member: _Member) -> Iterator[Entry]:
                 has_chats = True
                 yield entry
     except InputError:
-        if has_chats:  # a damaged log, and no other program's file
+        if has_chats:  # so this is a damaged log, and not some other kind of file
             raise
     if not has_chats:
         yield Entry(_place(member), Unusable("it lies among logs, and no chat can be read from it"))
@@ -245,7 +251,10 @@ def _unpacked(file: IO[bytes]) -> IO[bytes]:
 
 
 def _length(file: IO[bytes]) -> int:
-    """Counted as far as the limit, since what an archive says of itself may be false."""
+    """A file's size in bytes once it is unpacked.
+
+    A packed file is read and counted, as far as the limit, since the size it declares may be false.
+    """
     if not isinstance(file, gzip.GzipFile | zipfile.ZipExtFile):
         return file.seek(0, os.SEEK_END)
     length = 0

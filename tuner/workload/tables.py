@@ -68,7 +68,10 @@ def read_table(text: TextIO, name: str, heading: Heading) -> Iterator[Entry]:
 
 
 def _looks_like_a_row(text: str, line: int, heading: Heading) -> bool:
-    """Sorting a table moves its heading down. A title does not fill every column."""
+    """Whether a line above the heading is a row of data, rather than a title.
+
+    Sorting a table can move its heading down, and a title does not fill every column.
+    """
     filled = sum(bool(cell.strip()) for cell in text.split(heading.delimiter))
     named = sum(map(bool, heading.columns))
     return filled >= named and (named > 1 or line > 1)

@@ -1,7 +1,8 @@
 """Reads a logged message by its structure, whichever agent or app wrote it.
 
-They all hold the same things under different names: a speaker, text, thinking, tool calls and
-their results. Those names are listed here, and no program is known by its own.
+All logs hold the same things under different keys: a speaker, text, thinking, tool calls and their
+results. Those keys are listed here, so no program needs a reader of its own. Each message is split
+into *pieces*, small messages in OpenAI's form, which `join` merges into a chat.
 """
 
 import json
@@ -26,13 +27,13 @@ UNREAD = "unread"  # the type of a part that stands for a file, a link to an ima
 
 
 def loosely(value: Any) -> Json:
-    """An object with tidy keys and no nulls. Anything else reads as empty."""
+    """Return a JSON object with its keys in snake case and no nulls, or {} for any other value."""
     pairs = value.items() if isinstance(value, dict) else ()
     return {tidy_key(key): each for key, each in pairs if each is not None}
 
 
 def first(fields: Json, keys: tuple[str, ...]) -> Any:
-    """The first of these that is not empty."""
+    """The first value under one of `keys` that is not empty, or None."""
     return next(filter(None, map(fields.get, keys)), None)
 
 
@@ -51,7 +52,11 @@ def _role(name: str) -> str:
 
 
 def is_message(fields: Json) -> bool:
-    """Some logs have a call, a result or thinking as an item of its own, with no speaker."""
+    """Whether an item of a log is a message.
+
+    Some logs have a call, a result or thinking as an item of its own, with no speaker; those count
+    too.
+    """
     if speaker_of(fields):
         return any(key in fields for key in (*_CONTENT, *_CALLS))
     return (
@@ -62,7 +67,7 @@ def is_message(fields: Json) -> bool:
 
 
 def is_chat(value: Any) -> bool:
-    """Whether it is a list, mostly of messages."""
+    """Whether `value` is a list that holds mostly messages."""
     if not isinstance(value, list):
         return False
     items = [loosely(each) for each in value[:50]]
@@ -70,7 +75,7 @@ def is_chat(value: Any) -> bool:
 
 
 def pieces_of(fields: Json) -> Iterator[Json]:
-    """Messages in OpenAI's form, each with one part or one call. `join` puts them together."""
+    """Split a logged message into OpenAI messages, each with one part, call or result."""
     role = speaker_of(fields)
     if _is_a_users_command(fields):
         yield say("user", _parts(f"Ran `{fields['command']}`\n{_text(fields['output'])}"))
@@ -99,7 +104,7 @@ def pieces_of(fields: Json) -> Iterator[Json]:
 
 
 def _is_a_users_command(fields: Json) -> bool:
-    """One that the user ran, and whose output the agent is shown."""
+    """Whether the item is a shell command that the user ran, whose output the agent is shown."""
     return not speaker_of(fields) and {"role", "command", "output"} <= fields.keys()
 
 
@@ -111,7 +116,7 @@ def _content(fields: Json) -> Any:
 
 
 def _piece(part: Json) -> list[Json]:
-    """Its thinking, or its call and any result beside it. Empty for any other part."""
+    """The pieces for a part that holds thinking, a tool call or a result; [] for any other part."""
     if _is_thinking(part):
         return [_thought(_text(first(part, (*_THINKING, *_CONTENT, "summary"))))]
     if answer := loosely(part.get("function_response")):
@@ -131,7 +136,10 @@ def _piece(part: Json) -> list[Json]:
 
 
 def _as_object(arguments: Any) -> Any:
-    """Chat templates want a JSON object, and some tools take free text, such as a patch."""
+    """Wrap a call's arguments as {"input": ...} unless they are a JSON object already.
+
+    Chat templates want an object, and some tools take free text, such as a patch.
+    """
     with suppress(ValueError, RecursionError):
         if isinstance(json.loads(arguments) if isinstance(arguments, str) else arguments, dict):
             return arguments
@@ -154,7 +162,10 @@ def _result(identifier: Any, output: Any) -> Json:
 
 
 def _parts(value: Any, *, is_output: bool = False) -> list[Json]:
-    """Text or an image. A tool's output may be any JSON, which the model reads as text."""
+    """Turn a logged value into OpenAI content parts: text, an image, or an UNREAD stand-in.
+
+    A tool's output (`is_output`) may be any JSON, which the model reads as text.
+    """
     part = loosely(value)
     held = loosely(first(part, ("source", "inline_data", "image_url"))) or part
     url, data = first(held, ("url", "image_url")), held.get("data")
@@ -180,10 +191,12 @@ def _listed(value: Any) -> list[Any]:
 
 
 def join(pieces: Iterator[Json]) -> list[Json]:
-    """A chat that templates take: one system message, first, and no speaker twice in a row.
+    """Merge pieces into a chat that templates accept.
 
-    Logs repeat a call or a result in their notices, so each is kept once. Some servers number
-    the calls of each reply anew, so an id that has its result may stand for another call.
+    It has at most one system message, which comes first, and neither the user nor the assistant
+    speaks twice in a row. Logs repeat a call or a result in their notices, so each is kept once.
+    Some servers number the calls of each reply anew, so an id that has its result may stand for
+    another call.
     """
     messages: list[Json] = []
     results: dict[str, Json | None] = {}  # by the id of each call so far

@@ -13,7 +13,7 @@ from tuner.core.errors import InputError
 from tuner.system.programs import users_shell
 
 _Shell = Literal["bash", "zsh", "fish", "powershell"]
-# Most of these may also be a name, so the commands take them as text.
+# These parameters complete as files. Most may also be a name, so the commands take them as text.
 _FILES = {"model", "models_dir", "output", "profile", "server", "space", "workload"}
 _ZSH_FUNCTION = re.compile(r"^(\w+_spectune)\(\)", re.MULTILINE)
 

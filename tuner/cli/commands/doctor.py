@@ -25,7 +25,7 @@ def command(*, server: str | None = None) -> int:
     console, levels = open_console(), []
 
     def show(heading: Text, text: str) -> None:
-        """Wrapped between words only, so that a path can be copied."""
+        """Print `text` beside `heading`, wrapped only between words so a path can be copied."""
         width = max(console.width - len(heading), _LEAST_WIDTH)
         for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
             console.print(Text.assemble(heading, literal(line)), soft_wrap=True)

@@ -79,7 +79,10 @@ def command(
 
 
 def _print(entries: Mapping[str, str]) -> None:
-    """Each place is named on stderr, so that an entry of one part can be redirected."""
+    """Print each scheduler entry to stdout, and where it belongs to stderr.
+
+    That way, an entry that is a single file can be redirected into one.
+    """
     from tuner.cli.console import open_console, say
     from tuner.cli.outlet import write_result
 

@@ -1,4 +1,4 @@
-"""The statements of a cmd.exe line or batch file."""
+"""Parses a cmd.exe line or batch file into statements, expanding its variables."""
 
 import os
 import re
@@ -61,7 +61,7 @@ def expand_variables(line: str, scope: Scope) -> str:
 
 
 def split_arguments(line: str) -> list[str]:
-    """As a Windows program splits its command line: backslashes matter only before a quote."""
+    """Split a line as a Windows program does: backslashes are special only before a quote."""
     words: list[str] = []
     is_quoted = is_in_word = False
     closed_at = -1
@@ -150,7 +150,10 @@ def _set(text: str, scope: Scope) -> list[str]:
 
 
 def _started(words: list[str], statement: Statement) -> list[str]:
-    """What `start` runs. Its switches concern the window, unless they pin the processors."""
+    """Return the command that cmd's `start` runs, dropping the switches that concern its window.
+
+    With `/d`, `/affinity` or `/node`, `start` is kept, so that the command is refused later.
+    """
     switches = ["start"]
     while words and re.fullmatch(r"/\w+", words[0]):
         switches.append(words.pop(0))

@@ -51,7 +51,7 @@ def read_container(words: list[str], command: TypedCommand, scope: Scope) -> Typ
 
 
 def with_arguments(command: TypedCommand, words: list[str]) -> TypedCommand:
-    """`words` follow the image: perhaps a program, and then its flags."""
+    """Add the words that follow the image to a container's command: any program, then its flags."""
     assert command.container
     container, start = command.container, []
     if words[:1] and words[0] in SERVER_TOOL and container.value_of("--entrypoint") is None:
@@ -69,7 +69,10 @@ def with_arguments(command: TypedCommand, words: list[str]) -> TypedCommand:
 
 
 def _settled(option: RunOption, command: TypedCommand, scope: Scope) -> RunOption:
-    """With absolute paths, and with a value for llama-swap's port and for the user's own ids."""
+    """Resolve one option of `docker run`.
+
+    A mount gets an absolute path, and llama-swap's `${PORT}`, `$(id -u)` and `$(id -g)` get values.
+    """
     name, value = name_of(option), option[-1]
     sources = set(scope.sources(value))
     if name == "--publish" and sources == {"${PORT}"} and scope.is_llama_swap:
@@ -86,7 +89,10 @@ def _settled(option: RunOption, command: TypedCommand, scope: Scope) -> RunOptio
 
 
 def _variables(lines: list[str], command: TypedCommand) -> Iterator[tuple[str, str]]:
-    """They have no quoting, and a name alone takes its value from outside."""
+    """Read `NAME=value` lines as `--env` and `--env-file` do.
+
+    There is no quoting, and a name alone takes its value from outside the container.
+    """
     outside = {**os.environ, **command.variables}
     for line in lines:
         name, equals, value = line.partition("=")

@@ -33,5 +33,5 @@ def detect_shell(text: str) -> str:
     if users_quoting() == POSIX and not _WINDOWS_PATH.search(bare):
         return POSIX
     is_powershell = "''" in bare or (bare.startswith(".\\") and '\\"' not in bare)
-    is_open = '"' not in bare and users_quoting() == POWERSHELL  # both would read it alike
+    is_open = '"' not in bare and users_quoting() == POWERSHELL  # cmd would read it the same way
     return POWERSHELL if is_powershell or (is_open and not re.search(r"[,;(){}@$]", bare)) else CMD

@@ -1,4 +1,4 @@
-"""The statements of an sh or bash text."""
+"""Parses sh or bash text into statements, expanding its quotes and variables."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from tuner.command.shell.scope import (
 from tuner.core.errors import InputError
 
 _END = re.compile(r"[\s;&|<>()]|\\[^\S\n]+\n|\\\Z|\Z")
-_LLAMA_SWAP_END = re.compile(r"\s|;\s|\\[^\S\n]*(?:\n|\Z)|\Z")  # it uses no shell
+_LLAMA_SWAP_END = re.compile(r"\s|;\s|\\[^\S\n]*(?:\n|\Z)|\Z")  # llama-swap uses no shell
 _HOME = re.compile(r"~[\w.-]*(?=[/\s:;]|\Z)")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:\\\S*")
 _ALL_OF = re.compile(r'"(\$@|\$\{\w*(?:\[@]|@)})"')
@@ -41,7 +41,10 @@ _DECLARING = ("export", "declare", "readonly", "local")
 
 
 def read_word(text: str, at: int, scope: Scope, *, is_value: bool = False) -> tuple[str, int]:
-    """The word that starts at `at`, and where it ends. An assignment's value is not split."""
+    """Return the expanded word that starts at `at`, and the index where it ends.
+
+    `is_value` marks the value of an assignment, whose expansions are not split at spaces.
+    """
     parts, end = [], _LLAMA_SWAP_END if scope.is_llama_swap else _END
     if start := _HOME.match(text, at) or _WINDOWS_PATH.match(text, at):
         parts, at = [os.path.expanduser(start[0])], start.end()
@@ -96,7 +99,10 @@ def _double_quoted(text: str, start: int, scope: Scope) -> tuple[str, int]:
 
 
 def _expand(text: str, at: int, scope: Scope) -> tuple[str, int]:
-    """The expansion that starts at `at`, or else the one character there."""
+    """Return the value of the `$` or backtick expansion at `at`, and the index where it ends.
+
+    If none starts there, the value is the one character at `at`.
+    """
     if variable := _VARIABLE.match(text, at):
         return _parameter(variable[1], variable[0], scope), variable.end()
     if printed := _PRINTF.match(text, at):
@@ -146,7 +152,7 @@ def _parameter(inner: str, source: str, scope: Scope) -> str:
         if operator == ":=":
             scope.assign(name, value)
     if value is None and name.startswith(("LD_", "DYLD_")):
-        return ""  # scripts add to these whether or not they are set
+        return ""  # scripts append to library paths whether or not they are set
     return scope.unknown(source) if value is None else value
 
 
@@ -160,7 +166,7 @@ def _default(text: str, scope: Scope) -> str:
 
 
 def statements(text: str, scope: Scope) -> Iterator[Statement]:
-    """Lazy, so that each statement is expanded with what the earlier ones set."""
+    """Yield the statements one at a time, so that each is expanded with what earlier ones set."""
     statement, assignments, at = Statement(), list[str](), 0
     while True:
         at, words = _past_gap(text, at), statement.words

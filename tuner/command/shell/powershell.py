@@ -1,4 +1,4 @@
-"""The statements of a PowerShell line or script."""
+"""Parses a PowerShell line or script into statements, expanding its quotes and variables."""
 
 import json
 import os
@@ -77,7 +77,7 @@ def read_list(text: str, at: int) -> tuple[list[list[str]], int]:
 
 
 def variable_name(written: str) -> str:
-    """A script's own variables keep their `$`, to tell them from the environment's."""
+    """Drop `env:` from a name, or give a script's own variable a `$`, to tell the two apart."""
     drive, _, name = written.rpartition(":")
     return name if drive.lower() == "env" else f"${name}"
 
@@ -145,7 +145,10 @@ def _variable(written: str, source: str, scope: Scope) -> str:
 
 
 def _without_legacy_escapes(word: str) -> str:
-    """Before 7.3, PowerShell passed on a JSON argument's quotes only if written as `\\"`."""
+    """Turn `\\"` back into `"` in a JSON argument.
+
+    Before 7.3, PowerShell passed on such an argument's quotes only if they were escaped so.
+    """
     if not re.match(r'\{\s*\\"', word):
         return word
     plain = word.replace('\\"', '"')
@@ -207,7 +210,11 @@ def _assignment(text: str, assignment: re.Match[str], scope: Scope) -> tuple[lis
 
 
 def _heading(keyword: str, brackets: str, scope: Scope) -> Iterator[Statement]:
-    """A script's parameters take their defaults. A condition matters only if it demands a key."""
+    """Handle the brackets after `param`, `if` or `elseif`.
+
+    A script's parameters take their defaults, and a condition matters only if it tests that an
+    environment variable, such as the API key, is missing.
+    """
     if keyword.lower().startswith("param"):
         for parameter in _ASSIGNMENT.finditer(brackets):
             items, _ = read_list(brackets, parameter.end())

@@ -1,4 +1,9 @@
-"""What a script has set so far, and the statements that every shell's text is turned into."""
+"""The state of a script as it is read, and the statements that every shell is parsed into.
+
+A `Scope` holds the variables and the working folder that the script has set so far. A value that
+only running the script could give, such as `$(nproc)`, is *unknown*: a mark stands in for it, and
+its *source* is the text that was written there.
+"""
 
 import os
 import re
@@ -17,7 +22,7 @@ _MOST_EXPANDED_CHARACTERS = 2_000_000
 
 
 class Unreadable(InputError):
-    """Only running the script could tell what it starts. The message quotes the piece at fault."""
+    """Only running the script could tell what it starts. The message quotes the text at fault."""
 
 
 @dataclass
@@ -26,7 +31,7 @@ class Statement:
 
     words: list[str] = field(default_factory=list)
     after: str = ""  # the operator before it, such as `|` or `||`
-    dropped: list[str] = field(default_factory=list)  # its redirections
+    dropped: list[str] = field(default_factory=list)  # what is left out of it, such as redirections
 
 
 class Scope:
@@ -59,7 +64,10 @@ class Scope:
         return self.unknown(source) if value is None else value
 
     def with_macros(self, text: str) -> str:
-        """Of the macros that no llama-swap file defines, only `${env.NAME}` has a value."""
+        """Expand the llama-swap macros that the file itself does not define.
+
+        `${env.NAME}` takes that variable's value, and any other is marked as unknown.
+        """
         return re.sub(
             r"\$\{(env\.)?([\w-]+)}",
             lambda m: self.value_of(m[2], m[0]) if m[1] else self.unknown(m[0]),
@@ -70,7 +78,7 @@ class Scope:
         name = self._spelling(name)
         self.values[name] = value
         self.unset.discard(name)
-        self.used.discard(name)  # as by `X=${X:-1}`, which is no use of the new value
+        self.used.discard(name)  # `X=${X:-1}` reads X, but that is no use of the new value
         if export or self.exports_all or name in os.environ:
             self.exported.add(name)
 
@@ -84,7 +92,10 @@ class Scope:
         return str(self.script.parent) if self.script else self.unknown(source)
 
     def unknown(self, source: str) -> str:
-        """A mark in place of a value that cannot be known. It is refused only if it is needed."""
+        """Return a mark that stands for `source`, whose value cannot be known.
+
+        The mark causes an error only if it ends up in something that the launch needs.
+        """
         self._unknown.append(source)
         return f"\0{len(self._unknown) - 1};"
 
@@ -118,7 +129,7 @@ def as_array(words: Iterable[str]) -> str:
 
 
 def quoted(source: str) -> str:
-    """A piece of the command, fit for a one-line message."""
+    """Shorten part of the command and put it in backticks, for a one-line message."""
     text = " ".join(source.split())
     return f"`{text[:60]}{'...' if text[60:] else ''}`"
 

@@ -24,13 +24,14 @@ _HARMLESS = {
     *("write-host", "write-output", "write-warning", "write-error", "clear-host", "pop-location"),
     "set-strictmode",
 }
-# These do something, but nothing that changes the command.
+# These commands have side effects, but none that changes the server's command.
 _SIDE_EFFECTS = {"mkdir", "sleep", "ulimit", "trap", "disown", "pkill", "killall", "taskkill"}
 _LOGGERS = {"tee", "ts", "cat", "logger", "tee-object", "out-file", "out-null", "out-host"}
 _CONTROL = {"for", "foreach", "while", "until", "case", "switch", "goto", "function", "eval"}
 _SOURCING = {".", "source"}
 _NAME = re.compile(r"\$?[A-Za-z_]\w*", re.ASCII)
-# Any other variable that the script itself expands is its own, even where it is exported.
+# An exported variable that the script itself expands is taken to be for the script alone, unless
+# its name matches this.
 _READ_BY_THE_SERVER = re.compile(
     r"(LLAMA_ARG|GGML|CUDA|HIP|ROCR|HSA|VK|ZES|ONEAPI|SYCL|OMP|MKL|HF|LD|DYLD)_\w+"
     r"|LLAMA_(API_KEY|CACHE)|PATH"
@@ -44,7 +45,7 @@ class _Reader:
     joins_lines: bool
     launches: list[tuple[list[str], TypedCommand]] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
-    depth: int = 0  # of conditions
+    depth: int = 0  # how many conditions or blocks enclose the current statement
     previous: str = ""
 
     def take(self, statement: Statement) -> None:
@@ -136,7 +137,10 @@ class _Reader:
 
 
 def follow(text: str, scope: Scope, *, joins_lines: bool) -> TypedCommand:
-    """`joins_lines` lets a line of flags continue the one before it, as in llama-swap."""
+    """Read a script, and return the one llama-server command that it starts.
+
+    `joins_lines` lets a line of flags continue the line before it, as in llama-swap.
+    """
     reader = _Reader(scope, joins_lines)
     for statement in _READERS[scope.shell](text, scope):
         reader.take(statement)
@@ -148,7 +152,10 @@ def follow(text: str, scope: Scope, *, joins_lines: bool) -> TypedCommand:
 def read_launch(
     words: list[str], command: TypedCommand, scope: Scope, left_out: Sequence[str] = ()
 ) -> TypedCommand:
-    """`command` has the variables and the folder in which `words` run."""
+    """Complete `command` from `words`, the statement that starts the server.
+
+    `command` arrives with the variables and the folder in which that statement runs.
+    """
     words, notes = _without_macros(words, scope)
     command, dropped = unwrap(words, command, scope)
     variables = {
@@ -195,7 +202,10 @@ def _surroundings(scope: Scope) -> TypedCommand:
 
 
 def _without_macros(words: list[str], scope: Scope) -> tuple[list[str], list[str]]:
-    """Neither a key, which is never stored, nor llama-swap's port needs a value."""
+    """Drop llama-swap's `--port ${PORT}`, and blank any key or token whose value is unknown.
+
+    Neither needs a value, since trials choose their own port and a key is never stored.
+    """
     kept, notes = words[:1], []
     for word in words[1:]:
         if kept[-1:] == ["--port"] and scope.is_llama_swap and scope.sources(word) == ["${PORT}"]:
@@ -219,7 +229,7 @@ def _with_absolute_folders(name: str, value: str, command: TypedCommand) -> str:
 
 
 def _path_of(program: str, command: TypedCommand) -> str:
-    """Its path, as far as the script decides that. A plain name is left for PATH."""
+    """The program's path, as far as the script decides it. A plain name may be left for PATH."""
     path = command.locate(program)
     if re.search(r"[/\\]", program):
         return path

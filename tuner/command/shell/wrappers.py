@@ -54,7 +54,10 @@ _PASSING_ON = re.compile(r'(?:unset ([\w ]+) && )?(?:test -n "\$\w+" && )*exec "
 
 
 def unwrap(words: list[str], command: TypedCommand, scope: Scope) -> tuple[TypedCommand, list[str]]:
-    """`command` with its wrapper, program and flags, and the wrappers that were dropped."""
+    """Split `words` into wrappers such as `numactl`, the server's program and its flags.
+
+    Return `command` with those filled in, and the names of the wrappers that were dropped.
+    """
     words, kept, dropped = list(words), list[str](), list[str]()
     variables, unset = dict(command.variables), set(command.unset)
     while words:

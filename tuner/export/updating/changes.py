@@ -1,4 +1,7 @@
-"""Which of an entry's flags must change for it to launch a command."""
+"""Works out which flags of an entry must change for it to launch the *answer*, a tuned command.
+
+An entry is a llama-swap model, a Compose service or a section of a router's preset.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,11 +13,12 @@ from tuner.core.errors import InputError
 from tuner.llama.environment import SECRET_FLAGS
 from tuner.llama.flags import ADDRESS, Group, adds_up, split_argv
 
-Flags = dict[str, list[Group]]  # by name. In a change, an empty list removes the flag
+Flags = dict[str, list[Group]]  # keyed by flag name; in a change, an empty list removes the flag
 
-# The answer is silent on these, or took them from whatever started the server.
+# These flags are never changed: the answer omits them, or took them from whatever started the
+# server.
 _THE_USERS_OWN = (*ADDRESS, *SECRET_FLAGS, "-hft", "--alias")
-# The flag for a file, then those that it took the place of or that came with it.
+# Maps a flag for a local file to the Hugging Face flags that it replaced, or that came with it.
 _SOURCES = {
     "--model": ("--hf-repo", "-hff", "--hf-file", "--mmproj"),
     "--model-draft": ("--hf-repo-draft",),
@@ -23,7 +27,7 @@ _SOURCES = {
 
 @dataclass(frozen=True)
 class Update:
-    """From the command that an entry is known to launch, to the one that it should."""
+    """A change from `before`, the command that an entry is known to launch, to `after`."""
 
     before: Command
     after: Command
@@ -37,7 +41,10 @@ class Update:
         return by_name(split_argv(self.after)[1])
 
     def changes(self, written: Iterable[Group]) -> Flags:
-        """`written` are the entry's flags, with its macros and variables written out."""
+        """Return the flags to set or remove in an entry.
+
+        `written` is the entry's present flags, with its macros and variables expanded.
+        """
         held, old, new = by_name(written), self.old, self.new
         kept = set(_THE_USERS_OWN)
         for flag, others in _SOURCES.items():
@@ -52,7 +59,10 @@ class Update:
         return changes
 
     def refuse_variables(self, written: Iterable[Group]) -> None:
-        """For an entry with `LLAMA_ARG_*` variables: a flag outranks one, but cannot unset it."""
+        """Raise InputError if the answer drops a setting that the entry makes by a variable.
+
+        A flag outranks an `LLAMA_ARG_*` variable, but cannot unset it.
+        """
         new, held = self.new, by_name(written)
         for name, groups in self.old.items():
             is_left = name not in new or (adds_up(name) and not _same(groups, new[name]))
@@ -64,7 +74,7 @@ class Update:
 
 
 def by_name(groups: Iterable[Group]) -> Flags:
-    """Those in force: of a repeated flag, as a rule, the last."""
+    """Map each flag's name to its occurrences that count: the last, or all if they add up."""
     flags: Flags = {}
     for group in groups:
         flags[group.name] = [*flags.get(group.name, []) * adds_up(group.name), group]
@@ -72,7 +82,10 @@ def by_name(groups: Iterable[Group]) -> Flags:
 
 
 def _same(written: Sequence[Group], wanted: Sequence[Group]) -> bool:
-    """The answer has absolute paths, and gives a bare `-fa` its value."""
+    """Whether a flag as it is written already means what is wanted.
+
+    This allows for the answer having absolute paths, and `on` after a bare `-fa`.
+    """
     have, want = (
         [v for g in side for each in g.values for v in each.split(",")]
         for side in (written, wanted)

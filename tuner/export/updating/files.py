@@ -1,4 +1,8 @@
-"""Finds the entry, checks that nobody has changed it, and writes the file with a backup."""
+"""Updates one entry of the user's own file, once it is sure that nobody has changed the entry.
+
+An entry is a llama-swap model, a Compose service or a section of a router's preset. A `Recipe`
+records how it was exported, so that a retune can update it again. The file is backed up first.
+"""
 
 import difflib
 import errno
@@ -37,7 +41,7 @@ class Entry(Protocol):
     def flags(self) -> list[Group]: ...
 
     def edited(self) -> str:
-        """The whole file."""
+        """Return the text of the whole file, with this entry updated."""
 
 
 _SECRET = re.compile(r"""((?:key|token|secret|password|-hft)["']?[ =:,]+["']?)[^\s"'$]+""", re.I)
@@ -56,7 +60,10 @@ class Updated:
 
 
 def update_entry(path: Path, profile: Profile, recipe: Recipe, *, force: bool = False) -> Updated:
-    """`recipe.entry` is set where an earlier update is being refreshed."""
+    """Write the profile's recommended flags into its entry of the file at `path`.
+
+    `recipe.entry` is set only when a retune is refreshing an earlier update.
+    """
     if recipe.target not in _READERS:
         raise InputError(
             f"--update is for {', '.join(_READERS)}. Leave it out for {recipe.target}."
@@ -115,9 +122,9 @@ def update_entry(path: Path, profile: Profile, recipe: Recipe, *, force: bool = 
 
 
 def _rewrite(path: Path, old: bytes, new: bytes) -> Path:
-    """Returns the backup.
+    """Overwrite the file in place, and return the path of its backup.
 
-    The file stays the same one, for its owner and for a container's mount.
+    It is not replaced by a new file, so that its owner and any container's mount of it are kept.
     """
     with path.open("r+b", buffering=0) as file:
         replace_file(backup := free_backup_name(path), old, 0o600)
@@ -147,7 +154,7 @@ def _limits_too_low(profile: Profile, text: str, name: str) -> list[str]:
 
 
 def _digest(entry: Entry) -> str:
-    """With its flags, since a macro that it uses may change."""
+    """Hash an entry's settings, and its expanded flags too, since a macro it uses may change."""
     return digest_of([repr(entry.settings), [group.words for group in entry.flags]])
 
 

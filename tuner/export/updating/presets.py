@@ -46,7 +46,8 @@ class Section:
         for name, wanted in self.update.changes(self.flags).items():
             if name in OF_THE_ROUTER or (origin and name in origin.router_flags):
                 continue
-            for number, group in self._lines_of(self.name):  # its other spellings
+            # Remove earlier lines that set the same flag.
+            for number, group in self._lines_of(self.name):
                 if group.name == name and number != own[name]:
                     lines[number] = ""
             setting = setting_of(wanted) if wanted else None
@@ -88,12 +89,15 @@ class Section:
                 )
 
     def _with_lines(self, lines: list[str], added: list[str]) -> str:
-        """After the section's last setting, and so before any comment on the next."""
+        """Join the file's lines, with `added` after the section's last setting.
+
+        That puts them before any comment that belongs to the next section.
+        """
         if not added:
             return "".join(lines)
         newline = "\r\n" if "\r\n" in self.text else "\n"
         numbers = [n for n, title, _ in self._parsed() if title == self.name]
-        if not numbers:  # a model of `--models-dir`
+        if not numbers:  # a model from `--models-dir` may have no section yet
             numbers, added = [len(lines) - 1], ["", f"[{self.name}]", *added]
         head, tail = "".join(lines[: numbers[-1] + 1]), "".join(lines[numbers[-1] + 1 :])
         if not head.endswith("\n"):
@@ -111,7 +115,11 @@ class Section:
                 yield number, title, setting
 
     def _lines_of(self, name: str) -> Iterator[tuple[int, Group]]:
-        """Those that stand for a flag of either command. Any other is the router's, and stays."""
+        """Yield the line number and the flag for each setting of the section `name`.
+
+        A setting that is in neither the old nor the new command is taken for the router's, and
+        skipped.
+        """
         known = self.update.old | self.update.new
         for number, title, setting in self._parsed():
             if title != name or not setting:

@@ -1,4 +1,8 @@
-"""Edits a command where it is written, word by word, so that its layout and comments stay."""
+"""Edits a command where it is written, word by word, so that its layout and comments stay.
+
+A *piece* is one word as it is written in the file. If it holds a macro or a variable, it may stand
+for several words of the command.
+"""
 
 import re
 import shlex
@@ -23,10 +27,10 @@ _MOST_MACROS = 64
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file's program reads a command."""
+    """How llama-swap or Compose expands and quotes the command in its file."""
 
     expand: Callable[[str], str]  # writes out macros or variables
-    expand_once: Callable[[str], str]  # but not those inside them
+    expand_once: Callable[[str], str]  # does the same, but leaves nested macros
     quote: Callable[[Sequence[str]], str]
     has_program: bool = True  # False where the command holds only what follows an image
 
@@ -45,12 +49,12 @@ def _unquoted(word: str) -> str:
 
 
 def spans_in(text: str) -> list[Span]:
-    """Of its words, less comments and the marks that continue a line."""
+    """The start and end of each word in `text`, skipping comments and continuing backslashes."""
     return [word.span() for word in _WORD.finditer(text) if word[1] not in (None, "\\")]
 
 
 def groups_in(words: list[str], dialect: Dialect, like: Command) -> tuple[int, list[Group]]:
-    """Where llama-server's flags start, and those flags."""
+    """Return the index in `words` at which llama-server's flags start, and those flags."""
     named = (n for n, word in enumerate(words) if program_name(word).startswith("llama"))
     start = (image_index(words) or next(named, 0)) + 1 if dialect.has_program else 0
     is_in_an_image = not dialect.has_program or image_index(words)
@@ -60,7 +64,11 @@ def groups_in(words: list[str], dialect: Dialect, like: Command) -> tuple[int, l
 
 
 def edit_text(text: str, dialect: Dialect, update: Update) -> str:
-    """A macro stays, unless it holds a flag that a later one cannot overrule."""
+    """Apply `update` to the text of a command.
+
+    A macro is written out only if it holds the program or a flag that must change, and appending a
+    flag cannot do that.
+    """
     for _ in range(_MOST_MACROS):
         spans = spans_in(text)
         plan = plan_edits([dialect.split(text[a:b]) for a, b in spans], dialect, update)
@@ -96,9 +104,9 @@ class Edits:
 
 
 def plan_edits(pieces: Sequence[list[str]], dialect: Dialect, update: Update) -> Edits | int:
-    """Each piece is written as one word, and stands for these.
+    """Plan the edits to a command, given the words that each of its pieces expands to.
 
-    An index asks to write that one out.
+    If a piece's macro must be written out first, return that piece's index instead.
     """
     words = [word for piece in pieces for word in piece]
     owners = [index for index, piece in enumerate(pieces) for _ in piece]
@@ -129,7 +137,10 @@ def plan_edits(pieces: Sequence[list[str]], dialect: Dialect, update: Update) ->
 
 
 def _respelled(written: str, word: str, dialect: Dialect) -> str:
-    """A file that lies beside the old one keeps the spelling of its folder."""
+    """Return the text that replaces `written` with `word`.
+
+    If both are files in the same folder, only the name changes, so the folder keeps its spelling.
+    """
     old, new = PureWindowsPath("".join(dialect.split(written))), PureWindowsPath(word)
     is_plain = dialect.quote([new.name]) == new.name and old.name in written
     if is_plain and old.root and old.parent == new.parent:
@@ -138,7 +149,7 @@ def _respelled(written: str, word: str, dialect: Dialect) -> str:
 
 
 def without_span(text: str, start: int, end: int) -> str:
-    """A line that is left empty goes too, and so does the dash of a list's item."""
+    """Remove `text[start:end]`, any list dash before it, and its line if that is left empty."""
     line_start = text.rfind("\n", 0, start) + 1
     before, (after, newline, rest) = text[line_start:start], text[end:].partition("\n")
     if before.strip() not in ("", "-"):

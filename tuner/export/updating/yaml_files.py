@@ -28,7 +28,7 @@ from tuner.llama.flags import Group, words_of
 @dataclass(frozen=True)
 class YamlEntry:
     text: str
-    keys: tuple[str, str, str]  # that lead to its command
+    keys: tuple[str, str, str]  # the path to the command, such as ("models", NAME, "cmd")
     dialect: Dialect
     update: Update
 
@@ -88,13 +88,18 @@ class YamlEntry:
         ] + added
 
     def _attempts(self, old: Any, new: Any) -> Iterator[str]:
-        """First in the command's own layout, and then as one quoted value."""
+        """Yield versions of the file with the new command, for the caller to check.
+
+        The first keeps the command's layout, where that is possible, and the next quotes it as one
+        value.
+        """
         text, quoted = self.text, _quoted(new)
         newline = "\r\n" if "\r\n" in text else "\n"
         entry = _child(_child(yaml.compose(text, yaml.BaseLoader), self.keys[0]), self.keys[1])
         if not isinstance(entry, yaml.MappingNode):
             return
-        if (node := _child(entry, self.keys[2])) is None:  # it has none, or one that `<<` brings
+        # The entry has no command, or one that `<<` merges in.
+        if (node := _child(entry, self.keys[2])) is None:
             first = entry.value[0][0].start_mark
             gap = ", " if entry.flow_style else newline + " " * first.column
             yield f"{text[: first.index]}{self.keys[2]}: {quoted}{gap}{text[first.index :]}"
@@ -162,7 +167,7 @@ def _child(node: yaml.Node | None, key: str) -> yaml.Node | None:
 
 
 def _rest(text: str, keys: tuple[str, str, str]) -> object:
-    """All that the file says but the one command."""
+    """Everything that the file holds except the command at `keys`."""
     top = mapping(load(text))
     entries = {name: mapping(each) for name, each in mapping(top.pop(keys[0], None)).items()}
     entries.get(keys[1], {}).pop(keys[2], None)
