@@ -87,6 +87,8 @@ def test_a_batch_file_reads_back_as_its_command():
 @pytest.mark.skipif(not shutil.which("cmd"), reason="needs Windows")
 @pytest.mark.parametrize("word", WORDS)
 def test_cmd_gives_the_server_each_word_of_a_batch_file_as_it_was(word):
+    if "WINEPREFIX" in os.environ and not word.isascii():
+        pytest.skip("Wine's cmd reads a batch file in its own code page, whatever chcp says")
     Path("say.py").write_text("import json, sys; print(json.dumps(sys.argv[1:])); sys.exit(7)")
     profile = profile_with([PYTHON, "say.py", "--alias", word])
     Path("serve.bat").write_bytes(export(profile, "bat").text.encode())

@@ -1,5 +1,6 @@
 import io
 import re
+import shlex
 import time
 from dataclasses import replace
 
@@ -35,6 +36,11 @@ def shown(show, profile, width=80):
     return console.file.getvalue()
 
 
+def pasted(text):
+    """The words that sh would read from the screen's last lines."""
+    return shlex.split(text.rpartition("Command:\n")[2].replace("\\\n", ""))
+
+
 def height(text):
     return sum(max(-(-len(line) // 80), 1) for line in text.splitlines())
 
@@ -44,10 +50,10 @@ def test_the_answer_has_the_verdict_one_speed_for_the_winner_and_last_the_comman
     profile = real_profile()
     text = shown(show_answer, profile, width)
     assert f"Verdict: faster. {profile.speedup.estimate:.2f} times" in text
-    assert re.search(r"Generation +Prefill +First token +VRAM", text)
+    assert re.search(r"Generation +Prefill +First token +Per request +VRAM", text)
     generation = rate(profile.confirmation.finalist_speed.generation_tokens_per_second)
     assert re.search(rf"^After +{generation} tok/s", text, re.MULTILINE)
-    assert text.splitlines()[-1] == shell_command(profile.recommended)
+    assert pasted(text) == profile.recommended.argv
     assert height(text) < 24
 
 
@@ -59,6 +65,15 @@ def test_a_long_command_and_many_changes_still_fit_the_screen():
     assert height(text) < 24
     assert re.search(r"--flag-0 on +2.00x, predicted\n +--flag-1 on +1.90x, measured", text)
     assert all(finding.what in " ".join(text.split()) for finding in findings)
+
+
+def test_a_command_is_broken_only_between_its_flags():
+    profile = real_profile()
+    words = ["/s", *(w for n in range(12) for w in (f"--flag-{n}", f'it\'s -a "b" {n}', "-x"))]
+    text = shown(show_answer, replace(profile, recommended=with_argv(profile.recommended, words)))
+    assert pasted(text) == words
+    assert max(map(len, text.splitlines())) <= 80
+    assert not re.search(r"--flag-\d+ \\\n", text)
 
 
 def test_each_change_is_shown_with_its_own_gain():
@@ -92,10 +107,10 @@ def test_a_run_shows_what_it_tries_and_why_its_best_command_and_the_time_left():
     assert [line.strip() for line in console.file.getvalue().splitlines()[2:]] == [
         "Trying no drafter",
         "Why: it is predicted to be 1.20 times as fast as the best so far",
-        "Best so far: 1.50 times as fast as the baseline, not confirmed yet",
+        "Best so far, 1.50 times as fast as the baseline, not confirmed yet:",
         shell_command(profile.recommended),
     ]
-    assert re.search(r"about (9m5\ds|10m) left", console.file.getvalue())
+    assert "about 10m left" in console.file.getvalue()
 
 
 def test_a_log_is_not_left_silent(monkeypatch):

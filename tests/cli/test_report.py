@@ -21,7 +21,7 @@ def test_the_outputs_suffix_chooses_markdown_and_a_users_file_is_kept(spectune):
     assert Path("notes.md").read_text() == "mine"
     result = spectune("report", "tiny-work", "--output", "notes.md", "--force")
     assert (result.status, result.out) == (0, "")
-    assert Path("notes.md").read_text() == spectune("report", "--to", "markdown").out
+    assert Path("notes.md").read_text("utf-8") == spectune("report", "--to", "markdown").out
 
 
 def test_with_no_profile_it_says_to_tune_first(spectune):

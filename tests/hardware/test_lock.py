@@ -22,7 +22,7 @@ def test_a_second_tuner_is_told_of_the_first_until_that_is_killed():
     with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE, env=env) as first:
         try:
             first.stdout.readline()
-            named = f"process {first.pid}, tuning first on CUDA0"
+            named = r"process \d+, tuning first on CUDA0"  # on Windows, `first` is only a launcher
             with pytest.raises(DeviceBusy, match=named), claim_devices("second", [], pytest.fail):
                 pass
         finally:

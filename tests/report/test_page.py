@@ -212,11 +212,11 @@ def test_both_reports_say_beside_the_verdict_what_another_quant_costs_even_after
     tuned = replace(profile.recommended, config=Config(profile.quants[1].path, quant="Q2_K"))
     retune = Retune([], None, None, profile.baseline)
     again = {"baseline": tuned, "provenance": replace(profile.provenance, retune=retune)}
-    cost = "Q2_K in place of your file: KL divergence 0.312, and the top"
+    cost = "(quant Q2_K): KL divergence 0.312 (limit 0.08), and the top"
     for each in (replace(profile, recommended=tuned), replace(profile, recommended=tuned, **again)):
         assert cost in html_report(each).partition("</header>")[0]
         assert cost in markdown_report(each).splitlines()[2]
-    assert "in place of" not in html_report(profile) + markdown_report(profile)
+    assert "Quality loss" not in html_report(profile) + markdown_report(profile)
 
 
 @pytest.mark.parametrize("shell", [POSIX, CMD, POWERSHELL])

@@ -179,8 +179,8 @@ def test_two_settings_that_only_together_let_every_layer_fit_are_found_and_credi
     )
     assert (scored.count("q8_0"), profile.quality.kl_divergence) == (1, 0.003)
     assert "KL divergence 0.003" in quality_cost(profile)
-    assert "with 4224 tokens in the context" in profile.reason
-    assert ("; gains 1 GPU layer" in why["ub 128"], "; gains 2 GPU" in why["KV q8_0"]) == (
+    assert "at a depth of 4224 tokens" in quality_cost(profile)
+    assert ("; gains 1 GPU layer" in why["-ub 128"], "; gains 2 GPU" in why["-ctk q8_0 -ctv q8_0"]) == (
         True,
         True,
     )

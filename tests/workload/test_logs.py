@@ -378,3 +378,16 @@ def test_another_programs_broken_file_does_not_stop_a_folder_of_logs():
     write(Path("logs/a.jsonl"), linked(say("user", ASKED), say("assistant", SAID)))
     Path("logs/settings.json").write_text("{ // a comment\n}")
     assert len(chats(load("logs"))) == 1
+
+
+def test_a_logs_prompts_reach_no_profile_report_or_study(fake, spectune, one_trial_space):
+    def chat(number):
+        asked = say("user", f"Copy this, xyzzy: {' '.join(map(str, range(number, number + 40)))}")
+        return linked(asked, say("assistant", "xyzzy"), session=str(number), start=2 * number)
+
+    write("logs/a.jsonl", [e for n in range(12) for e in chat(n)])
+    options = ("--workload", "logs", "--space", one_trial_space, "--storage", "sqlite:///shared.db")
+    assert spectune(fake.model, *options).status == 0
+    assert spectune("report", "--output", "report.html").status == 0
+    files = [Path("shared.db"), Path("report.html"), *Path("state/profiles").rglob("*.json")]
+    assert [file for file in files if b"xyzzy" in file.read_bytes()] == []

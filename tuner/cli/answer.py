@@ -1,12 +1,22 @@
 """The last screen of a run. It fits 24 lines of 80 columns, and ends with the command."""
 
+import re
+
 from rich.console import Console
 from rich.text import Text
 
 from tuner.cli.console import literal
+from tuner.core.command import POSIX
 from tuner.core.profile import Profile, Verdict
 from tuner.core.units import size
-from tuner.core.wording import UNKNOWN, describe_contexts, describe_drift, memory_name, speed_cells
+from tuner.core.wording import (
+    UNKNOWN,
+    describe_contexts,
+    describe_drift,
+    memory_name,
+    speed_cells,
+    wait,
+)
 from tuner.export.compose import is_a_service, service_lines
 from tuner.export.shell import own_words, shell_command
 from tuner.report import summary
@@ -18,7 +28,8 @@ _VERDICTS = {
     Verdict.FIXED: ("fixed", "green"),
     Verdict.UNCONFIRMED: ("unconfirmed", "yellow"),
 }
-_WIDEST_CHANGE = 48
+_WIDEST_CHANGE = 52
+_SH_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+""")
 
 Block = list[Text]
 
@@ -29,7 +40,7 @@ def show_answer(console: Console, profile: Profile, *, points_to_more: bool = Tr
     To fit the screen, it first drops its blank lines, and then puts the smallest changes on one
     line.
     """
-    changes, command = summary.changes(profile), _command(profile)
+    changes, command = summary.changes(profile), _command(profile, console)
     width = min(console.width, _COLUMNS)
 
     def lay_out(listed: int, *, has_gaps: bool) -> Block:
@@ -64,12 +75,14 @@ def _verdict(profile: Profile) -> Block:
 
 def _figures(profile: Profile) -> Block:
     def row(name: str, *cells: str) -> str:
-        return f"{name:<13}" + "".join(f"{cell:>15}" for cell in cells)
+        return f"{name:<13}" + "".join(f"{cell:>13}" for cell in cells)
 
-    lines = [literal(row("", "Generation", "Prefill", "First token", memory_name(profile)), "dim")]
+    headings = "Generation", "Prefill", "First token", "Per request", memory_name(profile)
+    lines = [literal(row("", *headings), "dim")]
     for side in summary.sides(profile):
         figures = zip(speed_cells(side.speed), ("tok/s", "tok/s", "s"), strict=False)
         cells = [cell if cell == UNKNOWN else f"{cell} {unit}" for cell, unit in figures]
+        cells.append(f"{wait(side.speed.seconds_per_request if side.speed else None)} s")
         cells.append(size(side.memory_bytes) if side.memory_bytes else UNKNOWN)
         text = row(side.role, *(cells if side.speed else ["failed"]))
         lines.append(literal(text, "bold" if side.is_recommended else ""))
@@ -87,7 +100,7 @@ def _changes(profile: Profile, changes: list[tuple[str, str]], listed: int) -> B
     if not changes:
         return []
     since = " since the previous answer" * profile.starts_from_an_answer
-    overlap = " (these gains overlap)" * (len(changes) > 2)
+    overlap = " (the gains do not multiply)" * (len(changes) > 2)
     width = min(max(len(what) for what, _ in changes), _WIDEST_CHANGE)
     rows = [f"  {what:<{width}}  {gain}".rstrip() for what, gain in changes[:listed]]
     if rest := [what for what, _ in changes[listed:]]:
@@ -96,11 +109,29 @@ def _changes(profile: Profile, changes: list[tuple[str, str]], listed: int) -> B
 
 
 def _more(profile: Profile) -> Block:
-    front = ", and the Pareto front" * (len(profile.pareto) > 1)
-    return [literal(f"What else was tried{front}: spectune show {own_words(profile.name)}", "dim")]
+    front = " and the Pareto front" * (len(profile.pareto) > 1)
+    return [literal(f"For details{front}: spectune show {own_words(profile.name)}", "dim")]
 
 
-def _command(profile: Profile) -> Block:
+def _command(profile: Profile, console: Console) -> Block:
     command = profile.recommended
     lines = service_lines(command) if is_a_service(command) else [shell_command(command)]
+    if console.is_terminal and command.shell == POSIX and not is_a_service(command):
+        lines = _continued(lines[0], console.width)
     return [Text(f"{summary.command_heading(profile)}:", "bold"), *map(literal, lines)]
+
+
+def _continued(line: str, width: int) -> list[str]:
+    """Breaks an sh command between flags, with backslashes, so that no value is cut in two."""
+    words = _SH_WORD.findall(line)
+    if " ".join(words) != line or "$'" in line:  # quoting that is not safe to break
+        return [line]
+    lines = [""]
+    for word, following in zip(words, [*words[1:], "-"], strict=True):
+        is_a_flag = word[0] == "-"
+        piece = f"{word} {following}" if is_a_flag and following[0] != "-" else word
+        follows_a_flag = lines[-1].rpartition(" ")[2][:1] == "-" and not is_a_flag
+        if lines[-1] and not follows_a_flag and len(f"{lines[-1]} {piece} \\") > width:
+            lines[-1:] = [f"{lines[-1]} \\", " "]
+        lines[-1] += f" {word}" if lines[-1] else word
+    return lines

@@ -30,7 +30,7 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
             "Budget",
             duration(budget_seconds)
             if budget_seconds
-            else "automatic: it stops when no gain is likely, and within an hour",
+            else "automatic, at most an hour; Ctrl-C keeps the best so far",
         ),
         *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
         *(("Note", note) for note in overview.notes),

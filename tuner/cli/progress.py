@@ -86,7 +86,7 @@ class Progress:
         lines: list[RenderableType] = [Text(), clock, literal(self._work.what, "bold")]
         lines += [literal(f"Why: {self._work.why}", "dim")] * bool(self._work.why)
         if leading := self._leading:
-            lines.append(literal(f"Best so far: {self._standing(leading)}", "bold green"))
+            lines.append(literal(f"Best so far, {self._standing(leading)}:", "bold green"))
             lines.append(literal(shell_command(leading.command)))
         return Group(*lines)
 
@@ -109,7 +109,9 @@ class Progress:
             return f"{gone}, time left not known yet"
         if (left := self._total_seconds - self._elapsed) < 1:
             return f"{gone}, which is longer than was estimated"
-        return f"{gone}, {'at most' if self._is_budget_stated else 'about'} {duration(left)} left"
+        if self._is_budget_stated:
+            return f"{gone}, at most {duration(left)} left"
+        return f"{gone}, about {duration(round(left / 60) * 60 if left > 90 else left)} left"
 
     def _begin(self, work: events.Working) -> None:
         self._work = work
@@ -126,7 +128,7 @@ class Progress:
 
     def _standing(self, leading: events.Leading) -> str:
         if leading.command.config == self._baseline:
-            return "the baseline"
+            return "still the baseline"
         if leading.gain is None:
             return "it works, and the baseline does not"
         doubt = "confirmed" if leading.is_confirmed else "not confirmed yet"

@@ -131,10 +131,11 @@ def describe_outcome(trial: Trial) -> str:
     )
 
 
-def describe_quality(quality: Quality) -> str:
-    depth = f", with {quality.depth_tokens} tokens in the context" if quality.depth_tokens else ""
+def describe_quality(quality: Quality, limit: float | None = None) -> str:
+    depth = f", at a depth of {quality.depth_tokens} tokens" if quality.depth_tokens else ""
+    allowed = "" if limit is None else f" (limit {limit:g})"
     return (
-        f"KL divergence {quality.kl_divergence:.3f}, and the top token agrees "
+        f"KL divergence {quality.kl_divergence:.3f}{allowed}, and the top token agrees "
         f"{quality.top_token_agreement:.0%} of the time{depth}"
     )
 

@@ -82,11 +82,13 @@ def sides(profile: Profile) -> list[Side]:
     baseline_speed = confirmation.baseline_speed if confirmation else None
     other_speed = confirmation.finalist_speed if confirmation else None
     other = confirmation.finalist if confirmation else recommended
-    role = "Yours" if recommended == profile.baseline.config else "Before"
+    is_open = profile.verdict is Verdict.UNCONFIRMED
+    role = "Yours" if is_open or recommended == profile.baseline.config else "Before"
     baseline = side(role, profile.baseline.config, baseline_speed)
     if other == baseline.config:
         return [baseline]
-    return [baseline, side("After" if other == recommended else "Best other", other, other_speed)]
+    role = "Best other" if other != recommended else "New" if is_open else "After"
+    return [baseline, side(role, other, other_speed)]
 
 
 def changes(profile: Profile) -> list[tuple[str, str]]:
@@ -106,7 +108,15 @@ def changes(profile: Profile) -> list[tuple[str, str]]:
     placed = config.placement.label if config.placement else ""
     if rows and placed and placed not in dict(rows):
         rows.append((placed, "fits the rest into VRAM"))
-    return rows or [(config.label, "")]
+    return [(what + _old_value(profile, what), gain) for what, gain in rows] or [(config.label, "")]
+
+
+def _old_value(profile: Profile, change: str) -> str:
+    """What the user's command had for the flag or the quant that the change starts with."""
+    olds = {words[0]: " ".join(words[1:]) for words in profile.changes.removed}
+    olds["quant"] = next((q.name or "" for q in profile.quants if q.path == own_file(profile)), "")
+    old = olds.get(change.split()[0])
+    return f" (was {old})" if old else ""
 
 
 def _worth(finding: Finding) -> str:
@@ -166,30 +176,31 @@ def quality_cost(profile: Profile) -> str:
     """
     config, causes = profile.recommended.config, []
     if config.model != own_file(profile):
-        causes.append(f"{config.quant or file_name(config.model)} in place of your file")
+        causes.append(f"quant {config.quant or file_name(config.model)}")
     if kv_type := config.runtime.kv_type:
-        causes.append(f"a {kv_type} KV cache")
+        causes.append(f"KV cache {kv_type}")
     scores = (quant.quality for quant in profile.quants if quant.path == config.model)
     if quality := profile.quality or next(scores, None):
-        cause, limit = f" of {listed(causes)}" * bool(causes), profile.provenance.settings.max_kld
-        return f"Quality cost{cause}: {describe_quality(quality)} (--max-kld is {limit:g})."
+        cause = f" ({', '.join(causes)})" * bool(causes)
+        limit = profile.provenance.settings.max_kld
+        return f"Quality loss{cause}: {describe_quality(quality, limit)}."
     if causes:
         return f"It uses {listed(causes)}, which can change the text."
     is_own = config == profile.baseline.config and not profile.starts_from_an_answer
-    return "" if is_own else "No quality is lost: the model file and the KV cache type are yours."
+    return "" if is_own else "No quality is lost: it has the same model file and KV cache type."
 
 
 def at_depth(profile: Profile) -> str:
     """How generation holds up as the context fills, or else how far it was filled."""
     if len(profile.depths) < 2:
-        return describe_proof(profile)
+        return "" if "not tested with a full context" in profile.reason else describe_proof(profile)
     parts = []
     for depth in profile.depths[1:][-2:]:
         has_two = depth.baseline and profile.recommended != profile.baseline
         speeds = [depth.baseline] * bool(has_two) + [depth.recommended]
         rates = " -> ".join(speed_cells(each)[0] for each in speeds)
-        parts.append(f"{rates} at {depth.tokens / 1024:.{depth.tokens < 10240:d}f}k")
-    return f"Generation at depth, tok/s: {', '.join(parts)} tokens."
+        parts.append(f"{depth.tokens / 1024:.{depth.tokens < 10240:d}f}k: {rates}")
+    return f"Generation at a depth of {'; '.join(parts)} tok/s."
 
 
 def setting(profile: Profile) -> list[tuple[str, str]]:

@@ -33,7 +33,7 @@ def command(*, budget: str = "4m", as_json: AsJson = False, pinned: Pinned = ())
 
         server = fetch_server(tell)
         model = fetch_model(tell, server)
-    # The build has Vulkan or Metal too, with which so small a model would show nothing.
+    # On some systems even the CPU build finds a GPU, where so small a model would show nothing.
     wishes = Wishes(model, "code", budget, server, pinned=["-dev", "none", *pinned], name="demo")
     started = time.monotonic()
     return run_and_show(

@@ -111,7 +111,8 @@ def _with_warnings(history: History, decision: Decision) -> Decision:
     if loss := loss_at_depth(history, decision.config):
         reason += f" Warning: {loss}"
     if history.brief.context_tokens and not (depth and depth.is_full):
-        reason += " Warning: it was not tested with a full context, and may fail there."
+        part = f" (only to {depth.tokens} tokens)" if depth else ""
+        reason += f" Warning: it was not tested with a full context{part}, and may fail there."
     return replace(decision, reason=reason)
 
 
@@ -163,7 +164,7 @@ def _from_trials(history: History) -> Decision:
     elif history.every(Untried):
         return _unsearched(history, "The budget left no time to try another config.")
     elif space.has_alternatives or (space.allows_no_drafter and history.baseline.drafters):
-        reason = "No other config is predicted to be faster."
+        reason = "No other config is predicted to be faster, so none was raced."
     else:
         reason = "There was no other config to try."
     return Decision(Verdict.KEEP, history.baseline, reason, _UNCHANGED)
