@@ -25,10 +25,10 @@ def cache_folder() -> Path:
 
 
 def remembered(read: Callable[[Path], _Result], path: Path) -> _Result:
-    """`read(path)`, kept until the file or the module of `read` changes."""
+    """Returns `read(path)`, cached on disk until the file or the module of `read` changes."""
     import joblib
 
-    with suppress(OSError, RuntimeError):  # the second: no home folder
+    with suppress(OSError, RuntimeError):  # a RuntimeError means no home folder
         file, code = path.stat(), os.stat(inspect.getfile(read))
         # The change time moves even where a copy keeps the size and the modification time.
         state = (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns, code.st_mtime_ns)

@@ -13,7 +13,7 @@ LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_
 
 
 def users_quoting() -> str:
-    """Of the shell that the user is in."""
+    """Returns the quoting style of the shell that the user is in."""
     return shell if (shell := users_shell()) in (CMD, POWERSHELL) else POSIX
 
 
@@ -49,12 +49,14 @@ class Command:
     server_index: int = 0  # words before it are a wrapper, such as numactl
     shell: str = POSIX  # the quoting that the user wrote in
     route: Route = field(default_factory=Route)
-    has_inherited: bool = False  # `env` has what its trials inherited; the first profiles lack that
+    # Whether `env` includes the variables that the trials inherited from the user's shell. Commands
+    # in early profiles do not include them.
+    has_inherited: bool = False
     left_out: int = 0  # how many flags and variables were removed so that it could be shared
 
 
 def is_same_command(first: Command, second: Command) -> bool:
-    """Whether they ask for the same server, wherever llama.cpp is installed."""
+    """Whether two commands ask for the same server, wherever llama.cpp is installed."""
 
     def meaning(command: Command) -> object:
         wrapper, flags = command.argv[: command.server_index], command.argv[command.server_index :]

@@ -1,4 +1,4 @@
-"""What a launch varies (a Config) and what a run holds fixed (a Scenario).
+"""What a launch of llama-server varies (a Config) and what a run holds fixed (a Scenario).
 
 Both hold meanings, never flags: `tuner.llama.template` spells them for a build.
 """
@@ -45,18 +45,18 @@ class Drafter:
 
     @property
     def source(self) -> tuple[str, str | None]:
-        """Which drafter it is, whatever its settings."""
+        """The type and model file, which identify the drafter whatever its settings."""
         return self.type, self.model
 
     @property
     def name(self) -> str:
-        """Its source, for people. Two files may share one."""
+        """A short name to show to people. Two drafters with different files may have the same."""
         kind = "draft" if self.type == DRAFT_MODEL else self.type
         return f"{kind} {PurePath(self.model).stem}" if self.model else self.type
 
     @property
     def label(self) -> str:
-        """Its settings are named by the ends of their flags, as in `ngram-mod (n-match 8)`."""
+        """The name, and each setting by the end of its flag, as in `ngram-mod (n-match 8)`."""
         words, flags = [], DRAFTERS.get(self.type, {})
         for each, value in values_set(DRAFTING, self):
             flag = flags[each.name][0] if each.name in flags else each.name.replace("_", "-")
@@ -112,18 +112,23 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Config:
-    """One point of the search. `model` is the quant file; no placement keeps the user's own."""
+    """One point of the search: a quant file (`model`), drafters, a placement and engine settings.
+
+    With no placement, the layers go where the user's own command puts them.
+    """
 
     model: str
     drafters: Drafters = ()
     placement: Placement | None = None
     runtime: Runtime = Runtime()
-    quant: str | None = field(default=None, compare=False)  # what to call a file not the user's
-    context_tokens: int | None = None  # only while `--ctx max` tries others than the scenario's
+    # The name to show for the model file, if that is not the user's own.
+    quant: str | None = field(default=None, compare=False)
+    # Set only while `--ctx max` tries context sizes other than the scenario's.
+    context_tokens: int | None = None
 
     @cached_property
     def lossy_parts(self) -> LossyParts:
-        """What can change the model's predictions: its file and its KV cache type."""
+        """The parts that can change the model's predictions: the file and the KV cache type."""
         return self.model, *self.runtime.values_that_cost(Cost.QUALITY)
 
     @property
@@ -145,7 +150,7 @@ class Config:
 
     @property
     def guesser(self) -> Drafter | None:
-        """Its head or its draft model."""
+        """The drafter that runs a model (a head, such as MTP, or a draft model), if any."""
         return next((drafter for drafter in self.drafters if not drafter.is_ngram), None)
 
     @property
@@ -154,7 +159,7 @@ class Config:
 
     @property
     def drafting(self) -> Drafters:
-        """The drafters, wherever their layers are."""
+        """The drafters without their GPU layer counts, to compare them whatever their placement."""
         return tuple(replace(drafter, gpu_layers=None) for drafter in self.drafters)
 
     @property
@@ -170,7 +175,10 @@ class Config:
 
     @property
     def complexity(self) -> int:
-        """Breaks ties: no drafter is simplest, and an n-gram one is simpler than a model."""
+        """A score that breaks ties between configs; lower is simpler.
+
+        Each changed setting or quant counts 1, an n-gram drafter 1, and a model drafter 2.
+        """
         changes = sum(value is not None for value in (self.quant, *astuple(self.runtime)))
         return changes + sum(1 if drafter.is_ngram else 2 for drafter in self.drafters)
 
@@ -185,8 +193,8 @@ class Scenario:
     concurrency: int = 1
     seed: int = 0
     pinned: tuple[str, ...] = ()
-    depth_tokens: int = 0  # with `--depth`, what the context holds before each request,
-    filler_tokens: int = 0  # and the part of that which is not the request's own
+    depth_tokens: int = 0  # with `--depth`, the tokens in the context before a request
+    filler_tokens: int = 0  # how many of those are filler, and not the request's own
 
     @property
     def contexts(self) -> int:
@@ -199,9 +207,9 @@ class DrafterOffer:
 
     type: str
     path: str | None = None  # none for an n-gram drafter, or a head inside the model
-    settings: frozenset[str] = frozenset()  # those that the build has a flag for
+    settings: frozenset[str] = frozenset()  # the drafter settings that the build has a flag for
     pinned: Mapping[str, float] = field(default_factory=dict)
 
 
-# What launches have shown of each figure in the models of time: its mean, and its spread.
+# The fitted parameters of the timing models, by name: the mean and standard deviation of each.
 Learned = Mapping[str, tuple[float, float]]

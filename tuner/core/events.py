@@ -17,7 +17,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Estimated:
-    """The baseline is measured, so the length of the run is known."""
+    """The baseline (the starting command) is measured, so the length of the run is estimated."""
 
     total_seconds: float
     remaining_seconds: float
@@ -26,7 +26,7 @@ class Estimated:
 
 @dataclass(frozen=True)
 class Working:
-    """On something other than a trial, which may take minutes too."""
+    """The run has begun work other than a trial, which may take minutes too."""
 
     what: str
     why: str
@@ -45,7 +45,8 @@ class Leading:
     """What would be recommended if the run ended now."""
 
     command: Command
-    gain: float | None  # against the baseline; None for the baseline itself, or if that fails
+    # The speed-up over the baseline. None for the baseline itself, or if the baseline fails.
+    gain: float | None
     is_confirmed: bool
 
 

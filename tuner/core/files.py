@@ -44,7 +44,7 @@ def read_text(path: Path, what: str) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """For what a spreadsheet saves, which on Windows is not Unicode."""
+    """Decodes text that may not be Unicode, such as what a spreadsheet saves on Windows."""
     found = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
     if found is None:
         raise NotText(f"{name} is not Unicode or Western European text. Save it as plain UTF-8.")

@@ -1,4 +1,7 @@
-"""What a run makes fast. The search, the verdict, the front and a retune all ask its goal."""
+"""The goal of a run: which part of a request's time it tries to shorten.
+
+The search, the verdict, the Pareto front and a retune all measure time by it.
+"""
 
 from enum import StrEnum
 from typing import Any
@@ -9,7 +12,7 @@ _LEAST_SECONDS = 1e-6  # a reply of one token takes no time to generate, and has
 
 
 class Goal(StrEnum):
-    """A request is a wait for its first token, and then the generation of the rest."""
+    """Which time counts: the wait for the first token, the generation of the rest, or both."""
 
     TIME = "time"
     FIRST_TOKEN = "first-token"
@@ -30,7 +33,7 @@ class Goal(StrEnum):
         return self is not Goal.FIRST_TOKEN
 
     def seconds(self, waiting: Any, generating: Any) -> Any:
-        """The part of a request's time that counts. Both may be numbers or arrays."""
+        """Returns the part of a request's time that counts. The arguments may be arrays."""
         if self is Goal.TIME:
             return waiting + generating
         return (waiting if self.counts_the_wait else generating) + _LEAST_SECONDS
@@ -44,5 +47,5 @@ class Goal(StrEnum):
 
     @property
     def rate_name(self) -> str:
-        """Which figure in tokens a second stands for it in a plot."""
+        """The name of the tokens-per-second figure that a plot shows for this goal."""
         return {"time": "overall", "first-token": "prefill", "generation": "generation"}[self]

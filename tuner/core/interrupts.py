@@ -17,9 +17,10 @@ _RETRY_SECONDS = 0.02
 
 @contextmanager
 def interrupting_once() -> Iterator[None]:
-    """A closing terminal signals twice, and the second must not cut short saving the answer.
+    """Raises KeyboardInterrupt for a signal to stop, and ignores more for a few seconds after.
 
-    Python drops an exception that is raised in a finalizer or a weakref callback. A signal that
+    A closing terminal signals twice, and the second signal must not cut short saving the answer.
+    Python drops an exception that is raised in a finalizer or a weakref callback, so a signal that
     lands in one is sent again.
     """
     deaf_until, received = 0.0, 0

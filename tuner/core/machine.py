@@ -17,7 +17,9 @@ class Gpu:
     source: str  # where those two figures came from
     reserve_bytes: int = 0
     is_unified: bool = False  # it shares the machine's RAM
-    set_aside_bytes: int = 0  # what is free of an APU's own part, which the system does not count
+    # The free part of the memory that is reserved for an APU, which the system does not count as
+    # RAM.
+    set_aside_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,20 @@ class GpuUse:
 
     @property
     def may_have_spilled(self) -> bool:
-        """It took all that was free, so what it needs may be more than its peak."""
+        """Whether the launch took all that was free, so that it may need more than its peak."""
         return self.free_before_bytes is not None and self.peak_bytes >= self.free_before_bytes
 
 
 @dataclass(frozen=True)
 class Block:
-    """One layer of a model, by what it takes of memory."""
+    """One layer of a model, described by the memory that it takes."""
 
     weight_bytes: int  # without the experts
     expert_bytes: int = 0
-    key_items: float = 0  # what the KV cache keeps of each token
+    key_items: float = 0  # the numbers that the KV cache stores for each token
     value_items: float = 0
-    window_tokens: int = 0  # if it attends only to the latest ones
-    state_bytes: float = 0  # a recurrent layer's, for one slot
+    window_tokens: int = 0  # the size of its sliding attention window, or 0 for none
+    state_bytes: float = 0  # the recurrent state for one slot, if the layer has one
     is_head: bool = False  # an MTP head, which only the drafter runs
 
 
@@ -56,16 +58,18 @@ class Shape:
     blocks: tuple[Block, ...]
     input_bytes: int = 0  # the embeddings, which stay in RAM
     output_bytes: int = 0
-    kept_bytes: int = 0  # of its layers' tensors, those that the user's flags keep in RAM
+    kept_bytes: int = 0  # the bytes of layer tensors that the user's flags keep in RAM
     vocabulary_tokens: int = 0
     width: int = 0
     heads: int = 0
-    working_items: float = 0  # the most that one token needs at once inside a layer
-    largest_weight_bytes: int = 0  # of one tensor in a layer, which a long batch borrows from RAM
+    working_items: float = 0  # the most numbers that one token needs at once inside a layer
+    # The size of a layer's largest tensor. For a long batch, a GPU copies such tensors from RAM.
+    largest_weight_bytes: int = 0
     largest_expert_bytes: int = 0
-    expert_share: float = 1  # of a layer's experts, those that one token uses
+    expert_share: float = 1  # the share of a layer's experts that one token uses
     tapped_layers: int = 0  # how many of its target's layers an EAGLE-3 or DFlash head reads
-    copies_state: bool = False  # a model drafter makes it keep a state for each draft token
+    # With a head as drafter, the model keeps a copy of its recurrent state for each draft token.
+    copies_state: bool = False
     is_rough: bool = False  # the architecture is unknown, so its cache and scratch are guessed
 
     @property
@@ -89,14 +93,17 @@ class Setup:
     offloads_cache: bool = True
     keeps_whole_windows: bool = False
     locks_weights: bool = False
-    repacked_share: float = 0  # of the weights in RAM, those that are copied though mapped
+    # The share of the weights in RAM that the CPU back end repacks, and so copies despite mmap.
+    repacked_share: float = 0
     projector_bytes: int = 0  # with its scratch space
     projector_is_offloaded: bool = True
     default_draft_tokens: int = 3
     default_p_min: float = 0
-    limits_logits: bool = False  # newer builds reserve them for drafts, and not for a whole batch
+    # Newer builds reserve logits only for the tokens of a draft, and not for a whole micro-batch.
+    limits_logits: bool = False
     skips_unused_head: bool = False
-    # Older builds keep no copies of a hybrid model's state for a head with an n-gram drafter on it.
+    # Whether a hybrid model keeps a state for each draft token even when an n-gram drafter is
+    # combined with the head. Older builds do not.
     copies_state_in_stacks: bool = False
 
     @property
@@ -115,10 +122,11 @@ class Machine:
     gpus: tuple[Gpu, ...] = ()
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # by model path
     setup: Setup = field(default_factory=Setup)
-    overhead_bytes: Mapping[str, float] = field(default_factory=dict)  # by GPU: what no log shows
+    # By GPU, the VRAM that a launch takes beyond what the server's log lists.
+    overhead_bytes: Mapping[str, float] = field(default_factory=dict)
     max_vram_bytes: int | None = None  # over all devices
     reserve_is_stated: bool = False
-    can_freeze: bool = False  # VRAM that runs out takes the machine's RAM with it
+    can_freeze: bool = False  # on unified memory, running out of VRAM can freeze the machine
     may_place: bool = True  # no flag pins the target's layers
     may_place_draft: bool = True
     may_choose_devices: bool = True

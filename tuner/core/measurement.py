@@ -49,7 +49,7 @@ class Sample:
     accepted_tokens: int = 0
     tool_calls: int = 0
     flaw: Flaw | None = None
-    cached_tokens: int = 0  # of the prompt, which therefore needed no prefill
+    cached_tokens: int = 0  # the prompt tokens that were cached, and so needed no prefill
     natural_tokens: int | None = None  # the likely length of a reply that was cut short
 
     @property
@@ -94,10 +94,10 @@ class Stop:
 
 @dataclass(frozen=True)
 class DepthGoal:
-    """Asks a launch to fill its context after its requests, and to check its abilities."""
+    """Asks a launch to fill its context after its requests, and to check each `Ability`."""
 
-    seconds: float  # it goes as deep as this allows; with 0, it only checks
-    after_samples: int = 0  # a launch that is stopped with fewer samples does not start
+    seconds: float  # the time allowed for filling; with 0, only the abilities are checked
+    after_samples: int = 0  # if the launch timed fewer requests than this, neither is done
     stops: tuple[Stop, ...] = ()  # the shallowest first
     ends_at_the_last_stop: bool = False
 
@@ -130,10 +130,10 @@ class Measurement:
     replies: Mapping[str, str] = field(default_factory=dict, repr=False)
     refusals: Mapping[str, str] = field(default_factory=dict)  # request id -> the server's error
     log: str | None = None  # the file that keeps a failed launch's output
-    priming_seconds: float = 0  # the longest untimed request that filled the prompt cache
+    priming_seconds: float = 0  # the time of the slowest untimed request to fill the prompt cache
     abilities: Mapping[Ability, bool] = field(default_factory=dict)  # those that were checked
     stops: Mapping[int, Sample] = field(default_factory=dict)  # by the depth that was asked for
-    saving_seconds: float = 0  # spent on filling a slot that later launches only restore
+    saving_seconds: float = 0  # the time to fill and save a slot that later launches only restore
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,9 @@
-"""The result of a run. Field names are the saved format: see docs/reference.md."""
+"""The profile: the saved result of a run.
+
+Field names are the saved format: see docs/reference.md. The *baseline* is the command that the run
+started from, and a *trial* is one launch of llama-server. The *finalist* is the best config of the
+search, which then *races* the baseline in fresh pairs of launches.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -22,17 +27,17 @@ class Verdict(StrEnum):
 
 class Step(StrEnum):
     BASELINE = "baseline"
-    PLACEMENT = "placement"  # of the search, where it differs from the baseline in nothing else
-    PROBE = "probe"  # past the edge of the VRAM, on purpose
+    PLACEMENT = "placement"  # a search trial that differs from the baseline only in placement
+    PROBE = "probe"  # puts more on the GPU than should fit, to see what happens
     SEARCH = "search"
-    PROOF = "proof"  # with a nearly full context
+    PROOF = "proof"  # tests a config with a nearly full context
     CONFIRM = "confirm"
-    FRONT = "front"  # with less memory than the answer takes
-    CONTEXT = "context"  # with a longer one, while `--ctx max` looks for it
+    FRONT = "front"  # tries less memory than the recommended config takes, for the Pareto front
+    CONTEXT = "context"  # tries a longer context, for `--ctx max`
 
     @property
     def is_ranked(self) -> bool:
-        """Whether its trials time the search's requests, and so can be compared."""
+        """Whether this step's trials time the search's requests, and so can be compared."""
         return self in (Step.BASELINE, Step.PLACEMENT, Step.SEARCH, Step.FRONT, Step.CONTEXT)
 
 
@@ -60,7 +65,7 @@ class Speed:
     prefill_tokens_per_second: float | None
     generation_tokens_per_second: float | None
     acceptance: float | None
-    first_token_seconds: float | None = None  # the first profiles lack it
+    first_token_seconds: float | None = None  # missing from early profiles
 
     @property
     def parts(self) -> tuple[float, float]:
@@ -72,7 +77,7 @@ class Speed:
         return float(goal.seconds(*self.parts))
 
     def rate_for(self, goal: Goal) -> float:
-        """In tokens a second."""
+        """Returns the tokens a second that stand for this goal: overall, generation or prefill."""
         if goal is Goal.TIME:
             return self.tokens_per_second
         prefill, generation = self.prefill_tokens_per_second, self.generation_tokens_per_second
@@ -81,10 +86,11 @@ class Speed:
 
 @dataclass(frozen=True)
 class AtDepth:
-    """The two commands' speeds with so many tokens in the context."""
+    """The baseline's and the recommended command's speeds with `tokens` in the context."""
 
     tokens: int
-    baseline: Speed | None  # None if it does not work
+    # None if the baseline does not work.
+    baseline: Speed | None
     recommended: Speed
 
 
@@ -94,7 +100,8 @@ class AtContext:
 
     tokens: int
     config: Config | None  # None if nothing works there
-    share: float | None  # of the speed with a short context, from one launch of each
+    # Its speed as a share of the best speed with a short context, from one launch of each.
+    share: float | None
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,8 @@ class Trial:
     depth: Depth | None
     excluded: str | None  # why it may not be recommended, although it ran
     log: str | None = None  # the file that keeps a failed launch's output
-    # For each sample, by the models as they stood before a config's first launch.
+    # The time that was predicted for each sample before it ran. Only a config's first launch has
+    # it.
     predicted_seconds: list[float] | None = None
 
     @property
@@ -150,7 +158,8 @@ class Confirmation:
     is_likely: bool = False  # a gain is about 85% likely or more, whether or not it is shown
     baseline_requests: int | None = None  # how many of the requests the baseline timed too
     prompts: int | None = None  # as `requests`, but the turns of a chat count as one
-    last_looks: int = 1  # how often the race ran out of time or prompts; 0 if it was settled first
+    # How many times the race ran out of time or prompts. 0 if its result was clear before that.
+    last_looks: int = 1
 
 
 @dataclass(frozen=True)
@@ -163,7 +172,7 @@ class ParetoPoint:
     ram_bytes: int | None
     proved: bool  # whether it was run with a nearly full context
     picks: list[str]  # which of fastest, balanced and smallest it is
-    quality: Quality | None = None  # as the profile's
+    quality: Quality | None = None  # as `Profile.quality`, but for this config
 
 
 @dataclass(frozen=True)
@@ -212,7 +221,8 @@ class Finding:
     what: str
     won: bool
     why: str
-    # Of one that won: the answer's speed over its speed without this change. None if it needs it.
+    # For a change that won: how many times as fast the recommended config is with it as without it.
+    # None if that config cannot run without it.
     gain: float | None = None
     is_measured: bool = False  # whether that gain is from launches, and not predicted
 
@@ -286,12 +296,14 @@ class Profile:
     first_race: Confirmation | None = None
     # How far the recommended quant and KV type are from those of the user's first command.
     quality: Quality | None = None
-    learned: dict[str, tuple[float, float]] = field(default_factory=dict)  # a retune starts from it
+    # The fitted parameters of the timing models, from which a retune starts.
+    learned: dict[str, tuple[float, float]] = field(default_factory=dict)
     goal: Goal = Goal.TIME
     depths: list[AtDepth] = field(default_factory=list)  # the shallowest first
     # With `--ctx max`: a short context, the one that was chosen, and any next step up.
     contexts: list[AtContext] = field(default_factory=list)
-    load_seconds: float | None = None  # of the model's first launch
+    # The slowest load of the model in the launches before the search.
+    load_seconds: float | None = None
 
     @property
     def starts_from_an_answer(self) -> bool:
@@ -303,5 +315,9 @@ class Profile:
 
     @property
     def gain(self) -> Speedup | None:
-        """The one that is shown for it. The first retunes saved none against the first command."""
+        """The speed-up to show, which is always against the user's first command.
+
+        None for a retune that started from an earlier answer and, like early ones, saved no race
+        against that command.
+        """
         return None if self.starts_from_an_answer and not self.first_race else self.speedup

@@ -1,4 +1,7 @@
-"""How the search sees a machine. bench/ has the real ones, and the tests have simulated ones."""
+"""The interfaces through which the search launches servers and scores quality.
+
+`tuner.bench` has the real implementations, and the tests have simulated ones.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +16,11 @@ from tuner.core.request import Request
 class Limits:
     deadline: float  # on the bench's clock; a launch still running then is `raced_out`
     request_seconds: float  # a reply that takes longer makes the launch `timed_out`
-    shorten: Callable[[Request], Request] = lambda request: request  # just before each is sent
-    is_for_a_claim: bool = False  # then a drafter may not skip the text before a request
+    # Applied to each request just before it is sent, to cut its reply short.
+    shorten: Callable[[Request], Request] = lambda request: request
+    # Whether the times go into a reported speed-up. If so, a model drafter must read the filler of
+    # `--depth` itself, which it would skip if a saved slot were restored.
+    is_for_a_claim: bool = False
 
 
 class Bench(Protocol):
@@ -47,7 +53,10 @@ class Judge(Protocol):
     def score(
         self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
     ) -> Quality | str:
-        """On about `tokens` of the requests and these replies; or else why it cannot be done."""
+        """Scores `config` on about `tokens` of the requests and their `replies`.
+
+        Returns the reason as text if it cannot be scored.
+        """
 
     def release(self) -> None:
         """Delete whatever was kept for further scores."""
@@ -62,8 +71,8 @@ class Tracer(Protocol):
         limits: Limits,
         wants_more: Callable[[Sequence[Transcript]], bool],
     ) -> Trace:
-        """One untimed launch, which gives what it has by the deadline.
+        """Makes one untimed launch, and returns what it has gathered by the deadline.
 
-        It turns the known replies into tokens, and times batches. It then has the other requests
-        answered, in order, for as long as `wants_more` says so.
+        The launch turns the known replies into tokens, and times batches. It then has the other
+        requests answered, in order, for as long as `wants_more` says so.
         """

@@ -12,26 +12,26 @@ from tuner.core.command import Command
 
 
 def digest_of(value: object) -> str:
-    """Of anything that JSON can hold."""
+    """Returns the SHA-256 of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class BuildPrint:
     version: str | None  # as the server reports it, which may be wrong
-    flags: str  # a digest of those that its help lists
+    flags: str  # a digest of the flags that the server's --help lists
     files: dict[str, str]  # the program and its libraries: name -> a digest of the content
     script: str | None = None  # a digest of the wrapper script, if the server is one
     package_number: int | None = None  # conda-forge's builds all report themselves as number 1
 
     @property
     def digest(self) -> str:
-        """Without names or the script, which hold paths."""
+        """Identifies the build. File names and the wrapper script hold paths, and are left out."""
         return digest_of([self.version, self.flags, sorted(self.files.values())])
 
     @property
     def label(self) -> str:
-        """Such as b9222. Two builds may share one, so only `digest` tells them apart."""
+        """A short name, such as b9222. Two builds may share one; only `digest` tells them apart."""
         said = re.search(r"(?:^|build )(\d+)(?![\d.])", self.version or "")
         commit = re.search(r"\b[0-9a-f]{7,}\b", self.version or "")
         if number := (int(said[1]) if said and int(said[1]) > 1 else self.package_number):
@@ -49,7 +49,7 @@ class ModelPrint:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """All that can make an answer stale. The command's own flags are no part of it."""
+    """Everything outside the command's own flags whose change can make a tuned result stale."""
 
     build: BuildPrint
     host: str  # the system, the processor and the RAM
@@ -68,7 +68,7 @@ class Fingerprint:
 
     @property
     def portable_digest(self) -> str:
-        """The same on identical machines, whatever their paths, file times and names."""
+        """A digest that is equal on identical machines, whatever their paths and file times."""
         models = [(model.size_bytes, model.header) for model in self.models]
         portable = {"build": self.build.digest, "models": [models[:1], sorted(models[1:])]}
         return digest_of(asdict(self) | portable)
@@ -108,7 +108,7 @@ class Retune:
     previous_build: str | None
     drift: Drift | None  # None if the two runs timed nothing in common
     original: Command  # the baseline of the first tune
-    starts_from_the_original: bool = False  # that is this revision's baseline too
+    starts_from_the_original: bool = False  # whether `original` is this revision's baseline too
 
 
 @dataclass(frozen=True)
@@ -121,5 +121,8 @@ class Provenance:
 
     @property
     def build_name(self) -> str:
-        """Early profiles stored the raw version and a digest in `build`."""
+        """The build's name for people.
+
+        Early profiles stored a raw version and digest in `build`.
+        """
         return self.fingerprint.build.label if " #" in self.build else self.build

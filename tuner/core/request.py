@@ -14,13 +14,16 @@ class Request:
     body: Mapping[str, Any]
     category: str | None = None
     group: str | None = None  # the same for near duplicates, and for the turns of one chat
-    shares_prefix: bool = False  # others have the same tools, and messages before the question
-    opens_a_chat: bool = False  # so any answers in it are a script, which no request has cached
+    # Whether other requests have the same tools, and the same messages before the question.
+    shares_prefix: bool = False
+    # Whether this is a chat's first request. Any assistant messages in it are then scripted, and no
+    # earlier request has left them in the prompt cache.
+    opens_a_chat: bool = False
     weight: float = 1  # under 1 where the sample has more of its category than the workload has
 
     @property
     def family(self) -> str:
-        """Its group, or else its own id. A family counts as one prompt."""
+        """The request's group, or else its own id. Requests of one family count as one prompt."""
         return self.group or self.id
 
     @property

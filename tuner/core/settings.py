@@ -39,14 +39,15 @@ class Part(Enum):
 
 @dataclass(frozen=True)
 class Effect:
-    """What is expected of a value other than the default, before any launch has shown it.
+    """How a setting's other values are expected to change the time, before any launch shows it.
 
-    Both figures are logarithms of the part's time. For a count, they are for each doubling.
+    `cost` is the expected change, and `doubt` its standard deviation, both as logarithms of the
+    time of `part`. For a whole-number setting, they are for one doubling.
     """
 
     part: Part = Part.ALL
     doubt: float = 0.1
-    cost: float = 0  # a count pays it whichever way it moves
+    cost: float = 0  # for a whole number, it applies both above and below the default
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,18 @@ class Setting:
     default: Any = None  # llama.cpp's; None for the number of cores
     cost: Cost | None = None
     effect: Effect = Effect()
-    follows: str | None = None  # llama.cpp gives it that setting's value, unless it has its own
-    at_least: str | None = None  # it would cap that setting, and so is raised with it
-    needs: str | None = None  # a switch that must be on to give its last flag another value
-    value_needs: Mapping[str, str] = field(default_factory=dict)  # the same, for single values
+    # llama.cpp gives this setting the named one's value, unless it has its own.
+    follows: str | None = None
+    # This setting would cap the named one, and so is raised to match it.
+    at_least: str | None = None
+    # A switch that must be on before this setting's last flag can leave its default.
+    needs: str | None = None
+    # By value, a switch that must be on for this setting to have that value.
+    value_needs: Mapping[str, str] = field(default_factory=dict)
     least_gpus: int = 0
-    only_on: Mapping[str, str] = field(default_factory=dict)  # the one back end that has a value
-    is_batch: bool = False  # all values that hold the longest request act alike
+    # By value, the only back end that supports it.
+    only_on: Mapping[str, str] = field(default_factory=dict)
+    is_batch: bool = False  # a batch size: all values that hold the longest request act alike
     exports: Mapping[str, str] = field(default_factory=dict)  # its key in other programs
 
     @property
@@ -74,7 +80,10 @@ class Setting:
         return self.as_flags(self.default).split()[0]
 
     def as_flags(self, value: Any) -> str:
-        """As people usually write it, such as `-ub 2048`. A given build may spell it otherwise."""
+        """Returns the flags as people usually write them, such as `-ub 2048`.
+
+        A given build may spell them otherwise.
+        """
         spelling = self.spellings[-1]
         if not isinstance(spelling, str):
             return " ".join(word.partition("|")[0] for word in spelling[value].split())
@@ -135,7 +144,7 @@ RUNTIME = (
             effect=Effect(Part.DRAFTING, 0.3)),
 )
 # fmt: on
-# These are solved from the memory that there is, so a search space does not list them.
+# These settings are worked out from the free memory, so a search space does not list them.
 PLACEMENT = (
     Setting("gpu_layers", "Layers on the GPU", ("-ngl|--n-gpu-layers|--gpu-layers",)),
     Setting("cpu_moe_layers", "Layers with experts in RAM", ("-ncmoe|--n-cpu-moe",)),
@@ -177,5 +186,5 @@ DRAFTERS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 
 
 def values_set(settings: tuple[Setting, ...], part: object) -> list[tuple[Setting, Any]]:
-    """Those of `settings` to which a part of a config gives a value."""
+    """Returns each of `settings` that is set in `part` of a config, with its value."""
     return [(each, value) for each in settings if (value := getattr(part, each.name)) is not None]

@@ -16,7 +16,9 @@ TIE = 1.02
 # A reply shorter than this says too little about its own decoding speed.
 TOKENS_FOR_A_RATE = 8
 _COMPARABLE_DEPTH = 0.8
-SLOWER_AT_DEPTH = 1.15  # the speeds in a filled context come from a few tokens each
+# A config counts as slower in a filled context only beyond this factor, since the speeds there come
+# from a few tokens each.
+SLOWER_AT_DEPTH = 1.15
 
 Reference = Mapping[str, Sample]  # the baseline's sample of each request
 
@@ -49,14 +51,17 @@ def comparable_seconds(
 def relative_time(
     samples: Sequence[Sample], reference: Reference, goal: Goal = Goal.TIME
 ) -> float | None:
-    """Their time over the reference's, on the requests that both have."""
+    """Returns the samples' total time over the reference's, on the requests that both have."""
     ours = comparable_seconds(samples, reference, goal)
     theirs = comparable_seconds(list(reference.values()), reference, goal)
     return _ratio(sum(ours.values()), sum(theirs[request] for request in ours))
 
 
 def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Speed:
-    """Over the requests that the reference has. Repeats of one count once, at their mean."""
+    """Returns the speed of the launches on the requests that the reference has.
+
+    A request that was timed several times counts once, at its mean.
+    """
     shared = [sample for launch in launches for sample in launch if sample.request in reference]
 
     def mean_seconds(goal: Goal) -> float:
@@ -82,7 +87,7 @@ def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Spee
 
 
 def slowed(speed: Speed, waiting: float, generating: float) -> Speed:
-    """With the two parts of its time multiplied by these factors."""
+    """Returns `speed` with its time to the first token and its generation time scaled."""
     first, rest = speed.parts
     seconds = first * waiting + rest * generating
     prefill, generation = speed.prefill_tokens_per_second, speed.generation_tokens_per_second
@@ -97,7 +102,7 @@ def slowed(speed: Speed, waiting: float, generating: float) -> Speed:
 
 
 def factors_between(samples: Sequence[Sample], reference: Reference) -> tuple[float, float]:
-    """How many times as long as the reference's they wait, and they generate."""
+    """Returns the samples' time over the reference's: to the first token, and in generation."""
     waiting, generating = (
         relative_time(samples, reference, goal) or 1 for goal in (Goal.FIRST_TOKEN, Goal.GENERATION)
     )
@@ -105,13 +110,20 @@ def factors_between(samples: Sequence[Sample], reference: Reference) -> tuple[fl
 
 
 def at_gain(speed: Speed, rival: Speed, gain: float, goal: Goal) -> Speed:
-    """So that the two speeds have the ratio that is claimed, with that claim's weights."""
+    """Scales `speed` so that it is exactly `gain` times as fast as `rival` for the goal.
+
+    The speeds that are shown then agree with the reported speed-up, which weights requests in its
+    own way.
+    """
     factor = rival.seconds_for(goal) / gain / speed.seconds_for(goal)
     return slowed(speed, factor**goal.counts_the_wait, factor**goal.counts_generation)
 
 
 def speed_over_all(speed: Speed, samples: Sequence[Sample], reference: Reference) -> Speed:
-    """As if the reference's other requests had gone as these did, in proportion."""
+    """Extends a speed that was measured on a few requests to all of the reference's.
+
+    It assumes that the other requests would be faster or slower by the same factors as `samples`.
+    """
     usual = speed_of([list(reference.values())], reference)
     whole = slowed(usual, *factors_between(samples, reference))
     return replace(
@@ -129,7 +141,10 @@ def drafting_mattered(samples: Sequence[Sample]) -> bool:
 
 
 def slowdown_at_depth(ours: Depth | None, theirs: Depth | None) -> float:
-    """How many times as slowly ours generates in a filled context; 0 if theirs was far emptier."""
+    """Returns how many times as slowly `ours` generates as `theirs` in a filled context.
+
+    Returns 0 if a speed is missing, or if the context of `theirs` was far emptier.
+    """
     if not (ours and theirs and ours.tokens_per_second and theirs.tokens_per_second):
         return 0
     is_comparable = theirs.tokens >= _COMPARABLE_DEPTH * ours.tokens
@@ -137,13 +152,13 @@ def slowdown_at_depth(ours: Depth | None, theirs: Depth | None) -> float:
 
 
 def seconds_per_token(samples: Sequence[Sample]) -> float | None:
-    """The decode clock starts at the first token, so that one is not counted."""
+    """Returns the mean decode time a token. The first token starts the clock, so it is left out."""
     timed = [sample for sample in samples if sample.generated_tokens > 1]
     return _ratio(sum(s.decode_seconds for s in timed), sum(s.generated_tokens - 1 for s in timed))
 
 
 def unspent_seconds(samples: Sequence[Sample]) -> float:
-    """What the rest of the replies that were cut would have taken."""
+    """Returns the extra time that the replies which were cut short would have taken if whole."""
     tokens = sum(sample.reply_tokens - sample.generated_tokens for sample in samples)
     return tokens * (seconds_per_token(samples) or 0)
 

@@ -17,7 +17,7 @@ _TOKENS = re.compile(r"(\d{1,12})|(\d{1,6}(?:\.\d+)?)([km])")
 
 
 def parse_budget(budget: str | float | None) -> float | None:
-    """Seconds, or None for a budget that is sized from the baseline."""
+    """Returns seconds, or None for an automatic budget, which is sized from the baseline."""
     if budget is None or budget == "auto":
         return None
     if not isinstance(budget, str):
@@ -36,7 +36,7 @@ def parse_budget(budget: str | float | None) -> float | None:
 
 
 def parse_size(flag: str, given: str | int | None) -> int | None:
-    """Bytes. Units are binary, and text without one is in MiB, as in llama.cpp's own flags."""
+    """Returns bytes. Units are binary, and text without one is in MiB, as in llama.cpp's flags."""
     if given is None or (isinstance(given, int) and given >= 0):
         return given
     if match := _SIZE.fullmatch(str(given).lower().replace(" ", "")):
@@ -45,7 +45,7 @@ def parse_size(flag: str, given: str | int | None) -> int | None:
 
 
 def parse_tokens(flag: str, given: str | int | None, other: str = "") -> int | None:
-    """As in 32768 or 32k. `other` names what else the flag takes, for the error."""
+    """Parses a count such as 32768 or 32k. `other` names what else the flag takes, for errors."""
     if given is None:
         return None
     match = _TOKENS.fullmatch(str(given).lower().replace(" ", ""))

@@ -14,7 +14,10 @@ DEFAULT_MAX_KLD = 0.08
 
 @dataclass(frozen=True)
 class Wishes:
-    """The arguments of `tuner.tune`, which documents them, and then three of the command line's."""
+    """The arguments of `tuner.tune`, which documents them.
+
+    The last three fields are not among those arguments, and are set internally.
+    """
 
     model: StrPath | None = None
     workload: StrPath | None = None
@@ -38,7 +41,7 @@ class Wishes:
     reply_tokens: int | None = None
     depth: int | str | None = None
     goal: str = Goal.TIME
-    saved: Command | None = None  # the profile's command that `from_command` spells
+    saved: Command | None = None  # in a retune, the saved command that `from_command` was made from
     is_unattended: bool = False
     dry_run: bool = False
 

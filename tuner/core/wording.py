@@ -9,7 +9,8 @@ from tuner.core.provenance import Drift
 from tuner.core.units import MIB, count
 
 UNKNOWN = "-"
-_CLEARLY_SHORT = 0.85  # of the 90% of the best speed that `--ctx max` aims at
+# Below this share of the best speed, `--ctx max` warns that it clearly missed its aim of 90%.
+_CLEARLY_SHORT = 0.85
 BLIND_SPOT = (
     "Divergence is an average over a short text, against your file. It cannot show rare errors, "
     "or a loss in long contexts or long reasoning."
@@ -39,7 +40,7 @@ _SENSORS = {"nvml": "NVIDIA's driver", "drm": "the kernel's GPU driver", "unifie
 
 
 def printable(text: str) -> str:
-    """With control characters, and bytes that were not Unicode, spelled out."""
+    """Returns the text with control characters, and bytes that were not Unicode, escaped."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -113,7 +114,7 @@ def describe_drift(drift: Drift) -> str:
 
 
 def describe_sensors(trials: Sequence[Trial]) -> str:
-    """Where their VRAM figures came from. Empty if they have none."""
+    """Says where the trials' VRAM figures came from. Empty if they have none."""
 
     def in_words(source: str) -> str:
         sensor, _, scope = source.partition("-")
@@ -148,7 +149,8 @@ def describe_proof(profile: Profile) -> str:
         text = f"There was time to fill only {proof.tokens} of the context's {context} tokens"
     else:
         text = "It was not tested with a full context"
-    # The depths say it better, and a drafter's speed on the filling says nothing of real prompts.
+    # The speed is left out if the table of speeds by depth gives it better, or if there is a
+    # drafter, whose speed on filler text says nothing of real prompts.
     has_better = len(profile.depths) > 1 or profile.recommended.config.drafters
     if proof and proof.tokens_per_second and not has_better:
         text += f", where it generates {rate(proof.tokens_per_second)} tok/s"
@@ -156,7 +158,7 @@ def describe_proof(profile: Profile) -> str:
 
 
 def describe_contexts(profile: Profile) -> str:
-    """What `--ctx max` found. Empty without it."""
+    """Says what `--ctx max` found. Empty if the run did not use that option."""
     if not profile.contexts:
         return ""
     short, chosen, *more = profile.contexts
@@ -175,7 +177,7 @@ def describe_contexts(profile: Profile) -> str:
 
 
 def depth_table(profile: Profile) -> list[list[str]]:
-    """Its headings, and a row for each depth if there are several."""
+    """Returns the table of speeds by depth: headings, and a row a depth if there are several."""
     has_two = profile.recommended != profile.baseline and all(d.baseline for d in profile.depths)
     roles = (" before", " after") if has_two else ("",)
     columns = ("Generation{} tok/s", "First token{} s")

@@ -1,1 +1,1 @@
-"""Models of memory, of the machine and of drafters. They are pure, and launch nothing."""
+"""Models that predict a config's memory, speed and quality. They are pure, and launch nothing."""

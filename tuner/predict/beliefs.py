@@ -1,8 +1,8 @@
-"""Fits the named figures of a model to measurements, and keeps the doubt about each.
+"""Fits the named parameters of a model to measurements, and keeps the uncertainty of each.
 
-A model asks for each figure by name, with what is expected of it before any measurement. It gets
-an array with one value for each of many possible machines, so that whatever it works out from
-them carries its own doubt. The first value is the likeliest.
+A model asks `Beliefs` for each parameter by name, giving its prior mean and spread (standard
+deviation). It gets `Draws`: an array with one value for each of many plausible machines, so that
+whatever it works out from them carries its own uncertainty. The first value is the likeliest.
 """
 
 import math
@@ -20,19 +20,26 @@ Draws = NDArray[np.float64]
 Misfits = Callable[["Beliefs"], Iterable[Draws]]
 
 _PAIRS_OF_DRAWS = 64
-# A distance beyond this pulls no harder, so that one odd launch or figure does not bend the rest.
+# A distance beyond this many standard deviations pulls on the fit no harder, so that one odd launch
+# or parameter does not bend the rest.
 _SURPRISE = 2.5
 _NUDGE, _SETTLED, _LONGEST_STEP, _MOST_STEPS = 1e-4, 0.2, 1.5, 25
-# An earlier run's figure keeps this share of its first doubt, since the build may have changed.
+# A parameter that an earlier run fitted gets back this share of its prior spread, since the build
+# may have changed.
 _DOUBT_KEPT = 0.4
 
 
 class Beliefs:
-    """`earlier` stands in for what a model expects of the figures that it holds."""
+    """The draws of every parameter, `width` of each.
+
+    Call it with a name and a prior to get them. Parameters in `earlier`, from a previous run, take
+    their prior from there instead.
+    """
 
     def __init__(self, earlier: Learned, fitted: dict[str, Draws], width: int) -> None:
         self.width = width
-        self.expected: dict[str, tuple[float, float]] = {}  # of the figures that were not fitted
+        # The priors of the parameters that were asked for and are not fitted.
+        self.expected: dict[str, tuple[float, float]] = {}
         self._earlier, self._fitted, self._draws = earlier, fitted, dict(fitted)
 
     def __call__(self, name: str, mean: float, spread: float) -> Draws:
@@ -45,11 +52,11 @@ class Beliefs:
         return self._draws[name]
 
     def factor(self, name: str, usual: float, spread: float) -> Draws:
-        """A positive figure. `spread` is that of its logarithm."""
+        """Returns draws of a positive parameter. `spread` is that of its logarithm."""
         return np.exp(self(name, math.log(usual), spread))
 
     def share(self, name: str, usual: float, spread: float, shift: Draws | float = 0) -> Draws:
-        """A figure between 0 and 1. `spread` and `shift` are of its log-odds."""
+        """Returns draws of a parameter between 0 and 1. `spread` and `shift` are in log-odds."""
         odds: Draws = np.exp(self(name, math.log(usual / (1 - usual)), spread) + shift)
         return odds / (1 + odds)
 
@@ -60,13 +67,16 @@ class Beliefs:
 
 
 def fit(misfits: Misfits, earlier: Learned, start: Learned) -> Beliefs:
-    """By Gauss-Newton steps from `start`, with the doubt taken as normal around the best fit."""
+    """Fits the parameters by Gauss-Newton steps from `start`.
+
+    Their uncertainty is taken to be normal around the best fit.
+    """
     first = Beliefs(earlier, {}, 1)
     if not list(misfits(first)) or not first.expected:
         return Beliefs(earlier, {}, 1 + 2 * _PAIRS_OF_DRAWS)
     names = list(first.expected)
     means, spreads = np.array(list(first.expected.values())).T
-    # Each figure's distance from what was expected of it, in spreads.
+    # Each parameter's distance from its prior mean, in standard deviations.
     at = (np.array([start.get(n, first.expected[n])[0] for n in names]) - means) / spreads
     nudges = _NUDGE * np.eye(len(names), len(names) + 1, 1)
 
@@ -93,7 +103,7 @@ def _pull(distances: Draws) -> Draws:
 
 @cache
 def _luck(name: str) -> Draws:
-    """A zero, and then normal draws in opposite pairs. A name always gets the same."""
+    """Returns a zero, and then standard normal draws in opposite pairs, seeded by the name."""
     draws = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(_PAIRS_OF_DRAWS)
     draws /= np.sqrt(np.mean(draws**2))
     return np.concatenate([[0], draws, -draws])

@@ -35,7 +35,10 @@ def kv_bytes(block: Block, setup: Setup) -> float:
 
 
 def widening_bytes(blocks: Sequence[Block], setup: Setup) -> float:
-    """A batch first turns a layer's quantized cache into F16, which grows with the context."""
+    """Returns the VRAM that a batch needs to convert one layer's quantized KV cache to F16.
+
+    This is the size with a full context; it grows as the context fills.
+    """
     is_quantized = any(_ITEM_BYTES.get(name, _HALF) < _HALF for name in setup.kv_types)
     # With latent attention, the values are a view of the keys, and are widened again.
     items = ((b.key_items + (b.value_items or b.key_items)) * cells(b, setup) for b in blocks)
@@ -51,7 +54,11 @@ def scratch_bytes(
     borrowed_bytes: float = 0,
     borrowed_cache_bytes: float = 0,
 ) -> float:
-    """On a device that computes `blocks`, and the output for `logits` tokens of a batch."""
+    """Returns the size of the compute buffer on a device that computes `blocks`.
+
+    The device also computes the output for `logits` tokens of a batch. The `borrowed` sizes are of
+    the weights and the cache that it copies from RAM.
+    """
     tokens = setup.micro_batch_tokens
     state = shape.width * tokens * _FLOAT
     output = min(logits, tokens) * shape.vocabulary_tokens * _FLOAT + _STATES_IN_OUTPUT * state
@@ -69,7 +76,10 @@ def scratch_bytes(
 
 
 def with_caches_of(shape: Shape, setup: Setup, cache_bytes: float, state_bytes: float) -> Shape:
-    """The shape whose KV cache and recurrent state, for one slot, are as llama.cpp gave them."""
+    """Returns `shape` rescaled to the sizes that llama.cpp reported for its caches.
+
+    `cache_bytes` is the KV cache, and `state_bytes` the recurrent state of one slot.
+    """
     trunk = [block for block in shape.blocks if not block.is_head]
     own_cache = sum(kv_bytes(block, setup) for block in trunk)
     own_state = sum(block.state_bytes for block in trunk)

@@ -27,7 +27,7 @@ class Choice:
 class Estimate:
     recommended: Command
     predicted: Choice  # for the recommended command
-    given: Choice | None  # for the user's own, if its flags say where the layers go
+    given: Choice | None  # for the user's own command, if its flags say where the layers go
     options: list[Choice]
     context_tokens: int  # the one that was asked for, or else the usual one
     gpus: list[Gpu]

@@ -15,7 +15,7 @@ _CONTEXT_STEP = 1024
 @dataclass(frozen=True)
 class Fitting:
     ladder: Ladder
-    ram_bytes: int  # what may be taken
+    ram_bytes: int  # the RAM that a launch may take
 
     @cached_property
     def limits(self) -> Sequence[float]:
@@ -23,7 +23,7 @@ class Fitting:
 
     @property
     def vram_bytes(self) -> float:
-        """What may be taken of all the GPUs."""
+        """The VRAM that a launch may take, over all the GPUs."""
         cap = self.ladder.machine.max_vram_bytes
         return sum(self.limits) if cap is None else min(sum(self.limits), cap)
 
@@ -31,14 +31,14 @@ class Fitting:
         return replace(self, ladder=self.ladder.at_context(tokens))
 
     def whole(self, config: Config) -> Prediction:
-        """With everything on the GPUs, unless the command's flags pin another placement."""
+        """Predicts the memory with every layer on the GPUs, unless flags pin another placement."""
         machine = self.ladder.machine
         if not machine.may_place and machine.setup.placement:
             return self.ladder.predict_at(config, machine.setup.placement)
         return self.ladder.predict(config, self.ladder.top if self.limits else 0, self.limits)
 
     def best(self, config: Config) -> Prediction:
-        """With as much on the GPUs as fits there."""
+        """Predicts the memory with as many layers on the GPUs as fit there."""
         if not (self.limits and self.ladder.machine.may_place):
             return self.whole(config)
         return self.ladder.predict(config, self.ladder.highest(config, self.limits), self.limits)
@@ -49,7 +49,10 @@ class Fitting:
         return not self.limits or (has_all and not (placement.cpu_moe_layers or is_kept))
 
     def missing_ram_bytes(self, predicted: Prediction) -> float:
-        """Mapped weights count too: read from the disk for every token, they would crawl."""
+        """Returns how much more RAM the config needs than there is.
+
+        Mapped weights count too, since reading them from the disk for every token would crawl.
+        """
         return max(predicted.ram_bytes + predicted.mapped_bytes - self.ram_bytes, 0)
 
     def fits(self, predicted: Prediction) -> bool:
@@ -57,7 +60,10 @@ class Fitting:
         return is_within and not self.missing_ram_bytes(predicted)
 
     def longest_context(self, config: Config, most_tokens: int, *, whole: bool = True) -> int:
-        """0 if not even the shortest fits."""
+        """Returns the longest context that fits, up to `most_tokens`, or 0 if none does.
+
+        With `whole`, every layer must fit on the GPUs.
+        """
 
         def is_over(tokens: int) -> bool:
             there = self.at_context(tokens)

@@ -1,6 +1,8 @@
-"""Fits the machine and workload models to every launch, and prices any config with them.
+"""Fits the timing models to every launch, and predicts the time of any config with them.
 
-Each config here says where its layers are, even if its command leaves that to llama.cpp.
+The machine model (`machine`) gives the time of a batch, and the workload model (`rounds`) the
+batches that a reply needs. Every config that is passed in must have its placement set, even if its
+command leaves that to llama.cpp.
 """
 
 import math
@@ -20,13 +22,15 @@ from tuner.predict.machine import Rates, sized
 from tuner.predict.replay import Replay
 from tuner.predict.rounds import Generation, Luck, Replies, Rounds
 
-# The spreads of logarithms: of a whole launch's speed, and of what the models leave unexplained.
+# Standard deviations, as logarithms: of a whole launch's speed, and of what the models leave
+# unexplained in each kind of measurement.
 LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
 _GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
 _WARMING_SECONDS = 300
 _DEEP_TOKENS = 4096
 _MOST_LUCK = 2.7  # in spreads
-_OF_ONE_LAUNCH = "launch "  # begins the names of figures that no later run can use
+# Begins the name of a parameter that describes a single launch, and so is not saved for later runs.
+_OF_ONE_LAUNCH = "launch "
 
 
 @dataclass(frozen=True)
@@ -45,22 +49,30 @@ class Timed:
 class Evidence:
     machine: Machine
     streams: int
-    prompts: Sequence[Sample]  # those that stand for the workload's lengths
+    prompts: Sequence[Sample]  # the requests that stand for the workload's prompt and reply lengths
     launches: Sequence[Timed] = ()
     replays: Sequence[Replay] = ()
-    batches: Sequence[tuple[Config, Batch]] = ()  # of one launch
-    # A config, the one that it was timed against elsewhere, and the logarithm of their ratio.
+    batches: Sequence[tuple[Config, Batch]] = ()  # all timed in the same launch
+    # Results from other machines: a config, the one that it was timed against there, and the
+    # logarithm of the ratio of their times.
     ratios: Sequence[tuple[Config, Config, float]] = ()
     goal: Goal = Goal.TIME
 
     @property
     def noise(self) -> float:
-        """Of a launch. Requests that share batches also vary with the order that they come in."""
+        """The standard deviation of the logarithm of a launch's time.
+
+        It grows with concurrency, since requests that share batches also vary with the order in
+        which they arrive.
+        """
         return LAUNCH_NOISE * math.sqrt(self.streams)
 
     @property
     def most_luck(self) -> float:
-        """The factor of a launch's time that may be luck. The rest is held against its config."""
+        """The largest factor by which noise is taken to change a launch's time.
+
+        Any difference from the prediction beyond it is put down to the config.
+        """
         return math.exp(_MOST_LUCK * self.noise)
 
     @cached_property
@@ -74,7 +86,7 @@ class Evidence:
 
     @cached_property
     def replies_of(self) -> Mapping[int, Replies]:
-        """By launch: the known replies to its requests, cut as its own were."""
+        """By launch number, the known replies to that launch's requests, cut where it cut them."""
         known = {replay.request: replay for replay in self.replays}
 
         def like(samples: Sequence[Sample]) -> Replies:
@@ -93,9 +105,13 @@ class Forecast:
 
     @classmethod
     def fit(cls, evidence: Evidence, earlier: Learned, last: "Forecast | None") -> "Forecast":
-        """`earlier` is from another run. `last` only makes the fit quicker."""
+        """Fits the models.
+
+        `earlier` holds another run's parameters, which serve as priors. `last` is the previous fit
+        of this run, and is only a starting point that makes this one quicker.
+        """
         start = last.beliefs.learned if last else {}
-        if last:  # a history keeps every fit, and their prices would fill the RAM
+        if last:  # a history keeps every fit, and their cached predictions would fill the RAM
             last._prefills.clear()
             last._rates.forget()
         return cls(evidence, fit(lambda b: cls(evidence, b).misfits(), earlier, start))
@@ -106,12 +122,12 @@ class Forecast:
         return {name: (round(mean, 4), round(spread, 4)) for name, (mean, spread) in kept}
 
     def seconds(self, config: Config) -> Draws:
-        """For the workload's mean request."""
+        """Predicts the time of the workload's mean request."""
         waiting, generating = self._parts(config)
         return waiting + generating
 
     def goal_seconds(self, config: Config) -> Draws:
-        """The part of those that the goal counts."""
+        """Predicts the part of the mean request's time that the goal counts."""
         seconds: Draws = self.evidence.goal.seconds(*self._parts(config))
         return seconds
 
@@ -125,7 +141,11 @@ class Forecast:
         return self._fixed_seconds + prefill, evidence.reply_tokens * generating
 
     def token_seconds(self, config: Config, depth: int | None = None) -> Draws:
-        """For a token of the workload's replies, or of fresh text at this depth."""
+        """Predicts the time to generate one token of the workload's replies.
+
+        With `depth`, it is for a single request with no drafter and that many tokens in the
+        context.
+        """
         if depth is None:
             return self._generation(config, self._usual_depth, self.evidence.replies).seconds
         return self._generation(replace(config, drafters=()), depth, Replies(), streams=1).seconds
@@ -134,7 +154,7 @@ class Forecast:
         return float(self._rates.times(config, self._usual_depth).prefill(tokens, 0)[0])
 
     def request_seconds(self, config: Config, sample: Sample) -> float:
-        """For a request with the same prompt and as long a reply."""
+        """Predicts the time of a request with the sample's prompt, and as long a reply."""
         known = [(each, None) for each in self.evidence.replays if each.request == sample.request]
         replies = Replies(known) if known else self.evidence.replies
         rounds = self._generation(config, _depth_of([sample]), replies)
@@ -142,9 +162,10 @@ class Forecast:
         return float((self._fixed_seconds + self._prefill(config, [sample]) + decoding)[0])
 
     def slowness_of(self, launch: Timed) -> float:
-        """Its measured time over what the models give for the same work, on a machine as warm.
+        """Returns a launch's measured time over the time predicted for the same work.
 
-        Only replays can show that its replies were easier or harder to draft than usual.
+        The prediction allows for how warm the machine was. It allows for replies that were easier
+        or harder to draft than usual only if there are replays, since nothing else can show that.
         """
         prefill, rounds = self._work(launch, is_lucky=bool(self.evidence.replays))
         samples, goal = launch.samples, self.evidence.goal
@@ -190,7 +211,10 @@ class Forecast:
             yield np.log(deep * speed * depth.tokens_per_second) / _DEPTH_NOISE
 
     def _work(self, launch: Timed, *, is_lucky: bool = True) -> tuple[Draws, Rounds]:
-        """The mean prefill of its requests, and its rounds, with the luck of its own replies."""
+        """Predicts the mean prefill time of a launch's requests, and their generation.
+
+        With `is_lucky`, it allows for how easy this launch's own replies were to draft.
+        """
         b, config, name = self.beliefs, launch.config, f"{_OF_ONE_LAUNCH}{launch.number}"
         doubt = 0.03 + 3 / math.sqrt(_tokens(launch.samples) + 1)
         luck = Luck(
@@ -202,7 +226,10 @@ class Forecast:
         return self._prefill(config, launch.samples), rounds
 
     def _streams_in(self, samples: Sequence[Sample]) -> float:
-        """How many were generating beside each token, as the replies of a wave ended one by one."""
+        """Returns how many requests were generating at once, on average.
+
+        Requests are sent in groups of `streams`, whose replies end one by one.
+        """
         width, seconds = self.evidence.streams, [sample.decode_seconds for sample in samples]
         waves = (seconds[first : first + width] for first in range(0, len(seconds), width))
         together = sum(min(a, b) for wave in waves for a in wave for b in wave)
@@ -221,7 +248,7 @@ class Forecast:
         return Generation(self.beliefs, times, setup, streams, luck or Luck()).of(config, replies)
 
     def _prefill(self, config: Config, samples: Sequence[Sample]) -> Draws:
-        """Their mean, from the shorter half and the longer half of them."""
+        """Predicts the samples' mean prefill time, from that of their shorter and longer halves."""
         times = self._rates.times(config, self._usual_depth)
         ranked = sorted(samples, key=lambda sample: sample.prefill_tokens)
         halves = filter(None, (ranked[: len(ranked) // 2], ranked[len(ranked) // 2 :]))
@@ -260,13 +287,16 @@ class Forecast:
 
 
 def _rounded(depth: float) -> int:
-    """So that few depths are priced. Only a deep one bears much on the time."""
+    """Rounds a context depth, so that times are worked out for only a few.
+
+    Large depths are rounded more finely, since only they bear much on the time.
+    """
     steps = 1 if depth < _DEEP_TOKENS else 16  # in each doubling
     return round(2 ** (round(steps * math.log2(depth)) / steps))
 
 
 def _tokens(samples: Sequence[Sample]) -> int:
-    """The first of each reply comes with its prefill."""
+    """Counts the decoded tokens, without each reply's first, which comes with the prefill."""
     return sum(max(sample.generated_tokens - 1, 0) for sample in samples)
 
 

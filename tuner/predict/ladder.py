@@ -1,8 +1,12 @@
 """Finds the placement that fills the GPUs best, and corrects its predictions from launches.
 
-Placements form a ladder: each rung takes more VRAM than the one below, and is faster if it fits.
-A dense model climbs by layers. A mixture of experts first puts every layer on the GPU with its
-experts left in RAM, and then brings the experts over, a block at a time.
+Placements (`-ngl` and `-ncmoe`) form a *ladder* of numbered *rungs*, from 0, with everything in
+RAM, to `top`. Each rung takes more VRAM than the one below, and is faster if it fits. A dense model
+climbs by layers. A mixture of experts first puts every layer on the GPU with its experts left in
+RAM, and then brings the experts over, a block at a time.
+
+A *lesson* is the error of a prediction, as a launch showed it. It is added to later predictions for
+configs with similar buffers.
 """
 
 import bisect
@@ -27,12 +31,16 @@ class _Lesson:
     saw_a_full_context: bool
 
 
-Lessons = dict[tuple[object, ...], _Lesson]  # by what sizes the buffers
+Lessons = dict[tuple[object, ...], _Lesson]  # keyed by the parts of a config that size its buffers
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """One for all the quants of a model, so that what a launch of one teaches serves the rest."""
+    """The placements of a model, and the VRAM that each is predicted to take.
+
+    All quants of the model share a ladder, so that a launch of one corrects the predictions for the
+    rest.
+    """
 
     machine: Machine
     quants: Sequence[str]  # the user's first
@@ -42,7 +50,10 @@ class Ladder:
 
     @cached_property
     def all_layers(self) -> int:
-        """The output counts as one, and a quant with an MTP head has a block more."""
+        """The `-ngl` that offloads every layer of any quant.
+
+        The output counts as a layer, and a quant with an MTP head has one block more.
+        """
         return max(len(self._shape(path).blocks) for path in self.quants) + 1
 
     @cached_property
@@ -71,7 +82,7 @@ class Ladder:
     def is_within(
         self, predicted: Prediction, limits: Sequence[float], cap: float | None = None
     ) -> bool:
-        """Within each GPU's limit, and in all within `cap`, or else `--max-vram`."""
+        """Whether each GPU is within its limit, and their total within `cap` or `--max-vram`."""
         vram, cap = predicted.vram_bytes, cap or self.machine.max_vram_bytes or math.inf
         return sum(vram) <= cap and all(a <= b for a, b in zip(vram, limits, strict=True))
 
@@ -88,7 +99,10 @@ class Ladder:
     def predict(
         self, config: Config, rung: int, limits: Sequence[float], first: int | None = None
     ) -> Prediction:
-        """Several GPUs are filled about equally, unless one is to be filled `first`."""
+        """Predicts the memory at a rung, and chooses how several GPUs split the layers.
+
+        They are filled about equally, unless `first` is the index of one to fill first.
+        """
         layers = self.layers(rung)
         if len(limits) < 2 or not rung:
             return self.predict_at(config, layers)
@@ -120,17 +134,18 @@ class Ladder:
     def corrected(
         self, config: Config, placement: Placement, uses: Sequence[GpuUse], filled_tokens: int
     ) -> "Ladder":
-        """A ladder that allows for what a launch took with so much of its context filled.
+        """Returns a ladder corrected by the VRAM that a launch took with `filled_tokens` in use.
 
-        Some builds take at once what others take as the context fills. So after a full launch, one
-        that was not full can only raise the error.
+        Some builds take at once what others take as the context fills. So once a launch has been
+        seen with a full context, one that was not full can only raise the correction.
         """
         plain = self._uncorrected(config, placement)
         empty = max(1 - filled_tokens / setup_for(self.machine, config).context_tokens, 0)
         least = [use.peak_bytes - vram for use, vram in zip(uses, plain.vram_bytes, strict=True)]
         most = [error + late * empty for error, late in zip(least, plain.late_bytes, strict=True)]
         lesson, known = _Lesson(tuple(most), empty < _NEARLY_NONE), self._lesson_for(config)
-        if any(use.may_have_spilled for use in uses):  # which shows only that it takes this much
+        # Such a launch shows only the least that it needs.
+        if any(use.may_have_spilled for use in uses):
             errors = known.error_bytes if known else (0.0,) * len(uses)
             lesson = _Lesson(
                 tuple(map(max, least, errors)), bool(known and known.saw_a_full_context)
@@ -140,7 +155,10 @@ class Ladder:
         return replace(self, lessons={**self.lessons, _buffers_key(config): lesson})
 
     def rung_holding(self, uses: Sequence[GpuUse], config: Config) -> int | None:
-        """The rung nearest to the weights that a launch put on its GPUs, in whatever way."""
+        """Returns the rung whose weights on the GPUs are nearest in size to a launch's.
+
+        None if the launch did not report them.
+        """
         if not uses or any(use.weight_bytes is None for use in uses):
             return None
         held = sum(use.weight_bytes or 0 for use in uses)
@@ -162,7 +180,11 @@ class Ladder:
         return shapes.get(path) or shapes.get(self.quants[0], Shape(()))
 
     def _lesson_for(self, config: Config) -> _Lesson | None:
-        """The nearest: of the same buffers, of the same drafters, or of the plainest config."""
+        """Returns the correction from the most similar config that was launched.
+
+        That is one with the same buffers, or else the same model drafters, or else no drafter or
+        changed buffer.
+        """
         key = _buffers_key(config)
         alike = (each for other, each in reversed(self.lessons.items()) if other[0] == key[0])
         return self.lessons.get(key) or next(alike, self.lessons.get(_buffers_key(Config(""))))

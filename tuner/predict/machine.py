@@ -1,7 +1,7 @@
 """The machine model: the seconds that a batch of tokens takes, for any config.
 
 A batch reads the weights and the KV cache on each device, and computes a little for each token.
-Every rate is a figure that launches correct. Sizes are in GB.
+Every rate is a parameter that is fitted to the launches. Sizes are in GB.
 """
 
 import math
@@ -35,19 +35,19 @@ class _Held:
 
     dense: float = 0
     experts: float = 0
-    cache: float = 0  # as F16, with the context as full as it is asked for
+    cache: float = 0  # the KV cache as F16, at the context depth that is being predicted
 
 
 @dataclass(eq=False)
 class Rates:
-    """The figures that hold for every config on this machine."""
+    """The fitted rates that hold for every config on this machine."""
 
     machine: Machine
     beliefs: Beliefs
     _times: dict[object, "Times"] = field(default_factory=dict)
 
     def times(self, config: Config, depth: int) -> "Times":
-        """`config` says where its layers are. `depth` is the tokens in the context."""
+        """Returns the batch times with `depth` tokens in the context. `config` must be placed."""
         if (key := (config.model, config.runtime, config.placement, depth)) not in self._times:
             self._times[key] = Times(self, config, depth)
         return self._times[key]
@@ -81,7 +81,7 @@ class Rates:
 
     @cached_property
     def step(self) -> Draws:
-        """What any batch takes besides."""
+        """The fixed seconds that every batch takes, besides reading and computing."""
         return self.beliefs.factor("pace", 1, 1.5) * self.beliefs.factor("step", 5e-4, 0.8)
 
     @cached_property
@@ -101,7 +101,7 @@ class Rates:
 
 
 class Times:
-    """What one quant takes, with its runtime settings and its placement."""
+    """The batch times of one quant, with given runtime settings, placement and context depth."""
 
     def __init__(self, rates: Rates, config: Config, depth: int) -> None:
         machine = rates.machine
@@ -130,7 +130,7 @@ class Times:
         return seconds * self._effect(Part.ALL)
 
     def batches(self, weights: Draws) -> Draws:
-        """The seconds of so many batches of each size, as `sized` counts them."""
+        """Returns the total seconds of some batches. `weights` counts them by size: see `sized`."""
         return weights @ self.table
 
     def prefill(self, tokens: float, cached_tokens: float) -> Draws:
@@ -152,13 +152,16 @@ class Times:
         return self._guesses[key]
 
     def prefill_factor(self, drafter: Drafter) -> Draws:
-        """A model drafter reads the prompt too."""
+        """Returns the factor by which a model drafter slows prefill, by reading the prompt too."""
         is_slow = drafter.gpu_layers == 0 or drafter.type == DFLASH
         usual = 0.3 if is_slow else 0.12 if drafter.type == DRAFT_MODEL else 0.06
         return 1 + self._beliefs.factor(f"{drafter.name} prefill {is_slow}", usual, 0.7)
 
     def checkpoint(self, drafters: Sequence[Drafter], draft_tokens: int) -> Draws | None:
-        """Seconds to save or to restore a hybrid model's state, if such a draft needs that."""
+        """Returns the seconds to save or to restore a hybrid model's state.
+
+        None if a draft of `draft_tokens` can be taken back without a checkpoint.
+        """
         if not self._state or draft_tokens <= rollback_tokens(self._shape, self._setup, drafters):
             return None
         return self._state * self._beliefs.factor("state copy", 1 / 50, 1.2)
@@ -267,7 +270,10 @@ class Times:
 
 
 def sized(batches: Sequence[tuple[float, float]]) -> Draws:
-    """Shares so many batches of so many tokens out between the sizes that `Times` knows."""
+    """Turns pairs of a batch size and a count into a count for each size in `Times.table`.
+
+    A size that lies between two of the table's is shared between them.
+    """
     weights, sizes = np.zeros(len(_SIZES)), _SIZES[:, 0]
     for tokens, number in batches:
         above = min(max(int(np.searchsorted(sizes, tokens)), 1), len(sizes) - 1)

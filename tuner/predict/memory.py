@@ -21,11 +21,11 @@ _NO_SHAPE = Shape(())
 
 @dataclass(frozen=True)
 class Prediction:
-    """The tuples have one item for each GPU, but for `layer_bytes`."""
+    """The memory that a launch takes. Every tuple but `layer_bytes` has one item for each GPU."""
 
     placement: Placement
     vram_bytes: tuple[float, ...]
-    late_bytes: tuple[float, ...]  # the part of it that is taken only as the context fills
+    late_bytes: tuple[float, ...]  # the part of `vram_bytes` taken only as the context fills
     weight_bytes: tuple[float, ...]  # the target's weights alone
     layer_bytes: tuple[float, ...]  # of each of the target's layers on a GPU, with its cache
     placed_bytes: tuple[float, ...]  # the sum of those layers on each GPU
@@ -76,12 +76,12 @@ def rollback_tokens(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> 
 
 
 def state_copies(shape: Shape, setup: Setup, drafters: Sequence[Drafter]) -> int:
-    """Of a recurrent layer's state: one for each slot, and one more for each token of a draft."""
+    """Counts the copies of a recurrent state: for each slot, one, and one more a draft token."""
     return setup.slots * (1 + rollback_tokens(shape, setup, drafters))
 
 
 def predict_memory(machine: Machine, config: Config, placement: Placement) -> Prediction:
-    """`placement` stands in for the config's own."""
+    """Predicts the memory of `config` at `placement`, which replaces the config's own."""
     if placement.devices:
         return _on_some_gpus(machine, config, placement)
     shape, setup = machine.shapes.get(config.model, _NO_SHAPE), setup_for(machine, config)
@@ -178,9 +178,9 @@ def _add_target(
     devices: Sequence[int],
     cpu_moe_layers: int | None,
 ) -> tuple[float, ...]:
-    """Gives the bytes of each layer that it put on a GPU."""
+    """Adds the target model to the tally, and returns the size of each of its layers on a GPU."""
     uses_head = any(each.type == MTP and not each.model for each in drafters)
-    if setup.skips_unused_head and not uses_head:  # which still counts as a layer
+    if setup.skips_unused_head and not uses_head:  # an unloaded head still counts as a layer
         loaded = (Block(0, is_head=True) if block.is_head else block for block in shape.blocks)
         shape = replace(shape, blocks=tuple(loaded))
     in_ram, copies = cpu_moe_layers or 0, state_copies(shape, setup, drafters)
@@ -204,7 +204,7 @@ def _add_drafter(
     devices: Sequence[int],
     targets_devices: Sequence[int],
 ) -> None:
-    """A model drafter has a context of its own, as long as the target's."""
+    """Adds a model drafter's buffers to the tally. It has its own context, the target's length."""
     tapped = shape.tapped_layers * shape.width * _FLOAT
     for device in set(targets_devices):
         tally.buffers[device] += tapped * setup.micro_batch_tokens
@@ -233,7 +233,10 @@ def _add_context(
     copies: int,
     cpu_moe_layers: int = 0,
 ) -> list[float]:
-    """Adds the caches and scratch space of the blocks that run. Gives each one's cache on a GPU."""
+    """Adds the caches and compute buffers of the blocks that `runs` marks to the tally.
+
+    Returns the size of each block's cache, or 0 for all if caches are not offloaded.
+    """
     held: dict[int, list[Block]] = {device: [] for device in range(RAM, len(tally.late) - 1)}
     caches = [0.0] * len(shape.blocks)
     for index, (block, device) in enumerate(zip(shape.blocks, devices, strict=False)):
@@ -243,7 +246,7 @@ def _add_context(
             caches[index] = cache * setup.offloads_cache
             held[device].append(block)
 
-    # A long batch runs every layer on a GPU: the first one borrows what is in RAM.
+    # A long batch runs every layer on a GPU: the first GPU copies in the weights that are in RAM.
     lent = held[RAM] if len(held) > 1 else []
     has_lent_experts = any(block.expert_bytes for block in (*lent, *shape.blocks[:cpu_moe_layers]))
     experts = (

@@ -25,7 +25,7 @@ class PlainTimes:
         return cls(fmean(rest), prefill, seconds_per_token(samples) or 0)
 
     def of(self, sample: Sample, factor: float = 1) -> Sample:
-        """The same request and reply, as they would have been timed here."""
+        """Returns `sample` with the times that it would have with no drafter, times `factor`."""
         prefill = factor * self.prefill_token_seconds * sample.prefill_tokens
         decoding = factor * self.reply_token_seconds * max(sample.generated_tokens - 1, 0)
         return replace(

@@ -15,7 +15,8 @@ from tuner.core.config import LossyParts
 from tuner.core.profile import Quant
 from tuner.predict.beliefs import Beliefs, Draws, fit
 
-# From F16: a quant of this many bits a weight, and the power of the bits with which it falls.
+# The divergence from F16 of a quant with this many bits a weight, and the power of the bits with
+# which divergence falls.
 _USUAL_BITS, _USUAL_DIVERGENCE, _FALL = 4.85, 0.028, 4.5
 _KV_DIVERGENCE = {"q8_0": 0.003, "q5_1": 0.015, "q5_0": 0.025, "q4_1": 0.06}
 _OTHER_KV_DIVERGENCE, _NO_DIVERGENCE = 0.09, 1e-4

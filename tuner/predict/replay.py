@@ -1,4 +1,7 @@
-"""Plays an n-gram drafter over a finished reply, to count the batches that it would have cost."""
+"""Simulates an n-gram drafter over a finished reply, to count the batches that it would cost.
+
+Such a simulation is a *replay*. It needs only the tokens of the prompt and the reply.
+"""
 
 import heapq
 from collections import Counter, defaultdict
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 from tuner.core.config import Drafter
 from tuner.core.measurement import Transcript
 
-# llama.cpp's lookup, longest draft and shortest draft.
+# llama.cpp's default lookup length, longest draft and shortest draft.
 _DEFAULTS, _MOD_DEFAULTS = (12, 48, 0), (24, 64, 48)
 _LONGEST_LOOKUP, _NO_TOKEN = 64, -1
 _COPYING_TOKENS = 4  # a match of this length is seldom chance
@@ -34,7 +37,8 @@ def _map(rule: Rule, history: int, available: int) -> int:
     return rule.n_max if available > rule.n_max else 0
 
 
-# A draft's length, from the tokens so far and the tokens that follow the latest match.
+# By type of drafter, a function that gives the length of a draft. It takes the number of tokens so
+# far, and the number that follow the latest match.
 _LENGTHS: dict[str, Callable[[Rule, int, int], int]] = {
     "ngram-simple": _simple,
     "ngram-mod": _mod,
@@ -46,7 +50,7 @@ _CAUTIOUS = "ngram-map-k4v"  # drafts nothing where earlier matches go on in dif
 
 @dataclass(frozen=True)
 class Steps:
-    """How a reply would have been made, after its first token."""
+    """Counts the decoding steps that would have made a reply, after its first token."""
 
     drafts: Counter[int]  # by length
     undrafted: int  # steps in which the drafter had nothing
@@ -82,17 +86,27 @@ def rule_of(drafter: Drafter) -> Rule:
 
 
 def remembers(drafter: Drafter) -> bool:
-    """Whether it also drafts from earlier requests, of which a replay has only the last reply."""
+    """Whether the drafter also drafts from earlier requests.
+
+    A replay gives it only the previous reply, and not all of them.
+    """
     return drafter.type == "ngram-mod"
 
 
 def forgets(drafter: Drafter) -> bool:
-    """Whether its replay is only a ceiling: it can overlook a prompt that replaces another."""
+    """Whether a replay gives only an upper bound on what the drafter does.
+
+    The `ngram-map` types can overlook a prompt that replaces another.
+    """
     return _LENGTHS.get(drafter.type) is _map
 
 
 class Replay:
-    """Prompts end alike, so a drafter that remembers may draft the reply `before`."""
+    """One request's tokens, indexed so that any n-gram drafter can be simulated on its reply.
+
+    `before` is the previous request. Prompts end alike, so a drafter that remembers earlier
+    requests may draft that one's reply.
+    """
 
     def __init__(self, transcript: Transcript, before: Transcript | None = None) -> None:
         self.request = transcript.request
@@ -107,12 +121,12 @@ class Replay:
         self._played: dict[tuple[Drafter, int | None], Steps] = {}
 
     def copied_tokens(self, cut: int | None = None) -> int:
-        """Those of the reply, up to a `cut`, that go on with a copy of earlier text."""
+        """Counts the reply's tokens, up to `cut`, that continue a copy of earlier text."""
         matches = self._matches[1:cut]
         return sum(bool(each) and each[-1][1] > _COPYING_TOKENS for each in matches)
 
     def steps(self, drafter: Drafter, cut: int | None = None) -> Steps:
-        """For the whole reply, or as if it had been cut to so many tokens."""
+        """Simulates the drafter on the whole reply, or on its first `cut` tokens."""
         if (drafter, cut) not in self._played:
             self._played[drafter, cut] = self._play(drafter, cut)
         return self._played[drafter, cut]
@@ -143,7 +157,10 @@ class Replay:
         return Steps(drafts, undrafted, accepted, misses, in_misses)
 
     def _latest_matches(self, lookup: int) -> list[int]:
-        """For each token of the reply, where its last `lookup` tokens last ended before; or 0."""
+        """Returns, for each token of the reply, where the latest earlier match ends, or 0.
+
+        A match is another occurrence of the `lookup` tokens that end at that token.
+        """
         if lookup not in self._latest:
             self._latest[lookup] = [
                 next((end for end, length in matches if length >= lookup), 0)
@@ -152,7 +169,7 @@ class Replay:
         return self._latest[lookup]
 
     def _run(self, end: int, position: int) -> int:
-        """How many of the tokens after `end` are those after `position`."""
+        """Counts how many tokens in a row after `end` equal those after `position`."""
         if (end, position) not in self._runs:
             text, run = self._text, 1
             while position + run < len(text) and text[end + run] == text[position + run]:
@@ -164,9 +181,10 @@ class Replay:
 def _matches(
     text: list[int], start: int, first: int
 ) -> tuple[list[list[tuple[int, int]]], list[int]]:
-    """For each position from `first`: the ends and lengths of ever older, ever longer matches.
+    """Finds the earlier matches of the text that ends at each position from `first` on.
 
-    Also, for each, the length of its second longest match since `start`.
+    The first list has, for each position, the end and length of its matches, each older and longer
+    than the one before. The second has the length of its second longest match since `start`.
     """
     places = defaultdict(list)
     for position in range(first):

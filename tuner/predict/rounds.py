@@ -1,4 +1,6 @@
-"""The workload model: the rounds in which any drafters would generate the user's replies.
+"""The workload model: predicts the rounds in which any drafters would generate the replies.
+
+A *round* is one batch of the target model, which checks a draft or decodes a single token.
 
 An n-gram drafter is replayed over known replies. A head or a draft model takes the tokens that are
 left, with one chance of a right guess where a reply copies earlier text, and another elsewhere.
@@ -18,16 +20,20 @@ from tuner.predict.machine import Times, sized
 from tuner.predict.memory import longest_draft
 from tuner.predict.replay import Replay, Steps, can_replay, forgets, remembers, rule_of, together
 
-# It drafts about as ngram-cache does, which cannot be replayed.
+# ngram-cache cannot be replayed, so this drafter, which drafts much like it, is replayed instead.
 _STAND_IN = Drafter("ngram-mod", lookup=4, n_max=8, n_min=1)
 _USUALLY_COPIED = 0.2
 _DEEPEST_GUESS, _UNFORESEEN_DRAFT = 32, 16
-_MOSTLY_WRONG = 0.6  # a guess that a p-min drops had about this share of that confidence
+# A draft token that p-min drops would have been right with a chance of about this times p-min.
+_MOSTLY_WRONG = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Replies:
-    """Some replies, each with the tokens that it was cut to. With none, drafts are guessed."""
+    """Known replies, each with the length that it was cut to, if any.
+
+    With no replies, what a drafter would do is guessed from usual values.
+    """
 
     parts: Sequence[tuple[Replay, int | None]] = ()
     _played: dict[Drafter, Steps] = field(default_factory=dict)
@@ -50,7 +56,7 @@ class Replies:
 
 @dataclass(frozen=True)
 class Rounds:
-    """Each figure is for one token of a reply."""
+    """The cost of generating a reply. Each figure is an average for one of its tokens."""
 
     seconds: Draws
     rounds: Draws  # the batches that the target checks
@@ -59,7 +65,10 @@ class Rounds:
 
 @dataclass(frozen=True)
 class Luck:
-    """How one launch's replies differ from the usual, as shifts of log-odds."""
+    """How much easier one launch's replies were to draft than usual, as shifts of log-odds.
+
+    `guesses` is for a head or a draft model, and `copies` for an n-gram drafter.
+    """
 
     guesses: Draws | float = 0
     copies: Draws | float = 0
@@ -67,7 +76,7 @@ class Luck:
 
 @dataclass(frozen=True)
 class Generation:
-    """`streams` requests are served at once, and share each batch."""
+    """Predicts the rounds of a config, with `streams` requests sharing each batch."""
 
     beliefs: Beliefs
     times: Times
@@ -82,7 +91,7 @@ class Generation:
             covered, looked_up = self._look_up(ngram, config, replies)
         left, guessed = 1 - covered, Rounds(self._batch(1), zero + 1, zero)
         if guesser := config.guesser:
-            # A drafter that finds a copy still leaves its first tokens.
+            # An n-gram drafter leaves the first tokens of each copy to the model drafter.
             copied = np.maximum(replies.copied_share - covered, 0.05 * replies.copied_share)
             guessed = self._guess(guesser, config, np.minimum(copied / left, 1))
         return Rounds(
@@ -92,19 +101,19 @@ class Generation:
         )
 
     def _batch(self, tokens: float) -> Draws:
-        """In which every stream has so many."""
+        """Returns the seconds of a batch in which every stream has this many tokens."""
         seconds = self.times.batches(_one_batch(tokens * self.streams))
         return seconds + self._other_streams if self.streams > 1 else seconds
 
     @cached_property
     def _other_streams(self) -> Draws:
-        """Each has its own cache and its own sampling."""
+        """The seconds that the other streams add to a batch, by their own caches and sampling."""
         return (self.streams - 1) * self.beliefs.factor("stream", 0.001, 1)
 
     def _look_up(self, drafter: Drafter, config: Config, replies: Replies) -> tuple[Draws, Rounds]:
-        """The share of the tokens that come of an n-gram drafter's rounds, and those rounds."""
+        """Returns the share of the tokens that an n-gram drafter's rounds make, and their cost."""
         b, steps, tokens = self.beliefs, replies.steps(drafter), replies.tokens or 1
-        # Live drafts are about as the replay has them, with some more that it does not foresee.
+        # A real launch drafts about as the replay does, plus some drafts that the replay misses.
         usual, doubt = _trust_in(drafter)
         odds = b.factor(f"{drafter.type} replay", usual, doubt) * np.exp(self.luck.copies)
         replayed = min((steps.accepted + steps.drafts.total()) / tokens, 0.999)
@@ -132,7 +141,7 @@ class Generation:
             covered = covered + misses * (1 - covered)
             rounds = drafts + misses * self._counts_replays
         seconds = seconds + drafts * self._reshaping
-        if guesser := config.guesser:  # which must keep up with the text
+        if guesser := config.guesser:  # a model drafter must process these tokens too
             seconds = seconds + drafts * self._round_cost(guesser)
         # The other streams wait for all that a draft adds to a batch.
         if self.streams > 1:
@@ -178,9 +187,10 @@ class Generation:
 
     @property
     def _counts_replays(self) -> bool:
-        """After a miss, a hybrid model restores its state and decodes the kept part again.
+        """Whether the server's counts show the extra round that a hybrid model needs for a miss.
 
-        That gives a token more, which older builds count as drafted and accepted.
+        After a miss, the model restores its state and decodes the kept part again. That gives one
+        more token, which older builds count as drafted and accepted.
         """
         return self.setup.copies_state_in_stacks
 
@@ -189,12 +199,12 @@ class Generation:
 
     @property
     def _reshaping(self) -> Draws:
-        """For a batch of another size than the last, and then for going back."""
+        """The extra seconds for a batch of another size than the last, and for changing back."""
         return self.beliefs.factor("reshaping", 0.003, 0.8)
 
 
 def _trust_in(drafter: Drafter) -> tuple[float, float]:
-    """The odds of a live draft over those of a replayed one, and the doubt of that."""
+    """Returns the prior odds of a real draft over those of a replayed one, and their spread."""
     if not can_replay(drafter):
         return 0.7, 0.5
     return (0.4, 0.5) if forgets(drafter) else (1.05, 0.1) if remembers(drafter) else (1, 0.05)

@@ -1,1 +1,4 @@
-"""Decides what to measure and what the measurements show. No processes, HTTP or flags."""
+"""Decides what to measure, and what the measurements show.
+
+It knows nothing of processes, HTTP or llama-server's flags.
+"""

@@ -49,7 +49,7 @@ def _best_gain(history: History, setup: Setup) -> float:
 
 
 def _on_context(history: History, answer: Config) -> Iterator[str]:
-    """Which shorter context would let every layer fit."""
+    """Names the longest shorter context, if any, at which every layer would fit on the GPU."""
     room, context = room_in(history), history.brief.context_tokens or 0
     ladder, limits = room.ladder, room.limits(answer)
     own = answer.placement and ladder.rung_at(answer.placement)

@@ -1,4 +1,8 @@
-"""Measures the baseline, which fixes the requests of every trial and the length of the run."""
+"""Measures the baseline, which is the command that the run starts from.
+
+That launch fixes the requests that every later trial sends, and the length of the run. Requests go
+out in *waves* of as many as are served at once.
+"""
 
 import math
 from collections import Counter
@@ -19,11 +23,14 @@ from tuner.search.entries import Yardstick
 from tuner.search.lineup import seconds_to_keep
 from tuner.search.runner import Runner
 
-# Nothing is known of the machine's speed yet.
+# The timeout for a reply while nothing is known of the machine's speed.
 FIRST_REQUEST_SECONDS = 1800
-# One wave ranks configs so poorly that the baseline may take this share of the budget for two.
+# One wave of requests ranks configs so poorly that the baseline may spend this share of the budget
+# to time two.
 _SHARE_FOR_TWO_WAVES = 0.25
-_WORTH_CUTTING = 2  # times the tokens that would be left; a whole reply can be replayed
+# Replies are cut only if they are this many times the length that they would be cut to, since only
+# a whole reply can be used to simulate n-gram drafters.
+_WORTH_CUTTING = 2
 _FLAW_WORDS = {
     Flaw.EMPTY: "are empty, so they time only prefill. Check the prompts and the chat template.",
     Flaw.LOOPS: "end in a loop, which flatters drafters. Check the sampling settings.",
@@ -32,7 +39,10 @@ _FLAW_WORDS = {
 
 
 def measure_baseline(run: Runner) -> None:
-    """A baseline that fails gets a second launch: one fault must not condemn a user's command."""
+    """Measures the baseline, and tries again after a failure other than a lack of memory.
+
+    One fault must not condemn the user's command.
+    """
     trial = measure_reference(run, Step.BASELINE, run.baseline)
     if trial.outcome not in (Outcome.OK, Outcome.RACED_OUT, Outcome.OUT_OF_MEMORY):
         trial = measure_reference(run, Step.BASELINE, run.baseline)
@@ -46,9 +56,10 @@ def measure_baseline(run: Runner) -> None:
 
 
 def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
-    """Time as many requests as the budget allows each trial; if that works, size the run by it.
+    """Launches `config` on as many requests as the budget allows each trial.
 
-    The first replies are whole, to show how long replies are.
+    If it works, later trials are timed against it, and the run's length is estimated from it. The
+    first replies are left whole, to show how long replies are.
     """
     width, budget = run.brief.concurrency, run.budget
     waves = min(max(len(run.brief.requests) // width // 2, 1), budget.most_waves_per_trial)
@@ -57,7 +68,11 @@ def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
     began = 0.0
 
     def has_time(samples: Sequence[Sample]) -> bool:
-        """By the clock from the first reply on, which counts the untimed turns of a chat too."""
+        """Whether another wave fits in a trial's time.
+
+        That is judged by the clock from the first request on, which counts the untimed turns of a
+        chat too.
+        """
         nonlocal tokens, began
         if not samples:
             return True
@@ -83,7 +98,8 @@ def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
     reference = by_request(measurement.samples)
     trial = run.record(step, measurement, reference)
     too_large = run.history.headroom.why_too_large(trial.gpus, is_baseline=config == run.baseline)
-    if trial.outcome is not Outcome.OK or too_large:  # a refused quant still serves to time by
+    # A quant that is refused for its quality can still serve as the reference for times.
+    if trial.outcome is not Outcome.OK or too_large:
         return trial
     searched = len(measurement.samples) + len(measurement.refusals)
     run.add(Yardstick(measurement, reference, searched))
@@ -94,7 +110,7 @@ def measure_reference(run: Runner, step: Step, config: Config) -> Trial:
 
 
 def as_the_user_has_it(measurement: Measurement) -> Measurement:
-    """A baseline that answers is a working baseline, even with an idle drafter or cut short."""
+    """Counts a baseline that answered as working, even if it drafted nothing or was cut short."""
     if measurement.samples and measurement.outcome in (Outcome.DID_NOT_DRAFT, Outcome.RACED_OUT):
         return replace(measurement, outcome=Outcome.OK)
     return measurement

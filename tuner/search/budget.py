@@ -1,4 +1,8 @@
-"""Shares a run's time between its steps."""
+"""Shares a run's time between its steps.
+
+The steps are the search, an untimed launch that gathers replies (the *trace*), quality scores,
+tests with a full context, and the final race against the baseline (the *confirmation*).
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,21 +19,21 @@ AUTO_SEARCH_LAUNCHES = 12
 _AUTO_LIMIT_SECONDS = 3400  # an hour, with room for the last launch to run over
 _CONFIRMATION_SHARE, _REMATCH_SHARE = 0.4, 0.25
 _AUTO_TRIAL_SECONDS, _AUTO_TRACE_SECONDS = 30, 55
-_USUAL_LAUNCHES = 7  # of an automatic search, with those for the front
+_USUAL_LAUNCHES = 7  # of an automatic search, counting those for the Pareto front
 _FRONT_LAUNCHES = 2
 _MOST_TRACED = 24
 
 
 @dataclass(frozen=True)
 class Pace:
-    """What a launch of some config costs."""
+    """The time that a launch of some config takes: a fixed overhead, and so much a request."""
 
     overhead_seconds: float
     request_seconds: float
 
     @classmethod
     def of(cls, measurement: Measurement, *, whole: bool = False) -> "Pace":
-        """As it was launched, or else with `whole` replies where those were cut."""
+        """Returns a launch's pace. With `whole`, replies that were cut count at full length."""
         samples, filling = measurement.samples, measurement.saving_seconds
         filling += measurement.depth.seconds if measurement.depth else 0
         return cls(
@@ -78,7 +82,7 @@ class Budget:
 
     @property
     def before_a_rematch(self) -> "Budget":
-        """What is left for a retune, which then races its answer against the first command."""
+        """The budget for a retune itself, less the time to race the user's first command after."""
         seconds = self.stated_seconds and self.stated_seconds * (1 - _REMATCH_SHARE)
         return replace(self, stated_seconds=seconds)
 
@@ -88,7 +92,10 @@ class Budget:
         return self.stated_seconds * 0.07 if self.stated_seconds else _AUTO_TRIAL_SECONDS
 
     def least_promise(self, seconds: float) -> float:
-        """The gain that a launch this long must promise, as a share of the best time."""
+        """Returns the expected gain that makes a launch this long worth making.
+
+        The gain is a share of the best config's time.
+        """
         return 0.003 if self.is_stated else 0.007 * max(seconds / _AUTO_TRIAL_SECONDS, 1)
 
     @property
@@ -105,11 +112,14 @@ class Budget:
 
     @property
     def scoring_seconds(self) -> float:
-        """For one pass of one quant over the text that it is scored on."""
+        """The time for one pass of one quant over the text on which its quality is scored."""
         return self.total_seconds * 0.04
 
     def depth_seconds(self, *, has_gpu: bool) -> float:
-        """The most that one launch may spend on filling its context. RAM has no cliff to find."""
+        """Returns the most time that one launch may spend on filling its context.
+
+        A stated budget gives less without a GPU, where there is no VRAM limit to run into.
+        """
         return self.total_seconds * (0.1 if has_gpu or not self.is_stated else 0.04)
 
     def estimate(self, now: float, trial_seconds: float, checking_seconds: float) -> float:
@@ -127,7 +137,7 @@ class Budget:
 
 
 def most_traced(requests: Sequence[Request]) -> int:
-    """How many of a workload's requests a search may trace. The rest are for the confirmation."""
+    """Returns how many requests the trace may use. The rest are kept for the confirmation."""
     return min(len(requests) // 2, _MOST_TRACED)
 
 

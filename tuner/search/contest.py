@@ -1,4 +1,8 @@
-"""Races whole commands against each other, in rounds of one launch each, for `compare`."""
+"""Races whole commands against each other for `compare`, in rounds of one launch each.
+
+Requests go out in *waves* of as many as are served at once. The *anchors* are the requests that
+every launch repeats, which show how much launches vary.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,13 +26,14 @@ Side = tuple[Bench, Config]
 _ROUNDS = 4  # in alternating order, so that a machine that slows evenly favours none
 _MOST_WAVES, _MOST_REPEATED_WAVES = 16, 2
 _SECONDS_A_COMMAND = 82  # under an automatic budget
-# A reply that is cut gets this share of the search's tokens, and so many before its speed is known.
+# A reply is cut to this share of the tokens that the search would allow, but not below the least.
+# Until the command's speed is known, it is cut to `_FIRST_TOKENS`.
 _PLAIN_SHARE, _LEAST_TOKENS, _FIRST_TOKENS = 0.6, 32, 64
 
 
 @dataclass(frozen=True)
 class Benches:
-    """Launches each of several commands on a bench of its own, under a config that names it."""
+    """A bench for several commands: each config is only a key for the real bench and config."""
 
     sides: Mapping[Config, Side]
 
@@ -52,7 +57,7 @@ class Benches:
 
 @dataclass
 class Contest:
-    """Every launch sends the first requests again, to show its noise, and then new ones."""
+    """The rounds so far. Every launch sends the anchors, to show its noise, and new requests."""
 
     run: Runner
     launches: dict[Config, list[Measurement]]  # one for each whole round
@@ -80,7 +85,7 @@ class Contest:
         return Standings(self.run.brief, launches)
 
     def _waves(self) -> int:
-        """The new ones for the next round, or 0 if there is to be none."""
+        """Returns how many new waves the next round sends, or 0 if there is to be no next round."""
         run, played, rounds = (
             self.run,
             self.rounds,
@@ -107,7 +112,7 @@ class Contest:
         return 2 * (played < MIN_PAIRS or self.standings.fastest is None)
 
     def _play_a_round(self, waves: int) -> bool:
-        """False if the time ran out in it."""
+        """Launches every command once, and drops those that fail. False if the time ran out."""
         requests, results = self._requests(waves), dict[Config, Measurement]()
         order = list(self.launches)[:: 1 if self.rounds % 2 else -1]
         for config in order:
@@ -137,7 +142,10 @@ class Contest:
         self.failures[config] = launch
 
     def _requests(self, waves: int) -> list[Request]:
-        """Once all have been sent, repeats still average out the launches."""
+        """Returns the anchors and the next unsent requests.
+
+        Once all have been sent they are repeated, which still averages out the noise of launches.
+        """
         pool, width = self.run.brief.requests, self.run.brief.concurrency
         order, known = in_racing_order(pool), _anchors(self.launches)
         anchors = [r for r in order if r.id in known or not self.rounds][:width]
@@ -151,7 +159,10 @@ class Contest:
     def _launch(
         self, config: Config, requests: Sequence[Request], so_far: Mapping[Config, Measurement]
     ) -> Measurement:
-        """A command with no drafter has its replies cut, if another shows how long they are."""
+        """Launches one command, and records it as a trial.
+
+        With no drafter, its replies are cut short if another command will show how long they are.
+        """
         run, tokens = self.run, None
         may_cut = run.brief.concurrency == 1 and not self._drafts(config)
         others = [other for other in self.launches if other != config]
@@ -177,7 +188,10 @@ class Contest:
         return bool(config.drafters) or any(sample.drafted_tokens for sample in samples)
 
     def _gives_whole_replies(self, so_far: Mapping[Config, Measurement]) -> Config:
-        """Where none drafts: the fastest, or at first the last that has not failed."""
+        """Picks the command whose replies are left whole when no command has a drafter.
+
+        That is the fastest, or in the first round the last one that has not failed.
+        """
         working = [c for c in self.launches if c not in so_far or so_far[c].samples]
         if not self.rounds:
             return working[-1]
@@ -190,7 +204,10 @@ def _anchors(launches: Launches) -> set[str]:
 
 
 def _at_their_lengths(launch: Measurement, whole: Mapping[str, int]) -> tuple[Sample, ...]:
-    """A reply may have been cut before any command had given it whole."""
+    """Returns the samples with each cut reply's full length updated from `whole`.
+
+    A reply may have been cut before any command had given it whole.
+    """
     return tuple(
         replace(s, natural_tokens=whole.get(s.request, s.natural_tokens)) if s.natural_tokens else s
         for s in launch.samples

@@ -8,8 +8,9 @@ from tuner.core.config import Config
 from tuner.core.measurement import Flaw, Measurement, Sample
 from tuner.core.request import Request
 
-# The seconds that a reply may take, and the tokens that it gets however long they take. Without a
-# drafter every token is as fast as the next. With one, that depends on whether it copies text.
+# For each case: the seconds that a reply may take, and the least tokens that it gets anyway. With
+# no drafter, every token is as fast as the next. With one, speed depends on whether the reply is
+# copying text, so replies that copy little ("even" text) can be cut sooner than others.
 _PLAIN, _EVEN_TEXT, _VARIED_TEXT = (2.5, 32), (4, 128), (15, 128)
 
 
@@ -19,7 +20,10 @@ def tokens_to_time(config: Config, token_seconds: float, *, is_text_even: bool =
 
 
 def cutter(tokens: int | None) -> Callable[[Request], Request]:
-    """Half a tool call does not parse, so a request with tools stays whole."""
+    """Returns a function that limits a request's reply to `tokens`.
+
+    A request with tools stays whole, since half a tool call does not parse.
+    """
     return lambda r: r.cut_to(tokens) if tokens and not r.body.get("tools") else r
 
 
@@ -29,7 +33,10 @@ def marked(
     allowed: Mapping[str, int],
     whole_tokens: Mapping[str, int],
 ) -> Measurement:
-    """Gives each reply that met the tokens `allowed` its likely length, by which it is weighted."""
+    """Sets `natural_tokens` on each reply that was cut short at its `allowed` tokens.
+
+    That is the likely length of the whole reply, by which its time is weighted.
+    """
     limits = {
         r.id: r.max_tokens for r in requests if allowed.get(r.id, r.max_tokens) < r.max_tokens
     }

@@ -1,4 +1,8 @@
-"""The things that can happen in a search. A history is a list of them, in order."""
+"""The things that can happen in a search. A history is a list of them, in order.
+
+The *baseline* is the command that the run starts from. The *leader* is the best config so far, and
+the *finalist* is the one that races the baseline in the final *confirmation*.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,11 +22,12 @@ from tuner.search.space.choices import Choice
 
 @dataclass(frozen=True)
 class Launch:
-    """A trial as it was measured, before anything was held against it."""
+    """A trial as it was measured, before any later entry amended it or ruled it out."""
 
     trial: Trial
-    pace: Pace | None  # with whole replies; None unless it worked, and timed a request
-    replies: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that are whole
+    # At the length of whole replies. None unless the launch worked and timed a request.
+    pace: Pace | None
+    replies: Mapping[str, str] = field(default_factory=dict, repr=False)  # only those not cut short
     stops: Mapping[int, Sample] = field(default_factory=dict)
 
 
@@ -76,22 +81,24 @@ class Traced:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The models, as fitted to the launches so far."""
+    """The timing models, as fitted to the launches so far."""
 
     forecast: Forecast
-    # By config: how much slower it ran than they say, beyond what launches vary by.
+    # By config: its measured time over the predicted one, less what launch noise can explain.
     excesses: Mapping[Config, float]
-    # By trial: what its time is multiplied by, to stand for the workload without its own luck.
+    # By trial number: the factor that turns its measured time into one for the whole workload,
+    # without that launch's noise.
     corrections: Mapping[int, float]
 
 
 @dataclass(frozen=True)
 class Elsewhere:
-    """A trial of another machine that shares the study."""
+    """A trial that was made by another machine, which shares this run's Optuna study."""
 
     choice: Choice
     rung: int
-    log_time: float | None  # against that machine's baseline; None unless it has finished
+    # The logarithm of its time over that machine's baseline's. None unless it has finished.
+    log_time: float | None
     is_sound: bool
     is_held: bool = True  # False once that machine has given it up, or died
 
@@ -119,7 +126,10 @@ class Pair:
 
     @classmethod
     def of(cls, baseline: Measurement, finalist: Measurement) -> "Pair | None":
-        """Less the requests that one of them refused. None if they have none in common."""
+        """Pairs two launches, leaving out the requests that either refused.
+
+        Returns None if they have no request in common.
+        """
         ours = tuple(s for s in finalist.samples if s.request not in baseline.refusals)
         lengths = {sample.request: sample.reply_tokens for sample in ours}
         theirs = tuple(
@@ -142,7 +152,7 @@ class LastLook:
 
 @dataclass(frozen=True)
 class Itinerary:
-    """The depths at which the baseline and the answer are both timed."""
+    """The context depths at which the baseline and the recommended config are both timed."""
 
     stops: tuple[Stop, ...]
 
@@ -155,7 +165,7 @@ class Note:
 
 class Mark(Enum):
     INTERRUPTED = auto()
-    PROOFS_RAN_OUT = auto()  # a leader was ruled out late, and its successor is not proved
+    PROOFS_RAN_OUT = auto()  # a leader was ruled out late, so the next had no full-context test
 
 
 Entry = (
@@ -165,7 +175,7 @@ Entry = (
 
 @dataclass(frozen=True)
 class Finished:
-    """What is saved of a launch for resuming: it, and what was known then that no launch shows."""
+    """A launch as it is saved for resuming, with what the search knew that no launch shows."""
 
     step: Step
     measurement: Measurement
@@ -173,15 +183,18 @@ class Finished:
     scores: tuple[tuple[LossyParts, Quality], ...] = ()
 
 
-Sitting = Sequence[Finished]  # what one process measured, in order
+Sitting = Sequence[Finished]  # the launches of one spectune process, in order
 
 
 @dataclass(frozen=True)
 class Sequel:
-    """What is taken over from a run that ended unconfirmed, or that chose the context."""
+    """What a run takes over from an earlier one.
+
+    The earlier run either ended with an unconfirmed verdict, or chose the context for `--ctx max`.
+    """
 
     finalist: Config | None
     launches: Sitting = ()  # none if anything has changed since
     last_looks: int = 0
-    entries: Sequence[Entry] = ()  # those that hold for any context
+    entries: Sequence[Entry] = ()  # the history entries that hold for any context size
     lessons: Lessons = field(default_factory=dict)

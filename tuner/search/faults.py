@@ -1,4 +1,8 @@
-"""Says what a failed launch is to be blamed on: a lack of memory, or something new in it."""
+"""Says what a failed launch is to be blamed on: a lack of memory, or something new in it.
+
+A *feature* is one part of a config that can be blamed, such as its file, a drafter or a setting. A
+*cliff* is a failure or a sharp slowdown that comes of running out of VRAM.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,11 +14,12 @@ from tuner.core.settings import RUNTIME, values_set
 from tuner.search.history import History
 
 Feature = tuple[object, ...]
-CRAWLS_WHEN_FULL = "with the context full"  # ends the reason of such a spill
+# Ends the `reason` of a launch that spilled into RAM only once its context was full.
+CRAWLS_WHEN_FULL = "with the context full"
 
 
 def features_of(config: Config) -> frozenset[Feature]:
-    """Its file, each of its drafters and settings, and a choice of GPUs."""
+    """Returns the config's model file, each of its drafters and settings, and its GPUs if set."""
     settings = ((setting.name, value) for setting, value in values_set(RUNTIME, config.runtime))
     devices = [config.placement.devices] if config.placement and config.placement.devices else []
     return frozenset([(config.model,), *config.sources, *settings, *devices])
@@ -33,7 +38,10 @@ def suspects_in(history: History, trial: Trial) -> frozenset[Feature]:
 
 
 def cliff_in(history: History, trial: Trial, vram_bytes: Sequence[float]) -> CliffKind | None:
-    """How the launch fell off the edge of the VRAM, if it did. It was to take `vram_bytes`."""
+    """Returns the way in which the launch ran out of VRAM, or None if it did not.
+
+    `vram_bytes` is what it took, or was predicted to take, on each GPU.
+    """
     if trial.outcome is Outcome.OUT_OF_MEMORY:
         # Only a launch that finished loading has figures for its GPUs.
         return CliffKind.FULL_CONTEXT if trial.gpus else CliffKind.OUT_OF_MEMORY
@@ -42,7 +50,7 @@ def cliff_in(history: History, trial: Trial, vram_bytes: Sequence[float]) -> Cli
         return CliffKind.FULL_CONTEXT if is_late else CliffKind.SPILLED
     if any(use.peak_bytes > (use.free_before_bytes or use.peak_bytes) for use in trial.gpus):
         return CliffKind.SPILLED
-    # A lost device, the kernel's killer and a crawl leave no word of memory in the log.
+    # A lost device, the kernel's OOM killer and a timeout leave no word of memory in the log.
     is_likely = history.headroom.is_nearly_full(vram_bytes)
     if is_likely and trial.depth and trial.depth.failed:
         return CliffKind.FULL_CONTEXT

@@ -1,4 +1,8 @@
-"""The last launches of a run, which show what less memory costs, and what more would break."""
+"""The last launches of a run, which show what less VRAM costs, and what more would break.
+
+The *front* is the Pareto front of speed against memory, and the *answer* is the recommended config.
+A *rung* is a placement, numbered by how much it puts on the GPUs: see `predict.ladder`.
+"""
 
 import math
 from dataclasses import replace
@@ -14,15 +18,16 @@ from tuner.search.study.proposing import Proposal
 from tuner.search.study.searching import Searcher
 
 _LEAST_POINTS, _MOST_LAUNCHES = 4, 4
-# Of the answer's VRAM, in the order of their use. A point is left out if it would take too long.
+# The VRAM caps to try, in order, as shares of the answer's VRAM. A cap is skipped if its launch
+# would take too long.
 _SHARES = (0.7, 0.85, 0.5, 0.93, 0.78, 0.97, 0.89)
-_DISTINCT = 0.015  # the least gap between two points, as such a share
+_DISTINCT = 0.015  # the least gap between two points, as a share of the answer's VRAM
 _TIME_SHARE, _LEAST_SERVING_SECONDS = 0.1, 4
 _PROBE_DISTANCES = (0, 2)  # in rungs, past the first that is predicted not to fit
 
 
 def spread_the_front(run: Runner, searcher: Searcher, answer: Trial) -> None:
-    """Adds points until there are four, each the best config that the models know for its VRAM."""
+    """Adds points to the front until it has four, each predicted fastest for its VRAM."""
     if not (room_in(run.history).is_active and (most := answer.vram_bytes)):
         return
     ends = run.bench.now() + _TIME_SHARE * (run.bench.now() - run.budget.started)
@@ -51,7 +56,10 @@ def _distinct(shares: list[float]) -> int:
 
 
 def probe_the_far_side(run: Runner, answer: Trial) -> None:
-    """Where the answer does not fit whole, see what happens past the edge."""
+    """Launches the answer with more on the GPU than should fit, to see how it fails.
+
+    Does nothing if all of its layers fit.
+    """
     room, free, config = room_in(run.history), run.history.headroom.free_bytes, answer.config
     if not room.is_active:
         return
@@ -75,7 +83,7 @@ def probe_the_far_side(run: Runner, answer: Trial) -> None:
 
 
 def _has_fallen(run: Runner, config: Config, rung: int) -> bool:
-    """Whether it has, at that rung or a lower one."""
+    """Whether `config` has run out of VRAM at this rung or a lower one."""
     room = room_in(run.history)
     fallen = (p for p in room.points if p.cliff and p.trial.config.unplaced == config.unplaced)
     return any((room.ladder.rung_at(point.placement) or math.inf) <= rung for point in fallen)

@@ -35,7 +35,11 @@ class Headroom:
 
     @cached_property
     def _allowances(self) -> Sequence[int]:
-        """A default reserve gives way to a baseline that reaches into it, unless that spilled."""
+        """By GPU, the VRAM that a config may take because the baseline does, or else 0.
+
+        A default reserve gives way to a baseline that reaches into it, unless that baseline spilled
+        into RAM.
+        """
         gpus, taken = self.machine.gpus, [use.peak_bytes for use in self.baseline]
         # On unified memory, the free figure errs low.
         rooms = [gpu.total_bytes if gpu.is_unified else gpu.free_bytes for gpu in gpus]
@@ -48,7 +52,10 @@ class Headroom:
         ]
 
     def why_too_large(self, uses: Sequence[GpuUse], *, is_baseline: bool = False) -> str | None:
-        """`--max-vram` binds every config, and the reserve all but the user's own command."""
+        """Says why a launch took too much VRAM, or returns None if it did not.
+
+        `--max-vram` binds every config, and the reserve binds all but the user's own command.
+        """
         total, cap = sum(use.peak_bytes for use in uses), self.machine.max_vram_bytes
         if cap is not None and total > cap:
             return f"it takes {size(total)} of VRAM, over the --max-vram of {size(cap)}"

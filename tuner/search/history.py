@@ -1,6 +1,8 @@
-"""All that a search knows: what it was asked to do, and what has happened since.
+"""All that a search knows: what it was asked to do (its `Brief`), and what has happened since.
 
 A history is never changed. `plus` gives a longer one, and everything else is read from its entries.
+The *yardstick* is the launch that trials are timed against, which is the baseline's if that works,
+and the *reference* is its sample of each request.
 """
 
 import math
@@ -42,10 +44,11 @@ class Brief:
     context_tokens: int | None = None
     machine: Machine = field(default_factory=Machine)
     max_kld: float = DEFAULT_MAX_KLD
-    learned: Learned = field(default_factory=dict)  # by the run that this one retunes
+    # Model parameters fitted by the run that this one retunes.
+    learned: Learned = field(default_factory=dict)
     sequel: kinds.Sequel | None = None
     goal: Goal = Goal.TIME
-    filler_tokens: int = 0  # that the bench puts before each request
+    filler_tokens: int = 0  # the filler that `--depth` puts before each request
     is_retune: bool = False  # its baseline is an earlier answer
     baseline_name: str = "the baseline"  # what a verdict calls it
 
@@ -59,7 +62,10 @@ class Brief:
         return DepthGoal(seconds, after_samples) if self.context_tokens else None
 
     def least_confirmation_seconds(self, pair: Pace) -> float:
-        """For the anchor and one fresh wave in each launch."""
+        """Returns the time of the shortest race against the baseline, given a pair's pace.
+
+        Each of its launches sends one repeated wave of requests and one new wave.
+        """
         return MIN_PAIRS * pair.seconds(2 * self.concurrency)
 
 
@@ -83,7 +89,7 @@ class History:
 
     @cached_property
     def launches(self) -> Sequence[Trial]:
-        """The trials, with what later entries showed of them, and none ruled out yet."""
+        """The trials, as later entries amended them, but without `excluded` filled in."""
         trials: list[Trial] = []
         for entry in self.entries:
             if isinstance(entry, kinds.Launch):
@@ -109,15 +115,15 @@ class History:
 
     @property
     def reference(self) -> Reference:
-        """Empty until a launch has worked."""
+        """The yardstick's sample of each request. Empty until a launch has worked."""
         return self.yardstick.reference
 
     def seconds_of(self, trial: Trial) -> float:
-        """For the mean request, as far as the goal counts them."""
+        """Returns the trial's seconds for the mean request, counting only what the goal counts."""
         return trial.speed.seconds_for(self.brief.goal) if trial.speed else math.inf
 
     def relative_time(self, samples: Sequence[Sample]) -> float | None:
-        """Over the yardstick's, as far as the goal counts it."""
+        """Returns the samples' time over the yardstick's, counting only what the goal counts."""
         return relative_time(samples, self.reference, self.brief.goal)
 
     def searched_samples(self, config: Config) -> Sequence[Sample]:
@@ -131,13 +137,13 @@ class History:
 
     @property
     def baseline_works(self) -> bool:
-        """Whether it answered, and has not since died with its context full."""
+        """Whether the baseline answered, and has not since died with its context full."""
         has_died = any(t.depth and t.depth.failed for t in self.launches_of(self.baseline))
         return self.yardstick.measurement.config == self.baseline and not has_died
 
     @property
     def slowest_seconds(self) -> float:
-        """Of the yardstick's requests, timed or not."""
+        """The time of the yardstick's slowest request, timed or not, with its reply whole."""
         first = self.yardstick.measurement
         return max(
             [first.priming_seconds, *(s.seconds + unspent_seconds([s]) for s in first.samples)]
@@ -145,7 +151,7 @@ class History:
 
     @cached_property
     def paces(self) -> Mapping[Config, Pace]:
-        """From each config's first launch that worked."""
+        """Each config's pace, from its first launch that worked."""
         return {e.trial.config: e.pace for e in reversed(self.every(kinds.Launch)) if e.pace}
 
     @property
@@ -190,7 +196,10 @@ class History:
 
     @cached_property
     def held_out(self) -> Sequence[Request]:
-        """The requests left for the confirmation: of other chats too, if there are any."""
+        """The requests that the search has not seen, which are left for the final race.
+
+        Turns of a chat that the search saw are left out too, unless there are no others.
+        """
         seen, rest = self.brief.requests[: self.seen], self.brief.requests[self.seen :]
         groups = {request.group for request in seen} - {None}
         return [request for request in rest if request.group not in groups] or rest
@@ -200,7 +209,10 @@ class History:
         return len(self.held_out) >= _LEAST_HELD_OUT_WAVES * self.brief.concurrency
 
     def racing_pool(self, finalist: Config) -> Sequence[Request]:
-        """The held-out requests, with any that its race already has; all, if there are too few."""
+        """Returns the requests for the finalist's race: those held out, and any it already has.
+
+        If too few are held out, returns all the requests.
+        """
         if not self.has_enough_held_out:
             return self.brief.requests
         raced = {s.request for pair in self.pairs_of(finalist) for s in pair.finalist.samples}
@@ -215,7 +227,10 @@ class History:
         return [pair for pair in self.every(kinds.Pair) if pair.finalist.config == finalist]
 
     def last_looks(self, finalist: Config) -> int:
-        """How often its race has ended unsettled, or 0 if it has gone on since."""
+        """Counts the times that the finalist's race ran out of time or prompts.
+
+        Returns 0 if the race has gone on since the last time.
+        """
         events = [
             entry
             for entry in self.entries
@@ -248,6 +263,9 @@ class History:
 
 
 def _timed_against(reference: Reference, trial: Trial) -> Trial:
-    """A trial that timed more requests than the others will is ranked on theirs alone."""
+    """Works a trial's speed out again on the reference's requests alone, if it timed more.
+
+    It can then be ranked against the trials that will time only those.
+    """
     has_more = by_request(trial.samples).keys() > reference.keys()
     return replace(trial, speed=speed_of([trial.samples], reference)) if has_more else trial

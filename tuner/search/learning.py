@@ -1,4 +1,4 @@
-"""Fits the models to a history, and says what they expect of a config."""
+"""Fits the timing models to a history, and says what they predict for a config."""
 
 import math
 from dataclasses import replace
@@ -45,14 +45,20 @@ def fit_to(history: History) -> Fit:
         if trial.speed and history.relative_time(trial.samples):
             expected = float(forecast.goal_seconds(launch.config)[0]) * excess
             corrections[trial.number] = expected / history.seconds_of(trial)
-    scale = next(iter(corrections.values()), 1)  # so that a later trial can do without one
+    # Corrections are relative to the first, so that 1 serves for a trial that has none yet.
+    scale = next(iter(corrections.values()), 1)
     return Fit(forecast, excesses, {number: each / scale for number, each in corrections.items()})
 
 
 def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config) -> Draws:
-    """For the mean request. What the models missed of a launch holds for configs like it too."""
+    """Returns draws of the logarithm of the config's time for the mean request.
+
+    If its launch ran far off the prediction, that factor is included. A config with no launch takes
+    the factor nearest to 1 among those with the same file and drafters.
+    """
     if (excess := fit.excesses.get(config)) is None:
-        is_own = not config.placement  # the baseline's own may lie in its placement
+        # The baseline's factor may come of its placement, so it serves only configs that keep that.
+        is_own = not config.placement
         alike = [
             each
             for other, each in fit.excesses.items()
@@ -64,7 +70,7 @@ def expected_log_seconds(fit: Fit, room: Room, config: Config, baseline: Config)
 
 
 def predicted_seconds(history: History, measured: Measurement) -> list[float] | None:
-    """For each request of a config that the history has not seen launched."""
+    """Predicts the time of each measured request. None if the config was launched before."""
     if not history.fit or history.launches_of(measured.config):
         return None
     config = room_in(history).spelled_out(measured.config)

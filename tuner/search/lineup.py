@@ -1,4 +1,9 @@
-"""Chooses the requests for each pair of launches in a race, and says how long a race may take."""
+"""Chooses the requests for each pair of launches in a race, and says how long a race may take.
+
+A race sets the *finalist*, the search's best config, against the baseline. Requests go out in
+*waves* of as many as are served at once. In a *lean* race the baseline runs only some of them, and
+its time for the rest is worked out from the finalist's token counts.
+"""
 
 import math
 import random
@@ -17,10 +22,12 @@ from tuner.search.history import History
 
 # The finalist's fresh waves in each pair. The first two pairs are short, to settle a large gain.
 _WAVES = (2, 2, 6, 8, 10, 12)
-_LEAN_WAVES = (4, 4, 8, 10, 12, 12)  # where the baseline times only one in so many of them:
+# The same for a lean race, in which the baseline times only one wave in `_LEAN_STEP`.
+_LEAN_WAVES = (4, 4, 8, 10, 12, 12)
 _LEAN_STEP = 4
 MAX_PAIRS = len(_WAVES)
-_PREDICTABLE = 0.1  # the error of an expected time, as a share of it
+# A race is lean only if the baseline's times can be predicted within this share of their mean.
+_PREDICTABLE = 0.1
 # A config that was this much faster on every request of the search needs only a short race.
 _LARGE_GAIN, _LEAST_REQUESTS = 1.5, 3
 _SHORT_PAIRS, _LONG_PAIRS = 3, 5
@@ -57,7 +64,7 @@ class Lineup:
         return math.ceil(waves / _LEAN_STEP) if self.is_lean else waves
 
     def pair_seconds(self, waves: int) -> float:
-        """With the wave that every launch repeats."""
+        """Returns the time of a pair with this many new waves, plus the one that all repeat."""
         theirs, ours = ((1 + each) * self.width for each in (self.shared_waves(waves), waves))
         return self.baseline.seconds(theirs) + self.finalist.seconds(ours)
 
@@ -67,7 +74,10 @@ class Lineup:
 
 
 def baseline_tokens(history: History) -> int | None:
-    """Where a race cuts the baseline's replies, if the rest would come at the same speed."""
+    """Returns the length to which a race cuts the baseline's replies, or None for no cut.
+
+    They are cut only if the rest would come at the same speed.
+    """
     has_tools = any(request.body.get("tools") for request in history.brief.requests)
     has_drafts = history.baseline.drafters and history.brief.goal.counts_generation
     if has_drafts or history.brief.concurrency > 1 or has_tools:
@@ -77,7 +87,7 @@ def baseline_tokens(history: History) -> int | None:
 
 
 def seconds_to_keep(history: History, finalist: Config, ours: Pace) -> float:
-    """For the race that this config is likely to need."""
+    """Returns the time to set aside for the race that this config is likely to need."""
     lineup = Lineup.of(history, finalist, history.usual_pace, ours)
     if _is_far_ahead(history, finalist):
         return _SHORT_PAIRS * lineup.pair_seconds(lineup.waves(0))
@@ -90,7 +100,7 @@ def seconds_to_keep(history: History, finalist: Config, ours: Pace) -> float:
 
 
 def in_racing_order(pool: Sequence[Request]) -> list[Request]:
-    """With each chat's turns shuffled, so that a short race does not meet only the first ones."""
+    """Shuffles each chat's turns, so that a short race does not meet only the first ones."""
     turns = _by_chat(pool)
     for each in turns.values():
         random.Random(0).shuffle(each)
@@ -98,7 +108,10 @@ def in_racing_order(pool: Sequence[Request]) -> list[Request]:
 
 
 def in_sending_order(chosen: Sequence[Request], pool: Sequence[Request]) -> list[Request]:
-    """A later turn holds an earlier one's prompt and answer, so it must not be sent first."""
+    """Returns the chosen requests with each chat's turns back in their own order.
+
+    A later turn holds an earlier one's prompt and answer, so it must not be sent first.
+    """
     ids = {request.id for request in chosen}
     turns = _by_chat([request for request in pool if request.id in ids])
     return [turns[request.family].pop(0) for request in chosen]
@@ -123,7 +136,7 @@ def _is_far_ahead(history: History, finalist: Config) -> bool:
 
 
 def _is_predictable(history: History, finalist: Config) -> bool:
-    """Whether the finalist's counts of tokens gave the baseline's times, in the search."""
+    """Whether the finalist's token counts predicted the baseline's times well in the search."""
     theirs = _searched_seconds(history, history.baseline)
     ours = history.searched_samples(finalist)
     if history.baseline.drafters or history.brief.concurrency > 1 or not (ours and theirs):

@@ -1,7 +1,8 @@
 """Finds the longest context that keeps most of the speed, for `--ctx max`.
 
-A search with a short context gives the best speed, and fits the models. They say how far the
-context can grow, with every other choice made for it, and launches there correct them.
+A search with a short context finds the best speed, and fits the timing models. The models then
+predict how far the context can grow if every other setting is chosen to suit it, and launches at
+that size correct them.
 """
 
 import bisect
@@ -30,15 +31,20 @@ from tuner.search.study.scoring import score
 from tuner.search.study.searching import Searcher
 
 _KEPT_SHARE = 0.9  # of the best speed
-_ALLOWED_SHARE = 0.885  # what a launch must bear out, since it has noise of its own
-_GRAIN, _NEXT_STEP = 1.015, 1.25  # between the contexts that are priced; to the next step up
-_WORTH_A_LAUNCH = 1.02  # times the longest context that has held up
+_ALLOWED_SHARE = 0.885  # the share that a launch must show, which is lower to allow for noise
+# The ratio between the context sizes that are considered, and from the chosen size to the next step
+# up, which is also reported.
+_GRAIN, _NEXT_STEP = 1.015, 1.25
+_WORTH_A_LAUNCH = 1.02  # a size must be this many times the longest that has been fast enough
 _MOST_TRIES, _MOST_STEPS, _LEAST_CHANCE = 8, 4, 0.1
 _SEARCH_SHARE = 0.55  # of a stated budget
 
 
 def find_longest(run: Runner, ledger: Ledger, earlier: Sequence[Sitting], most: int) -> None:
-    """`most` is the model's own limit. The result is read from the history."""
+    """Makes the launches that choose a context of up to `most`, the model's own limit.
+
+    `chosen_in` then reads the result from the history.
+    """
     try:
         measure_baseline(run)
         take_in_earlier(run, earlier)
@@ -47,7 +53,8 @@ def find_longest(run: Runner, ledger: Ledger, earlier: Sequence[Sitting], most: 
             config = _longest_predicted(run, most)
             if not config or not _try(run, config):
                 break
-        for _ in range(_MOST_STEPS):  # one that holds up is chosen, and has a next step of its own
+        # If the next step up is fast enough, it becomes the choice, and its own next step is tried.
+        for _ in range(_MOST_STEPS):
             tokens = next_step(run.history, most)
             config = _fastest_at(run, _proposer(run), tokens) if tokens else None
             if not config or _has_timed(run.history, tokens) or not _try(run, config):
@@ -64,7 +71,10 @@ def _has_timed(history: History, tokens: int | None) -> bool:
 
 
 def _try(run: Runner, config: Config) -> bool:
-    """Scores it if it needs that, and else launches it. False if it is old, or there is no time."""
+    """Scores the config's quality if that is needed, and otherwise launches it.
+
+    Returns False if it was launched before, or if there is no time.
+    """
     if run.bench.now() + launch_seconds(run, config) > run.budget.deadline:
         return False
     if needs_a_score(run.history, config):
@@ -78,7 +88,10 @@ def _try(run: Runner, config: Config) -> bool:
 
 
 def _longest_predicted(run: Runner, most: int) -> Config | None:
-    """Of those that are longer than the one that has held up."""
+    """Returns the config with the longest context that is predicted to stay fast enough.
+
+    Only contexts longer than the one chosen so far are considered.
+    """
     proposer, tokens = _proposer(run), _context_of(run.history, chosen_in(run.history))
     steps = range(math.ceil(math.log(max(most / tokens / _WORTH_A_LAUNCH, 1), _GRAIN)))
     sizes = [_rounded(tokens * _WORTH_A_LAUNCH * _GRAIN**step) for step in steps]
@@ -112,7 +125,7 @@ def _context_of(history: History, trial: Trial) -> int:
 
 
 def _share(history: History, config: Config) -> float:
-    """Of the best speed, by the models as the launches have corrected them."""
+    """Returns the config's predicted speed, as a share of the best with the short context."""
     fit, room = history.fit, room_in(history)
     assert fit
     best, own = (
@@ -123,7 +136,10 @@ def _share(history: History, config: Config) -> float:
 
 
 def _best(history: History) -> Trial:
-    """With the short context. If nothing works, this raises the error that a tune would."""
+    """Returns the best trial with the short context.
+
+    If nothing works, raises the error that a tune would.
+    """
     if (best := leader(history)) is None:
         decide(history, "")
     assert best
@@ -158,7 +174,10 @@ def sequel_of(history: History) -> tuple[int, Sequel]:
 
 
 def contexts_in(history: History, tuned: History, answer: Config, most: int) -> list[AtContext]:
-    """The short context, the chosen one as it was then `tuned`, and the next step up."""
+    """Returns the rows to report: the short context, the chosen one, and the next step up.
+
+    `history` is of the search for the context, and `tuned` of the tune at the chosen one.
+    """
     best, goal = _best(history), history.brief.goal
 
     def point(tokens: int, source: History, config: Config) -> AtContext:

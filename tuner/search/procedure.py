@@ -1,4 +1,9 @@
-"""The whole of the measuring, in order: baseline, search, proof, confirmation and front."""
+"""Runs all the measuring of a tune, in order.
+
+It measures the baseline, and searches for a faster config. The best one (the *leader*) is *proved*
+by a test with a full context, and then races the baseline as the *finalist*. Last come the speeds
+by depth and the Pareto front.
+"""
 
 from collections.abc import Sequence
 
@@ -25,7 +30,7 @@ _OPENING_SHARE = 0.3  # of a stated budget
 
 
 def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) -> None:
-    """Ctrl-C ends it early, and what was measured stays in `run.history`."""
+    """Runs every step. Ctrl-C ends it early, and what was measured stays in `run.history`."""
     sequel = run.brief.sequel or Sequel(None)
     try:
         run.add(*sequel.entries)
@@ -37,7 +42,7 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
             _find_the_answer(run, searcher)
         if answer := answer_in(run.history):
             time_by_depth(run, answer)
-            if not run.brief.is_retune:  # which is there for its answer, and should be quick
+            if not run.brief.is_retune:  # a retune only needs its answer, and should be quick
                 probe_the_far_side(run, answer)
                 spread_the_front(run, searcher, answer)
             if not may_win(run.history, answer.config):  # other programs have taken its memory
@@ -57,7 +62,11 @@ def measure_all(run: Runner, ledger: Ledger, earlier: Sequence[Sitting] = ()) ->
 
 
 def _continue_a_race(run: Runner, searcher: Searcher, sequel: Sequel) -> bool:
-    """Whether it went on to show a gain, or to a likely one. If not, the search goes on."""
+    """Continues the race that an earlier run left unconfirmed, if there is one.
+
+    Returns True if that gives the answer, and False if the search must go on: the finalist was
+    ruled out, or is not likely to gain.
+    """
     finalist = sequel.finalist
     if not (finalist and sequel.launches and run.history.baseline_works):
         return False
@@ -73,7 +82,11 @@ def _continue_a_race(run: Runner, searcher: Searcher, sequel: Sequel) -> bool:
 
 
 def _open_the_search(run: Runner, searcher: Searcher, favourite: Config | None) -> None:
-    """A cliff that only a full context shows must be met while there is time to mend it."""
+    """Starts the search, with an earlier run's `favourite` config if there is one.
+
+    Under a stated budget, an early leader on a nearly full GPU is proved at once: a failure that
+    only a full context shows must be met while there is time to mend it.
+    """
     if favourite:
         searcher.insist_on(favourite)
     if run.budget.is_stated and run.machine.gpus:
@@ -99,7 +112,10 @@ def _find_the_answer(run: Runner, searcher: Searcher) -> None:
 
 
 def _holds_up(run: Runner, config: Config) -> bool:
-    """Proves and races the leader. The baseline is proved only if it may be the better."""
+    """Proves and races the leader, and returns whether the resulting answer still stands.
+
+    The baseline is proved only if it is the answer, or may be the faster with a full context.
+    """
     history = run.history
     trials = {trial.config: trial for trial in contenders(history)}
     if trials[config].step is not Step.BASELINE:

@@ -1,4 +1,7 @@
-"""Fills a config's context: to prove that it works when full, and to time it on the way."""
+"""Fills a config's context, to prove that it works when full, and to time it on the way.
+
+Such a launch is a *proof*. A *stop* is a depth at which the filling pauses to time a request.
+"""
 
 import bisect
 from dataclasses import replace
@@ -18,14 +21,15 @@ from tuner.search.study.launching import launch_proof, proof_deadline, tokens_fo
 
 # With time to spare, the test may take this many times the usual allowance.
 _MOST_ALLOWANCES = 3
-# The baseline is filled only for its speeds, in this share of the run so far, or of a stated one.
+# The baseline's context is filled only to time it at depth. That may take this share of the run's
+# time so far, but at least the seconds given, or else this share of a stated budget.
 _SHARE_SO_FAR, _STATED_SHARE, _LEAST_SECONDS = 0.12, 0.08, 15
 _PROOF_SHARE = 0.7  # of a proof's allowance, since prefill may be slower than predicted
 _LEAST_SPAN_TOKENS, _SPARE_TOKENS, _GRAIN_TOKENS = 192, 64, 64
 
 
 def prove(run: Runner, best: Trial, deadline: float | None = None) -> None:
-    """Unless a launch could not prove more of the context than has been proved."""
+    """Tests the config with a full context, unless that could get no further than before."""
     usual, proved = run.brief.depth_goal(), run.history.depth_of(best.config)
     if usual is None or (proved and proved.is_full):
         return
@@ -51,7 +55,7 @@ def may_lose_at_depth(run: Runner, best: Trial) -> bool:
 
 
 def time_by_depth(run: Runner, answer: Trial) -> None:
-    """The answer and the baseline, unless a proof has done it, or there is no time."""
+    """Times the answer and the baseline at each stop, if no proof has, and there is time."""
     theirs = [trial for trial in contenders(run.history) if trial.config == run.baseline]
     for trial in [answer, *theirs]:
         stops = _stops(run, trial.config)
@@ -65,12 +69,15 @@ def time_by_depth(run: Runner, answer: Trial) -> None:
 
 
 def _has_tried(run: Runner, config: Config) -> bool:
-    """Whether a fill of it ran out of time, as another would."""
+    """Whether an earlier filling of this config's context ended short, as another would."""
     return any(t.depth and not t.depth.is_full for t in run.history.launches_of(config))
 
 
 def _stops(run: Runner, config: Config) -> tuple[Stop, ...]:
-    """With each reply cut as this config's was in the search, so that the two can be compared."""
+    """Returns the stops for this config, which are planned on the first call.
+
+    Each reply is cut as this config's was in the search, so that the two can be compared.
+    """
     history = run.history
     if history.latest(Itinerary) is None:
         run.add(Itinerary(_plan(run, config)))
@@ -86,9 +93,10 @@ def _stops(run: Runner, config: Config) -> tuple[Stop, ...]:
 
 
 def _plan(run: Runner, first: Config) -> tuple[Stop, ...]:
-    """Three depths, from that of the prompts to as deep as the baseline gets in its time.
+    """Chooses up to three depths, from the prompts' own to the deepest that there is time for.
 
-    The search has timed one of them already, unless it sent several requests at once.
+    The one nearest to the search's depth is dropped as already timed, unless the search sent
+    several requests at once.
     """
     history, brief = run.history, run.brief
     samples = history.reference
@@ -112,7 +120,8 @@ def _plan(run: Runner, first: Config) -> tuple[Stop, ...]:
 
     depths = range(prompt, most + 1, _GRAIN_TOKENS)
     depths = depths[: bisect.bisect_left(depths, True, key=is_too_deep)]
-    new = max(each.prefill_tokens for each in own) + _LEAST_SPAN_TOKENS  # must fit between stops
+    # A request's prompt must fit between two stops.
+    new = max(each.prefill_tokens for each in own) + _LEAST_SPAN_TOKENS
     if not depths or depths[-1] - prompt < new:
         return ()
     middle = [depths[len(depths) // 2]] * (depths[-1] - prompt >= 2 * new)

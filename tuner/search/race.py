@@ -1,4 +1,8 @@
-"""Races a finalist against the baseline in fresh pairs of launches, until its gain is settled."""
+"""Races a finalist against the baseline in fresh pairs of launches, until its gain is settled.
+
+The *finalist* is the search's best config. Requests go out in *waves* of as many as are served at
+once. Every launch repeats one wave, the *anchors*, which shows how much launches vary.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,14 +39,18 @@ _REPEATED_WAVES = 2
 
 
 def race(run: Runner, finalist: Config, theirs: Pace, ours: Pace) -> None:
-    """Adds pairs to those that the history has. The paces are the two sides', as far as known."""
+    """Adds pairs of launches to those in the history, until the race is settled or must end.
+
+    `theirs` and `ours` are the best known paces of the baseline and the finalist.
+    """
     budget, width = run.budget, run.brief.concurrency
     end = budget.deadline
     if not budget.is_stated:
         end = min(end, run.bench.now() + budget.confirmation_seconds)
     pool = run.history.racing_pool(finalist)
     order, earlier = in_racing_order(pool), len(run.history.pairs_of(finalist))
-    launches: list[tuple[Measurement, Measurement]] = []  # with the pairs that were lost
+    # Unlike the history's pairs, these include the ones that could not be used.
+    launches: list[tuple[Measurement, Measurement]] = []
 
     while len(pairs := run.history.pairs_of(finalist)) < earlier + MAX_PAIRS:
         gain, doubts = gain_so_far(run.history, finalist), _doubts(launches)
@@ -87,13 +95,17 @@ def race(run: Runner, finalist: Config, theirs: Pace, ours: Pace) -> None:
 
 
 def _waves(lineup: Lineup, pair: int, seconds: float) -> int:
-    """The first pairs leave time for those without which a race says little, or nothing."""
+    """Returns how many new waves this pair can afford, out of `seconds` for the whole race.
+
+    An early pair leaves time for the usual number of pairs, or else for the least that can be
+    judged.
+    """
     wanted = (max(pairs - pair, 1) for pairs in (USUAL_PAIRS, MIN_PAIRS))
     return next(filter(None, (lineup.affordable_waves(pair, seconds / n) for n in wanted)), 0)
 
 
 def _anchors(pairs: Sequence[Pair], requests: Sequence[Request]) -> list[Request]:
-    """Those that every launch so far has timed."""
+    """Returns those of `requests` that every pair so far has timed."""
     timed = [by_request(pair.baseline.samples) for pair in pairs]
     return [request for request in requests if timed and all(request.id in each for each in timed)]
 
@@ -107,7 +119,10 @@ def _doubts(launches: Sequence[tuple[Measurement, Measurement]]) -> set[str]:
 def _launch_pair(
     run: Runner, requests: dict[Config, list[Request]], finalist: Config, *, baseline_first: bool
 ) -> tuple[Measurement, Measurement]:
-    """The baseline's launch and the finalist's. After a failure, the other is not made."""
+    """Makes both launches, and returns the baseline's and then the finalist's.
+
+    If the first fails, the second is not made.
+    """
     baseline, budget, slowest = run.baseline, run.budget, run.history.slowest_seconds
     limits = Limits(
         budget.deadline + _GRACE * budget.total_seconds,
@@ -130,7 +145,7 @@ def _launch_pair(
 def _take_in(
     run: Runner, launches: Sequence[tuple[Measurement, Measurement]], anchors: Sequence[Request]
 ) -> None:
-    """The latest two launches become a pair, unless they show a fault or lack the anchors."""
+    """Records the last two launches as a pair, unless they show a fault or lack the anchors."""
     theirs, ours = launches[-1]
     run.leave_out(theirs.refusals)
     if theirs.samples and (broke := what_broke_in_a_race(launches)):

@@ -1,4 +1,7 @@
-"""Races a retune's answer against the user's first command, for the gain that is claimed."""
+"""Races a retune's recommended command against the one that the user first gave.
+
+That race gives the speed-up that the retune reports.
+"""
 
 from dataclasses import replace
 
@@ -21,7 +24,7 @@ _FIRST, _ANSWER = Config("the first command"), Config("the answer")
 def rematch(
     history: History, first: Side, answer: Side, budget: Budget, last_gain: float
 ) -> Confirmation | str:
-    """`history` is the retune's. A text says why there is no result."""
+    """Returns the race's result, or the reason why there is none. `history` is the retune's."""
     brief = replace(history.brief, baseline=_FIRST, budget=budget, machine=Machine())
     run, ours = Runner(brief, Benches({_FIRST: first, _ANSWER: answer})), history.paces[answer[1]]
     run.add(Seen(history.seen))

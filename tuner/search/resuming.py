@@ -1,4 +1,8 @@
-"""Takes the launches of an unfinished run into this one, as if they had been measured today."""
+"""Takes the launches of an unfinished run into this one, as if they had been measured today.
+
+A *sitting* is the launches of one earlier spectune process, and its *yardstick* is the launch that
+it timed the others against. Its times are scaled by how much the yardstick's have changed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,7 +40,7 @@ def take_in_earlier(run: Runner, earlier: Sequence[Sitting]) -> None:
 
 
 def _yardstick(run: Runner, sitting: Sitting) -> Finished | None:
-    """Its first working launch, against which it timed the rest."""
+    """Returns the sitting's first working launch, against which it timed the rest."""
     for each in sitting:
         measurement = each.measurement
         works = measurement.outcome is Outcome.OK and bool(measurement.samples)
@@ -49,7 +53,8 @@ def _yardstick(run: Runner, sitting: Sitting) -> Finished | None:
 
 
 def _is_comparable(run: Runner, yardstick: Finished | None) -> bool:
-    if yardstick is None:  # only failures, which a baseline that works today puts in doubt
+    # The sitting had only failures, which are in doubt if the baseline works today.
+    if yardstick is None:
         return not run.history.baseline_works
     then = yardstick.measurement
     is_same = run.history.yardstick.measurement.config == then.config
@@ -57,7 +62,11 @@ def _is_comparable(run: Runner, yardstick: Finished | None) -> bool:
 
 
 def _time_the_same_requests(run: Runner, then: Measurement) -> None:
-    """Configs are ranked on the requests that all of them had; those seen stay out of the race."""
+    """Narrows the search's requests to those that the earlier launch timed too.
+
+    Configs are ranked on the requests that all of them had. The dropped ones still count as seen,
+    and so stay out of the final race.
+    """
     today, timed = run.history.yardstick, by_request(then.samples)
     reference = {request: sample for request, sample in today.reference.items() if request in timed}
     searched = min(today.searched, len(then.samples) + len(then.refusals))
@@ -73,7 +82,7 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
     scaled = [
         Finished(each.step, _scaled(each.measurement, drift))
         for each in sitting
-        # One that the budget cut off before a reply has yet to be measured.
+        # A launch that the budget cut off before any reply has yet to be measured.
         if each.measurement.samples or each.measurement.outcome is not Outcome.RACED_OUT
     ]
     if not scaled:
@@ -91,7 +100,10 @@ def _record(run: Runner, sitting: Sitting, drift: float) -> None:
 
 
 def _rejoin_pairs(run: Runner, launches: Sequence[Measurement]) -> None:
-    """The launches of a race come two by two, in either order. A failure ends its pair."""
+    """Rebuilds the pairs of an earlier race from its launches.
+
+    They come two by two, in either order, and a failure ends its pair.
+    """
     waiting: dict[bool, Measurement] = {}
     for launch in launches:
         waiting[launch.config == run.baseline] = launch
@@ -111,7 +123,10 @@ def _rejoin_pairs(run: Runner, launches: Sequence[Measurement]) -> None:
 
 
 def _of_the_race(run: Runner, sitting: Sitting) -> Reference:
-    """The confirmation has requests of its own. The baseline's samples of them go last, to win."""
+    """Returns the samples to time an earlier race against, since a race has its own requests.
+
+    The baseline's are added last, so that they replace the finalist's.
+    """
     race = [each.measurement for each in sitting if each.step is Step.CONFIRM]
     race.sort(key=lambda measurement: measurement.config == run.baseline)
     return by_request([sample for measurement in race for sample in measurement.samples])

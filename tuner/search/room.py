@@ -1,4 +1,9 @@
-"""Places any config at the edge of the VRAM, as the launches so far have shown it."""
+"""Gives any config the placement with the most on the GPUs that fits, as launches have shown.
+
+A *rung* is a placement, numbered by how much it puts on the GPUs: see `predict.ladder`. A *cliff*
+is a failure or a sharp slowdown for lack of VRAM, and a *miss* is a cliff in a launch that was
+predicted to fit. "Own" means as in the user's command.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +46,10 @@ class Point:
 
 
 class Room:
-    """With another `setup`, it places configs as if the command had that."""
+    """Places configs, for one state of the history.
+
+    With a `setup`, it places them as if the user's command had that setup instead of its own.
+    """
 
     def __init__(self, history: History, setup: Setup | None = None) -> None:
         self._history, self._machine, self._setup = history, history.brief.machine, setup
@@ -51,7 +59,7 @@ class Room:
 
     @cached_property
     def ladder(self) -> Ladder:
-        """With what every launch has taught it."""
+        """The placements and their predicted VRAM, corrected by every launch so far."""
         ladder = self._history.brief.ladder
         for trial in (each for each in self._history.launches if each.gpus):
             placement = self.held_in(trial)
@@ -102,11 +110,11 @@ class Room:
         return trial.config.placement or self._held(trial) or self.own
 
     def spelled_out(self, config: Config) -> Config:
-        """With its placement, even if its command leaves that as the user has it."""
+        """Returns the config with its placement set, to the user's own if it had none."""
         return config if config.placement else replace(config, placement=self.own)
 
     def choice_of(self, config: Config) -> Choice:
-        """The one that `config` came of, or the nearest to it."""
+        """Returns the unplaced choice that gives `config`, or the evenly split one if none does."""
         choices = [Choice(config.unplaced, layout) for layout in self.levers.layouts]
         return next((each for each in choices if self.place(each) == config), choices[0])
 
@@ -115,14 +123,17 @@ class Room:
         return None if rung is None else self.at(choice, rung)
 
     def rung_for(self, choice: Choice, cap: float | None = None) -> int | None:
-        """The highest that fits, within `cap` over all GPUs. None if there is none."""
+        """Returns the highest rung that fits, with at most `cap` on all GPUs together, or None."""
         key = (memory_key(choice.config, self._machine.setup), choice.layout, cap)
         if key not in self._rungs:
             self._rungs[key] = self._find_rung(choice, cap)
         return self._rungs[key]
 
     def at(self, choice: Choice, rung: int) -> Config:
-        """The user's own flags stay where they already give this placement."""
+        """Returns the choice as a config placed at `rung`.
+
+        It is left unplaced if the user's own flags already give that placement.
+        """
         config = choice.config
         if not self.is_active or choice.layout == OWN:
             return config
@@ -136,20 +147,30 @@ class Room:
         return self.ladder.predict_at(config, config.placement or self.own)
 
     def would_swap(self, config: Config, room_bytes: float) -> bool:
-        """Needing no more RAM than a working baseline is allowed, since the user runs that."""
+        """Whether the config needs more RAM than `room_bytes`, and so would cause swapping.
+
+        It may always need as much as a working baseline, since the user runs that.
+        """
         is_alike = all(value is None for value in config.runtime.values_that_cost(Cost.RAM))
         is_alike &= self._history.baseline_works
         usual = self.needed_ram_bytes(self._history.baseline) if is_alike else 0
         return self.needed_ram_bytes(config) > max(room_bytes, usual)
 
     def needed_ram_bytes(self, config: Config) -> float:
-        """In one pool, layers that leave the GPU free nothing, so their mapped weights count."""
+        """Predicts the RAM that the config needs.
+
+        On unified memory, mapped weights count too, since layers that leave the GPU free nothing
+        there.
+        """
         predicted = self.predict(config)
         is_one_pool = any(gpu.is_unified for gpu in self._history.brief.machine.gpus)
         return predicted.ram_bytes + predicted.mapped_bytes * is_one_pool
 
     def limits(self, config: Config) -> list[float]:
-        """For each GPU. Below a miss that no prediction explains, they bisect for the edge."""
+        """Returns the VRAM that the config may take on each GPU.
+
+        After a miss the limits are lowered, so that later launches bisect for the most that fits.
+        """
         source = config.guesser and config.guesser.source
         if source not in self._limits:
             whole = self._history.headroom.limits
@@ -158,20 +179,28 @@ class Room:
             for miss in misses:
                 fullness = [a / max(b, 1) for a, b in zip(miss.vram_bytes, whole, strict=True)]
                 for gpu, share in enumerate(fullness):
-                    if share >= _AS_FULL * max(fullness):  # no figure says which one ran out
+                    # A miss does not say which GPU ran out, so all the fullest ones are lowered.
+                    if share >= _AS_FULL * max(fullness):
                         limits[gpu] = min(limits[gpu], self._below(miss, gpu, len(misses)))
             self._limits[source] = limits
         return self._limits[source]
 
     def is_doubtful_when_full(self, config: Config) -> bool:
-        """Whether it takes more than any launch that was full, after one that died of that."""
+        """Whether the config's trial should fill the context too.
+
+        It should after a miss that only a full context showed, if it takes more VRAM than any
+        launch that passed with a filled one.
+        """
         proved = [sum(p.vram_bytes) for p in self.points if p.has_worked and p.trial.depth]
         has_missed = any(miss.cliff is CliffKind.FULL_CONTEXT for miss in self._misses)
         return has_missed and sum(self.predict(config).vram_bytes) > max(proved, default=0)
 
     @cached_property
     def _margins(self) -> list[float]:
-        """A desktop whose memory comes and goes may reach a little further than it was seen to."""
+        """By GPU, extra VRAM to leave free where other programs' use goes up and down.
+
+        A desktop may come to take a little more than it was seen to.
+        """
         margins = []
         for index, gpu in enumerate(self._machine.gpus):
             uses = (trial.gpus[index] for trial in self._history.launches if trial.gpus)
@@ -199,7 +228,8 @@ class Room:
         layers = self.ladder.predict_at(miss.trial.config, self.ladder_top).layer_bytes
         stride = fmean(layers) * (_STRIDE_WHEN_FULL if is_late else _STRIDE) * 3 ** (misses - 1)
         gap = bad - max(good, default=0)
-        # Half way is rounded up, so that a last layer between the two gets its try.
+        # The step is a little under half the gap, so that a last layer between the miss and the
+        # working launch gets its try.
         return bad - min(stride, gap / 2 - 0.1 * min(fmean(layers), gap))
 
     def _find_rung(self, choice: Choice, cap: float | None) -> int | None:
@@ -211,7 +241,8 @@ class Room:
             predicted = self.predict(config)
             is_as_ever = sum(predicted.vram_bytes) <= sum(self.predict(history.baseline).vram_bytes)
             fits = ladder.is_within(predicted, limits, cap) or (is_as_ever and not cap)
-            if self.is_active:  # llama.cpp's own fitting would place other buffers otherwise
+            # With other buffers, llama.cpp's own fitting would choose another placement.
+            if self.is_active:
                 fits &= self._has_own_buffers(config) and self._own_works
             return 0 if fits else None
         rung = ladder.highest(config, limits, cap)
@@ -231,7 +262,10 @@ class Room:
         return ladder.is_within(self.predict(config), [limit * share for limit in limits])
 
     def _has_own_buffers(self, config: Config) -> bool:
-        """An n-gram drafter's are too small to count."""
+        """Whether the config needs the same memory as the baseline at any one placement.
+
+        An n-gram drafter's buffers are too small to count.
+        """
         ours, theirs = (
             memory_key(
                 replace(each, drafters=tuple(filter(None, [each.guesser]))), self._machine.setup
@@ -247,7 +281,7 @@ class Room:
         return self._history.baseline_works and not has_fallen
 
     def _held(self, trial: Trial) -> Placement | None:
-        """From the weights that the launch put on its GPUs."""
+        """Infers a launch's placement from the size of the weights that it put on its GPUs."""
         ladder = self._history.brief.ladder
         if (rung := ladder.rung_holding(trial.gpus, trial.config)) is None:
             return None

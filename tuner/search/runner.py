@@ -1,4 +1,8 @@
-"""Launches configs on a bench, and is the only thing that adds to a search's history."""
+"""Launches configs on a bench, and is the only thing that adds to a search's history.
+
+The *bench* starts the server and times its requests, and the *brief* says what the search is asked
+to do.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +36,9 @@ from tuner.search.learning import predicted_seconds
 
 
 class Runner:
-    """`on_launch` gets each new launch, to save it for resuming.
+    """Holds a search's history, and reports what happens to `on_event`.
+
+    `on_launch` gets each new launch, to save it for resuming.
 
     `spell` gives a config's command. With it, the best one so far is announced as it changes.
     """
@@ -71,7 +77,7 @@ class Runner:
                 self.on_event(TrialAmended(new))
 
     def begin(self, work: TrialStarted | Working) -> None:
-        """Announces the work, after any news of the best config."""
+        """Announces the work, after first announcing the best config if that has changed."""
         if self._spell and (lead := lead_in(self.history)) and lead != self._announced:
             self._announced = lead
             self.on_event(Leading(self._spell(lead.config), lead.gain, lead.is_confirmed))
@@ -86,7 +92,10 @@ class Runner:
         keep_going: Callable[[Sequence[Sample]], bool] = lambda samples: True,
         depth: DepthGoal | None = None,
     ) -> Measurement:
-        """The caller checks the replies, and then passes the measurement to `record`."""
+        """Launches a config, but adds no trial to the history.
+
+        The caller checks the replies, and then passes the measurement to `record`.
+        """
         self.begin(TrialStarted(step, config))
         allowed: dict[str, int] = {}
 
@@ -107,7 +116,7 @@ class Runner:
     def record(
         self, step: Step, measured: Measurement, reference: Reference, *, is_new: bool = True
     ) -> Trial:
-        """Add a trial, timed against `reference`. One from before an interruption is not new."""
+        """Adds a trial, timed against `reference`. `is_new` is False for a resumed launch."""
         history, samples, gpus = self.history, measured.samples, measured.gpus
         is_comparable = any(sample.request in reference for sample in samples)
         speed = speed_of([samples], reference) if is_comparable else None
@@ -146,7 +155,10 @@ class Runner:
         self.on_event(Noted(text))
 
     def skip(self, what: str, why: str) -> None:
-        """Each reason is told once, and everything that it rules out is listed."""
+        """Records that `what` was skipped.
+
+        The user gets a note only for the first of each `why`.
+        """
         skipped = self.history.every(Skipped)
         if why not in (each.why for each in skipped):
             self.note(f"Skipping {what}: {why}.", is_private=True)

@@ -1,4 +1,7 @@
-"""Recognises launches that crawled because memory spilled, and says where each edge is."""
+"""Recognises launches that crawled because VRAM spilled into RAM, and reports the cliffs.
+
+A *cliff* is the placement at which a config starts to fail or crawl for lack of VRAM.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +15,9 @@ from tuner.search.faults import CRAWLS_WHEN_FULL
 from tuner.search.history import History
 from tuner.search.room import Point, Room, room_in
 
-# More on the GPU is never this much slower, unless memory spilled. The speed with a full context
-# comes from a few tokens, and a drafter may rightly change it.
+# A launch that is this many times as slow as one with fewer GPU layers has spilled. The second
+# factor is for a full context, where the speed comes from a few tokens, and a drafter may rightly
+# change it.
 _SPILLED_AT, _CRAWLS_AT = 1.3, 1.5
 _UNFORESEEN_AT = 4  # times what the models expect
 _WORDS = {
@@ -24,7 +28,10 @@ _WORDS = {
 
 
 def spills(history: History) -> Iterator[Fault]:
-    """Those that no trial's outcome shows yet. A spill may show only beside a later launch."""
+    """Finds the launches that spilled, and whose outcome does not say so yet.
+
+    A spill may show only by comparison with a later launch.
+    """
     room = room_in(history)
     for point in room.points:
         trial = point.trial
@@ -65,7 +72,7 @@ def _crawl(history: History, room: Room, point: Point) -> str | None:
 
 
 def cliffs(history: History) -> Iterator[Cliff]:
-    """One for each config that fell off an edge, whatever its placements."""
+    """Gives one cliff for each config that ran out of VRAM, however many placements it tried."""
     room = room_in(history)
     fallen = sorted((p for p in room.points if p.cliff), key=lambda p: -sum(p.vram_bytes))
     for config, bad in {point.trial.config.unplaced: point for point in fallen}.items():

@@ -26,7 +26,7 @@ class Entrant:
 @dataclass(frozen=True)
 class Comparison:
     commands: list[Entrant]  # in the order given
-    fastest: int | None  # an index into them; None for a tie
+    fastest: int | None  # an index into `commands`; None for a tie
     verdict: str
     warnings: list[str]  # where the commands do not do the same job
     goal: str

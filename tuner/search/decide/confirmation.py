@@ -1,4 +1,7 @@
-"""Sums up the pairs of launches in which the finalist was raced against the baseline."""
+"""Sums up the confirmation: the race of the search's best config against the baseline.
+
+That config is the *finalist*, and the race is a series of pairs of launches, one of each.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,7 +24,7 @@ _LEAST_CHATS = 3  # with fewer, their turns count as prompts, or nothing could b
 
 
 def gain_so_far(history: History, finalist: Config | None) -> Gain | None:
-    """None while there are too few pairs to judge by."""
+    """Returns the finalist's gain in its race, or None while there are too few pairs to judge."""
     pairs = history.pairs_of(finalist)
     return gain_in(history.brief, pairs) if len(pairs) >= MIN_PAIRS else None
 
@@ -31,7 +34,7 @@ def gain_in(brief: Brief, pairs: Sequence[Pair]) -> Gain:
 
 
 def summarise(history: History) -> Confirmation | None:
-    """Of the latest race. None if it has too few pairs to judge by."""
+    """Sums up the latest race. Returns None if it has too few pairs to judge by."""
     pairs = history.pairs_of(history.finalist)
     if len(pairs) < MIN_PAIRS:
         return None
@@ -64,7 +67,11 @@ def summarise(history: History) -> Confirmation | None:
 
 @dataclass(frozen=True)
 class _Race:
-    """Each side's launches. The baseline's last holds the expected samples that it did not time."""
+    """The samples of each side of a race, by launch, and the gain that they show.
+
+    The baseline has one extra, made-up launch at the end, with estimated times for the requests
+    that it did not run.
+    """
 
     baseline: Sequence[Sequence[Sample]]
     finalist: Sequence[Sequence[Sample]]
@@ -77,7 +84,8 @@ class _Race:
         finalist = [pair.finalist.samples for pair in pairs]
         theirs, ours = (by_request(list(chain(*side))) for side in (baseline, finalist))
         plain = PlainTimes.fit(list(chain(*baseline)))
-        # From the finalist's counts of tokens everywhere, so that any difference in them cancels.
+        # Every estimate uses the finalist's token counts, even where the baseline ran the request,
+        # so that any difference between the two sides' counts cancels.
         expected = {request: plain.of(sample) for request, sample in ours.items()}
         reference = expected | theirs
         seconds = comparable_seconds(list(expected.values()), reference, brief.goal)
@@ -102,7 +110,7 @@ class _Race:
 
 
 def _prompts(requests: Sequence[Request], expected: Mapping[str, float]) -> dict[str, Prompt]:
-    """Those that were raced. Each category weighs what it does in the workload."""
+    """Returns the raced requests, weighted so that each category counts as in the workload."""
     raced = [request for request in requests if request.id in expected]
     counts = Counter(request.category for request in raced)
     shares: dict[str | None, float] = defaultdict(float)
@@ -125,5 +133,9 @@ def _differing(pair: Pair) -> list[str]:
 
 
 def _differ(first: str, second: str) -> bool:
-    """By prefix: with a drafter on, older builds drop the last token at the length limit."""
+    """Whether neither reply is a prefix of the other.
+
+    Equality would be too strict: with a drafter on, older builds drop the last token at the length
+    limit.
+    """
     return not (first.startswith(second) or second.startswith(first))

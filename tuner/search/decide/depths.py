@@ -1,4 +1,7 @@
-"""Works out the speed by depth, from the requests that were timed while contexts were filled."""
+"""Works out the speed at each context depth.
+
+It uses the *stops*: requests that were timed at chosen depths while a context was being filled.
+"""
 
 from statistics import fmean
 
@@ -34,10 +37,11 @@ def usual_depth(history: History) -> int:
 
 
 def _speeds(history: History, config: Config) -> dict[int, Speed]:
-    """A drafter's speed varies too much between prompts for one of them to stand for the rest.
+    """Returns the config's speed by depth: the workload's, slowed as each stop's request was.
 
-    So the workload's speed is slowed by as much as each stop's request was. Several requests at
-    once cannot be set against one alone, so there each stop gives its own speed.
+    A drafter's speed varies too much between prompts for one of them to stand for the rest. With
+    concurrency, the search's times cannot be set against a request that ran alone, so each stop
+    then gives its own speed.
     """
     stops = {t: sample for t, sample in history.stops_of(config).items() if _is_fair(sample)}
     if history.brief.concurrency > 1 or not history.reference:
@@ -58,7 +62,7 @@ def _is_fair(sample: Sample) -> bool:
 
 
 def _usual_speed(history: History, config: Config) -> Speed | None:
-    """The one that the answer shows."""
+    """Returns the speed that the result shows for the config: its race's, or else its trial's."""
     if (race := summarise(history)) and config in (history.baseline, race.finalist):
         return race.baseline_speed if config == history.baseline else race.finalist_speed
     trials = history.launches_of(config)
@@ -66,7 +70,10 @@ def _usual_speed(history: History, config: Config) -> Speed | None:
 
 
 def has_a_deep_stop(history: History, config: Config) -> bool:
-    """Then one of the user's requests shows its speed at depth, which filler can only hint at."""
+    """Whether a request of the user's was timed at over half the depth that was filled.
+
+    That shows the config's speed at depth, which filler text can only hint at.
+    """
     full = history.depth_of(config)
     return bool(full and 2 * max(_speeds(history, config), default=0) > full.tokens)
 

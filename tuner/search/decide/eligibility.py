@@ -1,7 +1,8 @@
-"""The one rule that says why a trial may not win.
+"""The one rule that says why a trial may not be recommended.
 
-The leader, the proof, the confirmation, the front and the verdict all ask `objection_to`. It reads
-the whole history, so a later launch can rule out an earlier trial.
+Every step that ranks, tests or recommends a config asks `objection_to`. It reads the whole history,
+so a later launch can rule out an earlier trial. A *setback* is a failure of the search's best
+config in its full-context test, or in its race against the baseline.
 """
 
 import math
@@ -23,7 +24,7 @@ IDLE = "drafted too little to matter"
 
 class Ground(Enum):
     UNTIMED = auto()  # it failed, was stopped early, or was not timed on the search's requests
-    UNFIT = auto()  # nothing will change that
+    UNFIT = auto()  # it is ruled out for good
     MEMORY = auto()  # it could win with less on the GPU
     UNSCORED = auto()  # it could win once its quality is scored
 
@@ -35,14 +36,16 @@ class Objection:
 
 
 def objection_to(history: History, trial: Trial) -> Objection | None:
-    """None if the trial's config may be recommended on the strength of it."""
+    """Returns why the trial's config may not be recommended on its strength, or else None."""
     config, is_baseline = trial.config, trial.config == history.baseline
     if trial.outcome.is_failure:
         return Objection(Ground.UNTIMED)
     too_large = history.headroom.why_too_large(trial.gpus, is_baseline=is_baseline)
     if not trial.step.is_ranked or trial.outcome is not Outcome.OK:
         return Objection(Ground.UNTIMED, too_large)
-    if is_baseline:  # the user runs it anyway, so only a full context counts against it too
+    # The user runs the baseline anyway. Only `--max-vram`, or a failure with a full context, rules
+    # it out.
+    if is_baseline:
         for proof in (each for each in history.launches_of(config) if each.depth):
             if proof.outcome.is_failure and not history.baseline_works:
                 return Objection(Ground.UNFIT, proof.reason)
@@ -71,7 +74,7 @@ def held_back_by(history: History, ground: Ground | None) -> list[Trial]:
 
 
 def is_lossy(history: History, config: Config) -> bool:
-    """Whether it may predict worse than the baseline. An unquantized KV cache cannot."""
+    """Whether the config may lose quality against the baseline. An unquantized KV cache cannot."""
     is_exact = config.runtime.kv_type in (history.baseline.runtime.kv_type, *EXACT_KV_TYPES)
     return config.model != history.baseline.model or not is_exact
 
@@ -100,7 +103,7 @@ def why_refused(history: History, config: Config) -> str | None:
 
 @lru_cache(maxsize=2)
 def setbacks(history: History) -> Sequence[Trial]:
-    """The proofs and races in which a leader failed, or took more VRAM than it may."""
+    """Returns the full-context tests and races where a new config failed or broke a VRAM limit."""
     return [
         trial
         for trial in history.launches
@@ -118,7 +121,7 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
             yield f"it failed in trial {launch.number}"
     for setback in setbacks(history):
         is_broken = setback.outcome is Outcome.BAD_OUTPUT
-        # What a drafter breaks, it breaks at any length.
+        # A drafter that breaks replies does so at any draft length.
         if is_broken and setback.config.sources and {*setback.config.sources} <= {*config.sources}:
             yield str(setback.reason)
         is_doubted = Mark.PROOFS_RAN_OUT in history.marks or _casts_doubt(history, setback, trial)
@@ -132,7 +135,7 @@ def _faults(history: History, trial: Trial) -> Iterator[str]:
 
 
 def _is_idle(history: History, trial: Trial) -> bool:
-    """A new drafter whose drafts cannot explain a gain would win only by luck."""
+    """Whether the trial's new drafter drafted too little to explain a gain, which would be luck."""
     is_new = trial.config.drafters not in ((), history.baseline.drafters)
     is_compared = bool(history.reference) and trial.config != history.yardstick.measurement.config
     is_searched = trial.step is Step.SEARCH

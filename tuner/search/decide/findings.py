@@ -1,7 +1,8 @@
-"""Says in a line what each drafter, quant and setting gained, lost, or was expected to.
+"""Says in a line what each drafter, quant and setting gained or lost, or was predicted to.
 
-A change is set against a fair rival: the answer without that one change, and with as many GPU
-layers as would then fit. The figure is measured where both were launched, and else predicted.
+A change is set against a fair rival: the recommended config (the *answer*) without that one change,
+and with as many GPU layers as would then fit. The figure is measured where both were launched, and
+else predicted.
 """
 
 import math
@@ -29,7 +30,7 @@ _NO_BEARING = 0.005  # a setting that is predicted to change the time by less go
 
 
 def findings(history: History, recommended: Config) -> list[Finding]:
-    """Winners first."""
+    """Returns a finding for each drafter, quant and setting, with those that won first."""
     if history.fit is None:
         return []
     teller = _Teller(history, history.fit, room_in(history), recommended)
@@ -113,7 +114,7 @@ class _Teller:
         return Finding(what, True, "; ".join(details), *self._ratio(self.answer, rival))
 
     def _other(self, what: str, choices: Iterable[Choice], has: Has) -> Finding:
-        """Of something that the answer lacks."""
+        """Returns the finding for a drafter, quant or setting that the answer does not use."""
         trial = self._trial_with(has)
         if trial and not trial.is_sound and self._is_at_fault(trial, has):
             return Finding(what, False, f"lost: {self._fault(trial)}")
@@ -142,7 +143,10 @@ class _Teller:
         return "that was too little or too unsure to be worth a launch"
 
     def _is_at_fault(self, trial: Trial, has: Has) -> bool:
-        """Not if the trial was only refused for the quality of something else in it."""
+        """Whether the trial's fault counts against the thing that `has` looks for.
+
+        It does not if the trial was refused only for the quality of something else in it.
+        """
         config = trial.config
         lossy = Config(config.model, runtime=Runtime(kv_type=config.runtime.kv_type))
         return (
@@ -162,7 +166,7 @@ class _Teller:
         )
 
     def _ratio(self, config: Config, rival: Config) -> tuple[float, bool]:
-        """Its speed over the rival's, and whether both were launched."""
+        """Returns the config's speed over the rival's, and whether both were measured."""
         ours, theirs = (self._measured(each) for each in (config, rival))
         return (theirs / ours, True) if ours and theirs else (self._gain(config, rival), False)
 
@@ -177,7 +181,10 @@ class _Teller:
         return [describe_quality(quality)] if quality else []
 
     def _trial_with(self, has: Has) -> Trial | None:
-        """The fastest. One that fell off the edge of the VRAM says nothing of its drafter."""
+        """Returns the fastest trial whose config passes `has`.
+
+        One that ran out of VRAM is left out, since that says nothing of its drafter or settings.
+        """
         timed = (
             t for t in judged_trials(self.history) if t.step.is_ranked and t.step is not Step.FRONT
         )

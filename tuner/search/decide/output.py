@@ -13,7 +13,7 @@ _MUCH_CACHED_TOKENS = 512  # more than a chat template alone would give
 def what_broke(
     config: Config, samples: Sequence[Sample], refusals: Mapping[str, str], reference: Reference
 ) -> str | None:
-    """Something that the baseline did and these samples do not."""
+    """Names something that the baseline's replies did and these do not, or returns None."""
     for request, error in refusals.items():
         if request in reference:
             return f"{request}: {error}"
@@ -39,7 +39,10 @@ def what_broke(
 
 
 def what_broke_in_a_race(launches: Sequence[tuple[Measurement, Measurement]]) -> str | None:
-    """Over all the launches of the baseline and the finalist. No single request decides it."""
+    """Does the same check as `what_broke`, over all of a race's pairs of launches.
+
+    A fault counts only if it remains when any one request is left out.
+    """
     reference = by_request([sample for theirs, _ in launches for sample in theirs.samples])
     samples = by_request([sample for _, ours in launches for sample in ours.samples])
     refused = {r: why for _, ours in launches for r, why in ours.refusals.items() if r in reference}

@@ -1,4 +1,7 @@
-"""Ranks the trials that may win: the leader, and the Pareto front of speed against memory."""
+"""Ranks the trials that may be recommended.
+
+It finds the best one (the *leader*), and the Pareto front of speed against memory.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +20,10 @@ _ASIDE = (Step.FRONT, Step.CONTEXT)  # these are launched for less memory or mor
 
 
 def expected_seconds(history: History, trial: Trial) -> float:
-    """Its measured time as the models correct it, with its burden."""
+    """Returns the time that a trial is ranked by.
+
+    That is its measured time as the models correct it, multiplied by its `burden`.
+    """
     corrections = history.fit.corrections if history.fit else {}
     return (
         history.seconds_of(trial) * corrections.get(trial.number, 1) * burden(history, trial.config)
@@ -25,13 +31,16 @@ def expected_seconds(history: History, trial: Trial) -> float:
 
 
 def burden(history: History, config: Config) -> float:
-    """Multiplies a config's time, so that ties go to the baseline, and then to the simpler one."""
+    """Returns a factor on the config's time that penalises each change from the baseline.
+
+    Ties then go to the baseline, and after that to the simpler config.
+    """
     if config == history.baseline:
         return 1 / TIE
     settings = len(values_set(RUNTIME, config.runtime)) + bool(config.placement)
     settings += sum(bool(drafter.p_min) for drafter in config.drafters)
     drafters = len(config.drafters) - len(history.baseline.drafters)
-    if not history.brief.goal.counts_generation:  # then a drafter is not dropped for nothing
+    if not history.brief.goal.counts_generation:  # then dropping a drafter counts as a change too
         drafters = abs(drafters)
     losses = (config.model != history.baseline.model) + is_lossy(history, config)
     return 1 + _SETTING_BURDEN * settings + _DRAFTER_BURDEN * drafters + _LOSS_BURDEN * losses
@@ -71,7 +80,7 @@ def challengers(history: History, ground: Ground) -> list[Trial]:
 
 
 def pareto_front(history: History, trials: Sequence[Trial]) -> list[Trial]:
-    """Those that nothing beats on both speed and memory, fastest first."""
+    """Returns the trials that nothing beats on both speed and memory, fastest first."""
     sizes = _memory(trials)
     front: list[Trial] = []
     for trial in sorted(trials, key=lambda trial: (sizes[trial.number], history.seconds_of(trial))):
@@ -81,7 +90,10 @@ def pareto_front(history: History, trials: Sequence[Trial]) -> list[Trial]:
 
 
 def front_through(history: History, recommended: Config) -> list[Trial]:
-    """The recommendation rests on more than one launch, so no single launch may displace it."""
+    """Returns the Pareto front, without any trial that would push the recommended config off it.
+
+    The recommendation rests on more than one launch, so no single launch may displace it.
+    """
     trials = contenders(history)
     chosen = next((trial for trial in trials if trial.config == recommended), None)
     if chosen:
@@ -90,7 +102,10 @@ def front_through(history: History, recommended: Config) -> list[Trial]:
 
 
 def picks(history: History, front: list[Trial]) -> dict[str, int]:
-    """The trial number of each pick. Balanced is the nearest to being both the others."""
+    """Returns the trial numbers of the front's fastest, balanced and smallest points.
+
+    The balanced one is the nearest to being both the fastest and the smallest.
+    """
     sizes = _memory(front)
     speeds = {trial.number: 1 / history.seconds_of(trial) for trial in front}
     fastest, smallest = front[0].number, front[-1].number
@@ -104,7 +119,7 @@ def picks(history: History, front: list[Trial]) -> dict[str, int]:
 
 
 def _memory(trials: Sequence[Trial]) -> dict[int, float]:
-    """VRAM where every trial has a figure for it, and otherwise RAM."""
+    """Returns each trial's VRAM if every trial has a figure for it, and otherwise its RAM."""
     if all(trial.vram_bytes is not None for trial in trials):
         return {trial.number: trial.vram_bytes or 0 for trial in trials}
     return {trial.number: trial.ram_bytes or math.inf for trial in trials}

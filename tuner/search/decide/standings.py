@@ -1,4 +1,7 @@
-"""Says which of several commands is the fastest, by the confirmation's rules."""
+"""Says which of the commands in `compare` is the fastest.
+
+It uses the same statistics as a tune's final race against the baseline.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,9 +17,11 @@ from tuner.search.decide.statistics import Gain
 from tuner.search.entries import Pair
 from tuner.search.history import Brief
 
-Launches = Mapping[Config, Sequence[Measurement]]  # one for each round, of at least two
+# By command, one launch for each round. There are at least two rounds.
+Launches = Mapping[Config, Sequence[Measurement]]
 
-# Either of two equals can win by luck, so each gets the halved risk of a second look.
+# Either of two equal commands can win by luck, so each is held to half the usual risk of a false
+# win. That is the risk for a race that has ended twice, which this value selects.
 _LOOKS = 2
 _PRECISE, _TAIL = 0.03, 0.02
 
@@ -35,7 +40,10 @@ class Standings:
         return gain_in(self.brief, list(filter(None, (Pair.of(*each) for each in rounds))))
 
     def speedup(self, config: Config) -> Speedup:
-        """Against the first. A loss is judged as the first's gain."""
+        """Returns the config's speed-up over the first command.
+
+        A loss is worked out as the first command's gain, and then inverted.
+        """
         if config == self.first:
             return Speedup(1, 1, 1)
         if (gain := self.gain(config, self.first)).estimate >= 0:
@@ -44,7 +52,10 @@ class Standings:
         return Speedup(1 / theirs.estimate, 1 / theirs.high, 1 / theirs.low)
 
     def speed(self, config: Config) -> Speed:
-        """At the first's token counts, and in the ratio of its speed-up."""
+        """Returns the config's speed at the first command's token counts.
+
+        It is scaled to agree with `speedup`.
+        """
         theirs, ours = ([each.samples for each in self.launches[c]] for c in (self.first, config))
         reference = by_request([sample for samples in theirs for sample in samples])
         usual, own = speed_of(theirs, reference), speed_of(ours, reference)
@@ -52,7 +63,7 @@ class Standings:
 
     @cached_property
     def leaders(self) -> list[Config]:
-        """Those that no other command is shown to beat."""
+        """The commands that no other is shown to beat."""
         return [
             config
             for config in self.launches
@@ -61,7 +72,7 @@ class Standings:
 
     @cached_property
     def fastest(self) -> Config | None:
-        """The one that is shown to beat each of the others."""
+        """The command that is shown to beat each of the others, if there is one."""
         for config in self.leaders:
             if all(self.gain(config, other).is_shown(_LOOKS) for other in self._others(config)):
                 return config
@@ -69,7 +80,7 @@ class Standings:
 
     @property
     def is_precise(self) -> bool:
-        """Then more rounds would change little."""
+        """Whether every speed-up is known to about 3%, so that more rounds would change little."""
         gains = (self.gain(config, self.first) for config in self._others(self.first))
         return all(gain.margin(_TAIL) < math.log1p(_PRECISE) for gain in gains)
 

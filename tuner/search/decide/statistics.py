@@ -1,4 +1,8 @@
-"""Estimates a gain from a race's times, and says whether it is shown. DESIGN.md has why.
+"""Estimates a speed-up from a race's times, and says whether it is statistically *shown*.
+
+A race is pairs of launches of the baseline and a finalist. A *look* is a test of the result so far:
+an early one after a pair, or a last one when the time or the prompts run out. DESIGN.md gives the
+reasons for the method.
 
 Launch noise and the spread between prompts are kept apart. The first comes from the requests that
 every launch repeats, and the second from leaving out one prompt, or one whole chat, at a time.
@@ -17,7 +21,8 @@ from tuner.core.timing import TIE
 
 # The chance that a look calls a config faster that is not. The early ones together take about 1%.
 _EARLY_RISK = 0.004
-_LAST_RISKS = (0.04, 0.02, 0.01)  # of the last look, and of each time that a race is continued
+# For a race's last look, and for the last look of each continuation by a later run.
+_LAST_RISKS = (0.04, 0.02, 0.01)
 _LIKELY_RISK, _TAIL = 0.15, 0.05
 # A race stops early when it has missed the rare slow prompts, which also makes it look certain.
 # These were fitted so that claims are unbiased, and intervals hold, where gains vary tenfold.
@@ -32,12 +37,14 @@ Launches = Sequence[Mapping[str, float]]  # for each launch, seconds by request
 class Prompt:
     unit: Hashable  # the same for the turns of one chat, which count as one prompt
     weight: float = 1
-    expected_seconds: float = 1  # the baseline's, up to a factor, if it did not time them all
+    # The baseline's estimated time, up to a common factor. It stands in where the baseline did not
+    # run the request.
+    expected_seconds: float = 1
 
 
 @dataclass(frozen=True)
 class Gain:
-    """In logarithms. The errors are standard errors."""
+    """A speed-up and its uncertainty, in logarithms. The errors are standard errors."""
 
     estimate: float
     launch_noise: float
@@ -51,13 +58,19 @@ class Gain:
         return math.hypot(self.launch_error, self.prompt_error)
 
     def margin(self, tail: float) -> float:
-        """By Student's t, with Welch's degrees of freedom."""
+        """Returns the margin that the estimate's error exceeds with the chance `tail`.
+
+        It uses Student's t, with Welch's degrees of freedom.
+        """
         parts = self.launch_error**4 / (2 * (self.pairs - 1))
         parts += self.prompt_error**4 / max(self.units - 1, 1)
         return t_quantile(self.error**4 / parts, tail) * self.error if parts else 0
 
     def is_shown(self, last_looks: int) -> bool:
-        """`last_looks` is 0 while the race could go on, and then counts the times that it ended."""
+        """Whether the gain is over a tie, and significant at the risk that this look allows.
+
+        `last_looks` is 0 while the race could go on, and then counts the times that it ended.
+        """
         return self._exceeds(_risk(last_looks))
 
     @property
@@ -66,12 +79,20 @@ class Gain:
 
     @property
     def is_hopeless(self) -> bool:
-        """A few prompts may all be of the kind that gains nothing, so those never show this."""
+        """Whether a gain is so unlikely that the race can stop.
+
+        A few prompts may all be of the kind that gains nothing, so this needs enough prompts or
+        pairs.
+        """
         has_enough = self.units >= ENOUGH_PROMPTS or self.pairs >= _ENOUGH_PAIRS
         return has_enough and self.estimate + self.margin(_LIKELY_RISK) < math.log(TIE)
 
     def speedup(self, last_looks: int) -> Speedup:
-        """A gain is shown when luck helps it over the bar, so the likely help is taken off."""
+        """Returns the speed-up to report, with its interval.
+
+        A lucky race is likelier to show a gain, so the likely share of luck is taken off a gain
+        that is shown.
+        """
         bar, claim = self.margin(_risk(last_looks)), self.estimate
         if self.error and self.is_shown(last_looks):
             lead = (self.estimate - bar) / self.error
@@ -92,9 +113,10 @@ def _risk(last_looks: int) -> float:
 
 
 def estimate_gain(baseline: Launches, finalist: Launches, prompts: Mapping[str, Prompt]) -> Gain:
-    """Needs two pairs, and a request that all launches have. The finalist may have timed more.
+    """Estimates the gain from two or more pairs of launches, which must all share a request.
 
-    The baseline's time for those is their expected time, scaled as on the requests that it timed.
+    The finalist may have timed requests that the baseline did not. The baseline is given their
+    expected time, scaled as on the requests that it did time.
     """
     anchors = set.intersection(*map(set, [*baseline, *finalist]))
     before, after = _Side(baseline, anchors, prompts), _Side(finalist, anchors, prompts)
@@ -125,7 +147,11 @@ def estimate_gain(baseline: Launches, finalist: Launches, prompts: Mapping[str, 
 
 @dataclass
 class _Sums:
-    """The finalist's seconds and the baseline's, and those expected where it ran and where not."""
+    """Four sums of seconds, for one prompt or chat.
+
+    They are the finalist's, the baseline's, and the baseline's expected time for the requests that
+    it ran and for those that it did not.
+    """
 
     figures: list[float] = field(default_factory=lambda: [0.0] * 4)
 

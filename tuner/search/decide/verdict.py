@@ -1,4 +1,8 @@
-"""Says what the history justifies recommending, and why."""
+"""Says what the history justifies recommending, and why.
+
+The *leader* is the search's best config. It is called faster only if it wins the *confirmation*, a
+race against the baseline.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -38,13 +42,17 @@ class Decision:
     reason: str
     speedup: Speedup | None = None
     confirmation: Confirmation | None = None
-    # For a verdict that is open: the words before the command that goes on, and its least budget.
+    # For an unconfirmed verdict: the words that introduce the retune command, and the least budget
+    # that it needs.
     first_step: str = "To go on from here, run"
     needed_seconds: float = 0
 
 
 def decide(history: History, name: str) -> Decision:
-    """`name` is the profile's, for the command that would settle an open verdict."""
+    """Returns the verdict, the config to recommend, and the reason.
+
+    `name` is the profile's, for the retune command that would settle an unconfirmed verdict.
+    """
     decision = _with_caveats(history, _from_trials(history))
     reason = decision.reason
     if decision.verdict is Verdict.UNCONFIRMED and not history.interrupted:
@@ -147,7 +155,7 @@ def _from_trials(history: History) -> Decision:
     if best.step is not Step.BASELINE:
         return _unraced(history, best)
 
-    # The last trial of each config, so that a failed proof speaks for it.
+    # Each config's last trial is kept, so that a failed full-context test counts against it.
     tried = {
         t.config: t
         for t in trials
@@ -231,7 +239,10 @@ def _was_cut(trial: Trial) -> bool:
 
 
 def _best_so_far(history: History, best: Trial) -> Config:
-    """The leader, unless the pairs that did finish, or else its own trial, speak against it."""
+    """Returns the leader's config, or the baseline if the leader measured slower.
+
+    That is judged on the finished pairs of its race, or with none on its own trial.
+    """
     pairs = history.pairs_of(best.config)
     times = [
         relative_time(pair.finalist.samples, by_request(pair.baseline.samples), history.brief.goal)

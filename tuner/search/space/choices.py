@@ -17,7 +17,8 @@ _UNKNOWN_QUANT = Quant("", 0)
 class Choice:
     """A config that has yet to be placed, and how its layers are to be laid out.
 
-    That is evenly over the GPUs, as the user's command has them, or on a named GPU first.
+    `layout` is EVEN for evenly over the GPUs, OWN for as the user's command has them, or the name
+    of a GPU to fill first.
     """
 
     config: Config
@@ -44,7 +45,7 @@ class Kind:
         return Drafter(self.type).is_ngram
 
     def starting_points(self, file: str | None) -> list[Drafter]:
-        """A setting that a start leaves out takes the middle of its range."""
+        """Returns the drafters to start from. A setting left out takes the middle of its range."""
         middle = {name: values[len(values) // 2] for name, values in self.values.items()}
         return [self.drafter(file, middle | dict(start)) for start in self.starts or ({},)]
 
@@ -65,11 +66,12 @@ class Kind:
 class Space:
     kinds: tuple[Kind, ...]
     allows_no_drafter: bool
-    allows_stacks: bool = False  # of an n-gram drafter on a model drafter
+    allows_stacks: bool = False  # whether an n-gram drafter may be combined with a model drafter
     quants: tuple[Quant, ...] = ()  # other than the user's
     own_quant: Quant = _UNKNOWN_QUANT
     headless: frozenset[str] = frozenset()  # the quants, the user's too, without an MTP head
-    runtime: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # other than the user's
+    # By setting, the values to try other than the user's.
+    runtime: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # The user's value, or llama.cpp's default, of each setting that a config may set.
     own_runtime: Mapping[str, Any] = field(default_factory=dict)
     named: frozenset[str] = frozenset()  # the settings and drafters that the user asked for
@@ -90,7 +92,7 @@ class Space:
         return is_inside and (len(drafters) == 1 or is_stack)
 
     def can_launch(self, config: Config) -> bool:
-        """Whether its file has the head that it needs, and its settings go together."""
+        """Whether the config's file has any MTP head that it needs, and its settings agree."""
         needs_head = any(d.type == MTP and not d.model for d in config.drafters)
         is_crossed = any((d.n_min or 0) > (d.n_max or d.n_min or 0) for d in config.drafters)
         if is_crossed or (needs_head and config.model in self.headless):
@@ -106,12 +108,16 @@ class Space:
         return replace(config, model=path, quant=name)
 
     def chosen(self, runtime: Runtime) -> dict[str, Any]:
-        """Its values of the settings that are searched, without those that only follow them."""
+        """Returns the searched settings' values in `runtime`, without those `completed` added."""
         values = ((name, getattr(runtime, name)) for name in self.runtime)
         return {name: value for name, value in values if value in self.runtime[name]}
 
     def completed(self, chosen: Mapping[str, Any]) -> Runtime:
-        """With whatever else must be set for these values to act as their rows say."""
+        """Returns a Runtime with the chosen values, and any others that these need.
+
+        For example, `-b` is raised to a larger `-ub`, and `-tb` is kept from following a changed
+        `-t`.
+        """
         values, own = dict(chosen), self.own_runtime
         for setting in (each for each in RUNTIME if each.name in own):
             name = setting.name
@@ -124,7 +130,7 @@ class Space:
         return Runtime(**values)
 
     def is_at_its_longest(self, drafter: Drafter) -> bool:
-        """Then a wider range might hold something better."""
+        """Whether its draft length is the longest searched, so that a wider range might gain."""
         lengths = kind.values.get("n_max", ()) if (kind := self.kind_of(drafter)) else ()
         return len(lengths) > 2 and drafter.n_max == lengths[-1]
 
@@ -132,7 +138,7 @@ class Space:
 def make_space(
     file: SpaceFile, offers: Sequence[DrafterOffer], *, allows_no_drafter: bool
 ) -> Space:
-    """Of the drafters alone."""
+    """Returns a space with only the drafters that are both in the file and on offer."""
     kinds = []
     for name, written in file.drafters.items():
         if not (matching := [offer for offer in offers if offer.type == name]):

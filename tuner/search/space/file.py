@@ -66,7 +66,11 @@ class _Setting(_Strict):
 
 
 def _list_for(setting: Setting) -> Any:
-    """A setting whose default is the number of cores also takes "cores": a few around that."""
+    """Returns the type of a setting's list of values, for validation.
+
+    A setting whose default is the number of cores also takes "cores", which means a few values
+    around that number.
+    """
     low, high = setting.bounds
     others: dict[type, Any] = {str: Literal[setting.choices or ("",)], bool: bool}
     value: Any = others.get(setting.kind, Annotated[setting.kind, Field(ge=low, le=high)])
@@ -174,7 +178,7 @@ def _extended(file: SpaceFile, base: SpaceFile) -> SpaceFile:
 
 
 def _lowered(value: Any, path: Path) -> Any:
-    """With every key in lower case."""
+    """Returns the parsed TOML with every key in lower case."""
     if isinstance(value, list):
         return [_lowered(item, path) for item in value]
     if not isinstance(value, dict):
@@ -186,7 +190,10 @@ def _lowered(value: Any, path: Path) -> Any:
 
 
 def _shipped() -> dict[str, Path]:
-    """Inside the package once installed from a wheel; beside it in a checkout."""
+    """Returns the search spaces that come with spectune, by name.
+
+    They are inside the package once it is installed from a wheel, and beside it in a checkout.
+    """
     package = Path(__file__).parents[2]
     inside = package / "search_spaces"
     folder = inside if inside.is_dir() else package.parent / "search_spaces"

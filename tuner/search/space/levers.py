@@ -1,4 +1,8 @@
-"""The levers of a space, and a climb over them. A lever gives the choices that differ in it."""
+"""The ways to vary a config within a search space, and a hill climb over them.
+
+A *lever* is a function that takes a choice (a config that has yet to be placed), and gives the
+choices that differ from it in one respect. A *guesser* is a head or a draft model.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +15,8 @@ Lever = Callable[[Choice], Iterable[Choice]]
 Worth = Callable[[Choice], float]
 
 _MOST_SWEEPS = 3
-_UNPRICED = "n_min"  # of a model drafter: the models do not tell its values apart
+# The timing models cannot tell the values of this model drafter's setting apart.
+_UNPRICED = "n_min"
 
 
 def climb(start: Choice, levers: Sequence[Lever], worth: Worth) -> Choice:
@@ -32,7 +37,9 @@ class Levers:
     baseline: Config
     layouts: Sequence[str]
     draft_layers: Callable[[Drafter], Sequence[int | None]]  # where a draft model may go
-    has_replays: bool  # without them, the settings of an n-gram drafter cannot be told apart
+    # Whether there are replies to simulate n-gram drafters on. Without them, such a drafter's
+    # settings cannot be told apart.
+    has_replays: bool
 
     @property
     def of_the_engine(self) -> list[Lever]:
@@ -49,7 +56,10 @@ class Levers:
         return [partial(self._lookup, name) for name in sorted(names)]
 
     def unpriced(self, config: Config) -> list[str]:
-        """The parameters of its drafters that have other values, and no lever."""
+        """Names the searched settings of the config's drafters that the models cannot predict.
+
+        No lever varies these.
+        """
         is_inside = all(self.inside(d) == d for d in config.drafters)
         return [
             f"{drafter.type}.{name}"
@@ -67,7 +77,7 @@ class Levers:
         return (Choice(self.space.on_quant(choice.config, path), choice.layout) for path in paths)
 
     def setting(self, name: str, choice: Choice) -> Iterator[Choice]:
-        """The user's own value comes first."""
+        """Gives the choice with each value of one runtime setting, the user's own first."""
         others = {n: v for n, v in self.space.chosen(choice.config.runtime).items() if n != name}
         for own in ({}, *({name: value} for value in self.space.runtime[name])):
             yield choice.with_config(runtime=self.space.completed(others | own))
@@ -83,7 +93,7 @@ class Levers:
         yield choice.with_drafters(None, choice.config.guesser)
 
     def ngram(self, worth: Worth, choice: Choice) -> Iterator[Choice]:
-        """None, and each kind at its best."""
+        """Gives the choice with no n-gram drafter, and with each type at its best settings."""
         yield from self.no_ngram(choice)
         for kind in (each for each in self.space.kinds if each.is_ngram):
             yield self.best_ngram(kind, worth, choice)
@@ -96,7 +106,10 @@ class Levers:
         return climb(start, self.of_the_ngram, worth)
 
     def inside(self, drafter: Drafter | None) -> Drafter | None:
-        """The user's own drafter may have settings that the space lacks."""
+        """Returns the nearest drafter in the space, or None if it has none of that type and file.
+
+        The user's own drafter may have settings that the space lacks.
+        """
         kind = self.space.kind_of(drafter) if drafter else None
         if not (drafter and kind):
             return None

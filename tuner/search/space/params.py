@@ -23,7 +23,11 @@ _QUANT, _DRAFTER, _STACKED, _LAYOUT, _OFFLOAD = "quant", "drafter", "stacked", "
 
 @dataclass(frozen=True)
 class Parameters:
-    """A point is a choice and its rung, of which there are `top_rung` above all in RAM."""
+    """Converts between Optuna parameters and a *point*, which is a choice and its rung.
+
+    The rung numbers the placement, from 0 with everything in RAM to `top_rung` with everything on
+    the GPUs.
+    """
 
     levers: Levers
     top_rung: int
@@ -60,7 +64,10 @@ class Parameters:
         return self._point(ask)
 
     def point_of(self, params: Params) -> tuple[Choice, int] | None:
-        """None if they are not of this space, as another machine's may not be."""
+        """Returns the point that `params` describe.
+
+        None if they lie outside this space, as another machine's may.
+        """
         try:
             return self._point(params.__getitem__)
         except (LookupError, ValueError):
@@ -88,7 +95,7 @@ class Parameters:
             wanted = self.distributions[name]
             if wanted.single():
                 return wanted.to_external_repr(0)
-            wanted.to_internal_repr(asked := ask(name))  # which refuses a stranger
+            wanted.to_internal_repr(asked := ask(name))  # raises for an unknown value
             return asked
 
         space, config = self.levers.space, self.levers.baseline
@@ -112,12 +119,15 @@ class Parameters:
 
 
 def _name_of(kind: Kind, file: str | None) -> str:
-    """Not its path, which may differ between machines that share a study."""
+    """Names a drafter's file without its path, which may differ between machines in a study."""
     return f"{kind.files.index(file) + 1}: {PurePath(file or 'built in').name}"
 
 
 def _distribution(values: Sequence[Any]) -> BaseDistribution:
-    """A range where whole numbers are evenly spaced, so that a sampler knows their order."""
+    """Returns a range for evenly spaced whole numbers, so that a sampler knows their order.
+
+    Any other values are categorical.
+    """
     if all(type(value) is int for value in values):
         steps = {b - a for a, b in itertools.pairwise(values)}
         if len(steps) == 1 and values[0] < values[-1]:

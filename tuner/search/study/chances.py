@@ -12,7 +12,8 @@ from tuner.search.faults import Feature, features_of, suspects_in
 from tuner.search.history import History
 from tuner.search.room import Room
 
-# What is left of a config's chance if it has all that a failure is blamed on.
+# The factors on a config's chance if it has every feature that a failure is blamed on. A config
+# with only some of them loses less.
 _AFTER_A_FAULT, _AFTER_A_SURE_FAULT, _AFTER_IDLING, _AFTER_A_FLUKE = 0.12, 0, 0.3, 0.5
 
 
@@ -51,7 +52,10 @@ class Chances:
 
     @cached_property
     def _blames(self) -> list[tuple[frozenset[Feature], float]]:
-        """A lack of memory is not among them where fewer layers can cure it."""
+        """For each failed config, the features that are blamed, and the factor on their chance.
+
+        A lack of memory is left out where fewer GPU layers can cure it.
+        """
         room = self._room
         cured = {p.trial.number for p in room.points if p.cliff and room.is_active}
         trials = (trial for trial in judged_trials(self._history) if trial.number not in cured)
@@ -71,7 +75,7 @@ class Chances:
         if not suspects:
             is_the_drafters = config.sources and config != self._history.baseline
             return (frozenset(config.sources), _AFTER_A_FLUKE) if is_the_drafters else None
-        # No other length cures a drafter that does not load, or does not draft.
+        # No other draft length cures a drafter that does not load, or does not draft.
         is_sure = outcome is Outcome.DID_NOT_DRAFT or (
             outcome is Outcome.CRASHED and not (trial.gpus or trial.samples or trial.ram_bytes)
         )

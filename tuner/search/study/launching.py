@@ -1,4 +1,8 @@
-"""Launches the configs of the search, within its share of the budget."""
+"""Launches the configs of the search, within its share of the budget.
+
+Time is kept back for the best config's *proof*, a test with a full context, and for the
+*confirmation*, in which it races the baseline.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,7 +37,7 @@ _PAST_THE_EDGE = "The baseline takes more VRAM than there is"
 
 
 def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> float:
-    """What a trial of it is expected to take, with its load."""
+    """Predicts how long a trial of the config will take, including the model's load."""
     history = run.history
     if not history.fit:
         return 0
@@ -51,7 +55,10 @@ def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> flo
 
 
 def _filling_seconds(run: Runner, config: Config) -> float:
-    """For the filler of `--depth`, unless an earlier launch has saved a slot that it can use."""
+    """Predicts the time to read the filler of `--depth`.
+
+    It is 0 if an earlier launch has saved a slot that this config can restore.
+    """
     history, tokens = run.history, run.brief.filler_tokens
     is_saved = any(t.samples and t.config.slot_format == config.slot_format for t in run.trials)
     if not (tokens and history.fit) or (is_saved and not config.has_a_draft_file):
@@ -60,7 +67,10 @@ def _filling_seconds(run: Runner, config: Config) -> float:
 
 
 def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
-    """Where its replies are cut. The front's points need only a rough speed."""
+    """Returns the length to which the config's replies are cut, or None before the first fit.
+
+    Points of the Pareto front need only a rough speed, so they are cut as if they had no drafter.
+    """
     if not (fit := run.history.fit):
         return None
     rate = fit.forecast.token_seconds(room_in(run.history).spelled_out(config))[0]
@@ -73,7 +83,9 @@ def tokens_for(run: Runner, config: Config, step: Step) -> int | None:
 def search_deadline(run: Runner) -> float:
     """The end of the budget, less what the proof and the confirmation will need."""
     best, deadline = leader(run.history), proof_deadline(run)
-    if setbacks(run.history):  # a config that holds up is then worth more than the time to race it
+    # Once a leader has failed its proof or race, finding a config that works is worth more than the
+    # time to race it.
+    if setbacks(run.history):
         return deadline if best and best.config != run.baseline else run.budget.deadline
     if best and best.speed and (goal := run.brief.depth_goal()):
         rate = best.speed.prefill_tokens_per_second or 1
@@ -103,7 +115,10 @@ def launch_trial(
     deadline: float,
     keep_going: Callable[[Sequence[Sample]], bool] = lambda samples: True,
 ) -> Trial:
-    """Time the search's requests. Near a cliff that shows only then, fill the context too."""
+    """Launches the config on the search's requests, and records the trial.
+
+    If it may run out of VRAM only when its context is full, the context is filled too.
+    """
     if not run.reference:
         return take_in(run, measure_reference(run, step, config))
     requests, slowest = _panel(run, step), run.history.slowest_seconds
@@ -127,7 +142,11 @@ def launch_trial(
 
 
 def launch_probe(run: Runner, config: Config, beside: Trial) -> Trial:
-    """A short reply past the edge, given little longer than `beside` took just short of it."""
+    """Asks for a short reply from a config that is not expected to fit in VRAM.
+
+    Its timeout is only a little longer than the time of `beside`, the same config at a placement
+    that fits.
+    """
     first = beside.samples[: run.brief.concurrency]
     requests = [request for request in _panel(run) if request.id in {s.request for s in first}]
     is_primed = run.brief.filler_tokens or any(request.earlier_turns for request in requests)
@@ -139,13 +158,18 @@ def launch_probe(run: Runner, config: Config, beside: Trial) -> Trial:
 
 
 def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
-    """The full-context test. Requests grow buffers too, so near a limit it follows the search's."""
+    """Launches the full-context test.
+
+    Requests grow buffers too, so near a VRAM limit the search's requests are sent before the
+    context is filled.
+    """
     patience = _FILLING_SECONDS + _HANG_SLACK * run.history.slowest_seconds
     limits = Limits(run.budget.deadline, patience, cutter(tokens_for(run, best.config, Step.PROOF)))
     grown = [replace(use, peak_bytes=use.peak_bytes + _NEAR_BYTES) for use in best.gpus]
     is_near = run.history.headroom.why_too_large(grown, is_baseline=best.config == run.baseline)
     has_time = run.bench.now() + best.elapsed_seconds < proof_deadline(run)
-    later = {stop.request.id for stop in goal.stops}  # which a drafter must not have met
+    # These are timed during the filling, so a drafter must not have seen them before.
+    later = {stop.request.id for stop in goal.stops}
     is_wanted = is_near and has_time and not goal.ends_at_the_last_stop
     requests = [request for request in _panel(run) if is_wanted and request.id not in later]
     measurement = run.launch(Step.PROOF, best.config, requests, limits, depth=goal)
@@ -153,19 +177,24 @@ def launch_proof(run: Runner, best: Trial, goal: DepthGoal) -> Trial:
 
 
 def take_in(run: Runner, trial: Trial) -> Trial:
-    """Mark the spills that a launch has shown, and give its trial as it now stands."""
+    """Marks any spills into RAM that a launch has revealed, and returns its trial as amended."""
     for spill in list(spills(run.history)):
         spilled = run.trials[spill.trial - 1]
         if spilled.config != run.baseline or spilled.step is Step.PROOF:
             run.add(spill)
         is_told = any(note.text.startswith(_PAST_THE_EDGE) for note in run.history.every(Note))
-        if spilled.config == run.baseline and not is_told:  # it still works, so it stays the rival
+        # A baseline that spills still works, so it stays the one to compare against.
+        if spilled.config == run.baseline and not is_told:
             run.note(f"{_PAST_THE_EDGE}: it is {spill.reason}.")
     return run.trials[trial.number - 1]
 
 
 def _panel(run: Runner, step: Step = Step.SEARCH) -> list[Request]:
-    """A point of the front sends only the first two waves, or one if they cannot be cut."""
+    """Returns the requests that a trial sends.
+
+    A point of the Pareto front sends only the first two concurrent groups, or one if their replies
+    cannot be cut.
+    """
     requests = [request for request in run.brief.requests if request.id in run.reference]
     waves = 2 if cutter(1)(requests[0]).max_tokens == 1 else 1
     return requests[: waves * run.brief.concurrency] if step is Step.FRONT else requests

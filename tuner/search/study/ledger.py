@@ -24,7 +24,11 @@ class Result:
 
 @dataclass(frozen=True)
 class Ledger:
-    """`is_comparable` says whether the baseline works; values have no other common measure."""
+    """Records each trial in the study in memory, and in the stored study if there is one.
+
+    `is_comparable` says whether the baseline works. Values are relative to it, so without it they
+    cannot be compared between machines.
+    """
 
     study: optuna.Study
     seed: int
@@ -41,8 +45,9 @@ class Ledger:
     def step(
         self, asked: optuna.Trial, measure: Callable[[], None], read: Callable[[], Result | None]
     ) -> bool:
-        """False if another machine has just taken the point, so that it was not measured.
+        """Claims the asked point, calls `measure`, and tells the study the result.
 
+        Returns False if another machine has just taken the point, so that it was not measured.
         `read` gives the result, if there is one, even when Ctrl-C has ended `measure`.
         """
         entry = self._entry(asked)

@@ -1,4 +1,9 @@
-"""Climbs through the models for the config whose launch promises most."""
+"""Hill-climbs over the timing models' predictions to find the config most worth a launch.
+
+Configs are compared with the *leader*, the best so far. A proposal's *hope* is its predicted gain,
+lowered for its chance of failing. Its *promise* is its expected improvement, which also values
+uncertainty.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +37,7 @@ _LEAST_CHANCE = 0.02
 _HUNCH_DOUBT = 0.1
 _SCORING_DISCOUNT = 0.6  # a config that needs a quality score costs a launch more, or two
 _FAR_BEHIND = 3  # the logarithm of the gain that any config promises while none works
-_A_REQUEST = Sample("", 1, 300, 0.1, 300, 0.9)  # to price by, while none has been timed
+_A_REQUEST = Sample("", 1, 300, 0.1, 300, 0.9)  # stands in for the workload until one is timed
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,8 @@ class Proposal:
     rung: int
     config: Config
     gain: float  # the logarithm of the leader's time over its own, as expected
-    doubt: float  # the spread of that, as far as one launch can settle it
-    chance: float  # that it works and may be recommended
+    doubt: float  # the standard deviation of `gain`, as far as one launch can settle it
+    chance: float  # the chance that it works and may be recommended
 
     @property
     def hope(self) -> float:
@@ -51,7 +56,10 @@ class Proposal:
 
     @property
     def as_a_hunch(self) -> "Proposal":
-        """With the doubt of a config that the models cannot price."""
+        """This proposal with no expected gain and a fixed doubt.
+
+        It suits a config whose time the models cannot predict.
+        """
         return replace(self, gain=0, doubt=_HUNCH_DOUBT)
 
     @property
@@ -64,7 +72,10 @@ class Proposal:
 
 
 class Proposer:
-    """For one state of the history. With a `cap`, every config keeps within that much VRAM."""
+    """Appraises configs for one state of the history.
+
+    With a `cap`, every config is placed to keep within that much VRAM.
+    """
 
     def __init__(
         self,
@@ -80,11 +91,11 @@ class Proposer:
         self._appraised: dict[Choice, Proposal | None] = {}
 
     def proposals(self) -> list[Proposal]:
-        """Those that may be launched, the most promising first."""
+        """Returns the proposals that may still be launched, the most promising first."""
         return sorted(filter(self._is_fresh, self.climbed()), key=self.promise_of, reverse=True)
 
     def climbed(self) -> list[Proposal]:
-        """All that the climbs meet: for the best time, and then for the most promise."""
+        """Climbs for the best time and then for the most promise, and returns every config met."""
         end = self._climb(self._starts())
         if self._cap is None:
             promise = partial(self._worth, self.promise_of)
@@ -92,7 +103,7 @@ class Proposer:
         return [each for each in self._appraised.values() if each]
 
     def at_context(self, tokens: int) -> list[Proposal]:
-        """All that the climbs for the best time meet, with this context."""
+        """Climbs for the best time with this context size, and returns every config met."""
         self._climb(start.with_config(context_tokens=tokens) for start in self._starts())
         return [p for p in self._appraised.values() if p and p.config.context_tokens == tokens]
 
@@ -103,7 +114,7 @@ class Proposer:
         return [climb(end, self._every_lever(hope), hope) for end in ends[-_REFINED_STARTS:]][-1]
 
     def appraise(self, choice: Choice) -> Proposal | None:
-        """None if it cannot be launched, or does not fit."""
+        """Places a choice and predicts its gain. None if it cannot be launched or does not fit."""
         if choice not in self._appraised:
             self._appraised[choice] = self._appraise(choice)
         return self._appraised[choice]
@@ -122,9 +133,10 @@ class Proposer:
         return [ngram, *levers.of_the_guesser, levers.quant, *levers.of_the_engine]
 
     def _starts(self) -> Iterator[Choice]:
-        """The leader, and each pair of a quant and a model drafter with the least memory.
+        """Gives the climbs' starting points: the leader, and each quant with each model drafter.
 
-        Several small savings may be needed for one more layer, so a climb must begin with them.
+        The latter get the settings that take least memory. Several small savings may be needed for
+        one more layer, so a climb must begin with them.
         """
         best, levers = leader(self._history), self._levers
         own = self.room.choice_of(best.config if best else self._history.baseline)
@@ -179,11 +191,18 @@ class Proposer:
 
     @cached_property
     def _may_look_up(self) -> bool:
-        """An n-gram drafter waits for the replays, unless nothing may be launched without one."""
+        """Whether n-gram drafters may be proposed yet.
+
+        They wait for the untimed launch that gathers replies to simulate them on, unless the space
+        requires a drafter.
+        """
         return bool(self._history.latest(Traced)) or not self._space.allows_no_drafter
 
     def _is_fresh(self, proposal: Proposal) -> bool:
-        """One that was stopped early may be tried once more, should it come to promise most."""
+        """Whether the config has yet to be launched, here or on another machine.
+
+        One that was stopped early may be tried once more, should it come to promise most.
+        """
         trials = self._history.launches_of(proposal.config)
         outcomes = [
             t.outcome for t in trials if self._cap or t.step is not Step.FRONT or not t.samples
@@ -191,7 +210,11 @@ class Proposer:
         return outcomes in ([], [Outcome.RACED_OUT]) and proposal.choice not in self._taken
 
     def has_an_idle_setting(self, config: Config) -> bool:
-        """Such as a drafter's KV type with no drafter. One that the user named is tried anyway."""
+        """Whether the config changes a setting that cannot affect its predicted time.
+
+        An example is a drafter's KV type with no drafter. Settings that the user's search space
+        names do not count, since they are tried anyway.
+        """
         forecast, placed = self._fit.forecast, self.room.spelled_out(config)
         chosen = self._space.chosen(config.runtime)
         for name in chosen.keys() - self._space.named:
@@ -206,7 +229,10 @@ class Proposer:
 
     @cached_property
     def _taken(self) -> set[Choice]:
-        """By other machines. One that beats the leader there must be run here too, to win."""
+        """The choices that other machines have measured or claimed, which are not launched here.
+
+        One that beat this run's leader is left out, since it must be run here too in order to win.
+        """
         history, best = self._history, leader(self._history)
         to_beat = (best and history.relative_time(best.samples)) or 1
         latest = {each.choice: each for each in history.every(Elsewhere)}

@@ -1,4 +1,4 @@
-"""The sampler and the pruner of the study."""
+"""The sampler and the pruner of the Optuna study. The *leader* is the best config so far."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,17 +20,19 @@ from tuner.search.space.params import Distributions, Parameters, Params
 from tuner.search.study.proposing import Proposal, Proposer
 
 REQUESTS = "requests"  # a trial's attribute: how many it sends. Without it, it is never pruned.
-# TPE may use this many launches since the leader's, on a drafter that is this close behind it.
+# TPE may make this many launches after the leader's, under an automatic and a stated budget. It
+# varies only a config whose time is within the last factor of the leader's.
 _PATIENCE, _PATIENCE_WHEN_STATED, _WITHIN_REACH = 3, 8, 1.1
 _MOST_REPEATS = 10
-# How far a trial may be behind the best: at the end, and more for the share that is still to come.
+# How far a trial may be behind the best, as a logarithm: the least margin, and an extra one that
+# shrinks as the trial's requests are done.
 _LEAST_MARGIN, _EARLY_MARGIN = 0.1, 0.45
 
 
 class ModelSampler(BaseSampler):
     """Samples the point whose launch is expected to improve most on the leader.
 
-    Once the models promise nothing more, TPE chooses the settings that they cannot price.
+    Once the timing models promise nothing more, TPE chooses the settings that they cannot predict.
     """
 
     def __init__(self, parameters: Parameters, seed: int) -> None:
@@ -46,7 +48,7 @@ class ModelSampler(BaseSampler):
         proposer: Proposer,
         accepts: Callable[[Proposal], bool],
     ) -> Proposal | None:
-        """Settles the next trial, of those that are accepted. None if nothing is worth one."""
+        """Chooses the next trial's point among those that `accepts` passes, or returns None."""
         proposals = proposer.proposals()
         best = next(filter(accepts, proposals), None)
         best = best or next((p for p in _owed(history, proposals) if accepts(p.as_a_hunch)), None)
@@ -87,7 +89,7 @@ class ModelSampler(BaseSampler):
         proposer: Proposer,
         accepts: Callable[[Proposal], bool],
     ) -> Proposal | None:
-        """Other values of the settings that cannot be priced, on a config that does well."""
+        """Proposes a good config with other values of the settings that cannot be predicted."""
         if not (study.trials and (base := _worth_varying(history, proposer, self._hunches))):
             return None
         parameters, choice = self._parameters, proposer.room.choice_of(base)
@@ -105,7 +107,11 @@ class ModelSampler(BaseSampler):
 
 
 def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]:
-    """Whatever is predicted, an n-gram drafter checks the replays, and what was named is tried."""
+    """Gives the proposals that get a launch whatever is predicted of them.
+
+    One n-gram drafter is launched to check its simulation, and so is each drafter or value that the
+    user's search space names.
+    """
     space, launched = history.brief.space, [trial.config for trial in history.launches]
     if history.latest(Traced) and not any(config.ngram for config in launched):
         yield from islice((each for each in proposals if each.config.ngram), 1)

@@ -15,7 +15,7 @@ _LEAST_TOKENS, _MOST_TOKENS = 512, 2048
 
 
 def scoring_seconds(run: Runner, config: Config) -> float:
-    """What its score would take, with the baseline's pass if that is still to be made."""
+    """Predicts the time to score the config, with the baseline's pass if that is still to come."""
     history = run.history
     if not (history.fit and needs_a_score(history, config)):
         return 0
@@ -26,7 +26,10 @@ def scoring_seconds(run: Runner, config: Config) -> float:
 
 
 def score_challengers(run: Runner) -> None:
-    """The fastest first, since it may leave the others no lead to take."""
+    """Scores each unscored config that would take the lead.
+
+    The fastest goes first, since if it passes, the others may have no lead to take.
+    """
     while waiting := challengers(run.history, Ground.UNSCORED):
         score(run, waiting[0].config)
 

@@ -1,4 +1,8 @@
-"""The loop of the search: fit the models, ask the study for a config, launch it, and tell."""
+"""The search loop: fit the timing models, ask Optuna for a config, launch it, and report back.
+
+The *leader* is the best config so far. The *trace* is one untimed launch, which gathers replies and
+batch times for the models.
+"""
 
 import itertools
 import math
@@ -29,10 +33,13 @@ from tuner.search.study.stored import OUTCOME
 from tuner.search.study.tracing import trace
 
 _MOST_FAILURES = 8  # in a row
-_PATIENCE = 3  # an automatic search ends once one in so many of its launches has not led
+# An automatic search ends when its launches since the leader's reach one in this many of those
+# allowed.
+_PATIENCE = 3
 # A config that is expected to gain this much goes before the trace, which is then made on it.
 _LARGE_GAIN = math.log(1.12)
-_WORTH_ANOTHER_RUN = 0.03  # the promise of a config that there was no time for
+# If a config with this expected improvement is left for lack of time, the verdict can say so.
+_WORTH_ANOTHER_RUN = 0.03
 _MOST_PRICED_FOR_TIME = 30
 _LAUNCHES_AFTER_A_SETBACK = 5
 
@@ -45,7 +52,7 @@ class Searcher:
         ledger.study.pruner = RacingPruner()
 
     def search(self, until: float = math.inf) -> None:
-        """Until nothing is left that promises enough, or there is no time for it."""
+        """Launches configs until none promises enough, or the time or the launches run out."""
         run = self._run
         self.learn()
         while self._may_go_on() and run.bench.now() < until:
@@ -61,7 +68,10 @@ class Searcher:
                 return
 
     def search_within(self, cap: float, accepts: Callable[[Proposal], bool]) -> bool:
-        """Launches the fastest config that is accepted, for the front. False if there is none."""
+        """Launches the fastest config within `cap` bytes of VRAM, for the Pareto front.
+
+        Returns False if there is none, or if `accepts` refuses it.
+        """
         run, fits = self._run, self._fits_in_ram()
         proposer = Proposer(run.history, lambda c: fits(c) and not why_refused(run.history, c), cap)
         if best := self._sampler.prepare_fastest(proposer, accepts):
@@ -69,7 +79,7 @@ class Searcher:
         return bool(best)
 
     def insist_on(self, config: Config) -> None:
-        """Launches it at today's edge, if it is still to be had."""
+        """Launches an earlier run's config, placed for today's free VRAM, if it can still run."""
         run = self._run
         self.learn()
         proposer = Proposer(run.history, self._fits_in_ram())
@@ -164,7 +174,8 @@ class Searcher:
         run, asked, before = self._run, self._ledger.study.ask(), len(self._run.trials)
         config = room_in(run.history).at(*self._parameters.suggest(asked))
         step = step or (Step.PLACEMENT if config.unplaced == run.baseline else Step.SEARCH)
-        # With no leader, even a slow config is the answer. After a setback, the best is no guide.
+        # A trial is not pruned while there is no leader, since even a slow config is then the
+        # answer. Nor is it once a leader has been ruled out, since the best time is then no guide.
         is_first = not (run.history.launches_of(config) or setbacks(run.history))
         if step is not Step.FRONT and leader(run.history) and is_first:
             asked.set_user_attr(REQUESTS, len(run.reference))

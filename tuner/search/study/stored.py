@@ -48,7 +48,10 @@ class Entry:
 
 
 class Line:
-    """`on_fault` hears of the first fault of each outage."""
+    """Makes calls to the database with a timeout, and pauses them for a while after a fault.
+
+    `on_fault` is called for the first fault of each outage.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,10 @@ class Line:
         self._thread: threading.Thread | None = None
 
     def call(self, action: Callable[[], None], *, is_last: bool = False) -> bool:
-        """Whether `action` was done. After a fault, only the last call is tried at once."""
+        """Runs `action`, and returns whether it was done.
+
+        For a while after a fault, calls are skipped unless `is_last` is set.
+        """
         if self._failed_at is not None:
             is_resting = time.monotonic() < self._failed_at + self._retry_seconds
             if (is_resting and not is_last) or (self._thread and self._thread.is_alive()):
@@ -74,7 +80,7 @@ class Line:
         return fault is None
 
     def _run(self, action: Callable[[], None]) -> Exception | None:
-        """In a thread, since no driver's time-out covers a server that has frozen."""
+        """Runs `action` in a thread, since no driver's timeout covers a server that has frozen."""
         faults: list[Exception] = []
         before = self._thread  # still at work if Ctrl-C ended the wait for it
 
@@ -95,7 +101,11 @@ class Line:
 
 
 class StoredStudy:
-    """No method raises for the database's sake. Results that cannot be posted wait their turn."""
+    """The study in its database.
+
+    A fault of the database never raises from here. Results that cannot be posted are kept, and
+    posted at the next exchange that works.
+    """
 
     def __init__(
         self,
@@ -118,7 +128,7 @@ class StoredStudy:
 
     @property
     def entries(self) -> list[Entry]:
-        """The live claims and the results, oldest first, as they last were."""
+        """The live claims and the results, oldest first, as last read from the database."""
         live = (t for t in self._trials if t.state is TrialState.RUNNING or OUTCOME in t.user_attrs)
         return list(map(_entry, live))
 
@@ -147,7 +157,11 @@ class StoredStudy:
         return first
 
     def release(self) -> None:
-        """A claim with no result is closed at the next exchange, and its point is free again."""
+        """Gives up the claim.
+
+        With no result, it is closed at the next exchange with the database. Its point is then free
+        again.
+        """
         self._claim = None
         self._released.set()
 
@@ -158,7 +172,7 @@ class StoredStudy:
 
     def close(self) -> None:
         self.release()
-        with suppress(KeyboardInterrupt):  # a second one only ends the wait
+        with suppress(KeyboardInterrupt):  # a second Ctrl-C only ends the wait
             self._call(self._sync, is_last=True)
 
     def _call(self, action: Callable[[], None], *, is_last: bool = False) -> None:
@@ -166,7 +180,7 @@ class StoredStudy:
             action="ignore", category=optuna.exceptions.ExperimentalWarning
         ):
             if not self._line.call(action, is_last=is_last):
-                self._study = None  # it may come back empty
+                self._study = None  # open it again next time, as the database may come back empty
 
     def _open(self) -> optuna.Study:
         study = self._study or optuna.create_study(
@@ -179,7 +193,10 @@ class StoredStudy:
         self._trials = [t for t in self._open().get_trials(deepcopy=False) if _OURS in t.user_attrs]
 
     def _sync(self) -> None:
-        """Safe to repeat, wherever a fault cut it short."""
+        """Posts waiting results, closes stale claims, and reads the trials again.
+
+        It is safe to repeat, wherever a fault cut it short.
+        """
         optuna.storages.fail_stale_trials(self._open())
         self._read()
         while self.unposted:
@@ -203,7 +220,7 @@ class StoredStudy:
             self._touched.add(running.number)
 
     def _write(self, result: Entry) -> None:
-        """Into its claim, unless that has lapsed or was never made."""
+        """Writes a result into its claim, or as a new trial if that lapsed or was never made."""
         own = {trial.state: trial for trial in self._trials if _entry(trial).id == result.id}
         if result.state in own and OUTCOME in own[result.state].user_attrs:
             return
@@ -239,7 +256,10 @@ class StoredStudy:
         return self._storage.create_new_trial(self._study_id, trial)
 
     def _agreeing(self, entry: Entry) -> Distributions:
-        """Optuna holds a parameter to the first trial's choices, and refuses any others."""
+        """Returns those of the entry's distributions that the stored study will accept.
+
+        Optuna holds a parameter to the first trial's choices, and refuses any others.
+        """
         first = {n: d for trial in reversed(self._trials) for n, d in trial.distributions.items()}
         agreeing: Distributions = {}
         for name, own in entry.distributions.items():

@@ -1,4 +1,8 @@
-"""The search's one untimed launch, which times batches and gives replies to replay drafters on."""
+"""The trace: the search's one untimed launch.
+
+It times batches of each size, and gathers replies as tokens, on which n-gram drafters are then
+simulated.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +26,10 @@ _ENOUGH_REPLIES, _COPIED_SHARE = 3, 0.15
 
 
 def trace(run: Runner) -> None:
-    """With the leader's quant, settings and placement, and without a model drafter's own work."""
+    """Makes the trace with the best config's quant, settings and placement, and records it.
+
+    Any model drafter is left off, so that its work is not in the batch times.
+    """
     history, best = run.history, leader(run.history)
     assert best
     plain, now = replace(best.config, drafters=()), run.bench.now()
