@@ -1,1 +1,1 @@
-"""The live bench: launches a config and times requests on it."""
+"""Launches a real llama-server with a given config, and measures it."""

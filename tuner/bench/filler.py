@@ -1,6 +1,7 @@
-"""Puts filler before each request for `--depth`, and has it cached without a prefill each time.
+"""Implements `--depth` with filler: unrelated text that is put before each request.
 
-One launch reads the filler and saves its slot to a file, and later launches restore that.
+To avoid a prefill of it in every launch, one launch processes the filler and saves its slot to a
+file, and later launches restore that.
 """
 
 import hashlib
@@ -27,18 +28,18 @@ from tuner.workload.agent_context import listing
 _OPENING = "Background notes, which may have no bearing on what follows."
 _CLOSING = "\n\nThat is the end of the background notes."
 _MOST_CHARACTERS_A_TOKEN = 6
-_LOOSE_TOKENS = 4  # at the filler's end, which may merge with the text after it
+_LOOSE_TOKENS = 4  # not cached at the filler's end, as they may merge with the text after it
 _MOST_FILES, _SPARE_DISK_BYTES = 4, 2 << 30
 SAVING_FLAG = "--slot-save-path"
 
 
 @dataclass
 class Filler:
-    """For one run. Without a `folder`, every launch reads the filler."""
+    """The filler text of one run. Without a `folder` for saved slots, every launch prefills it."""
 
     tokens: int
     folder: Path | None
-    slot_bytes: float  # at most
+    slot_bytes: float  # an upper bound on the size of a saved slot
     can_rewind: bool  # a recurrent or windowed cache cannot go back to the filler's end
     _text: str = ""
 
@@ -76,7 +77,10 @@ def _framed(notes: str) -> str:
 
 @contextmanager
 def open_filler(tokens: int, parent: Path, machine: Machine, model: str) -> Iterator[Filler | None]:
-    """None for no tokens. Its files go at the end, and so do those of runs that were killed."""
+    """Yields a Filler with a temporary folder for saved slots, or None if `tokens` is 0.
+
+    The folder is deleted on exit. Folders that killed runs left behind are deleted on entry.
+    """
     for old in parent.glob("*-*"):
         if (pid := old.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(pid)):
             shutil.rmtree(old, ignore_errors=True)
@@ -100,7 +104,7 @@ def open_filler(tokens: int, parent: Path, machine: Machine, model: str) -> Iter
 
 @dataclass
 class Slots:
-    """The slots of one launch."""
+    """Keeps the filler cached in the server slots of one launch."""
 
     filler: Filler
     client: Client
@@ -108,11 +112,12 @@ class Slots:
     count: int
     is_for_a_claim: bool = False
     saving_seconds: float = 0
-    _held: dict[int, str] = field(default_factory=dict)  # by slot, the name of what it starts with
+    # Maps each slot to the hash that names the cached prefix that it holds.
+    _held: dict[int, str] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def prepare(self, request: Request, place: int = 0) -> Request:
-        """The request to send, once its slot holds all that should be cached."""
+        """Caches the filler and any earlier turns in a slot, and returns the request to send."""
         slot = place % self.count
         request = _after(self.filler.text(self.client), request, slot)
         with suppress(Refused):  # the request itself will show why
@@ -120,12 +125,12 @@ class Slots:
         return request
 
     def hold_the_filler(self, request: Request) -> list[int]:
-        """Leaves the first slot with the request's tokens up to the filler's end. Gives those."""
+        """Caches the request's tokens up to the filler's end in slot 0, and returns them."""
         return self._hold(_after(self.filler.text(self.client), request, 0), 0)
 
     def _prime(self, request: Request, slot: int) -> None:
         earlier = request.earlier_turns
-        if request.media or request.is_infill:  # whose tokens only the server knows
+        if request.media or request.is_infill:  # only the server knows the tokens of these
             if earlier:
                 self.client.complete(earlier)
         elif request.body.get("cache_prompt") is not False:
@@ -145,9 +150,12 @@ class Slots:
         return head
 
     def _restore_or_read(self, head: Sequence[int], name: str, slot: int) -> None:
-        """A file lacks the drafter's own cache. That of a head is small enough to search without.
+        """Puts the tokens `head` into the slot, from a saved file or else by a prefill and a save.
 
-        Where a drafter has read the filler, the server's checkpoints take it back to the end.
+        A slot file lacks the drafter's own cache, so a drafter with its own model file always
+        prefills. A built-in head's cache is small enough to do without in the search, but not where
+        a gain is confirmed. After such a prefill, the server's checkpoints rewind the slot to the
+        filler's end.
         """
         config, folder = self.config, self.filler.folder
         needs_drafts = config.has_a_draft_file or (config.guesser and self.is_for_a_claim)
@@ -174,7 +182,7 @@ class Slots:
 
 
 def _after(filler: str, request: Request, slot: int) -> Request:
-    """With the filler at the start of its system prompt, or else of its text."""
+    """The request, bound to `slot`, with the filler before its system prompt or other text."""
     body = {**request.body, "id_slot": slot}
     if request.is_infill:
         body["input_extra"] = [{"filename": "NOTES", "text": filler}, *body.get("input_extra", ())]

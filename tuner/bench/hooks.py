@@ -28,7 +28,7 @@ def hooks(before: str | None, after: str | None, note: Callable[[str], None]) ->
 
 
 def _run_first(command: str, pipe: IO[bytes] | None, note: Callable[[str], None]) -> None:
-    """It has ended when this returns or raises, unless the user insists on leaving."""
+    """Runs `--before` and waits for it to end, even after one Ctrl-C. A second stops the wait."""
     with _open_log() as log:
         process, deadline = (
             system.start_shell(command, log, pipe),
@@ -45,7 +45,10 @@ def _run_first(command: str, pipe: IO[bytes] | None, note: Callable[[str], None]
 
 
 def _end_by(deadline: float, process: subprocess.Popen[bytes], log: IO[bytes]) -> str | None:
-    """Left running, it could stop the user's server after `--after` has started it."""
+    """Waits for `--before`, kills it at the deadline, and returns what went wrong, if anything.
+
+    Left running, it could stop the user's server after `--after` has started it.
+    """
     with suppress(subprocess.TimeoutExpired):
         process.wait(max(deadline - time.monotonic(), 0))
         return _failure(process, log)
@@ -58,7 +61,10 @@ def _end_by(deadline: float, process: subprocess.Popen[bytes], log: IO[bytes]) -
 
 @contextmanager
 def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[IO[bytes] | None]:
-    """The command waits for the pipe that this gives, which `--before` holds open too."""
+    """Starts `--after` in a waiting state, and yields the pipe whose closing lets it run.
+
+    `--before` holds that pipe open too, so `--after` cannot run until it has ended.
+    """
     with _open_log() as log:
         process = system.start_afterwards(command, log)
         try:
@@ -77,10 +83,13 @@ def _afterwards(command: str, note: Callable[[str], None]) -> Iterator[IO[bytes]
 
 
 def _open_log() -> IO[bytes]:
-    """A file, which a server that the command starts can go on writing to."""
+    """Opens a file for a hook's output.
+
+    A server that the hook starts can go on writing to a file after spectune has ended.
+    """
     try:
         return tempfile.TemporaryFile()
-    except OSError:  # a full disk costs only the words of an error
+    except OSError:  # on a full disk, only the hook's error message is lost
         return open(os.devnull, "r+b")
 
 

@@ -1,4 +1,4 @@
-"""One llama-server from start to stop, with whatever went wrong as a value."""
+"""Runs one llama-server from start to stop. A failure is returned in the `Launch`, not raised."""
 
 import json
 import math
@@ -23,7 +23,8 @@ from tuner.llama.engine import Program
 from tuner.llama.process import Child
 
 _LEAST_SECONDS = 60
-# Prompt tokens are charged like generated ones, which leaves much slack besides this.
+# A reply may take this many times its expected length, plus `_LEAST_SECONDS`. Prompt tokens are
+# counted at the speed of generated ones, which leaves much more slack.
 _SLACK = 5
 _BYTES_A_TOKEN = 3
 _POLL_SECONDS = 0.05
@@ -36,12 +37,16 @@ _PROGRESS_BYTES = 16 * MIB
 
 
 class PacedClient(Client):
-    """Catches a hang in the first launch, when `patience` cannot know the machine's speed yet."""
+    """A client that limits each reply's time by the speed that this server has shown.
+
+    That catches a hang in the first launch, when `patience` cannot know the machine's speed yet.
+    """
 
     def __init__(self, port: int, seed: int, patience: Callable[[], float], at_once: int) -> None:
         super().__init__(port, seed, self._allow)
-        self.allowed_seconds = math.inf  # what the latest call was given
-        # Until a reply says better, the load's length bounds this: a load ends with one pass.
+        self.allowed_seconds = math.inf  # the timeout of the latest call
+        # Until a reply is timed, the load time serves as an upper bound on the time for a token,
+        # since a load ends with one pass through the model.
         self.token_seconds = math.inf
         self._has_timed = False
         self._outer_patience, self._at_once = patience, at_once
@@ -115,12 +120,12 @@ class Launcher:
 
     def _attempt(self, work: Callable[[Client], None]) -> Launch:
         def sample(pids: list[int]) -> None:
-            if not self.program.container:  # whose processes are the engine's to end
+            if not self.program.container:  # the container engine ends a container's processes
                 child.tree.take_in(pids)
             self.on_sample(pids)
 
         def patience() -> float:
-            if child.process.poll() is not None:  # its port is now anyone's
+            if child.process.poll() is not None:  # another program may have taken its port
                 raise Unreachable
             return min(self.limits.request_seconds, self.limits.deadline - time.monotonic())
 
@@ -183,7 +188,7 @@ class Launcher:
                 launch.reason = f"no reply in {duration(client.allowed_seconds)}"
 
     def _wait_until_ready(self, child: Child, ram: PeakRam, client: Client) -> None:
-        """A large file on a slow disk takes as long as it takes; a stuck load does not."""
+        """Waits for /health. A slow load may go on while it makes progress; a stuck one is Late."""
         progressed, taken = time.monotonic(), 0
         while time.monotonic() < min(progressed + self.load_seconds, self.limits.deadline):
             is_ready = client.is_ready()
@@ -197,7 +202,11 @@ class Launcher:
         raise Late
 
     def _wait_until_ours(self, child: Child, port: int) -> None:
-        """A server in a container is no descendant of ours, so its own word must do."""
+        """Waits for proof that the server on the port is the one that was started.
+
+        A server in a container is not our descendant, so its log's "listening" line is accepted
+        too.
+        """
         deadline = time.monotonic() + _PROOF_SECONDS
         while not (listens(child.family(), port) or logs.says_it_listens(child.output, port)):
             if child.process.poll() is not None:
@@ -210,13 +219,17 @@ class Launcher:
 
 
 def _explain_crash(launch: Launch, *, is_quick: bool) -> None:
-    """What a server complained of while it loaded well did not end it later."""
+    """Finds a crash's cause in the log, and decides whether the launch is worth another try.
+
+    If the load succeeded, errors logged during it are ignored, as they did not cause the crash.
+    """
     log = launch.serving_log
     if line := logs.out_of_memory_error(log):
         launch.outcome, launch.reason = Outcome.OUT_OF_MEMORY, line
     elif line := logs.first_error(log):
         launch.reason = line
-    # On a busy machine a server often exits before its last lines are out, a taken port's too.
+    # On a busy machine a server often exits before its last log lines are out, including the one
+    # that says that its port was taken.
     is_unexplained = is_quick and line is None
     if launch.load_seconds is None:
         launch.is_worth_retrying = is_unexplained or logs.lost_its_port(log)

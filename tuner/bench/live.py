@@ -1,4 +1,4 @@
-"""The Bench that measures a real llama-server."""
+"""Launches a real llama-server with one config, and times the workload's requests on it."""
 
 import sys
 import time
@@ -20,8 +20,9 @@ from tuner.llama import logs
 from tuner.llama.client import Client, Refused, Reply
 
 _WARM_UP = Request("warm-up", {"prompt": "Seven gulls left the pier at dawn,", "max_tokens": 4})
-# For a launch that only fills, in which each step would leave more in RAM. With none at all, a
-# hybrid model would fail the check of its prompt cache.
+# The limit on context checkpoints in a launch that only fills its context, where each step would
+# leave more of them in RAM. With none at all, a hybrid model would fail the check of its prompt
+# cache.
 _CHECKPOINTS = 2
 
 
@@ -124,10 +125,12 @@ class LiveBench:
         for first in range(0, len(requests), width):
             wave = list(map(limits.shorten, requests[first : first + width]))
             started = self.now()
-            # Together, so that each lands in a slot of its own.
+            # The requests are primed concurrently, so that each lands in a slot of its own.
             wave = list(pool.map(prime, wave, range(width)))
             timings.priming_seconds = max(timings.priming_seconds, self.now() - started)
-            if not first:  # a shared prefix is read once a launch, like the model
+            # The first priming reads any shared prefix, which happens once a launch, like loading
+            # the model. So it does not count as serving time.
+            if not first:
                 started, timings.saving_seconds = self.now(), slots.saving_seconds if slots else 0
             for request, reply in zip(wave, pool.map(partial(_send, client), wave), strict=True):
                 if isinstance(reply, Refused):

@@ -1,4 +1,7 @@
-"""The proof of a launch: fills its context, then checks what a drafter might have broken."""
+"""The full-context test, or proof: fills a running server's context to see that it survives.
+
+It then checks two things that a drafter might have broken: the prompt cache, and image input.
+"""
 
 import base64
 import random
@@ -14,7 +17,7 @@ from tuner.llama.client import Client, Late, Refused, Unparsed, Unreachable
 from tuner.llama.options import last_value
 from tuner.llama.template import Template
 
-# The filler is these words at random, so that an n-gram drafter has nothing to copy.
+# The context is filled with these words at random, so that an n-gram drafter has nothing to copy.
 _WORDS = (
     " harbour lantern tide rope keeper stone gull chart north fog bell oar signal reef mast dusk"
     " copper window letter winter market river engine garden ladder pocket thread valley whistle"
@@ -34,7 +37,7 @@ _IMAGE_SIDE = 64
 
 
 class Filling:
-    """Goes in growing steps on the prompt cache, so it can stop when its time is up.
+    """Fills the context in growing steps on the prompt cache, so it can stop when its time is up.
 
     `depth` says how far it got, and stays marked as failed unless `run` ends normally.
     """
@@ -53,7 +56,7 @@ class Filling:
         except Refused as refusal:
             if refusal.is_the_servers_fault:
                 raise
-            self.depth = None  # it takes no such request, which proves nothing either way
+            self.depth = None  # the server refuses such requests, which proves nothing
         finally:
             if self.depth:
                 self.depth = replace(self.depth, seconds=time.monotonic() - started)
@@ -80,9 +83,10 @@ class Filling:
         self.depth = Depth(tokens, is_full=self._done == target, tokens_per_second=speed)
 
     def _stop_at(self, client: Client, text: list[int], stop: Stop) -> None:
-        """The request's prompt goes into the text, with as much cached as it usually has.
+        """Times the stop's request, with its prompt placed in `text` to end at the stop's depth.
 
-        Where the last stop is too near for all of it, some of that cached part is left out.
+        As much of the prompt is cached first as usually is. If the previous stop is too near for
+        the whole prompt, the start of that cached part is left out.
         """
         request, earlier, end = stop.request, stop.request.earlier_turns, stop.tokens
         prompt = client.tokenize(client.render(request), add_special=True)
@@ -103,7 +107,7 @@ class Filling:
         self._done = end
 
     def _advance(self, client: Client, text: list[int], end: int) -> bool:
-        """False if the time ran out first."""
+        """Prefills `text` up to `end`. Returns False if the time ran out first."""
         while self._done < end and self._step >= _LEAST_STEP:
             self.depth = Depth(self._done, failed=True)
             step, started = min(self._step, end - self._done), time.perf_counter()
@@ -133,7 +137,10 @@ def _ask(tokens: list[int], reply_tokens: int) -> Request:
 
 
 def check_abilities(client: Client, deadline: float, *, has_projector: bool) -> dict[Ability, bool]:
-    """One that could not be checked is left out. A server that dies or hangs has failed."""
+    """Checks that the prompt cache works and, with a projector, that an image can be read.
+
+    A check that could not be made is left out of the result. If the server dies or hangs, it fails.
+    """
     checks = {Ability.PROMPT_CACHE: _reuses_a_turn}
     checks |= {Ability.IMAGES: _reads_an_image} if has_projector else {}
     abilities = {}

@@ -1,4 +1,7 @@
-"""The Judge that scores a config against the baseline with llama-perplexity."""
+"""Measures the quality that a quant or KV type loses against the baseline, by llama-perplexity.
+
+A KV type gets a "deep" score, from one long window, since its error grows with the context.
+"""
 
 import os
 import shutil
@@ -27,19 +30,21 @@ _WINDOWS = (512, 256, 128)
 _LEAST_WINDOWS = 2
 _CHARACTERS_A_TOKEN, _MOST_CHARACTERS_A_TOKEN = 3.5, 8
 _RAM_BYTES_A_LOGIT = 4  # half a window of floats, and a whole one of 16 bits
-_PROMPT_CHARACTERS = 1200  # from its end, so that a shared prefix is not scored again and again
+# Only this much of each prompt's end is used, so that a shared prefix is not scored again and
+# again.
+_PROMPT_CHARACTERS = 1200
 _MOST_SCORES = 500
 _STALE_SECONDS = 2 * 3600  # scratch that a killed run left behind
 _QUALITY = TypeAdapter(Quality)
 
 
 class Unscored(Exception):
-    """Its text says why."""
+    """A config could not be scored. The message says why."""
 
 
 @dataclass(frozen=True)
 class _Reference:
-    """The baseline's saved predictions: two bytes for each word of the vocabulary and token."""
+    """The baseline's saved logits, which take two bytes per vocabulary entry for each token."""
 
     logits: Path
     window: int
@@ -47,7 +52,7 @@ class _Reference:
 
 
 class LiveJudge:
-    """`folder` keeps the scores, and the predictions until `release`."""
+    """Scores configs. `folder` caches the scores, and the baseline's logits until `release`."""
 
     def __init__(
         self,
@@ -61,7 +66,7 @@ class LiveJudge:
         self._deep_window = min(training_context_tokens or DEEP_SCORE_TOKENS, DEEP_SCORE_TOKENS)
         self._vocabulary_tokens = vocabulary_tokens
         self._scratch = folder / f"scratch-{os.getpid()}"
-        self._references: dict[bool, _Reference] = {}  # by whether it is deep
+        self._references: dict[bool, _Reference] = {}  # by whether it is for a deep score
 
     def score(
         self, config: Config, replies: Mapping[str, str], tokens: int, deadline: float
@@ -96,7 +101,10 @@ class LiveJudge:
                 path.unlink()
 
     def _key(self, config: Config, depth: Sequence[tuple[int, int]]) -> str:
-        """Both files, the flags, the requests and the depth; the replies vary with the budget."""
+        """A score's cache key, from both model files, the flags, the requests and the window size.
+
+        The replies are left out, since they vary with the budget.
+        """
         both = (self._template.baseline, config)
         files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
         flags = [
@@ -109,10 +117,10 @@ class LiveJudge:
         return "\n\n".join(parts)
 
     def _deep_text(self, replies: Mapping[str, str]) -> str:
-        """Where the user's text cannot fill the window, built-in prompts go before it.
+        """The text for a deep score: the user's own, after built-in prompts if it is too short.
 
-        No line comes twice, since copying is easy to predict with any cache. llama-perplexity wants
-        the text for two windows, though it reads only the first.
+        The user's repeated lines are dropped, since copying is easy to predict with any cache.
+        llama-perplexity wants enough text for two windows, though it reads only the first.
         """
         needed = self._deep_window * self._vocabulary_tokens * _RAM_BYTES_A_LOGIT
         if needed > ram_room().free_bytes and not allows_swap():
@@ -159,7 +167,7 @@ class LiveJudge:
         raise Unscored(perplexity.why_it_failed(output))
 
     def _run(self, flags: list[str], deadline: float, has_answer: Callable[[str], object]) -> str:
-        """A pass that fails is made again off the GPU, which is likeliest to be the cause."""
+        """Runs llama-perplexity, and retries a failure with `-ngl 0`, as the GPU may be why."""
         if (program := find_helper(self._template.build, "perplexity")) is None:
             raise Unscored("llama-perplexity is neither beside llama-server nor on PATH")
         for placement in ([], ["-ngl", "0"]):

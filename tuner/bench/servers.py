@@ -52,7 +52,7 @@ class GpuWatch:
                 self._by_change[name] = max(change, self._by_change.get(name, 0))
 
     def uses(self, log: MemoryLog) -> tuple[GpuUse, ...]:
-        """Empty unless every device has a figure."""
+        """The launch's peak memory on each GPU. It is empty unless every GPU has a figure."""
         uses = []
         for gpu in self._gpus:
             name, figures = gpu.name, []
@@ -71,7 +71,11 @@ class GpuWatch:
         return tuple(uses)
 
     def _free(self, name: str, log: MemoryLog) -> int | None:
-        """Counted as the device's own figure was. Metal's does not see what other programs hold."""
+        """The device's free memory before the launch, counted in the same way as `Gpu.free_bytes`.
+
+        A card's comes from its sensor. For unified memory it is the lower of the sensor's and the
+        log's, since Metal's figure does not see what other programs hold.
+        """
         sensed, logged = self._free_before.get(name), log.devices.get(name)
         if name in self._cards or not (logged and logged.free_bytes):
             return sensed if name in self._cards else None
@@ -92,7 +96,7 @@ class Servers:
     filler: Filler | None = None
 
     def slots_of(self, client: Client, config: Config, *, is_for_a_claim: bool) -> Slots | None:
-        """None unless requests come after filler."""
+        """The slots that cache the filler text of `--depth`, or None if the run has none."""
         if self.filler is None:
             return None
         return Slots(self.filler, client, config, self.scenario.slots or 1, is_for_a_claim)
@@ -123,7 +127,7 @@ class Servers:
             concurrency=self.scenario.concurrency,
         ).run(work)
         if self.filler and saving and SAVING_FLAG in (refused_argument(launch.log) or ""):
-            self.filler.folder = None  # which a server behind a script may not see
+            self.filler.folder = None  # a server behind a script may be unable to see the folder
             return self.launch(config, limits, work, flags)
         if launch.load_seconds is not None:
             self.slowest_load_seconds = max(slowest or 0, launch.load_seconds)

@@ -23,20 +23,26 @@ _PAUSE_SECONDS = 3  # between two readings, on either clock
 _LEAST_SERVER_CORES = 0.01
 _SWITCH = "SPECTUNE_NO_RETAKES"
 _MOST_RETAKES = 2
-# Beyond the first few, load may cost one retake in this many launches.
+# Beyond the first few retakes (repeated measurements), other programs' load may cause only one in
+# this many launches.
 _LAUNCHES_A_RETAKE = 4
 _RETAKES_SHARE = 0.25  # of the budget
-# The confirmation needs this many launches, or this share of the budget if that is less.
+# Retakes must leave time for the final race against the baseline, which needs this many launches,
+# or this share of the budget if that is less.
 _KEPT_LAUNCHES, _KEPT_SHARE = 8, 0.4
 _REMEMBERED_LEVELS = 7
-# A burst exceeds the usual load by this many cores, share of all cores, and share of the usual.
+# Load is a burst if it exceeds the usual load by the largest of: this many cores, this share of all
+# cores, and this share of the usual load.
 _BURST_CORES, _BURST_SHARE_OF_CORES, _BURST_SHARE_OF_USUAL = 0.25, 0.1, 0.5
 _LEAST_BURST_CPU_SECONDS = 0.5  # processor time is counted in coarse ticks
 _CROWDED_SHARE = 0.5  # of all cores; past it, little room is left for a burst to show in
 
 
 class Watch:
-    """While entered, takes readings. `mark` it after each wave of replies."""
+    """While entered, reads the clocks and the CPU load each second, to detect pauses and bursts.
+
+    Call `mark` after each group of concurrent requests is answered.
+    """
 
     def __init__(self, read: Callable[[], Reading]) -> None:
         self.was_paused = False
@@ -108,10 +114,11 @@ class _Take:
 
 
 class SteadyBench:
-    """Load is judged against what is usual on this machine, which need not be idle.
+    """Wraps a bench, and repeats a measurement that a pause or a burst of load spoiled.
 
-    The time between `since` and the first measurement gives the first idea of that. That one is
-    the baseline's, whose deadline is the end of the budget.
+    Load is judged against what is usual on this machine, which need not be idle. The time between
+    `since` and the first measurement gives the first estimate of that. The first measurement is the
+    baseline's, so its deadline is taken as the end of the budget.
     """
 
     def __init__(
@@ -158,11 +165,11 @@ class SteadyBench:
                 self._retaken_seconds += takes[-1].measurement.elapsed_seconds
             take = self._take(config, requests, limits, keep_going, depth)
             if take.measurement.outcome is Outcome.RACED_OUT and not take.was_paused:
-                break  # the time ran out, and a disturbed whole says more than a part
+                break  # out of time: a complete but disturbed take says more than a partial one
             takes.append(take)
         best = min(takes, key=lambda take: (take.was_paused, take.is_burst, take.other_cores))
         if best.is_burst and len(takes) > _MOST_RETAKES:
-            self._levels.clear()  # the machine's new state, which more retakes would not escape
+            self._levels.clear()  # lasting load is the new normal, which retakes cannot escape
         if best.other_cores:
             self._levels.append(best.other_cores)
         is_crowded = min(best.other_cores, self._usual) > _CROWDED_SHARE * cores()
@@ -213,14 +220,20 @@ class SteadyBench:
         left = limits.deadline - self.now()
         if len(takes) > _MOST_RETAKES or left <= 0:
             return False
-        if takes[-1].was_paused:  # its length says nothing, and there is little to lose
+        # After a pause, the checks below are skipped: the paused take's duration says nothing about
+        # the next one's, and there is little to lose.
+        if takes[-1].was_paused:
             return True
         allowed = _MOST_RETAKES + math.ceil(self._launches / _LAUNCHES_A_RETAKE)
         seconds = takes[-1].measurement.elapsed_seconds
         return self._retakes < allowed and seconds < left and self._can_spare(seconds)
 
     def _can_spare(self, seconds: float) -> bool:
-        """A disturbed launch costs less than a search or a confirmation that has no time."""
+        """Whether the budget can spare `seconds` for a retake.
+
+        A disturbed measurement does less harm than leaving no time for the search or the final
+        race.
+        """
         budget = self._end - self._started
         kept = min(_KEPT_LAUNCHES * seconds, _KEPT_SHARE * budget)
         is_modest = self._retaken_seconds + seconds <= _RETAKES_SHARE * budget

@@ -1,4 +1,8 @@
-"""Launches that time no request: the survey's questions, and tokens to replay drafters on."""
+"""Launches whose purpose is not to time the workload's requests.
+
+`inspect_server` asks a server for its context, its slots and each prompt's length. `LiveTracer`
+times batches of several sizes, and collects tokenized replies on which drafters are simulated.
+"""
 
 import itertools
 import time
@@ -21,13 +25,14 @@ from tuner.llama.logs import refused_argument, unloadable_model
 from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.predict.machine import BATCHES
 
-# A batch is timed again, since a change of size costs time, until it has taken this long.
+# Each batch size is timed up to this often, or until it has taken this long, since the first batch
+# after a change of size is slower.
 _MOST_REPEATS, _REPEATING_SECONDS = 3, 0.15
 _PREFIX_TOKENS = 32
 _FILLER = (
     "Low tide left eleven boats leaning on mud, while two herons fished beyond an old ferry slip."
 )
-_BATCH_SHARE = 0.5  # of the time
+_BATCH_SHARE = 0.5  # of the launch's remaining time, for timing batches
 _ANSWER_SECONDS = 30
 
 
@@ -68,7 +73,10 @@ class LiveTracer:
         deadline: float,
         held: Sequence[int],
     ) -> None:
-        """The prompt only ever grows, since a recurrent model cannot go back."""
+        """Times batches of each size, by adding that many tokens to a cached prompt.
+
+        The prompt only ever grows, since a recurrent model cannot go back.
+        """
         stop = time.monotonic() + (deadline - time.monotonic()) * _BATCH_SHARE
         scenario, source = self._servers.scenario, itertools.cycle(client.tokenize(_FILLER))
         longest = max(request.max_tokens for request in requests) + scenario.concurrency
@@ -97,7 +105,10 @@ class LiveTracer:
 def _answers(
     client: Client, requests: Sequence[Request], limits: Limits, slots: Slots | None
 ) -> Iterator[Transcript]:
-    """A transcript leaves out any filler, which no reply copies."""
+    """Has requests answered until the deadline, and yields the tokens of each prompt and reply.
+
+    The filler text of `--depth` is left out of them, since no reply copies it.
+    """
     seconds = 0.0
     for request in map(limits.shorten, requests):
         if time.monotonic() + seconds > limits.deadline:
@@ -143,7 +154,8 @@ def inspect_server(
             except Refused as refusal:
                 found.refusals[request.id] = str(refusal)
 
-    logging = [] if servers.gpus else logging_flags(servers.template.build)  # else they are given
+    # With GPUs, `Servers.launch` adds the logging flags itself.
+    logging = [] if servers.gpus else logging_flags(servers.template.build)
     launch = servers.launch(config, Limits(deadline, _ANSWER_SECONDS), ask, logging)
     if refused := refused_argument(launch.log):
         raise InputError(f"llama-server refuses a flag ({refused}). Correct or remove it.")

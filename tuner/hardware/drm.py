@@ -23,7 +23,10 @@ class DrmSensor:
         self.identity = Identity("drm", pci_id, is_unified=pci_id == _INTEL_INTEGRATED)
 
     def memory(self) -> Memory | None:
-        """AMD only. Unlike ROCm's own figure, this one sees the desktop and Vulkan programs."""
+        """The card's memory, which only AMD's driver reports.
+
+        Unlike ROCm's own figure, this one counts the desktop and Vulkan programs.
+        """
         with suppress(OSError, ValueError):
             total, used = (
                 int((self._device / f"mem_info_vram_{name}").read_text())

@@ -21,7 +21,10 @@ _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"
 
 
 def ram_room(root: Path = Path("/")) -> Memory:
-    """`free_bytes` is what may be taken. Swap never counts, and a cgroup's limit does."""
+    """The machine's RAM, where `free_bytes` is what a launch may take after a safety margin.
+
+    Swap never counts, and a cgroup's limit does.
+    """
     ram = psutil.virtual_memory()
     total, free = ram.total, ram.available
     for controller, limit_file, usage_file in _CGROUP_FILES:
@@ -36,7 +39,7 @@ def ram_room(root: Path = Path("/")) -> Memory:
 
 
 def usable_cores(root: Path = Path("/"), *, logical: bool = False) -> int:
-    """Those that affinity and any cgroup's quota leave."""
+    """The number of cores that this process may use, given its affinity and any cgroup's quota."""
     limits = [psutil.cpu_count(logical=logical) or psutil.cpu_count() or 1]
     limits += filter(None, [system.allowed_cores()])
     for controller, names in _QUOTA_FILES.items():
@@ -63,9 +66,10 @@ def allows_swap() -> bool:
 
 @dataclass(frozen=True)
 class UnifiedSensor:
-    """A device that draws on the machine's RAM: Apple silicon, an APU, a DGX Spark.
+    """The sensor of a device that draws on the machine's RAM: Apple silicon, an APU, a DGX Spark.
 
-    Its pool is the free RAM, and whatever the firmware has set aside for it, which `own` sees.
+    Its memory is the RAM plus whatever the firmware has set aside for it. `own` is the driver's
+    sensor, if there is one, and reports the part that is set aside.
     """
 
     own: Sensor | None = None
@@ -82,5 +86,5 @@ class UnifiedSensor:
         return self.own.busy_percent() if self.own else None
 
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
-        """Every process shares this memory, and only some drivers tell its share."""
+        """Counts every process as on the device, with its bytes only if the driver reports them."""
         return dict.fromkeys(pids) | (self.own.processes(pids) if self.own else {})

@@ -20,7 +20,7 @@ def describe_host() -> str:
 
 
 def describe_driver() -> str:
-    """NVIDIA's has a version of its own. The others come with the system."""
+    """NVIDIA's driver version, or else the system's release, since other drivers come with that."""
     with suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         pynvml.nvmlInit()
         return f"NVIDIA {pynvml.nvmlSystemGetDriverVersion()}"

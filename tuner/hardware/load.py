@@ -31,9 +31,10 @@ class Reading:
 
 
 def count_as_ours(processes: Iterable[psutil.Process]) -> None:
-    """Notes the time of those whose time the system will not add to spectune's when they end.
+    """Records these processes' CPU time, so that it does not count as other programs' load.
 
-    Those are a container's processes, and on Windows, all of them.
+    That is needed only where the system will not add their time to spectune's when they end: for a
+    container's processes, and on Windows for all.
     """
     for process in processes:
         with suppress(psutil.Error):
@@ -64,7 +65,10 @@ def cores() -> int:
 
 
 def bytes_taken_in(pids: Iterable[int]) -> int:
-    """Grows while these processes load a model, whether they map its file or read it."""
+    """The processes' resident memory plus the bytes that they have read.
+
+    This grows while they load a model, whether they map its file or read it.
+    """
     total = 0
     for pid in pids:
         with suppress(psutil.Error, OSError, ValueError):
@@ -76,7 +80,10 @@ def bytes_taken_in(pids: Iterable[int]) -> int:
 
 
 def why_busy(cards: Sequence[Sensor] = ()) -> str | None:
-    """One quiet second is enough, so that a passing burst does not count."""
+    """Says what other programs keep busy, or returns None if one of five seconds is quiet.
+
+    So a passing burst does not count.
+    """
     for _ in range(_LOOKS):
         readings = [(psutil.cpu_percent(_LOOK_SECONDS), "the processor")]
         percent, device = max(readings + [(card.busy_percent() or 0, "a GPU") for card in cards])
@@ -100,7 +107,7 @@ def other_servers(wait_seconds: float = 0) -> dict[int, str]:
 
 
 def is_idle(pid: int) -> bool:
-    """A server keeps a core busy while it works, even on a GPU."""
+    """Judges by the server's CPU use, since it keeps a core busy while it works, even on a GPU."""
     with suppress(psutil.Error):
         return psutil.Process(pid).cpu_percent(_LOOK_SECONDS) < _IDLE_PERCENT
     return True

@@ -22,7 +22,10 @@ from tuner.core.machine import Gpu
 
 @contextmanager
 def claim_devices(name: str, gpus: Sequence[Gpu], note: Say) -> Iterator[None]:
-    """Raises DeviceBusy if another tuner is at work. A lock that cannot be made costs a note."""
+    """Holds the machine's lock, or raises DeviceBusy if another tuner has it.
+
+    If the lock file cannot be made, the run goes on with a note.
+    """
     with ExitStack() as stack:
         stack.enter_context(system.staying_awake())
         try:
@@ -46,8 +49,8 @@ def claim_devices(name: str, gpus: Sequence[Gpu], note: Say) -> Iterator[None]:
 
 
 def _lock_folder() -> Path:
-    """Apart from the state folder, which two tuners need not share."""
-    # `gettempdir` remembers its first answer, and skips a folder whose disk is full.
+    """The lock is in the temporary folder, since two tuners may have different state folders."""
+    # TMPDIR is read directly: `gettempdir` caches its answer, and skips a folder on a full disk.
     return system.own_folder_in(Path(os.environ.get("TMPDIR") or tempfile.gettempdir()))
 
 

@@ -1,4 +1,7 @@
-"""Finds the memory sensor of each device that llama-server lists, and who else is using them."""
+"""Finds the memory sensor of each GPU that llama-server lists, and who else is using the GPUs.
+
+A sensor reads a device's memory from its driver (NVML or DRM), independently of llama-server.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +20,8 @@ from tuner.hardware.sensor import Sensor, parse_pci_id
 _APU_RATIO = 1.5
 _SAME_SIZE = 0.05
 _USUAL_DRIVER_BYTES, _MOST_DRIVER_BYTES = 400 * MIB, 1536 * MIB
-_SMALL_SERVER = 0.15  # of the device: an embedding model or a reranker
+# A server that holds at most this share of a GPU is small, like an embedding model or a reranker.
+_SMALL_SERVER = 0.15
 
 
 def find_sensors() -> list[Sensor]:
@@ -25,7 +29,10 @@ def find_sensors() -> list[Sensor]:
 
 
 def sensed_cards(visible: str | None) -> list[Gpu]:
-    """NVIDIA's cards as a CUDA server would list them, which is after the driver's share."""
+    """NVIDIA's cards as a CUDA server would list them, with the driver's usual overhead taken off.
+
+    `visible` is the value of CUDA_VISIBLE_DEVICES.
+    """
     by_index = {str(index): sensor for index, sensor in enumerate(nvml_sensors())}
     chosen = by_index if visible is None else [n for n in visible.split(",") if n in by_index]
     readings = [(by_index[index].identity, by_index[index].memory()) for index in chosen]
@@ -39,7 +46,10 @@ def sensed_cards(visible: str | None) -> list[Gpu]:
 def match_sensors(
     gpus: Sequence[Gpu], pci_ids: Mapping[str, str], sensors: Sequence[Sensor]
 ) -> dict[str, Sensor]:
-    """By PCI id, else by a name or size that only one sensor has. Their indices disagree."""
+    """Matches each GPU to a sensor by PCI id, or else by a name or size that only one sensor has.
+
+    Indices are of no use, since the server and the drivers number devices differently.
+    """
     matched: dict[str, Sensor] = {}
     for gpu in gpus:
         if pci_id := parse_pci_id(pci_ids.get(gpu.name, "")):
@@ -65,7 +75,10 @@ def _is_as_large(gpu: Gpu, sensor: Sensor) -> bool:
 
 
 def _is_its_apu(gpu: Gpu, sensor: Sensor) -> bool:
-    """Its back end reports the RAM that it may borrow, with or without what is set aside for it."""
+    """Whether `gpu` is the APU that this sensor watches.
+
+    An APU's back end reports the RAM that it may borrow, with or without what is set aside for it.
+    """
     if (memory := sensor.memory()) is None:
         return sensor.identity.is_unified and sensor.identity.name == gpu.description
     sizes = [memory.borrowed_bytes + memory.total_bytes, memory.borrowed_bytes]
@@ -102,9 +115,10 @@ def bind_sensors(
 
 
 def driver_bytes(listed: Sequence[Gpu]) -> dict[str, int]:
-    """What the driver takes of each device for a process, or 0 where no sensor shows it.
+    """The VRAM that the driver takes on each device for a process, or 0 where no sensor shows it.
 
-    A server lists what is free once it has taken that. Identical cards need not be told apart.
+    A server lists what is free after that overhead, so it is the difference from the sensor's
+    figure. Identical cards are averaged, and so need not be told apart.
     """
     sensors, shares = find_sensors() if listed else [], {}
     for gpu in listed:

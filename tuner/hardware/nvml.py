@@ -8,7 +8,7 @@ import pynvml
 
 from tuner.hardware.sensor import Identity, Memory, parse_pci_id
 
-# An old driver raises the second, which is no NVMLError.
+# An old driver raises NVMLLibraryMismatchError, which is not a subclass of NVMLError.
 _ERRORS = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError)
 
 
@@ -24,7 +24,8 @@ class NvmlSensor:
         )
 
     def memory(self) -> Memory | None:
-        # Only `free` is the same in both versions: the first counts the driver's reserve as used.
+        # Of NVML's two versions of this call, the first counts the driver's reserve as used. So
+        # only `free` is the same in both.
         read = pynvml.nvmlDeviceGetMemoryInfo
         info = _ask(read, self._handle, pynvml.nvmlMemory_v2) or _ask(read, self._handle)
         return Memory(info.total, info.free) if info and info.total else None

@@ -26,7 +26,10 @@ def listens(processes: Iterable[psutil.Process], port: int) -> bool:
 
 
 def is_shared(port: int) -> bool:
-    """Older builds let several servers listen on one port, and the system deals out requests."""
+    """Whether several sockets listen on the port.
+
+    Older builds allow that, and the system then spreads the requests between the servers.
+    """
     with suppress(psutil.Error, OSError):  # macOS tells only root
         sockets = psutil.net_connections("tcp4")
         listening = [s for s in sockets if s.status == psutil.CONN_LISTEN]

@@ -49,7 +49,7 @@ class PeakRam:
         return [process.pid for process in self._processes]
 
     def settle(self) -> None:
-        """The server is up: take in the descendants that have appeared, and expect no more."""
+        """Call this once the server is up. It lists the descendants now, and seldom afterwards."""
         self._samples_per_listing = _SAMPLES_PER_SETTLED_LISTING
         self._sample(relist=True)
 

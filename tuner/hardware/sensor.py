@@ -12,7 +12,7 @@ PciId = tuple[int, ...]
 class Memory:
     total_bytes: int
     free_bytes: int
-    borrowed_bytes: int = 0  # of the RAM, that its driver may use besides
+    borrowed_bytes: int = 0  # system RAM that the device's driver may use as well
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Sensor(Protocol):
     def busy_percent(self) -> int | None: ...
 
     def processes(self, pids: Collection[int]) -> dict[int, int | None]:
-        """Those of `pids` known to be on the device, with their bytes where it is told."""
+        """Maps each of `pids` known to be on the device to its bytes, or None if not reported."""
 
 
 def parse_pci_id(text: str) -> PciId | None:
-    """As numbers, since tools differ in case and in the domain's width."""
+    """Parses a PCI id into numbers, since tools differ in case and in the domain's width."""
     match = re.search(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.([0-7])", text, re.IGNORECASE)
     return tuple(int(part, 16) for part in match.groups()) if match else None

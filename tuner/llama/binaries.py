@@ -30,7 +30,7 @@ _SHARED = re.compile(r"\.(so|dylib|dll|metallib|metal)\b")
 
 @dataclass
 class Trace:
-    """Paths are real ones, with no link in them."""
+    """A build's version and the files that it runs. All paths have their links resolved."""
 
     version: str | None = None
     package_number: int | None = None
@@ -41,7 +41,7 @@ class Trace:
 
 def trace_build(build: Build, env: Mapping[str, str], *, has_gpu: bool) -> Trace:
     trace, server = Trace(), os.path.realpath(build.server)
-    if build.container:  # whose image's digest stands for all of its files
+    if build.container:  # the image's digest stands for all of a container's files
         with suppress(OSError, subprocess.TimeoutExpired):
             said = _VERSION.search(build.program.output(["--version"], env, _ANSWER_SECONDS).output)
             trace.version = said and said[1]
@@ -71,12 +71,12 @@ def _ask(argv: list[str], env: Mapping[str, str]) -> tuple[str, list[str]]:
     """The server's output, and the loader's log of each process."""
     env = {**env, "LD_DEBUG": "files"}
     with suppress(OSError), TemporaryDirectory() as folder:
-        # In files, since a script may send stderr elsewhere.
+        # The loader logs to files, since a wrapper script may send stderr elsewhere.
         output = _output_of(argv, {**env, "LD_DEBUG_OUTPUT": os.path.join(folder, "log")})
         logs = [os.fsdecode(log.read_bytes()) for log in Path(folder).iterdir()]
         if all(logs):
             return output, logs
-    output = _output_of(argv, env)  # the disk is full
+    output = _output_of(argv, env)  # the files could not be written, so log to stderr
     by_process: dict[str, str] = {}
     for process, line in _LOGGED.findall(output):
         by_process[process] = by_process.get(process, "") + line
@@ -96,7 +96,8 @@ def _take_in(trace: Trace, log: str, env: Mapping[str, str], beside: str) -> Non
     programs = _STARTED.findall(log)[-1:]  # after any `exec`
     if not any(map(_OURS.match, [*libraries.values(), *map(os.path.basename, programs)])):
         return  # something else that the script ran
-    # A script may have changed folder, so a relative path is never taken from our own.
+    # A script may have changed folder, so a relative path is resolved against the build's folders,
+    # never against spectune's working folder.
     ours = [Path(path).parent for path, name in libraries.items() if _OURS.match(name)]
     folders = [
         beside,

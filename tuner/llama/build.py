@@ -53,7 +53,7 @@ class Build:
     server: str
     flags: Mapping[str, Flag]  # by each of their names
     is_unified: bool = False  # the one `llama` program, whose subcommands are llama.cpp's tools
-    config_files: tuple[str, ...] = ()  # which it reads before its flags
+    config_files: tuple[str, ...] = ()  # files of settings that it reads before its flags
     container: Container | None = None  # in which it runs; `server` is then the image
 
     @property
@@ -102,7 +102,11 @@ def probe_build(
     budget_seconds: float | None = None,
     container: Container | None = None,
 ) -> Build:
-    """The unified program is known by its help, so it may be renamed or behind a script."""
+    """Runs the server's `--help` and parses it.
+
+    Raises InputError if it is no llama-server. The unified `llama` program is recognised by its
+    help, so it may be renamed or behind a script.
+    """
     seconds = min(budget_seconds or _HELP_SECONDS, _HELP_SECONDS)
     for is_unified in (False, True):
         build = Build(server, {}, is_unified, container=container)
@@ -133,8 +137,9 @@ def _ask_for_help(build: Build, env: Mapping[str, str], seconds: float) -> Child
 
 
 def logging_flags(build: Build) -> list[str]:
-    """The builds that renamed the draft flags also stopped logging buffers by default.
+    """The flags that make this build log its buffer sizes, if it needs any.
 
-    On older ones, the same level logs every token and would slow the trial.
+    The builds that renamed the draft flags also stopped logging them by default. On older ones, the
+    same level logs every token and would slow the trial.
     """
     return ["-lv", "4"] if build.accepts("--spec-draft-n-max") and build.accepts("-lv") else []

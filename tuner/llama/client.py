@@ -42,7 +42,7 @@ class Refused(Exception):
 
 
 class Unparsed(Refused):
-    """The server generated a reply, and could not read it: it held part of a character.
+    """The server generated a reply but could not parse it, as it held part of a UTF-8 character.
 
     Any model may write such a token, so this says nothing against the config.
     """
@@ -94,7 +94,10 @@ class Client:
         return None, None
 
     def is_speculating(self) -> bool | None:
-        """None where the server does not say. `/props` would give defaults, not this launch's."""
+        """Whether speculative decoding is on, or None if the server does not say.
+
+        It asks `/slots`, since `/props` would give defaults and not this launch's settings.
+        """
         with suppress(Refused, LookupError, TypeError):
             return any(slot["speculative"] for slot in self._call("/slots"))
         return None
@@ -125,13 +128,13 @@ class Client:
             raise Refused("the server's tokens cannot be read") from error
 
     def tokens_in_common(self, request: Request, other: Request) -> list[int]:
-        """Those that both prompts start with. The first one's last token is never among them."""
+        """The tokens that both prompts start with, never including the last token of `request`."""
         ours, theirs = (self.tokenize(self.render(r), add_special=True) for r in (request, other))
         pairs = zip(ours[:-1], theirs, strict=False)
         return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
     def use_slot_file(self, action: Literal["save", "restore"], slot: int, name: str) -> None:
-        """The file is in the server's `--slot-save-path`."""
+        """Saves or restores a slot, with the file `name` in the server's `--slot-save-path`."""
         self._call(f"/slots/{slot}?action={action}", {"filename": name})
 
     def complete(self, request: Request) -> Reply:
@@ -149,7 +152,7 @@ class Client:
             raise Refused("the reply has no text or no timings") from error
 
     def _as_written(self, calls: Sequence[Mapping[str, Any]]) -> str:
-        """About as the model wrote them: as JSON, or with each argument as plain text."""
+        """Tool calls as text, roughly as the model wrote them: as JSON, or with plain arguments."""
         if self._writes_plainly is None:
             self._writes_plainly = False
             with suppress(Refused):
@@ -222,7 +225,10 @@ def _read_reply(
 
 
 def _arguments(call: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None if the call cannot be run: the server passes on whatever the model wrote."""
+    """A tool call's arguments, or None if they are not a JSON object.
+
+    The server passes on whatever the model wrote.
+    """
     arguments = call.get("arguments")
     with suppress(ValueError, RecursionError):
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments

@@ -17,7 +17,7 @@ from tuner.models.layouts import shard_names
 RunOption = tuple[str, ...]  # an option of `run`, with its value if it has one
 
 ENGINES = ("docker", "podman", "nerdctl")
-LENT = "/spectune"  # where a file is mounted that none of the user's mounts has
+LENT = "/spectune"  # where spectune mounts ("lends") files that the user's mounts lack
 _SHORT = {
     **{"-v": "--volume", "-e": "--env", "-p": "--publish", "-w": "--workdir", "-u": "--user"},
     **{"-d": "--detach", "-i": "--interactive", "-t": "--tty", "-P": "--publish-all"},
@@ -75,7 +75,7 @@ def _is_switch(name: str) -> bool:
 
 
 def mount_of(option: RunOption) -> tuple[str, str] | None:
-    """Its source and its place in the container, if it is a mount that has both."""
+    """The option's source and its path in the container, or None unless it is a mount with both."""
     if name_of(option) == "--volume" and (volume := _VOLUME.fullmatch(option[1])):
         return volume[1], posixpath.normpath(volume[2])
     if name_of(option) == "--mount":
@@ -101,20 +101,23 @@ def is_lent(option: RunOption) -> bool:
 @dataclass(frozen=True)
 class Container:
     engine: tuple[str, ...]  # the words before `run`; none where a Compose file leaves that open
-    options: tuple[RunOption, ...]  # all but the variables
+    options: tuple[RunOption, ...]  # the options of `run`, except those that set variables
     image: str
     start: tuple[str, ...] = ()  # the program, where it is named after the image
     variables: Mapping[str, str] = field(default_factory=dict)
     engine_variables: Mapping[str, str] = field(default_factory=dict)  # such as DOCKER_HOST
-    # The engine is asked for the rest.
-    volumes: Mapping[str, str] = field(default_factory=dict)  # the folder of each named one
+    # The remaining fields are filled in by asking the engine (see `engine.look_up`).
+    volumes: Mapping[str, str] = field(default_factory=dict)  # each named volume's host folder
     folder: str = "/"  # the image's working folder
     program: str = ""
     digest: str = ""
 
     @classmethod
     def in_argv(cls, argv: Sequence[str]) -> "Container | None":
-        """With its variables among its options, and all the words after the image in `start`."""
+        """Parses a `run` command, or returns None for any other.
+
+        Variables stay among the options, and all the words after the image go into `start`.
+        """
         if not (run := split_run(argv)):
             return None
         engine, options, at = run
@@ -147,7 +150,7 @@ class Container:
         return word
 
     def with_files_of(self, flags: Sequence[str]) -> "Container":
-        """With a read-only mount for each model file that it could not open otherwise."""
+        """The container, with a read-only mount for each model in `flags` that it cannot open."""
         own = replace(self, options=tuple(o for o in self.options if not is_lent(o)))
         paths = (path for flag, path in pairwise(flags) if flag in _MODEL_FLAGS)
         return own.having(
@@ -160,7 +163,10 @@ class Container:
         )
 
     def argv(self, flags: Sequence[str], passed_on: Collection[str] = ()) -> list[str]:
-        """`flags` have the host's paths. `passed_on` names variables that it takes from outside."""
+        """The whole `run` command, with the host's paths in `flags` turned into the container's.
+
+        `passed_on` names variables whose values the container takes from the caller's environment.
+        """
         lent = self.with_files_of(flags)
         variables = [*(f"{name}={value}" for name, value in self.variables.items()), *passed_on]
         return [*lent.having(*(("-e", each) for each in variables)).words, *map(lent.inside, flags)]
@@ -175,7 +181,10 @@ class Container:
         return [(source, target) for source, target in mounts if os.path.isabs(source)]
 
     def _can_open(self, path: str) -> bool:
-        """A link is followed inside the container, where it may lead nowhere."""
+        """Whether the container can open this host file through its mounts.
+
+        A link is followed inside the container, where it may lead nowhere.
+        """
         is_absolute_link = os.path.islink(path) and os.path.isabs(os.readlink(path))
         return not is_absolute_link and any(
             PurePath(path).is_relative_to(source)
@@ -185,7 +194,10 @@ class Container:
 
 
 def in_the_foreground(argv: Sequence[str]) -> list[str]:
-    """For whatever starts the server and waits for it. Any other command stays as it is."""
+    """Makes a container's command run in the foreground, and remove the container when it ends.
+
+    That suits a program that starts the server and waits for it. Other commands are unchanged.
+    """
     if not (container := Container.in_argv(argv)):
         return list(argv)
     kept = container.without("--detach", "--interactive", "--tty", "--restart", "--rm")

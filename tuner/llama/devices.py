@@ -29,9 +29,11 @@ _OVERFLOW_VARIABLES = (
 def list_gpus(
     template: Template, reserve_bytes: int | None, budget_seconds: float | None = None
 ) -> tuple[Gpu, ...]:
-    """In the order that `-ts` counts them. Without a reserve, each gets the user's `-fitt`.
+    """Lists the GPUs that the command will use, in the order that `-ts` counts them.
 
-    ik_llama.cpp lists none, so until it is launched, it is taken to use NVIDIA's cards.
+    Each keeps `reserve_bytes` free, or else the user's `-fitt`, or else a default share.
+    ik_llama.cpp cannot list its devices, so until it is launched, it is taken to use NVIDIA's
+    cards.
     """
     if not template.build.accepts("--list-devices"):
         has_gpus = template.build.has_stages and template.build.accepts("-ngl")
@@ -39,7 +41,7 @@ def list_gpus(
         cards = sensed_cards(visible) if has_gpus else []
         return _with_reserves(_chosen(cards, template), template, reserve_bytes)
     server = template.build.server
-    verbose = ["-v"] * template.build.accepts("-v")  # newer builds tell of `uma` only then
+    verbose = ["-v"] * template.build.accepts("-v")  # newer builds print `uma` only with -v
     env, seconds = (
         template.environment.for_trials(),
         min(budget_seconds or _LIST_SECONDS, _LIST_SECONDS),
@@ -56,7 +58,7 @@ def list_gpus(
 def gpus_in_use(
     listed: Sequence[Gpu], log: MemoryLog, template: Template, reserve_bytes: int | None
 ) -> tuple[Gpu, ...]:
-    """Those that a launch used, in its order."""
+    """The GPUs that a launch used, in its log's order. If it logs none, all of `listed`."""
     if not log.devices:
         return tuple(listed)
     known = {gpu.name: gpu for gpu in listed}
@@ -106,7 +108,7 @@ def parse_devices(text: str) -> list[Gpu]:
 def _chosen(gpus: Sequence[Gpu], template: Template) -> tuple[Gpu, ...]:
     if (names := last_value(template.given, ["-dev"])) is not None:
         gpus = [gpu for name in names.split(",") for gpu in gpus if gpu.name == name]
-    elif not all(gpu.is_unified for gpu in gpus):  # beside a card, llama.cpp leaves those unused
+    elif not all(gpu.is_unified for gpu in gpus):  # llama.cpp ignores integrated GPUs beside a card
         gpus = [gpu for gpu in gpus if not gpu.is_unified]
     if last_value(template.given, ["-sm"]) == "none":
         main = last_value(template.given, ["-mg"]) or "0"

@@ -1,4 +1,8 @@
-"""Spells drafters in a build's flags, and reads them back from the flags of any build."""
+"""Writes drafters as a build's flags, and reads them back from the flags of any build.
+
+A drafter is a source of draft tokens for speculative decoding: an n-gram lookup, a draft model, or
+a head such as MTP.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +14,7 @@ from tuner.llama.build import Build
 from tuner.llama.options import Option, having, last_value, make_option
 from tuner.llama.stages import is_a_stage, keys_of, read_stage, spell_stage
 
-# The flags that choose a drafter, and those together with the flags that tune one.
+# CHOOSING has the flags that choose a drafter. DRAFTER_FLAGS adds those that tune one.
 CHOOSING = frozenset({"--spec-type", "--spec-default", "-md", "-hfd"})
 DRAFTER_FLAGS = CHOOSING | {
     "--spec-ngram-min-hits",
@@ -20,7 +24,10 @@ DRAFTER_FLAGS = CHOOSING | {
 
 
 def knows_dialect(build: Build) -> bool:
-    """A fork may give `--spec-type` values of its own, or drop the flags for draft lengths."""
+    """Whether spectune knows how this build spells its drafter flags.
+
+    A fork may give `--spec-type` values of its own, or drop the flags for draft lengths.
+    """
     is_typed = bool(build.drafter_types) or not build.accepts("--spec-type")
     return is_typed and "n_max" in settings_of(build, DRAFT_MODEL)
 
@@ -30,19 +37,28 @@ def supports(build: Build, kind: str) -> bool:
 
 
 def known_fault(build: Build, kind: str) -> str | None:
-    """One that a trial could miss by luck. Build 8646 has it, and 9222 does not."""
+    """Describes a bug of this drafter type in this build, which a trial could miss by luck.
+
+    Build 8646 has the `ngram-map` bug, and 9222 does not.
+    """
     if kind.startswith("ngram-map") and not can_stack(build):
         return "builds of this age abort with it when a prompt is a little shorter than the last"
     return None
 
 
 def can_stack(build: Build) -> bool:
-    """Older builds take one type, and give every drafter the same length flag."""
+    """Whether the build can run several drafters at once.
+
+    Older builds take one type, and give every drafter the same length flag.
+    """
     return DRAFT_MODEL in build.drafter_types
 
 
 def can_load(build: Build, *, has_head: bool, is_stripped: bool) -> bool:
-    """Builds from before DFlash insist on the tensors of an MTP head that a file announces."""
+    """Whether the build can load a file that has an MTP head, or has had it stripped.
+
+    Builds from before DFlash insist on the tensors of an MTP head that a file announces.
+    """
     return supports(build, DFLASH) if is_stripped else not has_head or supports(build, MTP)
 
 
@@ -80,7 +96,10 @@ def spell_drafters(build: Build, drafters: Sequence[Drafter]) -> list[Option]:
 def respell_min_hits(
     build: Build, options: Sequence[Option], drafters: Sequence[Drafter]
 ) -> list[Option]:
-    """This setting is never searched, but a baseline written for another build must keep it."""
+    """Rewrites an n-gram drafter's `min-hits` flag in this build's spelling.
+
+    The setting is never searched, but a baseline written for another build must keep it.
+    """
     respelled = []
     for drafter in drafters:
         names = (f"--spec-{drafter.type}-min-hits", "--spec-ngram-min-hits")
@@ -129,7 +148,10 @@ def read_settings(options: Sequence[Option], kind: str) -> dict[str, Any]:
 
 
 def _spellings(kind: str) -> dict[str, list[tuple[str, ...]]]:
-    """A type that the table lacks is taken to be a model drafter if its name says so."""
+    """The flag spellings of each setting of this drafter type.
+
+    An unknown type whose name starts with `draft-` gets those of a draft model.
+    """
     row = DRAFTERS.get(kind, DRAFTERS[DRAFT_MODEL] if kind.startswith("draft-") else {})
     return {name: [tuple(each.split()) for each in spellings] for name, spellings in row.items()}
 

@@ -22,7 +22,8 @@ from tuner.system.programs import find_program
 
 _ANSWER_SECONDS = 30
 _LISTING_ENGINES = ("docker", "podman")
-# These say how the user's own container is reached, named, watched and kept. None is for a trial.
+# Trials drop these options, which say how the user's own container is reached, named, watched and
+# kept.
 _NOT_FOR_TRIALS = """
     --publish --publish-all --expose --name --replace --cidfile --pidfile --conmon-pidfile --label
     --label-file --detach --interactive --tty --rm --rmi --restart --pod --ip --ip6 --mac-address
@@ -34,7 +35,11 @@ _WORK_FOLDER = "/spectune-work"
 
 @dataclass(frozen=True)
 class Program:
-    """One of llama.cpp's. In a container, `words` are only those before its flags."""
+    """One of llama.cpp's programs.
+
+    `words` is the command that starts it. In a container, it is only the words between the
+    container's own command and the flags.
+    """
 
     words: Sequence[str]
     container: Container | None = None
@@ -52,7 +57,7 @@ class Program:
             yield child
 
     def output(self, flags: Sequence[str], env: Mapping[str, str], seconds: float) -> Child:
-        """Once it has ended. Raises OSError or subprocess.TimeoutExpired."""
+        """Runs the program to its end. Raises OSError or subprocess.TimeoutExpired."""
         with self.run(flags, env) as child:
             child.process.wait(seconds)
         return child
@@ -69,7 +74,11 @@ def with_own_name(argv: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _trial_argv(container: Container, flags: list[str]) -> list[str]:
-    """A server must listen on all of a container's own network, and is published on loopback."""
+    """The command for a throwaway copy of the user's container.
+
+    Unless it uses the host's network, the server listens on 0.0.0.0 inside it, and its port is
+    published on loopback only.
+    """
     is_on_the_host = container.value_of("--network") == "host"
     health = [name_of(each) for each in container.options if "health" in each[0]]
     trial = container.without(*_NOT_FOR_TRIALS.split(), *health).having(
@@ -91,7 +100,10 @@ def _trial_argv(container: Container, flags: list[str]) -> list[str]:
 
 
 def _processes_in(name: str, last_words: list[str]) -> list[psutil.Process]:
-    """They descend from the engine, and are known by their port. They are watched, never ended."""
+    """Finds a container's processes by their last two arguments, which for a server give its port.
+
+    They descend from the engine and not from spectune, so they are watched but never ended.
+    """
     return [
         process
         for process in psutil.process_iter(["cmdline"])
@@ -111,7 +123,10 @@ def beside_the_server(container: Container, name: str) -> Program | None:
 
 
 def look_up(container: Container) -> tuple[Container, list[str], list[str]]:
-    """With what its engine knows of it. Then the image's own command, and notes."""
+    """Asks the engine about the container's image and volumes.
+
+    Returns the completed container, the image's default command, and notes for the user.
+    """
     engines = [container.engine] if container.engine else [(e,) for e in _LISTING_ENGINES]
     installed = [each for each in engines if find_program(each[0])]
     if not installed:
@@ -151,7 +166,7 @@ def look_up(container: Container) -> tuple[Container, list[str], list[str]]:
 
 
 def _inspect(container: Container, kind: str, name: str) -> dict[str, Any] | str:
-    """The engine's answer, or else its last words."""
+    """The result of the engine's `inspect`, or the last line of its error as a string."""
     argv = [*container.engine, kind, "inspect", "--", name]
     try:
         done = subprocess.run(

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from tuner.core.command import LIBRARY_PATHS
 
 API_KEY = "LLAMA_API_KEY"
-# Never stored: the answer reads each from the environment, under the name given here.
+# The values of these flags are never stored. The recommended command reads each from the
+# environment variable named here.
 SECRET_FLAGS = {"--api-key": API_KEY, "--hf-token": "HF_TOKEN"}
 LOOKS_SECRET = re.compile(r"(\w*_)?((API|AUTH)?KEY|TOKEN|SECRET|PASS(WORD|WD)?)", re.IGNORECASE)
 SETTING_PREFIX = "LLAMA_ARG_"
-# These choose the server's libraries or devices, or change its speed, so the answer carries them.
+# These choose the server's libraries or devices, or change its speed, so the recommended command
+# sets them too.
 _CARRIED = re.compile(
     "|".join(LIBRARY_PATHS) + r"|LD_PRELOAD|(GGML|MTMD)_\w+|LLAMA_(\w+_DISABLE|SET_ROWS)"
     r"|\w+_VISIBLE_DEVICES|CUDA_(DEVICE_ORDER|LAUNCH_BLOCKING|MODULE_LOADING|SCALE_LAUNCH_QUEUES)"
@@ -28,9 +30,9 @@ _READ_BY_THE_SERVER = re.compile(
 
 @dataclass(frozen=True)
 class Environment:
-    assigned: Mapping[str, str]  # set for trials and for the answer
+    assigned: Mapping[str, str]  # set for trials and for the recommended command
     unset: frozenset[str]  # removed for both
-    withheld: frozenset[str]  # removed for trials alone, as those that concern serving are
+    withheld: frozenset[str]  # removed for trials only, such as those that concern serving
 
     def for_trials(self) -> dict[str, str]:
         removed = self.unset | self.withheld
@@ -38,7 +40,7 @@ class Environment:
 
 
 def probing_environment(typed: Mapping[str, str], unset: Collection[str] = ()) -> dict[str, str]:
-    """For `--help`, which a single stale setting is enough to break."""
+    """The environment for `--help`, without LLAMA_ARG_* variables: one stale one can break it."""
     return {
         name: value
         for name, value in {**os.environ, **typed}.items()
@@ -56,7 +58,10 @@ def matters(name: str) -> bool:
 
 
 def notes_on_others(names: Iterable[str]) -> tuple[str, ...]:
-    """A file of variables often serves other programs too, and holds their passwords."""
+    """A note that names the variables which llama-server does not read, and which are left out.
+
+    A file of variables often serves other programs too, and holds their passwords.
+    """
     others = ", ".join(name for name in names if not matters(name))
     return (
         f"These variables mean nothing to llama-server, so they are left out: {others}.",

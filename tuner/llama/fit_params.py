@@ -21,7 +21,7 @@ class Sizes:
 
 
 def ask_for_sizes(template: Template, setup: Setup) -> Sizes | None:
-    """For one slot, no drafter and the whole model offloaded. None if this build cannot tell."""
+    """Asks for the sizes with one slot, no drafter and a full offload. None if it cannot tell."""
     if not (program := find_helper(template.build, "fit-params", on_path=False)):
         return None
     keys, values = setup.kv_types

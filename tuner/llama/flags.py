@@ -1,6 +1,6 @@
 """The names of llama-server's flags, and their values in a command.
 
-None of it asks a build, so it serves for a profile whose server is on another machine.
+Nothing here runs llama-server, so it also works for a profile whose server is on another machine.
 """
 
 import re
@@ -42,17 +42,18 @@ _TAKE_TEXT = {
     *("--alias", "--tags", "--chat-template", "--grammar", "--reasoning-budget-message"),
     *("--dry-sequence-breaker", "-r", "--reverse-prompt"),
 }
-# These lists can be written with commas too, and the next only by repeating the flag.
+# The flags in _LISTS take several values with commas or by repetition, and those in REPEATED only
+# by repetition.
 _LISTS = re.compile(
     r"--(override-(kv|tensor.*)|lora(-scaled)?|control-vector(-scaled)?|spec-type|alias|tags)"
 )
 REPEATED = ("--logit-bias", "--dry-sequence-breaker", "-r", "--reverse-prompt")
-# These say how clients reach a server. Behind a proxy or a router, they are that program's.
+# These say how clients reach a server. Behind a proxy or a router, that program sets them.
 ADDRESS = ("--host", "--port", "--reuse-port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file")
 
 
 def _flags(spelling: Spelling) -> Iterator[list[str]]:
-    """The names of each flag that it uses."""
+    """Yields the alternative names of each flag in one spelling of a setting."""
     text = spelling if isinstance(spelling, str) else " ".join(spelling.values())
     return (word.split("|") for word in text.split() if word.startswith("-"))
 
@@ -73,7 +74,7 @@ def long_name(spelling: str) -> str:
 
 
 def adds_up(name: str) -> bool:
-    """Given twice, most flags take the last value. These add to a list."""
+    """Whether repeating this flag adds to a list. Most flags take the last value instead."""
     return bool(_LISTS.fullmatch(name)) or name in REPEATED
 
 
@@ -93,9 +94,10 @@ def spell(spelling: Spelling, value: Any) -> list[list[str]]:
 
 
 def value_in(setting: Setting, command: Iterable[Sequence[str]]) -> Any:
-    """What a command, given as the words of each flag, sets; None if it leaves that open.
+    """The value that a command gives the setting, or None if it does not set it.
 
-    A value that the setting does not have, or two that disagree, come back as text.
+    `command` holds the words of each flag. A value of the wrong type, or two values that disagree,
+    come back as text.
     """
     flags = flags_of(setting)
     given = [[long_name(flag), *rest] for flag, *rest in command if long_name(flag) in flags]
@@ -134,7 +136,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        """The same for each spelling of a common flag."""
+        """The flag's canonical name, which is the same for each spelling of a common flag."""
         return _LENGTHS.get(self.spelling) or long_name(self.spelling)
 
     @property
@@ -169,5 +171,8 @@ def _awaits_text(words: list[str]) -> bool:
 
 
 def with_argv(command: Command, argv: list[str]) -> Command:
-    """A container's mounts, and so the place of its image, vary with the files that it loads."""
+    """The command with a new argv, and with `server_index` found again.
+
+    A container's mounts, and so the position of its image, vary with the files that it loads.
+    """
     return replace(command, argv=argv, server_index=image_index(argv) or command.server_index)

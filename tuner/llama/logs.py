@@ -19,9 +19,10 @@ _ERROR = re.compile(
     r"|doesn't contain|No such file|^(?:[A-Z]:)?[^:]+\.(?:c|cpp|cu|cuh|h|hpp|m):\d+: ",
     re.IGNORECASE,
 )
-# Fitting complains on healthy launches too, and otherwise only echoes an earlier error.
-# Pinned host memory, `--mlock` and some device copies are wishes: the server goes on without them.
-# An abort attaches gdb where there is one, which lists frames and sources that it cannot find.
+# Lines that look like errors and are ignored. `--fit` complains on healthy launches too, and
+# otherwise only echoes an earlier error. Pinned host memory, `--mlock` and some device copies are
+# optional: the server goes on without them. An abort attaches gdb where there is one, which lists
+# frames and sources that it cannot find.
 _NOISE = re.compile(
     r"fit params|-fit off|pinned memory|failed to m(?:un)?lock|using host copies|skipping reorder"
     r"|^#\d+ |^\d+\t"
@@ -77,14 +78,14 @@ def _first_line(log: str, pattern: re.Pattern[str]) -> str | None:
 
 @dataclass
 class Acceptance:
-    """The server logs one line for each request that drafted anything."""
+    """Totals of drafted and accepted tokens. The server logs them for each request that drafted."""
 
     requests: int = 0
     drafted_tokens: int = 0
     kept_tokens: int = 0
 
     def read(self, line: str) -> bool:
-        """Whether this was such a line."""
+        """Adds the line's counts if it reports draft acceptance, and returns whether it did."""
         match = _ACCEPTANCE.search(line)
         if not match or not int(match[2]):
             return False

@@ -28,15 +28,18 @@ _TOGETHER = re.compile(r"Meta\((.+)\)")
 
 @dataclass
 class Buffers:
-    """Those of one llama.cpp context, and of its model if that was loaded for it."""
+    """The buffers of one llama.cpp context, with the model's weights if they were loaded for it."""
 
     sizes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by device and kind
-    scratch: Counter[tuple[str, str]] = field(default_factory=Counter)  # as last reserved
+    scratch: Counter[tuple[str, str]] = field(default_factory=Counter)  # the latest compute buffers
     tokens: int | None = None  # over all slots
     graph_nodes: int = 0
 
     def bytes_on(self, device: str | None, *kinds: str) -> int:
-        """No device means all of them and the host; no kinds means every kind."""
+        """Sums the buffers.
+
+        A `device` of None means all, with the host; no `kinds` means all kinds.
+        """
         return sum(
             size
             for (place, kind), size in (self.sizes + self.scratch).items()
@@ -56,7 +59,7 @@ class LoggedDevice:
 class MemoryLog:
     contexts: list[Buffers] = field(default_factory=list)  # the target's, then any drafter's
     devices: dict[str, LoggedDevice] = field(default_factory=dict)  # in the order of `-ts`
-    context_tokens: int | None = None  # over all slots; told even by most launches that fail
+    context_tokens: int | None = None  # over all slots; logged even by most launches that fail
 
     @property
     def pci_ids(self) -> dict[str, str]:
@@ -74,10 +77,16 @@ def read_memory(log: str) -> MemoryLog:
 
 
 def _read_contexts(log: str) -> list[Buffers]:
-    """Scratch space may be reserved again later, with only its graph's size to say whose it is."""
+    """Reads the buffers of each llama.cpp context in the log.
+
+    Compute buffers may be reserved again later, and then only the number of graph nodes shows which
+    context they belong to.
+    """
     contexts: list[Buffers] = []
     reserved: Counter[tuple[str, str]] | None = None  # while a reservation is being logged
-    projector_bytes = 0  # its weights are logged with no device, before its scratch space
+    # A projector's weights are logged with no device, so they are added to the next buffer, which
+    # is its compute buffer.
+    projector_bytes = 0
     for event in _EVENT.finditer(log):
         if event["load"]:
             if contexts and not contexts[0].bytes_on(None, "model"):

@@ -20,7 +20,8 @@ TOOLS = (
     *("--webui-mcp-proxy", "--ui-mcp-proxy", "--no-webui-mcp-proxy", "--no-ui-mcp-proxy"),
     *("--webui-config", "--ui-config", "--webui-config-file", "--ui-config-file", "--path"),
 )
-# Trials leave out these, and how a server is reached and what it logs. The answer has them.
+# Trials leave out TOOLS, and the flags for how a server is reached and what it logs. The
+# recommended command keeps them.
 SERVING = (
     *("--host", "--port", "--reuse-port", "--api-prefix", "--api-key-file"),
     *("--ssl-key-file", "--ssl-cert-file", "--connect", "--connect-code"),

@@ -19,7 +19,10 @@ _FIGURES = (r"Mean\s+KLD", "Same top p", r"Mean PPL\(Q\)", r"Mean PPL\(base\)")
 
 
 def scoring_flags(template: Template, config: Config, logits: str, window: int) -> list[str]:
-    """What both passes share. Its own fitting places the layers, for its own small context."""
+    """The flags for both the pass that saves the baseline's logits and the one that compares.
+
+    There is no `-ngl`: llama-perplexity fits the layers itself, for its own small context.
+    """
     flags = [word for option in having(template.given, _CARRIED) for word in option.words]
     for setting, value in values_set(RUNTIME, config.runtime):
         if setting.cost is Cost.QUALITY:
@@ -29,7 +32,7 @@ def scoring_flags(template: Template, config: Config, logits: str, window: int) 
 
 
 def tokens_in_text(output: str) -> int | None:
-    """Told only when the text is too short."""
+    """The text's length in tokens, which llama-perplexity prints only when it is too short."""
     match = re.search(r"tokenizes to only (\d+) tokens", output)
     return int(match[1]) if match else None
 
@@ -49,6 +52,6 @@ def read_quality(output: str, tokens: int) -> Quality | None:
 
 
 def why_it_failed(output: str) -> str:
-    """On a busy machine it may exit before its last lines are out."""
+    """Describes the failure. There may be no error line: on a busy machine it can exit too soon."""
     said = out_of_memory_error(output) or first_error(output) or "it gave no figures, and no error"
     return f"llama-perplexity failed ({said})"

@@ -16,7 +16,7 @@ _GRACE_SECONDS = (1, 0.5)
 # A killed server takes a while to hand back its memory, and one stuck in a driver never does.
 _DYING_SECONDS = 30
 _POLL_SECONDS = 0.01
-_KEPT_BYTES = 1 << 20  # of the output's start, which tells of memory, and as many of its end
+_KEPT_BYTES = 1 << 20  # kept of the output's start, which logs memory use, and of its end
 _READ_BYTES = 1 << 16
 _GAP = b"\n[lines left out]\n"
 _LAST_WORDS_SECONDS = 2
@@ -80,11 +80,11 @@ class Child:
     ) -> None:
         self.argv, self.process, self.tree = argv, process, tree
         self._output = output
-        self.find_others: Callable[[], list[psutil.Process]] = list  # those of its container
+        self.find_others: Callable[[], list[psutil.Process]] = list  # lists a container's processes
 
     @property
     def output(self) -> str:
-        """Stdout and stderr together, so far. The middle of a very long one is left out."""
+        """Stdout and stderr together, so far. The middle of a very long output is left out."""
         return self._output.text
 
     def family(self) -> list[psutil.Process]:
@@ -132,7 +132,7 @@ def run_child(
 
 
 def _stop(child: Child) -> None:
-    """Ask twice, then insist, and wait until the memory is free for the next launch."""
+    """Terminate twice, then kill, and wait until the memory is free for the next launch."""
     family = child.family()
     # At first a wrapper is left to exit after its child, so that it can tidy up.
     askings = (family[1:] or family, family)
@@ -158,7 +158,11 @@ def _wait(child: Child, family: Sequence[psutil.Process], seconds: float) -> Non
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """A process shows as a zombie as soon as its first thread has gone."""
+    """Whether the process is still running.
+
+    A process shows as a zombie as soon as its first thread has gone, so its threads are counted
+    too.
+    """
     try:
         is_gone = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
         return process.is_running() and not is_gone

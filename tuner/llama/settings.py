@@ -11,7 +11,7 @@ from tuner.llama.flags import flags_of
 from tuner.llama.options import having, last_value
 from tuner.llama.template import Template
 
-_FAST_KV_TYPES = ("f16", "bf16", "q8_0", "q4_0", "f8_e4m3")  # and only for K and V alike
+_FAST_KV_TYPES = ("f16", "bf16", "q8_0", "q4_0", "f8_e4m3")  # fast only if K and V match
 # A request's key, its flag, and the value at which it does nothing.
 _PENALTIES = (
     ("repeat_penalty", "--repeat-penalty", 1),
@@ -49,7 +49,10 @@ def other_values(
 
 
 def own_values(template: Template, gpus: int, cores: int) -> dict[str, Any]:
-    """Of each setting that can be set. One that only follows another has None."""
+    """The command's own value of each runtime setting that can be set.
+
+    A setting that is unset and takes another's value, as `-tb` takes that of `-t`, has None.
+    """
     values = {}
     for setting in (each for each in RUNTIME if can_set(template, each, gpus)):
         own = template.value_of(setting)
@@ -59,7 +62,10 @@ def own_values(template: Template, gpus: int, cores: int) -> dict[str, Any]:
 
 
 def penalty_at_work(template: Template, bodies: Sequence[Mapping[str, Any]]) -> str | None:
-    """A penalty on repeats, which turns down the very tokens that an n-gram drafter guesses."""
+    """Names a repetition penalty that the command or a request turns on, if there is one.
+
+    Such a penalty works against the very tokens that an n-gram drafter guesses.
+    """
     for key, flag, neutral in _PENALTIES:
         typed = last_value(template.given, [flag])
         for value in (body.get(key, typed) for body in bodies):

@@ -74,7 +74,10 @@ def _whole(text: str | None) -> int | None:
 
 
 def tensors_kept_in_ram(template: Template) -> list[re.Pattern[str]]:
-    """The names that `-ot` and `-ncffn` match, where every launch has those flags."""
+    """Patterns for the tensors that `-ot` and `-ncffn` keep in RAM.
+
+    The list is empty unless the placement is fixed, since a trial otherwise replaces those flags.
+    """
     if not template.why_placement_is_fixed:
         return []
     rules = ",".join(option.values[0] for option in having(template.given, ["-ot"])).split(",")
@@ -89,14 +92,17 @@ def tensors_kept_in_ram(template: Template) -> list[re.Pattern[str]]:
 
 
 def _stated_placement(template: Template) -> Placement | None:
-    """None where llama.cpp fits the model itself, or where the shapes do not follow an `-ot`."""
+    """The placement that the command's own flags state, or None if llama.cpp fits the model itself.
+
+    It is also None with an `-ot` or `-ncffn` that `tensors_kept_in_ram` does not account for.
+    """
     given = template.given
     text = last_value(given, ["-ngl"])
     layers = _MOST_LAYERS if text == "all" else _whole(text)
     in_ram = _MOST_LAYERS if having(given, ["-cmoe"]) else _whole(last_value(given, ["-ncmoe"]))
     shares = tuple(float(each[0]) for each in _SHARE.finditer(last_value(given, ["-ts"]) or ""))
     moves_tensors = having(given, ["-ot", "-ncffn"])
-    if layers is None and (in_ram or any(shares) or moves_tensors):  # each stops the fitting
+    if layers is None and (in_ram or any(shares) or moves_tensors):  # each turns off `--fit`
         layers = _MOST_LAYERS
     if layers is None or (moves_tensors and not template.why_placement_is_fixed):
         return None

@@ -1,11 +1,14 @@
-"""ik_llama.cpp's spelling of drafters: `--spec-type TYPE:key=value,...`, once for each."""
+"""ik_llama.cpp's spelling of drafters: one `--spec-type TYPE:key=value,...` for each.
+
+Such a value is called a stage.
+"""
 
 import re
 
 from tuner.core.config import Drafter
 from tuner.core.settings import DFLASH, DRAFT_MODEL, DRAFTERS, MTP
 
-# Its names for the types that llama.cpp calls otherwise, or lacks.
+# ik_llama.cpp's names for the types that llama.cpp calls otherwise, or lacks.
 _TYPES = {
     **{"draft": DRAFT_MODEL, "mtp": MTP, "dflash": DFLASH},
     **{"dspark": "draft-dspark", "suffix": "ngram-suffix"},
@@ -15,24 +18,27 @@ _LISTED = re.compile(r"types: ((?:[\w-]+, )*[\w-]+)")
 
 
 def listed_types(description: str) -> frozenset[str]:
-    """From the help's words on `--spec-type`."""
+    """The drafter types in the help's description of `--spec-type`, by llama.cpp's names."""
     listed = _LISTED.search(description)
     names = listed[1].split(", ") if listed else []
     return frozenset(_TYPES.get(name, name) for name in names if name != "none")
 
 
 def is_a_stage(value: str) -> bool:
-    """Whether llama.cpp itself could not read this value of `--spec-type`."""
+    """Whether this `--spec-type` value is in ik_llama.cpp's form, which llama.cpp cannot read."""
     return ":" in value or value in _TYPES
 
 
 def takes_as_a_stage(value: str) -> bool:
-    """It has no lists, and shares only the names of the n-gram types with llama.cpp."""
+    """Whether ik_llama.cpp can read this value of `--spec-type`.
+
+    It takes no lists of types, and shares only the names of the n-gram types with llama.cpp.
+    """
     return is_a_stage(value) or not (value.startswith("draft-") or "," in value)
 
 
 def keys_of(kind: str) -> dict[str, tuple[str, ...]]:
-    """Those that set each of a drafter's settings. `n_max` also caps a lookup table's drafts."""
+    """The stage keys that set each of a drafter's settings. `n_max` also caps n-gram drafts."""
     keys: dict[str, tuple[str, ...]] = {name: (name,) for name in DRAFTERS.get(kind, {})}
     if "lookup" in keys:
         keys["lookup"] = ("ngram_size_n",)
@@ -47,7 +53,7 @@ def spell_stage(drafter: Drafter) -> str:
 
 
 def read_stage(value: str) -> tuple[str, dict[str, str]]:
-    """Its type, and the text of each key."""
+    """Parses a stage into llama.cpp's name for its type, and the text of each key's value."""
     name, _, rest = value.partition(":")
     pairs = (pair.partition("=") for pair in rest.split(","))
     return _TYPES.get(name, name), {key.replace("-", "_"): text for key, _, text in pairs if text}

@@ -1,4 +1,7 @@
-"""Turns a Config into argv. Trials and the answer both come from here, so they cannot differ."""
+"""Turns a Config into argv, by applying it to a template: the user's own command, parsed.
+
+Trials and the recommended command both come from here, so they cannot differ.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +28,7 @@ from tuner.llama.options import (
 )
 
 PER_SLOT = "--kv-unified-per-slot"  # without -c, it sizes the context as so much for each slot
-# One placement: the user's is kept whole, or replaced whole.
+# These flags together place the weights. The user's are all kept, or all replaced.
 _PLACEMENT_FLAGS = (
     *flags_of(*(s for s in PLACEMENT if s.name != "devices")),
     "-ot",
@@ -38,7 +41,7 @@ _PLACEABLE_SPLITS = (None, "none", "layer", "graph")
 
 @dataclass(frozen=True)
 class Template:
-    """The user's command, with room for a config."""
+    """The user's parsed command. `pinned` holds the flags after `--`, which no config changes."""
 
     build: Build
     typed: tuple[Option, ...]  # as the user gave them; none without `--from`
@@ -57,7 +60,11 @@ class Template:
 
     @property
     def baseline(self) -> Config:
-        """A drafter in an unknown dialect stays among the flags that no config touches."""
+        """The config of the command as the user gave it.
+
+        If the build spells drafters in an unknown way, they stay among the flags that no config
+        touches.
+        """
         drafters = read_drafters(self.given) if knows_dialect(self.build) else ()
         return Config(last_value(self.given, ["-m"]) or "", drafters)
 
@@ -87,12 +94,12 @@ class Template:
         return None
 
     def value_of(self, setting: Setting) -> Any:
-        """The user's, or else llama.cpp's default."""
+        """The setting's value in the user's command, or else llama.cpp's default."""
         value = value_in(setting, (option.words for option in self.given))
         return setting.default if value is None else value
 
     def spelling_of(self, setting: Setting) -> Spelling | None:
-        """The newest that the build has."""
+        """The newest spelling of the setting that this build accepts, or None."""
         for spelling in setting.spellings:
             if all(name_in(self.build, words[0]) for words in spell(spelling, True)):
                 return spelling
@@ -109,7 +116,7 @@ class Template:
         return replace(own, words=[*self.wrapper, *own.words], container=self.container)
 
     def trial_flags(self, config: Config, scenario: Scenario) -> list[str]:
-        """All but where to listen and what to log, with the host's paths."""
+        """The flags for a trial: all but those in SERVING, with host paths even for a container."""
         return _words(without(self._spell(config, scenario), SERVING))
 
     def trial_argv(self, config: Config, scenario: Scenario) -> list[str]:
@@ -151,7 +158,7 @@ class Template:
         return [*options, *self.pinned]
 
     def _context_and_slots(self, scenario: Scenario) -> Iterator[Option]:
-        """Write out whichever the command leaves to the server, so that no config can move it."""
+        """Adds `-c` and `-np` where the command omits them, so that no config can change them."""
         if scenario.context_tokens and not self.sets_context:
             yield make_option(self.build, "-c", scenario.context_tokens * scenario.contexts)
         if scenario.slots and not having(self.given, ["-np"]):
@@ -162,7 +169,7 @@ class Template:
                 yield make_option(self.build, "-kvu")
 
     def _differences(self, config: Config) -> Iterator[tuple[Collection[str], list[Option]]]:
-        """For each way in which `config` departs from the baseline: flags out, options in."""
+        """For each difference from the baseline, yields flags to drop and options to add."""
         baseline = self.baseline
         if config.model != baseline.model:
             yield ["-m"], [make_option(self.build, "-m", config.model)]
@@ -179,7 +186,8 @@ class Template:
             yield DRAFTER_FLAGS | ({"-ngld"} if having(spelled, ["-ngld"]) else set()), spelled
         is_moved = config.drafters != baseline.drafters or (placement and placement.devices)
         if devices and is_moved and config.has_a_draft_file and not having(self.given, ["-devd"]):
-            yield [], [make_option(self.build, "-devd", devices)]  # it need not follow -dev
+            # A draft model does not always follow `-dev`, so its devices are named too.
+            yield [], [make_option(self.build, "-devd", devices)]
 
 
 def _words(options: Sequence[Option]) -> list[str]:

@@ -1,4 +1,7 @@
-"""Sorts the GGUF files near a target into sibling quants, drafters and the rest, by content."""
+"""Sorts the GGUF files near the model being tuned (the target) by their content.
+
+Each is another quant of the target, a drafter for it, or is skipped with a reason.
+"""
 
 import os
 from collections import Counter
@@ -27,8 +30,8 @@ _MTP_FAMILIES = ("qwen35", "qwen3next", "gemma4", "glm4moe", "glm-dsa", "step35"
 @dataclass
 class Neighbours:
     quants: list[Quant] = field(default_factory=list)  # the target, then largest first
-    # The named one, then heads, then draft models, smallest first. A head inside the target
-    # has no path.
+    # The drafter that the user's command names, then heads, then draft models, smallest first. A
+    # head inside the target has no path.
     drafters: list[FoundDrafter] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     with_head: set[str] = field(default_factory=set)  # the quants that hold an MTP head

@@ -1,4 +1,7 @@
-"""Whether a file can draft for a target. A misfit crashes llama-server, or silently idles."""
+"""Whether a file can serve as a draft model or head for the model being tuned (the target).
+
+One that does not match crashes llama-server, or silently drafts nothing.
+"""
 
 from tuner.core.settings import EAGLE3, MTP
 from tuner.models.model import Model

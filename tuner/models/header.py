@@ -1,7 +1,7 @@
-"""Walks a GGUF header.
+"""Parses a GGUF file's header.
 
 `gguf.GGUFReader` needs seconds and hundreds of megabytes for a large vocabulary, and raises on
-tensor types newer than itself, so only its constants are used here.
+tensor types newer than itself, so only that package's constants are used here.
 """
 
 import hashlib
@@ -58,7 +58,7 @@ _UNKNOWN_BLOCK = (8, 1)  # no type takes less than a bit for each weight
 
 
 class UnreadableModel(Exception):
-    """Its text completes "The file ...": "is not a GGUF file"."""
+    """The message continues a sentence that starts "The file", as in "is not a GGUF file"."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class Header:
     size_bytes: int
     is_complete: bool  # the file is long enough for its tensors
     digest: str  # of the header and the file's last bytes
-    # How a few normalisation weights begin. Training changes them, and quantising does not.
+    # The first bytes of a few normalisation weights. Training changes them, and quantising does
+    # not.
     norms: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -115,7 +116,11 @@ def _with_samples(header: Header, file: BinaryIO, starts: Mapping[str, int]) -> 
 
 
 class _Walker:
-    """Reads rather than maps: a mapped model counts against a cap on the address space."""
+    """Parses a header from chunks of the file.
+
+    The file is read rather than mapped, since a mapped model counts against a cap on the address
+    space.
+    """
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -239,7 +244,7 @@ def _damaged() -> UnreadableModel:
 
 
 def _sizes(starts: Mapping[str, int], size_bytes: int) -> dict[str, int]:
-    """From where the tensors start, which serves for types that are unknown here too."""
+    """Each tensor's size, from the gaps between offsets, which works for unknown types too."""
     names = sorted(starts, key=starts.__getitem__)
     ends = [*(starts[name] for name in names[1:]), size_bytes]
     return {name: max(end - starts[name], 0) for name, end in zip(names, ends, strict=False)}

@@ -18,7 +18,10 @@ def shard_names(name: str) -> list[str]:
 
 
 def is_unfinished(path: Path) -> bool:
-    """Some downloaders claim the whole length first, so that only their marks tell."""
+    """Whether the file is still being downloaded, going by its name or aria2's control file.
+
+    Its size does not tell, since some downloaders allocate the whole length first.
+    """
     return bool(_UNFINISHED.search(path.name)) or os.path.exists(f"{path}.aria2")
 
 

@@ -53,7 +53,7 @@ class Model:
 
     @property
     def quant_name(self) -> str:
-        """Such as Q4_K_M. Where the header names none, the type that most weights have."""
+        """The quant's name, such as Q4_K_M. If the header has none, the type of most weights."""
         if name := _FILE_TYPES.get(self.header.metadata.get("general.file_type", -1)):
             return name
         weights: Counter[int] = Counter()
@@ -153,7 +153,10 @@ def open_model(path: Path, role: str = "model") -> Model:
 
 
 def _later_shards(path: Path, header: Header) -> tuple[Path, ...]:
-    """As in llama.cpp, the header gives their number and the first one's name gives theirs."""
+    """The paths of the shards after the first.
+
+    As in llama.cpp, the header gives the count, and the names follow from the first shard's.
+    """
     count = header.metadata.get("split.count")
     if header.metadata.get("split.no") or not isinstance(count, int) or count < 2:
         return ()

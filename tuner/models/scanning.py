@@ -26,7 +26,10 @@ class Listing:
 
 
 def list_files(model: Path, folders: Sequence[StrPath]) -> Listing:
-    """The model's folder may be a home folder, so only `folders` and repositories are descended."""
+    """Lists the GGUF files beside `model`, in its downloaded repository, and under `folders`.
+
+    The model's own folder is not searched recursively, since it may be a home folder.
+    """
     trees = [repository_folder(model), *map(_checked, folders)]
     listing = Listing()
     paths = [] if _is_hub_blob(model) else list(_walk(model.parent, listing, descend=False))
@@ -41,7 +44,7 @@ def list_files(model: Path, folders: Sequence[StrPath]) -> Listing:
 
 
 def identity(path: Path) -> Identity:
-    """The same for every link to one file or folder."""
+    """A key that is the same for every link to one file or folder."""
     try:
         status = path.stat()
     except OSError:
@@ -80,7 +83,10 @@ def _walk(top: Path, listing: Listing, *, descend: bool) -> Iterator[Path]:
 
 
 def _is_hub_blob(path: Path) -> bool:
-    """These are reached through their snapshot's links, whose names tie shards together."""
+    """Whether this is a blob in a Hugging Face cache.
+
+    Blobs are reached through their snapshot's links instead, whose names tie shards together.
+    """
     return path.parent.name == "blobs" and hub_cache_folder(path) == path.parent.parent
 
 

@@ -1,4 +1,4 @@
-"""Reads from a model's header what each of its layers takes of memory."""
+"""Reads a model's shape from its header: the memory that each layer's weights and cache take."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,13 +9,15 @@ from tuner.models.model import Model
 
 _MOST_BLOCKS = 4096
 _FLOAT = 4
-# Of this many layers, the last attends to the whole context, and the others to a window.
+# In each group of this many layers, the last attends to the whole context, and the others to a
+# sliding window.
 _WINDOW_PERIODS = {
     **{"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "plamo3": 8},
     **dict.fromkeys(("cohere2", "exaone4", "exaone-moe", "olmo2", "afmoe"), 4),
 }
 _DELTA_NETS = ("qwen35", "qwen35moe", "qwen3next")  # every fourth layer attends
-# llama.cpp can take these back by a draft's length, for which it keeps copies of their state.
+# llama.cpp can roll these recurrent architectures back after a rejected draft, and keeps copies of
+# their state to do so.
 _COPY_THEIR_STATE = {
     *("qwen35", "qwen35moe", "qwen4exp", "nemotron_h", "nemotron_h_moe", "lfm2", "lfm2moe", "lfm3"),
     *("kimi-k3", "kimi-k31", "clover_moe", "deepseek4", "deepseek41", "glm5-next", "bailingmoe3"),
@@ -34,7 +36,11 @@ _LARGEST_WARM_UP = 46 * 46 * 4
 
 
 def shape_of(model: Model, in_ram: Sequence[re.Pattern[str]] = ()) -> Shape:
-    """A layer whose tensors are in no shard at hand has no weights, but has its cache."""
+    """The model's memory needs.
+
+    Layer tensors that match `in_ram` are counted as kept in RAM. A layer whose tensors are in no
+    shard at hand counts no weights, but still counts its cache.
+    """
     tensors: dict[int, dict[str, int]] = defaultdict(dict)
     others: Counter[str] = Counter()
     parts, kept_bytes = [], 0
@@ -71,7 +77,7 @@ def shape_of(model: Model, in_ram: Sequence[re.Pattern[str]] = ()) -> Shape:
 
 
 def projector_bytes(projector: Model) -> int:
-    """Its weights, and the scratch space for one image."""
+    """The memory for a multimodal projector's weights, and its compute buffer for one image."""
 
     def size(name: str) -> int:
         return projector.number(f"vision.{name}")
@@ -102,7 +108,8 @@ def _block(model: Model, index: int, tensors: Mapping[str, int]) -> Block:
     if not tensors and model.architecture in _DELTA_NETS and not is_head:
         is_recurrent = (index + 1) % (model.number("full_attention_interval") or 4) > 0
     window = _window(model, index)
-    has_own_keys = any(part.startswith("attn_k.") for part in tensors)  # a layer may do both
+    # A recurrent layer may have attention too.
+    has_own_keys = any(part.startswith("attn_k.") for part in tensors)
     keys, values = _kv_items(model, index, window) if has_own_keys or not is_recurrent else (0, 0)
     state = _state_bytes(model) if is_recurrent else 0
     return Block(sum(tensors.values()) - experts, experts, keys, values, window, state, is_head)
@@ -120,7 +127,7 @@ def _window(model: Model, index: int) -> int:
 
 def _kv_items(model: Model, index: int, window: int) -> tuple[int, int]:
     owners = model.number("block_count") - model.number("attention.shared_kv_layers")
-    # These read an earlier layer's cache, or their target's.
+    # These layers have no KV cache: they read an earlier layer's, or the target model's.
     if index >= owners > 0 or model.architecture.endswith("-assistant"):
         return 0, 0
     heads = kv_heads = _of_block(model, "attention.head_count", index)
@@ -144,7 +151,10 @@ def _state_bytes(model: Model) -> int:
 
 
 def _working_items(model: Model) -> int:
-    """A feed-forward part holds its gate, its widened input and their product."""
+    """The most values that one token needs at once inside a layer.
+
+    A feed-forward part holds three: its gate, its up projection and their product.
+    """
     dense = 3 * _of_block(model, "feed_forward_length", None)
     if not (used := model.number("expert_used_count")):
         return dense

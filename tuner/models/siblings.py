@@ -4,20 +4,26 @@ import re
 
 from tuner.models.model import Model
 
-# Converters differ over these: a copy of tied embeddings, tables and scales.
+# Tensors that only some converters write: a copy of tied embeddings, RoPE tables and scales.
 _OPTIONAL_TENSOR = re.compile(r"output\.weight|rope_\w+\.weight|.*\.(input_)?scale")
 _BLOCK = re.compile(r"blk\.([0-9]+)\.")
-# Sizes and formats say nothing about training.
+# Words in a model's name that give its size or format, and so do not tell fine-tunes apart.
 _NEUTRAL_WORD = re.compile(r"gguf|hf|mtp|unquantized|(bf|fp?)(16|32)|(\d+x)?a?[\d.]+[mbt]")
 
 
 def has_same_shape(target: Model, other: Model) -> bool:
-    """An MTP head is left out of it, since one quant may have lost the head that another kept."""
+    """Whether two models have the same architecture and tensor shapes.
+
+    An MTP head is ignored, since one quant may have lost the head that another kept.
+    """
     return target.architecture == other.architecture and _trunk(target) == _trunk(other)
 
 
 def why_not_a_quant(target: Model, other: Model, *, has_own_template: bool = False) -> str | None:
-    """For a model of the target's shape. A chat template in the command outranks the files'."""
+    """Why `other`, which has the target's shape, is not a quant of it; None if it is one.
+
+    With `has_own_template`, the command sets a chat template, so those in the files may differ.
+    """
     ours, theirs = target.header, other.header
     if _name_words(target) != _name_words(other):
         return (
@@ -40,7 +46,7 @@ def why_not_a_quant(target: Model, other: Model, *, has_own_template: bool = Fal
 
 
 def _chat_templates(model: Model) -> dict[str, object]:
-    """There may be another for requests with tools."""
+    """All of the model's chat templates, since it may have a second one for requests with tools."""
     metadata = model.header.metadata
     return {key: metadata[key] for key in metadata if key.startswith("tokenizer.chat_template")}
 
@@ -67,7 +73,10 @@ def _name(model: Model) -> str:
 
 
 def _name_words(model: Model) -> set[str]:
-    """Publishers split one name between the header's keys in different ways."""
+    """The words that identify the model, as a set.
+
+    Publishers split one name between the header's keys in different ways.
+    """
     words = re.findall(r"(?:[^\W_]|\.)+", _name(model).casefold())
     telling = " ".join(word for word in words if not _NEUTRAL_WORD.fullmatch(word))
     return set(re.findall(r"[^\W\d]+|\d+(?:\.\d+)*", telling))

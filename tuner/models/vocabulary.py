@@ -10,7 +10,7 @@ LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Kept as the file has it, which is far quicker to read, cache and compare than a list."""
+    """The tokens in the file's packed form, which is far quicker to read, cache and compare."""
 
     size: int = 0
     packed: bytes = field(default=b"", repr=False)  # each token follows its length
@@ -26,7 +26,7 @@ class Vocabulary:
             yield self.packed[start:end]
 
     def first_difference(self, other: "Vocabulary", start: int) -> int | None:
-        """The first id from `start` on that both hold, and spell differently."""
+        """The first token id from `start` on whose text differs between the two vocabularies."""
         if self.packed.startswith(other.packed) or other.packed.startswith(self.packed):
             return None
         pairs = islice(enumerate(zip(self, other, strict=False)), start, None)

@@ -1,5 +1,6 @@
-"""A tune from start to end. It goes one way, and each stage returns a frozen value.
+"""Runs a tune from start to end, as a series of stages that each return a frozen value.
 
-Wishes become a `Plan` (plan.py), which a `Survey` checks on the real server (survey.py). A
-`Session` measures (session.py), and the answer is a `Profile` (answer.py). stages.py joins them.
+The user's arguments (`Wishes`) become a `Plan` of what can be tried (plan.py). A `Survey` checks
+that plan on the real server without timing anything (survey.py), a `Session` does the measuring
+(session.py), and the result is a `Profile` (answer.py). stages.py calls them in order.
 """

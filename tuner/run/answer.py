@@ -1,4 +1,4 @@
-"""The last stage: gathers the plan, the survey and the session into a profile."""
+"""The last stage of a tune: builds the profile from what the earlier stages found and measured."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Takes `compare` through its stages: a plan and a survey for each command, and their contest."""
+"""Runs `spectune compare`, which times several llama-server commands against each other.
+
+Each command is planned and checked on its server as for a tune. They are then launched in turn on
+the same requests, which is called the contest.
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,7 +48,7 @@ class _Side:
 
     @property
     def config(self) -> Config:
-        """It stands for the command in the contest, and in the events."""
+        """A placeholder config that identifies this command in the contest and in the events."""
         name = f"command {self.number}"
         return Config(name, self.plan.template.baseline.drafters, quant=name)
 
@@ -60,7 +64,7 @@ def compare_all(
     on_event: OnEvent,
     started: float,
 ) -> Comparison:
-    """A command that cannot be read or started is left out of the race, unless all are."""
+    """Times the commands, leaving out any that cannot be read or started, unless all fail."""
     said: set[str] = set()
 
     def note(text: str) -> None:
@@ -107,7 +111,10 @@ def compare_all(
 
 
 def _each(shared: Wishes, commands: Sequence[str], servers: Sequence[StrPath]) -> list[Wishes]:
-    """One command goes with every build, one build with every command, or else each with each."""
+    """Pairs the commands with the builds, and returns one `Wishes` for each pair.
+
+    A single command or build is paired with all of the others; otherwise they pair by position.
+    """
     if isinstance(commands, str) or isinstance(servers, str):
         raise InputError("`from_commands` or `servers` is a string. Give a list.")
     if shared.wants_the_longest_context:
@@ -133,7 +140,10 @@ def _each(shared: Wishes, commands: Sequence[str], servers: Sequence[StrPath]) -
 
 
 def _plans(wishes: Sequence[Wishes], errors: dict[int, SpectuneError], say: Say) -> dict[int, Plan]:
-    """All have the same requests. Built-in ones are sized for the shortest context."""
+    """Plans each command, and adds to `errors` those that cannot be read.
+
+    All plans get the same requests. Built-in ones are sized for the shortest context.
+    """
     plans: dict[int, Plan] = {}
     for number, each in enumerate(wishes, 1):
         try:
@@ -168,7 +178,7 @@ def _surveys(
 
 
 def _hold(sides: Sequence[_Side], budget: Budget, on_event: OnEvent) -> Contest:
-    """On the requests, and at the depth, that every command has room for."""
+    """Runs the contest, on the requests and at the depth that every command has room for."""
     first, filler = sides[0], min(side.survey.scenario.filler_tokens for side in sides)
     requests = [r for r in first.survey.requests if all(r in s.survey.requests for s in sides)]
     width = first.survey.scenario.concurrency
@@ -189,7 +199,11 @@ def _hold(sides: Sequence[_Side], budget: Budget, on_event: OnEvent) -> Contest:
 
 
 def _unread(plan: Plan | None, error: SpectuneError) -> Entrant:
-    """Its error can quote a key or a prompt, so a table shows only the first sentence."""
+    """The entry for a command that failed before the contest.
+
+    The error's own text can quote a key or a prompt, so it follows a neutral first sentence, which
+    is all that a table shows.
+    """
     what = "It did not start, or cannot take the workload" if plan else "It could not be read"
     return Entrant(plan.overview.baseline.argv if plan else [], {}, error=f"{what}. {error}")
 
@@ -229,14 +243,17 @@ def _vram_bytes(launch: Measurement) -> int:
 
 
 def _build_name(side: _Side, sides: Sequence[_Side]) -> str:
-    """One number may have been built twice, as for CUDA and for Vulkan."""
+    """The build's label, with a variant number if different builds share that label.
+
+    One version may have been built twice, as for CUDA and for Vulkan.
+    """
     own, builds = side.survey.fingerprint.build, [each.survey.fingerprint.build for each in sides]
     alike = list(dict.fromkeys(each.digest for each in builds if each.label == own.label))
     return f"{own.label} (variant {alike.index(own.digest) + 1})" if alike[1:] else own.label
 
 
 def _traits(side: _Side, sides: Sequence[_Side]) -> dict[object, str]:
-    """Its build, variables and flags, each with the words for it that others may see."""
+    """Maps the command's build, variables and flags to descriptions that are safe to share."""
     command, build = side.command, side.survey.fingerprint.build
     traits: dict[object, str] = {build.digest: f"build {_build_name(side, sides)}"}
     shown = harmless_command(command).env
@@ -269,7 +286,7 @@ def _verdict(raced: Sequence[_Side], standings: Standings) -> str:
 
 
 def _warnings(raced: Sequence[_Side]) -> Iterator[str]:
-    """Where a faster command may be doing less."""
+    """Warns of differences that may make a command faster only because it does less."""
     setups = [side.survey.machine.setup for side in raced]
     scenarios = [side.survey.scenario for side in raced]
     files = [side.survey.fingerprint.models[0] for side in raced]

@@ -52,7 +52,7 @@ class Check:
 
 
 def diagnose(server: str | None = None) -> Iterator[Check]:
-    """Whatever does not need the server is checked even if there is none."""
+    """Yields every check. Those that need no llama-server are made even if none is found."""
     yield Check("spectune", f"{spectune_version()}, on Python {platform.python_version()}")
     build, gpus = None, None
     try:
@@ -188,7 +188,7 @@ def _check_holders(gpu: Gpu, sensor: Sensor | None) -> Iterator[Check]:
 
 
 def _check_variables(build: Build | None) -> Iterator[Check]:
-    """Only names are told: a value may be a secret."""
+    """Warns of LLAMA_ARG_* variables by name only, since a value may be a secret."""
     names = sorted(os.environ.keys() - probing_environment({}).keys())
     for name in names:
         flag = build.variables.get(name) if build else None
@@ -241,7 +241,7 @@ def _check_state() -> Iterator[Check]:
 
 
 def _split(message: object) -> tuple[str, str]:
-    """An error's last sentence is its next step."""
+    """Splits an error message into its cause and its advice, which is the last sentence."""
     cause, _, advice = str(message).rpartition(". ")
     return f"{cause}.", advice
 

@@ -56,7 +56,11 @@ def _estimate(estimator: Estimator) -> Estimate:
 
 
 def _options(estimator: Estimator) -> Iterator[Choice]:
-    """Each at the context that is wanted, and unless that was asked for, at its longest."""
+    """Yields a prediction for each combination of quant, drafter and KV type, fully offloaded.
+
+    Each is predicted at the wanted context and, unless the user fixed the context, also at the
+    longest one that fits.
+    """
     template = estimator.plan.template
     is_fixed = estimator.plan.wishes.ctx or having(template.pinned, ["-c"])
     is_fixed = is_fixed or having(template.given, [PER_SLOT])

@@ -1,4 +1,7 @@
-"""Takes the fingerprint of all that an answer depends on, and says how two differ."""
+"""Records what a tune's result depends on, and describes how two such fingerprints differ.
+
+A fingerprint covers the build, the hardware, the model files, the workload and the search space.
+"""
 
 import hashlib
 import os
@@ -18,18 +21,19 @@ from tuner.models.layouts import shard_names
 from tuner.run.plan import Plan
 from tuner.search.space.file import load_space
 
-# The start holds a header, even with the largest vocabulary, and the end tells fine-tunes apart.
+# Only a model file's two ends are hashed. The start holds the header, even with the largest
+# vocabulary, and the end tells fine-tunes apart.
 _START_BYTES, _END_BYTES = 32 * MIB, MIB
 
 
 def take_fingerprint(plan: Plan, gpus: Sequence[Gpu] | None = None) -> Fingerprint:
-    """Quick, and launches no model. `gpus` are the devices, if they were listed again."""
+    """This is quick, and loads no model. `gpus` replaces the plan's list with a newer one."""
     build, gpus = plan.template.build, plan.gpus if gpus is None else gpus
     trace = trace_build(build, plan.template.environment.for_trials(), has_gpu=bool(gpus))
     flags = sorted([name, flag.values, flag.is_removed] for name, flag in build.flags.items())
     script = next(iter(_contents(filter(None, [trace.script])).values()), None)
     driver_files = sorted(_contents(trace.driver_files).values())
-    # Without defaults, so that a release which adds a setting leaves a user's space the same.
+    # Defaults are left out, so that a release which adds a setting does not change the digest.
     space = load_space(path_text(plan.wishes.space)).model_dump(mode="json", exclude_defaults=True)
     libraries = f" #{digest_of(driver_files)[:8]}" if driver_files else ""
     files = {"image": build.container.digest} if build.container else _contents(trace.files)
@@ -93,7 +97,7 @@ def _contents(paths: Iterable[str]) -> dict[str, str]:
 
 
 def _models(plan: Plan) -> Iterator[ModelPrint]:
-    """The command's own files, projectors and adapters among them, and those to be tried."""
+    """Fingerprints the command's GGUF files, projectors and adapters too, and those to be tried."""
     baseline = plan.template.baseline
     values = [value for option in plan.template.given for value in option.values]
     paths = [

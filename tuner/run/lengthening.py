@@ -1,4 +1,7 @@
-"""With `--ctx max`, a stage between the survey and the session, which settles the context."""
+"""The extra stage of `--ctx max`, which chooses the context length before the tune proper.
+
+It finds the best speed at a short context, and then the longest context that keeps that speed.
+"""
 
 import time
 from dataclasses import dataclass, replace
@@ -12,12 +15,12 @@ from tuner.run.survey import Survey
 from tuner.search.budget import Budget
 from tuner.search.longest import find_longest, sequel_of
 
-_SHARE = 0.5  # of the budget
+_SHARE = 0.5  # of a stated budget, for choosing the context
 
 
 @dataclass(frozen=True)
 class Lengthened:
-    """The session that chose the context, and what the tune for that context starts from."""
+    """The measurements that chose the context, and the inputs of the tune for that context."""
 
     session: Session
     plan: Plan

@@ -23,16 +23,18 @@ from tuner.predict.buffers import kv_bytes, scratch_bytes, with_caches_of
 from tuner.predict.memory import predict_memory, state_copies
 from tuner.run.plan import Plan
 
-# What a back end's kernels keep beside llama.cpp's buffers, until a launch has shown it.
+# The VRAM that a back end's kernels are assumed to take beyond llama.cpp's own buffers, until a
+# launch has measured it.
 _WORKSPACE_BYTES = 96 * MIB
 _ROUNDING_BYTES = 4 * MIB  # llama-fit-params gives whole MiB for each device
 _UNKNOWN_CONTEXT = 4096
-# Scratch space that is this many times the prediction comes of a part that it does not know.
+# If llama-fit-params reports compute buffers of over this many times our prediction, the model has
+# a part that the prediction does not know, and the prediction is raised to match.
 _OTHER_SCRATCH = 1.5
 
 
 def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Machine:
-    """From the files' headers alone."""
+    """Describes the machine, taking the models' needs from their GGUF headers alone."""
     template, baseline = plan.template, plan.template.baseline
     context = scenario.context_tokens or plan.training_context_tokens or _UNKNOWN_CONTEXT
     setup = read_setup(template, scenario, context)
@@ -63,7 +65,11 @@ def describe_machine(plan: Plan, gpus: Sequence[Gpu], scenario: Scenario) -> Mac
 
 
 def before_any_launch(plan: Plan, listed: Sequence[Gpu], scenario: Scenario) -> Machine:
-    """With the sizes that llama-fit-params gives, and the driver's share if a sensor shows it."""
+    """Describes the machine as well as is possible without loading a model.
+
+    It uses the sizes that llama-fit-params gives, and the GPU driver's overhead if a sensor shows
+    it.
+    """
     drivers = driver_bytes(listed)
     gpus = [replace(gpu, free_bytes=gpu.free_bytes + drivers[gpu.name]) for gpu in listed]
     machine = replace(describe_machine(plan, gpus, scenario), overhead_bytes=_guessed(drivers))
@@ -94,9 +100,11 @@ def after_the_survey(
     found: Inspection,
     drivers: Mapping[str, int],
 ) -> Machine:
-    """With the caches that the launch logged, and what it took beyond its log.
+    """Describes the machine, corrected by what the untimed launch in `found` showed.
 
-    Where it filled a GPU, a sensor missed what spilled, and the driver's share stands for that.
+    The cache sizes come from its log, and a GPU's overhead is the measured peak less the logged
+    buffers. Where the launch filled a GPU, the sensor missed whatever spilled into RAM, so the
+    overhead is estimated from `drivers` instead.
     """
     machine = describe_machine(plan, gpus, scenario)
     if not (found.memory.contexts and found.config):

@@ -25,7 +25,10 @@ def default_name(
     context_is_ours: bool,
 ) -> str:
     def is_ours(revisions: Sequence[Profile]) -> bool:
-        """What the survey has yet to settle is taken from them."""
+        """Whether these saved revisions were tuned from the command that is being tuned now.
+
+        A context or a number of slots that only a launch can settle is taken from the revisions.
+        """
         first, theirs = first_command(revisions[0]), revisions[0].scenario
         tokens = scenario.context_tokens
         is_usual = any(_had_default_context(each, workload) for each in revisions)
@@ -37,14 +40,16 @@ def default_name(
             slots=scenario.slots or theirs.slots,
         )
         command = template.command(template.baseline, settled)
-        if not first.has_inherited:  # so it may have had the same variables and key
+        # Early profiles did not record inherited variables or the key, so assume the current ones.
+        if not first.has_inherited:
             first = replace(
                 first, env=command.env | first.env, requires=first.requires or command.requires
             )
         return is_same_command(command, first)
 
     source = Path(workload.source).stem.removeprefix("built-in ")
-    # The answer to another question must not take the place of this one's.
+    # The goal, depth and `--ctx max` go into the name, so that such tunes do not replace each
+    # other.
     questions = [str(wishes.goal)] * (wishes.goal != Goal.TIME)
     questions += [f"at-{scenario.depth_tokens}"] * bool(scenario.depth_tokens)
     questions += ["longest"] * wishes.wants_the_longest_context
@@ -59,7 +64,10 @@ def default_name(
 
 
 def _had_default_context(profile: Profile, workload: Workload) -> bool:
-    """The first profiles do not say. Their default was the least that held the workload."""
+    """Whether spectune, and not the user, chose the profile's context.
+
+    Early profiles do not record that. Their default was the least context that held the workload.
+    """
     if not first_command(profile).has_inherited:
         least = least_context(workload.estimated_context_tokens, None)
         return least_context(0, None) <= (profile.scenario.context_tokens or 0) <= least

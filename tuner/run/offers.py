@@ -1,4 +1,7 @@
-"""Cuts a search space to what the build, the files and the pinned flags allow."""
+"""Cuts a search space to what the build, the model files and the user's pinned flags allow.
+
+What remains is called the offer. Pinned flags are those after `--`, which no trial may change.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -108,7 +111,7 @@ def make_offer(
             f"A repeat penalty ({penalty}) works against n-gram drafters, which guess that text "
             "repeats. They are measured with it; without it they may gain more."
         )
-    # What a shipped space asks for and this machine lacks is no news.
+    # A setting that cannot be searched here is reported only if the user's own space file names it.
     unsearched = [each for each in unsearched if each.what.replace(" ", "_") in file.named]
     return Offer(space, tuple(offers), (*skipped, *unsearched), tuple(notes))
 
@@ -155,7 +158,7 @@ def find_offers(
         skipped.append(Skipped("drafters", why))
         return []
     if having(pinned, drafters.CHOOSING):
-        # The pinned drafter stays. Its lengths are still searched, unless it is a stack.
+        # The pinned drafter stays. Its settings are still searched, unless several are pinned.
         chosen = template.baseline.drafters
         if not having(pinned, ["--spec-type"]):  # `-md` alone may name a head
             types = {each.path: each.type for each in found if each.path}

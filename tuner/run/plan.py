@@ -1,4 +1,4 @@
-"""The first stage: reads the user's input, probes the build, and finds what can be tried."""
+"""The first stage of a tune: reads the input, probes the build, and finds what can be tried."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,8 @@ from tuner.store.profiles import check_name
 from tuner.workload.loading import Workload, load_workload
 from tuner.workload.reader import Abilities, has_infill_tokens
 
-# Enough for all that a search looks at (24 waves), and for the longest confirmation.
+# A wave is `--concurrency` requests sent at once. This many are enough for all that a search looks
+# at (24 waves), and for the longest final race against the baseline.
 _MOST_WAVES = 72
 _MAX_SEED = 2**31 - 1
 _STRETCHING = ("--rope-scaling", "--rope-scale", "--rope-freq-scale", "--override-kv")
@@ -42,20 +43,22 @@ class Plan:
     budget_seconds: float | None
     template: Template
     scenario: Scenario
-    usual_context_tokens: int  # what to aim for where the user stated no context, and else 0
+    usual_context_tokens: int  # the default context to aim for; 0 unless spectune chooses it
     training_context_tokens: int | None
     gpus: tuple[Gpu, ...]
     reserve_bytes: int | None  # None where the user stated none
     max_vram_bytes: int | None
     workload: Workload
     space: Space
-    search_launches: int  # under an automatic budget
+    search_launches: int  # the most that the search may make under an automatic budget
     offers: tuple[DrafterOffer, ...]
     quants: tuple[Quant, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
-    learned: Learned | None = None  # by the run whose answer is the baseline
-    sequel: Sequel | None = None  # an earlier run that ended unconfirmed
+    # In a retune, the speed estimates that the previous run fitted.
+    learned: Learned | None = None
+    # Results taken over from a run that ended unconfirmed, or that chose the context.
+    sequel: Sequel | None = None
 
     @property
     def goal(self) -> Goal:
@@ -67,7 +70,7 @@ class Plan:
 
     @property
     def quant_paths(self) -> list[str]:
-        """Those that may be tried, the user's first."""
+        """The paths of the quants that may be tried, with the user's own first."""
         return [self.template.baseline.model, *(quant.path for quant in self.space.quants)]
 
     @property
@@ -88,9 +91,10 @@ class Plan:
 def make_plan(
     wishes: Wishes, workload: Workload | None = None, say: Callable[[str], None] | None = None
 ) -> Plan:
-    """Launches no model. Raises InputError for anything that would spoil the run.
+    """Plans a run without loading a model. Raises InputError for anything that would spoil it.
 
-    `workload` stands in for the one that `wishes` names. Only with `say` is a model downloaded.
+    `workload` is used in place of the one that `wishes` names. A model that is not on disk is
+    downloaded only if `say` is given.
     """
     _check_arguments(wishes)
     if Goal.named(wishes.goal) is Goal.GENERATION and wishes.reply_tokens == 1:
@@ -115,7 +119,7 @@ def make_plan(
             has_stated_context=bool(stated_tokens or template.sets_context),
         ),
         route=replace(template.route, names=_own_names(template, wishes)),
-        may_mix_models=wishes.saved is not None,  # as its tune did
+        may_mix_models=wishes.saved is not None,  # a retune accepts what its tune did
         reply_tokens=wishes.reply_tokens,
         thinks=model.thinks and not template.forbids_thinking,
     )
@@ -178,7 +182,7 @@ def make_plan(
 
 
 def _own_names(template: Template, wishes: Wishes) -> list[str]:
-    """All by which a client may ask for the model."""
+    """Every name by which a client may ask for the model."""
     aliases = ",".join(option.values[0] for option in having(template.given, ["-a"]))
     path = Path(template.baseline.model)
     given = path_text(wishes.model), last_value(template.typed, ["-hf"])
@@ -249,14 +253,18 @@ def _open_target(template: Template, notes: list[str]) -> Model:
 def _scenario(
     wishes: Wishes, template: Template, model: Model, workload: Workload, *, has_gpu: bool
 ) -> tuple[Scenario, int]:
-    """The scenario, and any context that was chosen here. `--from` leaves gaps to the server."""
+    """Returns the settings that every launch shares, and the default context to aim for.
+
+    The default is 0 unless spectune chooses the context. With `--from`, a context or a number of
+    slots that the user did not state is left to the server.
+    """
     is_default = wishes.from_command is None
     scenario = stated_scenario(template, default_slots=wishes.concurrency if is_default else None)
     scenario = replace(scenario, concurrency=wishes.concurrency, seed=wishes.seed)
     trained, depth = model.training_context_tokens, wishes.depth_tokens
     scenario = replace(scenario, depth_tokens=depth)
     needed = workload.estimated_context_tokens + depth
-    if wishes.wants_the_longest_context:  # the search for it starts here
+    if wishes.wants_the_longest_context:  # the search for the longest context starts here
         return replace(scenario, context_tokens=least_context(needed, trained)), 0
     if wishes.context_tokens:
         return replace(scenario, context_tokens=wishes.context_tokens), 0

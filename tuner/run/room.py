@@ -1,4 +1,4 @@
-"""The context of a command for which the user stated none."""
+"""Chooses a context length where the user stated none, and finds the memory free for a model."""
 
 from tuner.command.reading import read_template
 from tuner.command.typed import TypedCommand
@@ -21,9 +21,10 @@ _LEAST_TOKENS = 4096
 
 
 def usual_context(model: Model, contexts: int, *, has_gpu: bool) -> int:
-    """32K for each request, or less where llama.cpp would give less, or RAM would be short.
+    """The default context for each request, which is 32K at most.
 
-    What fits a GPU is known only once the server has been asked.
+    It is less where the training context is shorter or, with no GPU, where the KV cache would take
+    over half of the RAM. What fits a GPU is known only once the server has been asked.
     """
     trained, shape = model.training_context_tokens, shape_of(model)
     tokens = min(_USUAL_TOKENS, (trained or 0) // contexts or _USUAL_TOKENS)
@@ -38,7 +39,7 @@ def usual_context(model: Model, contexts: int, *, has_gpu: bool) -> int:
 
 
 def least_context(needed_tokens: int, training_context_tokens: int | None) -> int:
-    """What holds the workload's longest request with its reply, as far as the model can."""
+    """The least context that holds `needed_tokens`: 4096 or more, within the training context."""
     tokens = max(-(-needed_tokens // CONTEXT_STEP) * CONTEXT_STEP, _LEAST_TOKENS)
     return min(tokens, training_context_tokens or tokens)
 
@@ -52,7 +53,7 @@ def check_depth(depth_tokens: int, context_tokens: int | None) -> None:
 
 
 def find_room(server: str | None) -> Room:
-    """On the GPUs that the server would use, or else in RAM."""
+    """The free memory on the GPUs that `server` would use, or in RAM if there are none."""
     if server:
         build = probe_build(server, probing_environment({}))
         template, _ = read_template(build, TypedCommand(), [], "any.gguf")

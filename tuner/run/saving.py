@@ -57,7 +57,7 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent) -> Profile:
         on_event(Saved(path))
         return profile
     drop_copies(profile.name, but=[settings.workload_copy, settings.space_copy])
-    if profile.provenance.retune is None:  # a retune goes on to refresh them
+    if profile.provenance.retune is None:  # a retune refreshes exported files itself
         for exported, recipe in exports_of(profile.name):
             if exported.exists() and recipe.command != profile.recommended:
                 on_event(Noted(f"{exported} is from an earlier tune. Export again to update it."))
@@ -70,7 +70,7 @@ def _absolute(path: StrPath | None) -> str | None:
 
 
 def _space_text(space: StrPath | None) -> str | None:
-    """None for a space that spectune ships."""
+    """The text of the user's search space file. None for a built-in space or an unreadable file."""
     if (path := _absolute(space)) and os.path.isfile(path):
         with suppress(InputError):
             return read_text(Path(path), "search space")

@@ -1,4 +1,8 @@
-"""The third stage: measures on the real server, with a journal for resuming and a stored study."""
+"""The third stage of a tune, called the session: runs the search on the real server.
+
+Each launch is written to a journal, from which an interrupted run resumes, and the trials are kept
+in an Optuna study if a database is available.
+"""
 
 import os
 import re
@@ -40,12 +44,13 @@ from tuner.store.journal import Journal
 from tuner.store.profiles import name_from
 from tuner.store.studies import remember_url
 
-# Of inherited variables, only these are in the names of journals and shared studies. The libraries
-# and devices that the others choose are in the fingerprint.
+# Of the variables inherited from the shell, only these go into the digests that name journals and
+# shared studies. The libraries and devices that the others choose are in the fingerprint already.
 _TELLS_RUNS_APART = re.compile(
     r"GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE\w+"
 )
-# Studies are shared only by versions of spectune whose parameters and values mean the same.
+# A version number in each shared study's name, so that a study is shared only by versions of
+# spectune whose parameters and values mean the same.
 _KIND_OF_VALUES = 2
 _OF_DEPTH = ("depth_tokens", "filler_tokens")
 
@@ -104,7 +109,8 @@ def measure(
         try:
             procedure(run, ledger, journal.earlier)
         finally:
-            # The user will mend the fault, and the failures must then be tried again.
+            # If no launch worked, the user will mend the fault, and the failed launches must then
+            # be tried again rather than resumed.
             if not (journal.has_a_result or run.history.interrupted):
                 journal.discard()
     study = stored.name if stored and stored.exists else None
@@ -118,12 +124,17 @@ def race_the_first(
     budget: Budget,
     last_gain: float,
 ) -> Confirmation | str:
-    """`sides` are the user's first command, and the config that the retune recommends."""
+    """Times a retune's result against the command from which the profile was first tuned.
+
+    `sides` holds that command, and the config that the retune recommends. A string is returned if
+    there is no result, and says why.
+    """
     first, answer = sides
-    if not budget.is_stated:  # a retune may have used all of an automatic one
+    if not budget.is_stated:  # the retune may have used up an automatic budget, so restart it
         budget = replace(budget, started=time.monotonic())
     ours = replace(servers, gpus=(), sensors={})
-    # A saved slot is named by a config's changes, which the two commands do not share.
+    # A saved slot's file name covers only what a config changes, and these two commands may differ
+    # in other flags too. So the first command uses no saved slots.
     theirs = replace(ours, template=first, filler=ours.filler and replace(ours.filler, folder=None))
     both = (LiveBench(theirs), first.baseline), (LiveBench(ours), answer)
     return rematch(session.history, *both, budget, last_gain)
@@ -151,7 +162,11 @@ def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:
 
 
 def shared_name(plan: Plan, scenario: Scenario, fingerprint: Fingerprint) -> str:
-    """The same wherever the same command runs on the same hardware, whatever its folders."""
+    """The name of a shared study.
+
+    It is the same wherever the same command runs on the same hardware, whatever folders its files
+    are in.
+    """
     words, env, *rest = _command(plan, scenario)
     portable = [
         [os.path.basename(word) if os.path.isabs(word) else word for word in words],
@@ -198,13 +213,17 @@ def _open_journal(plan: Plan, survey: Survey, run: Runner) -> Journal:
 
 
 def _command(plan: Plan, scenario: Scenario) -> tuple[list[str], dict[str, str], object]:
-    """What the fingerprint leaves out, and a trial depends on. The budget is no part of it."""
+    """The flags, variables and settings that a trial depends on and the fingerprint leaves out.
+
+    The budget is not among them.
+    """
     template, wishes = plan.template, plan.wishes
     limits = [plan.reserve_bytes, plan.max_vram_bytes, wishes.max_kld, wishes.keep_quant]
     env = dict(template.environment.assigned)
     env = {n: v for n, v in env.items() if n not in os.environ or _TELLS_RUNS_APART.fullmatch(n)}
-    setting = asdict(scenario) | {"pinned": None}  # those flags are among the words
-    # A run with the usual goal and no depth has the name that it has in format 1.
+    setting = asdict(scenario) | {"pinned": None}  # the pinned flags are in the argv already
+    # The depth and the goal are left out at their defaults, so that such a run keeps the name that
+    # it has in format 1.
     setting = {name: value for name, value in setting.items() if value or name not in _OF_DEPTH}
     setting |= {} if plan.goal is Goal.TIME else {"goal": plan.goal}
     return list(template.trial_argv(template.baseline, scenario))[1:], env, [setting, limits]

@@ -1,4 +1,7 @@
-"""Takes a tune through its stages, with the machine held for it and the user's hooks around it."""
+"""Takes a tune through its stages: planning, an untimed check, measuring and saving.
+
+The lock against other tuners is held meanwhile, and `--before` and `--after` run around it.
+"""
 
 import time
 from collections.abc import Callable
@@ -26,7 +29,7 @@ from tuner.store.database import Database, open_database
 
 
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
-    """`started` is when the user began waiting, which is where the budget counts from."""
+    """Plans, runs and saves a tune. The budget counts from `started`, when the command began."""
     plan = make_plan(wishes, say=lambda text: on_event(Noted(text)))
     return carry_out(plan, on_event, started, lambda profile: keep(profile, plan, on_event))
 
@@ -39,10 +42,11 @@ def carry_out(
     first: Template | None = None,
     last_gain: float = 1,
 ) -> Profile:
-    """Until `save` has returned, the run can be resumed.
+    """Runs a plan and passes the profile to `save`. Until that returns, the run can be resumed.
 
-    It is called before `--after`, which may start a server from the files that it writes.
-    Where the baseline is an earlier answer, `first` is the command on which it gained `last_gain`.
+    `save` is called before `--after`, which may start a server from the files that it writes. In a
+    retune, `first` is the user's original command, which the result is also timed against, and
+    `last_gain` is the previous answer's speedup over it.
     """
     on_event(Planned(plan.overview, plan.budget_seconds))
     wishes, whole = plan.wishes, Budget(plan.budget_seconds, started, plan.search_launches)

@@ -22,15 +22,15 @@ from tuner.run.plan import Plan
 from tuner.run.room import usual_context
 
 _KV_TYPES = ("f16", "q8_0", "q4_0")
-_SAFE_KV_TYPE = "q8_0"  # the one whose loss is too small to need a score
+_SAFE_KV_TYPE = "q8_0"  # its loss of quality is small enough to use without measuring it
 _DRAFT_TOKENS = 3
 _MOST_DRAFTERS = 3
-_SHORTEST_CONTEXT = 8192  # that is chosen unasked, to offload every layer
+_SHORTEST_CONTEXT = 8192  # the least that a default context is cut to, to offload every layer
 _WORTH_SAYING_BYTES = 128 * MIB
 
 
 def first_words(plan: Plan, gpus: Sequence[Gpu]) -> list[str]:
-    """What a tune can say before it launches anything."""
+    """Messages to show before any launch: a command that is predicted to fit, or why none does."""
     estimator = Estimator.of(plan, gpus)
     try:
         config, tokens = estimator.start()
@@ -56,7 +56,7 @@ class Estimator:
             if plan.template.sets_context:  # `-c 0` asks for all that the model was trained on
                 tokens = (model.training_context_tokens or 0) // scenario.contexts or tokens
             scenario = replace(scenario, context_tokens=tokens)
-        sensed, _ = bind_sensors(listed, {})  # which shows an APU for what it is
+        sensed, _ = bind_sensors(listed, {})  # the sensors reveal GPUs that share the RAM
         gpus = [b if b.is_unified else a for a, b in zip(listed, sensed, strict=True)]
         ladder = Ladder(before_any_launch(plan, gpus, scenario), plan.quant_paths)
         return cls(plan, scenario, Fitting(ladder, ram_room().free_bytes))
@@ -73,10 +73,11 @@ class Estimator:
         return replace(self.scenario, context_tokens=tokens)
 
     def start(self) -> tuple[Config, int]:
-        """A placed config and its context. The quant stays the user's: only a tune scores another.
+        """Returns a config that is predicted to fit, with its GPU placement, and its context.
 
-        A head is added where it costs nothing else. To offload every layer, the KV cache is
-        first quantized, and then a context that nobody asked for is shortened.
+        The quant stays the user's, since only a tune measures another's quality. A draft head is
+        added if everything still fits on the GPU. To offload every layer, the KV cache is first
+        quantized, and then a context that the user did not ask for is shortened.
         """
         own = self.plan.template.baseline
         is_free = self.fitting.limits and self.plan.wishes.from_command is None
@@ -105,7 +106,10 @@ class Estimator:
         return self.placed(config, self.at(tokens).best(config)), tokens
 
     def on_slots(self, config: Config, tokens: int) -> list[str]:
-        """Each of the slots that llama-server opens unasked keeps its own state and window."""
+        """Advises `-np 1` if the command has no `-np` and that would free much VRAM.
+
+        Each slot that llama-server opens by default has its own recurrent state and sliding window.
+        """
         ladder = self.at(tokens).ladder
         if self.scenario.slots or not config.placement:
             return []
@@ -128,13 +132,16 @@ class Estimator:
         return replace(config, placement=predicted.placement) if is_ours else config
 
     def kv_types(self) -> list[str | None]:
-        """None stands for the command's own."""
+        """The KV cache types to predict for. None stands for the command's own."""
         template, setting = self.plan.template, SETTINGS["kv_type"]
         others = _KV_TYPES if can_set(template, setting, len(self.fitting.limits)) else ()
         return [None, *(each for each in others if each != template.value_of(setting))]
 
     def drafters(self) -> list[Drafters]:
-        """None, the user's, and those with weights, heads first. N-gram drafters take no memory."""
+        """The drafters to predict for: no drafter, the user's, then a few heads and draft models.
+
+        Other n-gram drafters are left out, since they take no memory.
+        """
         own = self.plan.template.baseline
         if not self.plan.space.allows_no_drafter:
             return [own.drafters]

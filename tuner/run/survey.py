@@ -1,8 +1,8 @@
-"""The second stage: checks a plan against the machine and the real server, before any timing.
+"""The second stage of a tune, called the survey: checks the plan on the real server, untimed.
 
-One untimed launch gives the context and slots that the user's command really gets, each request's
-length in tokens, and the PCI ids that tell identical cards apart. It also takes the cold read of
-the model out of the baseline.
+A launch gives the context and slots that the user's command really gets, each request's length in
+tokens, and the PCI ids that tell identical cards apart. It also reads the model into the disk
+cache, so that the baseline does not pay for a cold read.
 """
 
 import math
@@ -40,8 +40,9 @@ from tuner.workload.loading import THINKING_PARTS
 # A server that `--before` has just told to stop gets this long to go.
 _STOPPING_SECONDS = 10
 _NAMED = 3
-_FRAMING_TOKENS = 32  # that a chat template puts around filler
-# A server that answers so lacks the endpoints for counting; the baseline will find any faults.
+_FRAMING_TOKENS = 32  # that a chat template adds around the filler text of `--depth`
+# Errors that start like this mean that the server lacks the endpoints for counting tokens. The
+# request is kept, and the baseline's launch will find any real fault.
 _CANNOT_COUNT = ("HTTP 401", "HTTP 403", "HTTP 404", "the server's")
 
 Inspect = Callable[[Template, Config, Scenario], Inspection]
@@ -50,7 +51,8 @@ Opening = Callable[[Plan, Sequence[Gpu]], Iterable[str]]
 
 @dataclass(frozen=True)
 class Survey:
-    fingerprint: Fingerprint  # from before the run, so that an upgrade during it leaves it stale
+    # Taken before the run, so that an upgrade during the run leaves the profile stale.
+    fingerprint: Fingerprint
     scenario: Scenario
     requests: tuple[Request, ...]  # those of the plan that the server can take
     machine: Machine
@@ -63,9 +65,12 @@ class Survey:
 
 
 def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda *_: ()) -> Survey:
-    """`opening` is said before any launch. Raises DeviceBusy if a llama-server holds a GPU."""
+    """Checks the plan on the server. Raises DeviceBusy if another llama-server holds a GPU.
+
+    The messages that `opening` returns are passed to `say` before any launch.
+    """
     listed = plan.gpus
-    if plan.wishes.before:  # which may have freed the devices
+    if plan.wishes.before:  # that command may have freed the devices
         other_servers(_STOPPING_SECONDS)
         listed = list_gpus(plan.template, plan.reserve_bytes)
     fingerprint = take_fingerprint(plan, listed)
@@ -97,11 +102,13 @@ def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda
     if found:
         scenario = _settle_scenario(plan, requests, found, notes)
         if gpus and found.context_tokens not in (None, scenario.context_tokens):
-            found = _launch(plan, gpus, scenario, inspect, []) or found  # for this one's memory
+            # Launch again, to see the memory that the settled context takes.
+            found = _launch(plan, gpus, scenario, inspect, []) or found
     else:
         _refuse_a_stripped_head(plan)
     found = found or Inspection()
-    room = (scenario.context_tokens or sys.maxsize) // THINKING_PARTS  # which `--fit` may have cut
+    # The room for thinking is a share of the context, which `--fit` may have shortened.
+    room = (scenario.context_tokens or sys.maxsize) // THINKING_PARTS
     thinking = plan.workload.thinking_tokens
     requests = tuple(r.cut_to(room) if r.max_tokens == thinking else r for r in requests)
     if scenario.depth_tokens:
@@ -126,7 +133,10 @@ def take_survey(plan: Plan, deadline: float, say: Say, opening: Opening = lambda
 def _launch(
     plan: Plan, gpus: Sequence[Gpu], scenario: Scenario, inspect: Inspect, notes: list[str]
 ) -> Inspection | None:
-    """The baseline, or else what is likeliest to load where the baseline does not."""
+    """Inspects the baseline or, if that fails, the config that is likeliest to load.
+
+    Returns None if neither loads.
+    """
     template, plainest = plan.template, plan.template.baseline
     found = inspect(template, template.baseline, scenario)
     if found.outcome is Outcome.OK:
@@ -152,7 +162,10 @@ def _launch(
 
 
 def _context_after(plan: Plan, gpus: Sequence[Gpu], failed: Inspection, notes: list[str]) -> int:
-    """For a command with no `-c` that ran out of memory: the one that `--fit` chose, if it did."""
+    """Chooses a context for a command that has no `-c` and ran out of memory.
+
+    It is the one that `--fit` chose, if it shortened the context, and otherwise spectune's default.
+    """
     contexts, trained = plan.scenario.contexts, plan.training_context_tokens
     logged = (failed.memory.context_tokens or 0) // contexts
     if failed.memory.context_tokens and failed.memory.context_tokens < (trained or 0):
@@ -171,10 +184,11 @@ def _context_after(plan: Plan, gpus: Sequence[Gpu], failed: Inspection, notes: l
 
 
 def _ask_what_fits(plan: Plan, gpus: Sequence[Gpu], inspect: Inspect) -> Inspection | None:
-    """A launch with no `-c`, in which `--fit` shortens the context until the model fits the GPUs.
+    """Launches with no `-c`, so that `--fit` shortens the context until the model fits the GPUs.
 
-    It starts from the training context, whose cache may be far too large for RAM. So at first the
-    model is made to say that it was trained on just the context that is wanted.
+    `--fit` starts from the training context, whose cache may be far too large for RAM. So the first
+    try overrides the training context with the one that is wanted. Returns None if the launch
+    fails, and makes none unless there is a GPU, `--fit` is on, and spectune chooses the context.
     """
     template, wanted = plan.template, plan.scenario.context_tokens or 0
     fits_unasked = template.build.accepts("--fit") and not template.build.has_stages
@@ -199,7 +213,7 @@ def _ask_what_fits(plan: Plan, gpus: Sequence[Gpu], inspect: Inspect) -> Inspect
 def _settle_scenario(
     plan: Plan, requests: Sequence[Request], found: Inspection, notes: list[str]
 ) -> Scenario:
-    """The plan's scenario, with the context and the slots that it left open."""
+    """The plan's scenario, with any context and slot count that it left open filled in."""
     scenario = plan.scenario
     context = found.context_tokens or scenario.context_tokens
     if plan.context_is_ours:
@@ -235,7 +249,11 @@ def _settle_scenario(
 def _settle_depth(
     scenario: Scenario, requests: Sequence[Request], found: Inspection, notes: list[str]
 ) -> Scenario:
-    """What every request has cached already counts towards it, and the longest must still fit."""
+    """Works out how much filler text must go before each request to reach `--depth`.
+
+    Tokens that are already cached for every request count towards the depth. The depth is lowered
+    if the longest request and its reply would not fit otherwise.
+    """
     wanted, context, prompts = scenario.depth_tokens, scenario.context_tokens, found.prompt_tokens
     check_depth(wanted, context)
     held = min(found.cached_tokens.get(request.id, 0) for request in requests)
@@ -259,9 +277,9 @@ def _settle_depth(
 
 
 def _why_unservable(plan: Plan, found: Inspection, notes: list[str]) -> dict[str, str]:
-    """By request, for those that the server cannot take. Raises InputError if too few are left."""
+    """Maps each request that the server cannot take to why. Raises InputError if too few remain."""
     context = found.context_tokens or plan.scenario.context_tokens
-    if plan.context_is_ours:  # it will grow to fit, as far as the model allows
+    if plan.context_is_ours:  # spectune will raise the context as far as the model allows
         context = plan.training_context_tokens
     reasons = {}
     for request in plan.workload.requests:
@@ -269,7 +287,8 @@ def _why_unservable(plan: Plan, found: Inspection, notes: list[str]) -> dict[str
         tokens = found.prompt_tokens.get(request.id, 0)
         if refusal and not refusal.startswith(_CANNOT_COUNT):
             reasons[request.id] = refusal.strip().removesuffix(".")
-        elif context and tokens >= context and not request.is_infill:  # which the server trims
+        # The server trims an infill request to fit, so that is never too long.
+        elif context and tokens >= context and not request.is_infill:
             reasons[request.id] = f"its {tokens} tokens do not fit the context of {context}"
     named = [f"{request}: {why}" for request, why in reasons.items()]
     some = "; ".join(named[:_NAMED] + ["and others"] * (len(named) > _NAMED))

@@ -1,4 +1,4 @@
-"""One line of the user's crontab. Every other line is kept as it is."""
+"""Schedules a retune as one line of the user's crontab. Every other line is kept as it is."""
 
 import re
 import shlex
@@ -54,7 +54,10 @@ def remove(name: str) -> None:
 
 
 def _command(words: list[str]) -> str:
-    """Cron reads `\\%` as `%`. Outside the quotes, no backslash of the word can join that pair."""
+    """Quotes a command for a crontab, where `%` must be written as `\\%`.
+
+    The escape goes outside the quotes, so that no backslash in the word can combine with it.
+    """
     quoted = ("\\%".join(shlex.quote(piece) for piece in word.split("%")) for word in words)
     return " ".join(quoted)
 

@@ -16,7 +16,8 @@ from tuner.store.profiles import check_name, load_history
 
 _TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)", re.ASCII)
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
-# What finds the server, its devices and the models. A list of what may pass keeps secrets out.
+# The variables that a job keeps: those that find the server, its devices and the models. Passing
+# only these keeps secrets out.
 _CARRIED = re.compile(
     r"HOME|TMPDIR|LANG|LC_ALL|LC_CTYPE|XDG_(\w+_HOME|RUNTIME_DIR)|LLAMA_(SERVER|CACHE)"
     r"|HF_(HOME|HUB_CACHE)|HUGGINGFACE_HUB_CACHE|OLLAMA_MODELS",
@@ -70,7 +71,10 @@ def parse_period(every: str, at: str) -> Period:
 
 
 def make_job(profile: Profile, period: Period, before: str | None, after: str | None) -> Job:
-    """Of the profile, only the name is used: hooks come from this command line alone."""
+    """Builds the job that retunes the profile by name.
+
+    `--before` and `--after` come from the arguments alone, never from the profile.
+    """
     name = check_name(profile.name)
     if profile not in load_history(name):
         raise InputError(

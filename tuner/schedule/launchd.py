@@ -1,4 +1,4 @@
-"""A launchd agent."""
+"""Schedules a retune as a launchd agent, on macOS."""
 
 import os
 import plistlib

@@ -1,4 +1,7 @@
-"""The table of schedulers. A profile has at most one entry, in one of them."""
+"""Installs, lists and removes scheduled retunes in whichever scheduler the machine has.
+
+A profile has at most one entry, in one scheduler.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -13,7 +16,10 @@ from tuner.schedule.system import keep_private
 
 
 class Scheduler(Protocol):
-    """An entry is a text for each place that holds a part of it."""
+    """A scheduler's module.
+
+    An entry maps each place that holds part of it, such as a file, to text.
+    """
 
     def is_available(self) -> bool: ...
     def entry(self, job: Job) -> dict[str, str]: ...
@@ -72,7 +78,7 @@ def make_private(name: str) -> None:
 
 
 def remove(name: str, using: str | None) -> bool:
-    """Whether there was an entry."""
+    """Removes the profile's entry, and returns whether there was one."""
     with _file_errors():
         holders = [each for each in _candidates(using).values() if each.installed(name)]
         for scheduler in holders:

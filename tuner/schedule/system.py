@@ -1,4 +1,4 @@
-"""The two ways in which schedulers are changed: their own programs, and their files."""
+"""Helpers for changing a scheduler: running its programs, and writing its files."""
 
 import os
 import shutil
@@ -23,7 +23,10 @@ class Reply:
 
 
 def ask(*argv: str, text: str = "") -> Reply:
-    """Bytes that are not UTF-8 pass through unchanged, so that a crontab is kept as it was."""
+    """Runs a program with `text` as its input, and returns any failure in the reply.
+
+    Bytes that are not UTF-8 pass through unchanged, so that a crontab is kept as it was.
+    """
     try:
         done = subprocess.run(
             [shutil.which(argv[0]) or argv[0], *argv[1:]],

@@ -1,4 +1,4 @@
-"""A systemd user timer, and the service that it starts."""
+"""Schedules a retune as a systemd user timer, and the service that it starts."""
 
 import getpass
 import os
@@ -15,7 +15,7 @@ _LINGERING = Path("/var/lib/systemd/linger")
 
 
 def is_available() -> bool:
-    """Containers often have the program, and no user manager behind it."""
+    """Whether a user manager answers. Containers often have `systemctl` with none behind it."""
     return not ask(*_SYSTEMCTL, "show-environment").failed
 
 
@@ -57,7 +57,8 @@ def install(job: Job) -> list[str]:
 
 def remove(name: str) -> None:
     service, timer = _paths(name)
-    ask(*_SYSTEMCTL, "disable", "--now", timer.name)  # with no manager running, the files are all
+    # This may fail: with no user manager running, removing the files is enough.
+    ask(*_SYSTEMCTL, "disable", "--now", timer.name)
     for path in (timer.parent / "timers.target.wants" / timer.name, timer, service):
         path.unlink(missing_ok=True)
     ask(*_SYSTEMCTL, "daemon-reload")

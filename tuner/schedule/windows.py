@@ -1,4 +1,7 @@
-"""A task in Windows Task Scheduler. A task cannot set variables, so it runs a script that does."""
+"""Schedules a retune in Windows Task Scheduler.
+
+A task cannot set environment variables, so it runs a PowerShell script that does.
+"""
 
 import os
 import shutil

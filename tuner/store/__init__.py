@@ -1,1 +1,1 @@
-"""Keeps profiles and studies in the state folder."""
+"""Keeps profiles (the saved results of tunes) and Optuna studies in the state folder."""

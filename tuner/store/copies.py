@@ -20,14 +20,14 @@ def workload_text(workload: Workload) -> str:
 
 
 def save_copies(profile_name: str, texts: Collection[str]) -> None:
-    """Each is named by its digest. Raises OSError."""
+    """Saves each text in a file that is named by its digest. Raises OSError."""
     folder = private_folder(_FOLDER, profile_name)
     for text in texts:
         write_privately(folder / digest_of(text), text)
 
 
 def drop_copies(profile_name: str, *, but: Collection[str | None]) -> None:
-    """Prompts are kept no longer than the latest revision needs them."""
+    """Deletes all other copies, so that only prompts that the latest revision needs are kept."""
     for path in _copies(profile_name):
         if path.name not in but:
             with suppress(OSError):

@@ -18,7 +18,8 @@ from tuner.core.errors import InputError
 from tuner.store.home import private_folder
 from tuner.store.studies import default_file, default_url
 
-# A claim lapses once its machine has been silent for the grace period.
+# In a shared study, a machine's claim on a trial lapses once it has been silent for the grace
+# period.
 HEARTBEAT_SECONDS, GRACE_SECONDS = 10, 60
 _ATTEMPTS = 5
 _POSTGRESQL_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000"}
@@ -43,7 +44,11 @@ class Database:
 
 @contextmanager
 def open_database(given: str | None, note: Callable[[str], None]) -> Iterator[Database | None]:
-    """That of `--storage`, or the state folder's, or None. Optuna is kept quiet meanwhile."""
+    """Opens the database of `--storage`, or else the state folder's. Optuna is quiet meanwhile.
+
+    If the state folder's cannot be opened, this yields None. If that of `--storage` cannot, it
+    raises InputError.
+    """
     url = make_url(default_url()) if given is None else _parse(given)
     with ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())

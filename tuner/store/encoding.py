@@ -1,4 +1,4 @@
-"""The JSON form of a profile or an overview, the same on disk and on stdout.
+"""The JSON form of a profile or of a plan's overview, the same on disk and on stdout.
 
 A copy that is meant to be shared has `~` for the home folder.
 """
@@ -30,14 +30,14 @@ def to_json(value: Profile | Overview, *, home_is_tilde: bool = False) -> str:
 
 
 def from_document(document: Any) -> Profile:
-    """From the values of a profile's JSON. Raises pydantic's ValidationError."""
+    """Builds a profile from its parsed JSON. Raises pydantic's ValidationError."""
     is_shared = isinstance(document, dict) and document.get(HOME_MARK)
     profile = _PROFILE.validate_python(with_home(document) if is_shared else document)
     return profile if "measuring_notes" in document else _with_sorted_notes(profile)
 
 
 def _with_sorted_notes(profile: Profile) -> Profile:
-    """The first profiles have only `notes`, in which spectune's fixed sentences can be told."""
+    """Fills in two fields that early profiles lack, by finding known sentences in their `notes`."""
     return replace(
         profile,
         measuring_notes=list(filter(_ON_MEASURING.match, profile.notes)),
@@ -46,7 +46,7 @@ def _with_sorted_notes(profile: Profile) -> Profile:
 
 
 def without_home(document: Any) -> Any:
-    """JSON's values, with `~` for the home folder, whose path holds the user's name."""
+    """Replaces the home folder with `~` in parsed JSON, as its path holds the user's name."""
     home = os.path.expanduser("~")
     spellings = {os.path.normpath(home), os.path.realpath(home)} - {os.sep}
     homes = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))

@@ -16,7 +16,7 @@ from tuner.store.home import private_folder, state_folder, write_privately
 class Recipe:
     """What `export` was asked for."""
 
-    profile: str | None  # the name whose retunes refresh the file
+    profile: str | None  # the name of the profile whose retunes refresh the file
     target: str
     pick: str | None = None
     without_key: bool = False
@@ -30,7 +30,8 @@ class Written:
     path: str
     digest: str  # of the file, or of the recipe's entry
     recipe: Recipe | None  # None for a file that no retune refreshes, such as a report
-    states: list[str] = field(default_factory=list)  # the file's digests, through its updates
+    # The whole file's successive digests, as `--update` changed it.
+    states: list[str] = field(default_factory=list)
 
 
 def digest_of(data: bytes) -> str:
@@ -52,7 +53,7 @@ def forget(path: str, entry: str | None = None) -> None:
 
 
 def exports_of(name: str) -> list[tuple[Path, Recipe]]:
-    """The files that follow the profile of this name."""
+    """The exported files that a retune of this profile refreshes, each with its recipe."""
     found = [(Path(r.path), r.recipe) for r in _records() if r.recipe and r.recipe.profile == name]
     return sorted(found, key=lambda each: each[0])
 

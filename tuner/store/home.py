@@ -33,14 +33,17 @@ def private_folder(*names: str) -> Path:
 
 
 def write_privately(path: Path, text: str) -> None:
-    """Whole or not at all, even if the disk is full or the power fails. Raises OSError."""
+    """Writes a file whole or not at all, even if the disk is full or the power fails.
+
+    A new file can be read only by its owner. Raises OSError.
+    """
     replace_file(path, text.encode(), 0o600)
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
     """A file that exists keeps its permissions; a new one gets `mode`, less the umask."""
-    # Beside the file, and not in a temporary folder, whose narrow permissions Windows would pass
-    # on.
+    # The draft is written beside the file, since on Windows it would keep the narrow permissions of
+    # a temporary folder.
     draft = path.with_name(f".spectune-{secrets.token_hex(6)}")
     start = 0o600 if path.exists() else mode
     try:

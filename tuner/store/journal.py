@@ -1,4 +1,7 @@
-"""Keeps the launches of a run until it finishes, so that the same command can go on with it."""
+"""Keeps a journal of a run's launches, so that the same command can resume an interrupted run.
+
+The launches that one process makes are called a sitting, and each resumption adds another.
+"""
 
 import json
 import shutil
@@ -31,7 +34,10 @@ _CONTENTS = TypeAdapter(_Contents)
 
 
 class Journal:
-    """One file a command, replaced whole at each launch. A fault of the disk costs only a note."""
+    """The journal of one command: a file that is replaced whole after each launch.
+
+    If it cannot be written, the run goes on with a note.
+    """
 
     def __init__(self, key: str, fingerprint: str, note: Callable[[str], None]) -> None:
         self.path = state_folder() / _FOLDER / f"{key}.json"
@@ -43,7 +49,7 @@ class Journal:
 
     @property
     def run(self) -> str:
-        """Names the run, through all of its sittings."""
+        """The run's id, which stays the same when it is resumed."""
         return self._contents.run
 
     @property
@@ -96,7 +102,7 @@ class Journal:
 
 
 def _tidy(wanted: Path) -> None:
-    """Leaves room for `wanted`, and removes the drafts of runs that were killed mid-write."""
+    """Deletes old journals to leave room for `wanted`, and temporary files of killed runs."""
     with suppress(OSError):
         times = {path: path.stat().st_mtime for path in wanted.parent.iterdir()}
         others = [path for path in times if path.suffix == ".json" and path != wanted]

@@ -1,4 +1,4 @@
-"""The log of unattended retunes: one file, and the one before it."""
+"""The log of unattended retunes, which is rotated with one older file kept."""
 
 import io
 import logging

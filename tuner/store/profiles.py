@@ -1,4 +1,7 @@
-"""Saves and loads profiles. Each run adds a numbered revision, so none is ever overwritten."""
+"""Saves and loads profiles, which are the results of tunes.
+
+Each run adds a numbered revision under the profile's name, so none is ever overwritten.
+"""
 
 import itertools
 import json
@@ -41,7 +44,7 @@ def name_from(*parts: str) -> str:
 
 
 def save_profile(profile: Profile) -> Path:
-    """Raises OSError, and then has changed no revision."""
+    """Saves the profile as a new revision. If it raises OSError, no revision has changed."""
     folder = private_folder("profiles", check_name(profile.name))
     with FileLock(folder / ".lock", timeout=_LOCK_SECONDS):
         number = max((int(path.stem) for path in _revisions(profile.name)), default=0) + 1
@@ -53,7 +56,8 @@ def save_profile(profile: Profile) -> Path:
 def load_profile(profile: str | os.PathLike[str] | None = None) -> Profile:
     """A saved profile, by name or by file; the latest one if none is given.
 
-    An interrupted run displaces no finished answer of its name or, as the latest, of its model.
+    A finished run is preferred to a later, interrupted one of the same name or, when no profile is
+    given, of the same model.
     """
     if profile is None:
         return _latest()
@@ -68,7 +72,10 @@ def load_profile(profile: str | os.PathLike[str] | None = None) -> Profile:
 
 
 def load_for_retuning(profile: str | os.PathLike[str] | None = None) -> Profile:
-    """As `load_profile`, but a later experiment with a model does not hide the profile in use."""
+    """Like `load_profile`, but by default prefers a profile that has exported files.
+
+    So a later experiment with the same model does not hide the profile that is in use.
+    """
     if profile is not None:
         return load_profile(profile)
     if _is_exported(latest := _latest()):
@@ -77,16 +84,20 @@ def load_for_retuning(profile: str | os.PathLike[str] | None = None) -> Profile:
 
 
 def left_open(profile: Profile) -> Profile | None:
-    """The run that a retune of this profile goes on with, if its name's last is unconfirmed."""
+    """The unconfirmed run that a retune of this profile would continue, or None.
+
+    For a name's current profile, that is the last finished revision; for any other, the profile
+    itself.
+    """
     finished = [each for each in load_history(profile.name) if not each.interrupted]
     last = finished[-1] if finished and profile == _current(profile.name) else profile
     return last if last.verdict is Verdict.UNCONFIRMED and not last.interrupted else None
 
 
 def free_name(name: str, is_ours: Callable[[Sequence[Profile]], bool]) -> str:
-    """`name`, or `name-2` and so on: the first that is unused, or whose revisions are ours.
+    """Returns `name`, or `name-2` and so on: the first that is unused or that `is_ours` accepts.
 
-    `is_ours` gets those that descend from the same command as the name's current answer.
+    `is_ours` gets those revisions of a name that descend from the same command as its current one.
     """
     for candidate in itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2))):
         if not _revisions(candidate):
@@ -99,7 +110,7 @@ def free_name(name: str, is_ours: Callable[[Sequence[Profile]], bool]) -> str:
 
 
 def list_profiles(on_unreadable: OnUnreadable = lambda why: None) -> list[Profile]:
-    """The current answer of each, by name. One that cannot be read hides no other."""
+    """The current revision of each profile, sorted by name. Unreadable ones are skipped."""
     return _read_all(_current, sorted(_names()), on_unreadable)
 
 
@@ -115,13 +126,13 @@ def first_command(profile: Profile) -> Command:
 
 
 def is_namesake(profile: Profile) -> bool:
-    """Whether it is from elsewhere, and only shares its name with a saved profile."""
+    """Whether the profile has a saved profile's name, but was tuned from a different command."""
     saved = [first_command(each) for each in load_history(profile.name)]
     return bool(saved) and not any(is_same_command(first_command(profile), each) for each in saved)
 
 
 def _current(name: str) -> Profile:
-    """The last finished run, or else the last.
+    """The revision that a name stands for: the last finished run, or else the last run.
 
     A tune that ends `unconfirmed` gives way to an earlier gain for the same command and workload.
     """
@@ -139,7 +150,7 @@ def _current(name: str) -> Profile:
 
 
 def is_unconfirmed_tune(profile: Profile) -> bool:
-    """Or the sequel to one."""
+    """Whether this is a tune that ended unconfirmed, or a retune that continued one and did too."""
     retune = profile.provenance.retune
     is_a_tune = not retune or (retune.starts_from_the_original and not retune.changes)
     return profile.verdict is Verdict.UNCONFIRMED and is_a_tune
@@ -158,7 +169,7 @@ def _latest() -> Profile:
 
 
 def _of_the_same_model(profile: Profile) -> list[Profile]:
-    """The latest first."""
+    """The current profiles that were tuned from the same model file, the latest first."""
     model = first_command(profile).config.model
     saved = _read_all(_current, _names(), lambda why: None)
     return [each for each in saved if first_command(each).config.model == model]
@@ -201,13 +212,13 @@ def _read(path: Path) -> Profile:
 
 
 def _names() -> list[str]:
-    """The latest to be saved first."""
+    """The names of all profiles, the most recently saved first."""
     newest = {path.parent.name: path for path in _revisions("*")}
     return sorted(newest, key=lambda name: newest[name].stat().st_mtime_ns, reverse=True)
 
 
 def _revisions(name: str) -> list[Path]:
-    """By name, and then oldest first."""
+    """The revision files of `name`, which may be a glob, sorted by name and then oldest first."""
     files = (state_folder() / "profiles").glob(f"{name}/*.json")
     numbered = (path for path in files if path.stem.isdecimal())
     return sorted(numbered, key=lambda path: (path.parent.name, int(path.stem)))

@@ -1,4 +1,4 @@
-"""Where each study is kept. It imports no database library, so that `show` stays quick."""
+"""Where each Optuna study is kept. It imports neither Optuna nor SQLAlchemy, so `show` is quick."""
 
 import json
 import sqlite3
@@ -36,7 +36,7 @@ def dashboard_url(profile: Profile) -> str | None:
 
 
 def remember_url(study: str, url: str) -> None:
-    """Not in the profile, which is made to be passed on."""
+    """Records a study's database URL in the state folder, since profiles are made to be shared."""
     with suppress(OSError):
         write_privately(private_folder() / _ELSEWHERE, json.dumps(_elsewhere() | {study: url}))
 

@@ -1,6 +1,6 @@
 """All that differs between Windows, macOS and Linux. No other package asks which it is on.
 
-`posix.py` and `windows.py` have the same names, and the first documents them.
+`posix.py` and `windows.py` define the same names, and `posix.py` documents them.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""The ways of Linux and macOS."""
+"""Processes, signals, files and hardware details on Linux and macOS."""
 
 import os
 import platform
@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import IO
 
 USUAL_SHELL = "sh"
-CONDA_PROGRAMS = "bin"  # where a conda package keeps them
+CONDA_PROGRAMS = "bin"  # where a conda package keeps its programs
 COLLECTS_TIMES = True  # a child's processor time is added to its parent's when it ends
 
-# It leads the child's process group, and is told of any others that a wrapper has made. Left
-# without a last word, it first asks twice: only that gets through `sudo` or `docker run`. Its
-# arguments are the command that removes a container, run again for one that was still being made.
+# The guard is a shell script that leads the child's process group, and reads from stdin any other
+# groups that a wrapper has made. If stdin closes without "done", spectune has died, and the guard
+# sends SIGTERM twice before SIGKILL: only SIGTERM gets through `sudo` or `docker run`. Its
+# arguments are the command that removes a container, which is repeated in case the container was
+# still being made.
 _GUARD = """
 trap '' HUP TERM
 groups=
@@ -31,8 +33,8 @@ kill -s TERM -- $groups 0; sleep 0.3
 [ $# = 0 ] || for pause in 1 2 0; do "$@"; sleep $pause; done
 kill -s KILL -- $groups 0
 """
-# It waits for its pipe to close. If nothing came through, spectune was killed, and the last trial
-# needs a moment to go too.
+# This script runs a command once its stdin closes. If no line came through, spectune was killed,
+# and it first gives the last trial's server a moment to exit.
 _WAIT_THEN_RUN = 'read line || sleep 2; read line; exec /bin/sh -c "$0" </dev/null'
 _RUN_HOLDING_STDOUT = '/bin/sh -c "$0" >&2; exit $?'
 _PROCESSOR = re.compile(r"^(?:model name|CPU part|uarch|cpu)\s*: *(.+)", re.MULTILINE)
@@ -60,7 +62,7 @@ class ProcessTree:
         )
 
     def start(self, argv: Sequence[str]) -> subprocess.Popen[bytes]:
-        """With stdout and stderr in one pipe."""
+        """Starts the program, with its stdout and stderr in one pipe."""
         return subprocess.Popen(
             argv,
             env=self._env,
@@ -72,7 +74,7 @@ class ProcessTree:
         )
 
     def take_in(self, pids: Iterable[int]) -> None:
-        """These are its descendants, which a wrapper may have put in other groups."""
+        """Tells the guard of these descendants' process groups, as a wrapper may make new ones."""
         groups = set()
         for pid in pids:
             with suppress(OSError):
@@ -100,37 +102,40 @@ def program_names(name: str) -> list[str]:
 
 
 def start_shell(command: str, log: IO[bytes], held: IO[bytes] | None) -> subprocess.Popen[bytes]:
-    """The pipe `held` stays open until the command has ended. What it starts does not hold that."""
+    """Starts a shell command, and keeps the pipe `held` open until that has ended.
+
+    Programs that the command starts do not inherit the pipe.
+    """
     return _start_apart(_RUN_HOLDING_STDOUT, command, subprocess.DEVNULL, held or log, log)
 
 
 def start_afterwards(command: str, log: IO[bytes]) -> subprocess.Popen[bytes]:
-    """It runs the command once its stdin closes, and so however spectune ends."""
+    """Starts a process that runs `command` once its stdin closes, and so however spectune ends."""
     return _start_apart(_WAIT_THEN_RUN, command, subprocess.PIPE, log, log)
 
 
 def _start_apart(
     script: str, command: str, stdin: int, stdout: IO[bytes], log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that a server which it starts outlives spectune's terminal."""
+    """Starts a script detached, so that a server which it starts outlives spectune's terminal."""
     argv = ["/bin/sh", "-c", script, command]
     return subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=log, start_new_session=True)
 
 
 def stop_as_on_ctrl_c() -> None:
-    """For a request to stop, and for a closed terminal."""
+    """Makes SIGTERM and SIGHUP (a closed terminal) raise KeyboardInterrupt, as Ctrl-C does."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)
 
 
 def signal_main_thread(number: int) -> None:
-    """A real signal, which also ends a wait for the server."""
+    """Sends the main thread a real signal, which also interrupts a wait for the server."""
     signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def make_private(path: Path) -> None:
-    """Only its owner can read it then. Raises OSError."""
+    """Lets only the file's owner read it. Raises OSError."""
     if path.stat().st_mode & 0o777 != 0o600:
         path.chmod(0o600)
 
@@ -144,13 +149,16 @@ def own_folder_in(temporary: Path) -> Path:
 
 
 def move_over(draft: Path, path: Path) -> None:
-    """Even while another program has `path` open."""
+    """Replaces `path` with `draft`, even while another program has `path` open."""
     draft.replace(path)
 
 
 @contextmanager
 def staying_awake() -> Iterator[None]:
-    """Holds off idle sleep, by a program that ends with its stdin. Without one, it does nothing."""
+    """Holds off idle sleep with `caffeinate` or `systemd-inhibit`, or does nothing without them.
+
+    The helper ends when its stdin closes, so it cannot outlive spectune.
+    """
     linux = ["systemd-inhibit", "--what=sleep", "--who=spectune", "--why=Timing llama-server"]
     with ExitStack() as stack:
         with suppress(OSError):
@@ -168,7 +176,7 @@ def staying_awake() -> Iterator[None]:
 
 
 def allowed_cores() -> int | None:
-    """By this process's affinity, which macOS does not have."""
+    """The number of cores in this process's affinity mask, or None on macOS, which has none."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
 
 
@@ -183,5 +191,5 @@ def processor_name() -> str:
 
 
 def release() -> str:
-    """Of the system, which brings most GPU drivers with it."""
+    """The operating system's name and release, which stand for most GPU drivers' versions too."""
     return f"{platform.system()} {platform.release()}"

@@ -14,7 +14,9 @@ _MOST_ANCESTORS = 6
 
 
 def find_program(name: str, folders: Iterable[str] | None = None) -> str | None:
-    """The absolute path of a program's path, or of a name in `folders` or else on PATH.
+    """Finds a program by its path, or by its name in `folders` or else on PATH.
+
+    The result is absolute.
 
     `shutil.which` would not do: on Windows it looks in the current folder first.
     """
@@ -26,7 +28,7 @@ def find_program(name: str, folders: Iterable[str] | None = None) -> str | None:
 
 @cache
 def users_shell() -> str:
-    """The nearest above this process: sh, bash, zsh, fish, cmd or powershell."""
+    """The nearest shell among this process's ancestors: sh, bash, zsh, fish, cmd or powershell."""
     import psutil
 
     with suppress(psutil.Error, OSError):

@@ -1,4 +1,4 @@
-"""The ways of Windows. `posix.py` says what each of these is for."""
+"""Processes, signals, files and hardware details on Windows. `posix.py` documents each name."""
 
 import ctypes
 import getpass
@@ -80,7 +80,7 @@ class ProcessTree:
         )
 
     def start(self, argv: Sequence[str]) -> subprocess.Popen[bytes]:
-        """It runs only once it is in the job, so that no child of its can escape."""
+        """Keeps the program suspended until it is in the job, so that no child can escape."""
         _kernel.SetErrorMode(_NO_ERROR_DIALOGS)  # or a missing DLL would wait for a click
         process = subprocess.Popen(
             argv,
@@ -141,9 +141,10 @@ def start_afterwards(command: str, log: IO[bytes]) -> subprocess.Popen[bytes]:
 
 
 def _start_apart(script: str, words: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """With a hidden console of its own, which closing spectune's does not touch.
+    """Starts a Python script in a hidden console of its own, which outlives spectune's console.
 
-    A virtual environment's python.exe is a launcher that takes its children along when it ends.
+    It uses the base interpreter, since a virtual environment's python.exe is a launcher that ends
+    its children when it ends.
     """
     argv = [vars(sys).get("_base_executable") or sys.executable, "-I", "-c", script, *words]
     options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options
@@ -184,13 +185,16 @@ def make_private(path: Path) -> None:
 
 
 def own_folder_in(temporary: Path) -> Path:
-    """Each user has a temporary folder."""
+    """The folder needs no user id in its name, since each user has their own temporary folder."""
     (temporary / "spectune").mkdir(exist_ok=True)
     return temporary / "spectune"
 
 
 def move_over(draft: Path, path: Path) -> None:
-    """A file that is held open cannot be replaced, but can as a rule be written."""
+    """Replaces `path`, or overwrites it in place if another program keeps it open.
+
+    Windows cannot replace an open file, but can as a rule write to it.
+    """
     for _ in range(_REPLACING_TRIES):
         with suppress(PermissionError):
             draft.replace(path)

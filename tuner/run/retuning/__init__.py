@@ -1,1 +1,1 @@
-"""Finds what changed since a tune, and tunes again with its answer as the baseline."""
+"""Finds what changed since a tune, and tunes again with its recommended command as the baseline."""

@@ -15,15 +15,17 @@ from tuner.hardware.sensor import Sensor
 from tuner.run.retuning.replanning import replan
 from tuner.store.home import private_folder, state_folder, write_privately
 
-# A processor that is never quiet must not keep a command that no longer starts. With a GPU the
-# delays are reported instead: a job may hold it for days, and `--before` would stop a busy server.
+# After this many delays in a row, a retune with no GPU goes ahead, so that a processor that is
+# never quiet cannot leave in place a command that no longer starts. With a GPU the delays are
+# reported instead: a job may hold it for days, and `--before` would stop a busy server.
 _MOST_DELAYS = 2
-# The server's own count of free memory leaves out its context, which a sensor's does not.
+# llama-server reports free VRAM after creating its own GPU context, whereas a sensor reads it
+# without one. This allows for the difference.
 _CONTEXT_BYTES = 1024 * MIB
 
 
 def why_crowded(old: Profile, gpus: Sequence[Gpu], slack_bytes: int = 0) -> str | None:
-    """Whether others hold more VRAM than when `old` was tuned, beyond what it left in reserve."""
+    """Says so if other programs hold more VRAM than when `old` was tuned, beyond its reserve."""
     for was in old.gpus:
         for gpu in gpus:
             is_same = (gpu.name, gpu.description) == (was.name, was.description)
@@ -34,7 +36,11 @@ def why_crowded(old: Profile, gpus: Sequence[Gpu], slack_bytes: int = 0) -> str 
 
 
 def insist_on_quiet(old: Profile, given: Wishes) -> None:
-    """Raises DeviceBusy to put a retune off, and after many delays, an error that is reported."""
+    """Raises DeviceBusy to put a retune off while the machine is busy.
+
+    After `_MOST_DELAYS` delays in a row, a profile with GPUs raises MeasurementError instead, which
+    is reported, and one without goes ahead.
+    """
     path, delays = state_folder() / "profiles" / old.name / "put-off", 0
     with suppress(OSError, ValueError):
         delays = int(path.read_text())
@@ -53,7 +59,7 @@ def insist_on_quiet(old: Profile, given: Wishes) -> None:
 
 def _why_to_wait(old: Profile, given: Wishes) -> str | None:
     gpus: Sequence[Gpu] = ()
-    if old.gpus and not given.before:  # which may free the memory
+    if old.gpus and not given.before:  # `--before` may free the memory
         with suppress(InputError):  # the retune itself will report that
             gpus = replan(old, old.recommended, given).gpus
     cards = _cards_of(old)
@@ -67,6 +73,6 @@ def _why_to_wait(old: Profile, given: Wishes) -> str | None:
 
 
 def _cards_of(profile: Profile) -> list[Sensor]:
-    """Where cards are alike, all of them count."""
+    """The sensors of the profile's GPUs. Identical cards cannot be told apart, so all count."""
     sensors = find_sensors() if profile.gpus else []
     return [each for each in sensors if any(looks_like(gpu, each) for gpu in profile.gpus)]

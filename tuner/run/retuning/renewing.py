@@ -1,4 +1,4 @@
-"""Tunes again from a profile's answer.
+"""Tunes a saved profile again, starting from its answer: the command that it recommends.
 
 That answer is the baseline, so it gives way only to a confirmed gain, or if it no longer works.
 """
@@ -38,7 +38,8 @@ from tuner.store.profiles import (
     load_profile,
 )
 
-# The runs did not alternate, so only a wide gap says anything.
+# A slowdown since the last run is reported only if it exceeds both this share and this multiple of
+# the launch noise. The two runs' launches did not alternate, so only a wide gap says anything.
 _LEAST_SLOWDOWN, _NOISES = 0.1, 2.5
 
 
@@ -51,7 +52,7 @@ def renew(
     *,
     force: bool,
 ) -> Profile:
-    """The new revision. If this raises, no profile or export was touched."""
+    """Retunes `old` and returns the new revision. If it raises, no profile or export changed."""
     if left_out := old.recommended.left_out:
         raise InputError(
             f"This is a shared copy of {old.name}, without {count(left_out, 'private setting')} of "
@@ -64,7 +65,8 @@ def renew(
         )
     for change in changes:
         on_event(Noted(change))
-    # Its answer has yet to beat the user's command. A timer keeps it, as it may be in use.
+    # An unconfirmed answer has yet to beat the user's command, so that command is the baseline
+    # again. A scheduled retune keeps the answer as the baseline, as it may be in use.
     is_unsettled = is_unconfirmed_tune(old) and not (old.interrupted or given.is_unattended)
     is_unsettled &= not changes or old.recommended != old.baseline
     is_hidden = is_unsettled and old in load_history(old.name) and load_profile(old.name) != old
@@ -144,7 +146,7 @@ def _kv_type(command: Command) -> str:
 
 
 def _learned(old: Profile, now: Fingerprint) -> Learned:
-    """What the last run's launches showed, unless that was of other text, weights or hardware."""
+    """The speed estimates of the last run, or none if the workload, weights or hardware changed."""
     then = old.provenance.fingerprint
     headers = {model.path: model.header for model in then.models}
     is_replaced = any(headers.get(m.path, m.header) != m.header for m in now.models)
@@ -169,7 +171,7 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
             depths=[AtDepth(d.tokens, d.baseline, d.baseline) for d in new.depths if d.baseline],
             findings=[finding for finding in new.findings if not finding.won],
         )
-    if old.quality:  # which the answer still has, and has not added to
+    if old.quality:  # the earlier loss of quality carries over, and no more was allowed
         points = [replace(point, quality=old.quality) for point in new.pareto]
         new = replace(new, quality=old.quality, pareto=points)
     if new.recommended == new.baseline:
@@ -179,7 +181,7 @@ def _against_the_old_answer(old: Profile, new: Profile, plan: Plan, drift: Drift
 
 
 def _publish(old: Profile, new: Profile, plan: Plan, on_event: OnEvent) -> Profile:
-    """Exports follow the saved profile, and so stay as they are if it cannot be saved."""
+    """Saves the new profile, and refreshes its exported files only if it could be saved."""
 
     def translate(profile: Profile, command: Command) -> Command:
         return replan(profile, command, Wishes(keep_quant=True)).overview.baseline
@@ -196,7 +198,7 @@ def _publish(old: Profile, new: Profile, plan: Plan, on_event: OnEvent) -> Profi
 
 
 def _left_behind(old: Profile, new: Profile) -> list[str]:
-    """Other profiles whose files still spell their commands for the build that was replaced."""
+    """Notes on other profiles whose exported commands are still written for the replaced build."""
 
     def build(profile: Profile) -> tuple[str, str]:
         return server_of(profile.recommended), profile.provenance.fingerprint.build.digest
@@ -209,7 +211,7 @@ def _left_behind(old: Profile, new: Profile) -> list[str]:
 
 
 def measure_drift(old: Profile, new: Profile) -> Drift | None:
-    """`new` has the command that `old` recommends as its baseline."""
+    """Compares the speed of `old`'s recommended command then with its speed as `new`'s baseline."""
     if old.workload.digest != new.workload.digest:
         return None  # a request's id may stand for another prompt now
     before, now = _launches(old, old.recommended.config), _launches(new, new.baseline.config)

@@ -25,7 +25,11 @@ from tuner.workload.loading import Workload
 
 
 def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
-    """`given` supplies the server, the budget and the hooks, and may rule out other quants."""
+    """Plans a run of `command` with the profile's saved settings.
+
+    `given` supplies the server, the budget, `--before` and `--after`, and may rule out other
+    quants.
+    """
     vet(profile)
     vet(replace(profile, recommended=command))
     settings, scenario = profile.provenance.settings, profile.scenario
@@ -51,9 +55,10 @@ def replan(profile: Profile, command: Command, given: Wishes) -> Plan:
         goal=profile.goal,
     )
     plan = _plan(command, scenario.pinned, wishes, _workload_copy(profile, settings, notes))
-    # Under a timer, nobody is there to accept a loss of quality.
+    # In a scheduled retune, nobody is there to accept a loss of quality.
     plan = with_the_same_quality(plan, profile) if given.is_unattended else plan
-    # A timer's environment lacks the stale variables of the shell in which the answer will run.
+    # Keep unsetting the stale variables that the saved command unsets. A scheduled retune does not
+    # see them, but the shell in which the command will run may still have them.
     environment = plan.template.environment
     environment = replace(environment, unset=environment.unset | set(command.unset))
     template = replace(plan.template, environment=environment, shell=command.shell)
@@ -65,7 +70,11 @@ def server_of(command: Command) -> str:
 
 
 def with_the_same_quality(plan: Plan, profile: Profile) -> Plan:
-    """With no other quant or KV type. A new quant stays new, for the next retune."""
+    """The plan with no other quant or KV type to try.
+
+    A quant that has appeared since the last tune is left unrecorded, so that the next retune still
+    sees it as new.
+    """
     known = {quant.path for quant in profile.quants} | {plan.template.baseline.model}
     runtime = {n: v for n, v in plan.space.runtime.items() if SETTINGS[n].cost is not Cost.QUALITY}
     return replace(
@@ -76,13 +85,16 @@ def with_the_same_quality(plan: Plan, profile: Profile) -> Plan:
 
 
 def _with_libraries_of(server: StrPath, command: Command) -> Command:
-    """A search path that led to the old build's libraries would make the new one load them."""
+    """Puts the new build's folders before the old build's in the command's library search paths.
+
+    Otherwise the new server would load the old build's libraries.
+    """
     if not command.env.keys() & LIBRARY_PATHS:
         return command
     old, new = map(os.path.dirname, (server_of(command), find_server(os.fspath(server), None)))
 
     def moved(folder: str) -> list[str]:
-        """The old folder stays behind the new one, since it may hold other libraries too."""
+        """The old folder is kept, after the new one, since it may hold other libraries too."""
         step = os.path.relpath(folder or ".", old)
         is_the_builds = step in (".", "../lib", "../lib64")
         return [os.path.normpath(os.path.join(new, step)), folder] if is_the_builds else [folder]
@@ -98,7 +110,11 @@ def _with_libraries_of(server: StrPath, command: Command) -> Command:
 def _plan(
     command: Command, pinned: tuple[str, ...], wishes: Wishes, workload: Workload | None
 ) -> Plan:
-    """The command is translated whole, since a pinned flag may tune a drafter that is not."""
+    """Plans a saved command for the current build, with the same flags pinned as before.
+
+    The command is translated whole before the pinned flags are split off, since a pinned flag may
+    set a parameter of a drafter that is not pinned.
+    """
     text = shell_command(replace(command, shell=POSIX))
     whole = make_plan(replace(wishes, from_command=text), workload)
     if not (pins := _pins(whole.template, pinned)):
@@ -115,7 +131,7 @@ def _plan(
 
 
 def _pins(template: Template, words: tuple[str, ...]) -> list[Option]:
-    """The options that stand for the pinned words in this build."""
+    """The options that the saved pinned flags (those after `--`) have become in this build."""
     names = {word.replace("_", "-") for word in words}
     as_typed = having(template.typed, names)
     for drafter in template.baseline.drafters:
@@ -126,7 +142,7 @@ def _pins(template: Template, words: tuple[str, ...]) -> list[Option]:
 
 
 def _workload_copy(profile: Profile, settings: Settings, notes: list[str]) -> Workload | None:
-    """None if the user's own file is to be read."""
+    """The saved copy of the workload, or None if the original is to be read again."""
     source = settings.workload or ""
     if not os.path.isabs(source):  # built in
         return load_workload_copy(profile.name, settings.workload_copy)
@@ -153,7 +169,10 @@ def _space(name: str, settings: Settings, notes: list[str]) -> str | None:
 def what_changed(
     profile: Profile, server: StrPath | None = None, *, is_unattended: bool = False
 ) -> list[str]:
-    """Empty for a fresh profile. Launches no model, and raises only if `server` is not there."""
+    """A sentence for each change since the profile was tuned, or an empty list.
+
+    It loads no model, and raises only if `server` cannot be found.
+    """
     changes, was = [], server_of(profile.recommended)
     chosen = path_text(server)
     if chosen and not image_index(profile.recommended.argv):
@@ -161,7 +180,8 @@ def what_changed(
     if chosen and chosen != was:
         changes.append(f"The server is now {chosen}, not {was}.")
     try:
-        # From the baseline, as the recorded one was: another model has other files beside it.
+        # Plan from the baseline, as the recorded fingerprint did. The recommended command may use
+        # another model file, which has other files beside it.
         given = Wishes(server=server, is_unattended=is_unattended)
         current = take_fingerprint(replan(profile, profile.baseline, given))
     except InputError as error:
@@ -172,7 +192,11 @@ def what_changed(
 def what_to_retune(
     profile: Profile, server: StrPath | None, *, force: bool
 ) -> tuple[Profile, list[str]]:
-    """And its changes. An unconfirmed tune that gave way to an earlier answer can go on too."""
+    """Returns the revision to retune, and what has changed since it was tuned.
+
+    If nothing has changed, that may be a later, unconfirmed tune that `profile` took precedence
+    over, so that the retune can continue it.
+    """
     changes, last = what_changed(profile, server), left_open(profile)
     if last and last != profile and not (force or changes or what_changed(last, server)):
         return last, []

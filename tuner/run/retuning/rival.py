@@ -1,4 +1,7 @@
-"""Sets a retune's answer against the user's first command, which every gain is claimed on."""
+"""Compares a retune's result with the user's first command, the one originally tuned.
+
+A retune's baseline is the previous result, but a reported gain is always over the first command.
+"""
 
 from dataclasses import replace
 
@@ -19,11 +22,15 @@ from tuner.store.profiles import (
 
 
 def first_template(old: Profile, plan: Plan, given: Wishes) -> Template | None:
-    """The user's first command on this build: the plan's own, if it starts from that."""
+    """The user's first command, read for this build, or None if it does not work.
+
+    If the plan's baseline is that same command, `plan.template` itself is returned.
+    """
     tunes = (
         each for each in [old, *load_history(old.name)[::-1]] if not each.starts_from_an_answer
     )
-    if (tune := next(tunes, None)) and tune.verdict is Verdict.FIXED:  # so it is no rival
+    # The verdict `fixed` means that the first command failed, so it cannot be timed.
+    if (tune := next(tunes, None)) and tune.verdict is Verdict.FIXED:
         return None
     try:
         first = replan(old, first_command(old), replace(given, keep_quant=True)).template
@@ -34,7 +41,11 @@ def first_template(old: Profile, plan: Plan, given: Wishes) -> Template | None:
 
 
 def against_the_first(new: Profile, first: Template | None, given: Wishes) -> Profile:
-    """Its verdict is about the previous answer, and its gain is against the first command."""
+    """Sets the profile's speedup to its gain over the first command.
+
+    The verdict is still about the previous result, unless the first command proved faster and is
+    recommended again.
+    """
     if not (first and (race := new.first_race)):
         return replace(new, speedup=None)
     figures = describe_gain(race.speedup, "your first command", new.goal)

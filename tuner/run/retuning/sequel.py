@@ -1,4 +1,4 @@
-"""Takes up a run that ended unconfirmed."""
+"""Builds a `Sequel`: the results that a retune takes over from a run that ended unconfirmed."""
 
 from tuner.core.config import Config
 from tuner.core.measurement import Measurement
@@ -9,7 +9,11 @@ from tuner.workload.loading import Workload
 
 
 def sequel_to(old: Profile, workload: Workload, *, is_unchanged: bool) -> Sequel | None:
-    """Its launches count only if nothing has changed. Its finalist is tried again in any case."""
+    """What a retune takes over from `old`, or None unless `old` finished as unconfirmed.
+
+    The launches are reused only if nothing has changed. The finalist, the config that was to be
+    confirmed, is tried again in any case.
+    """
     if old.verdict is not Verdict.UNCONFIRMED or old.interrupted:
         return None
     race = old.confirmation
