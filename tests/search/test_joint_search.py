@@ -20,6 +20,7 @@ from tuner.core.profile import Step, Verdict
 from tuner.core.settings import MTP
 from tuner.report.summary import quality_cost
 from tuner.search.study.ledger import Ledger
+from tuner.search.study.proposing import Proposer
 
 EDITS, MTP_CODE = OPEN["CPU, code edits"], OPEN["fast card, MTP, new code"]
 
@@ -180,7 +181,10 @@ def test_two_settings_that_only_together_let_every_layer_fit_are_found_and_credi
     assert (scored.count("q8_0"), profile.quality.kl_divergence) == (1, 0.003)
     assert "KL divergence 0.003" in quality_cost(profile)
     assert "at a depth of 4224 tokens" in quality_cost(profile)
-    assert ("; gains 1 GPU layer" in why["-ub 128"], "; gains 2 GPU" in why["-ctk q8_0 -ctv q8_0"]) == (
+    assert (
+        "; gains 1 GPU layer" in why["-ub 128"],
+        "; gains 2 GPU" in why["-ctk q8_0 -ctv q8_0"],
+    ) == (
         True,
         True,
     )
@@ -288,3 +292,16 @@ def test_tpe_finds_a_setting_that_the_models_cannot_price():
         space, kinds=(replace(kind, values={"n_max": [5], "n_min": [0, 1, 2]}, starts=()),)
     )
     assert winner(tune(SimulatedBench(gain=gain), budget=900, space=space)).guesser.n_min == 2
+
+
+def test_a_large_ub_is_not_taken_for_idle_because_of_the_b_that_it_brings():
+    cards, runs = Cards((20_000,)), []
+    space = space_with((), runtime={"micro_batch_tokens": [4096], "batch_tokens": [4096]})
+
+    def ledger(run):
+        runs.append(run)
+        return Ledger(optuna.create_study(), seed=0)
+
+    tune(cards.bench(), space=space, machine=cards.machine(), ledger=ledger)
+    config = replace(PLAIN, runtime=space.completed({"micro_batch_tokens": 4096}))
+    assert not Proposer(runs[0].history, lambda config: True).has_an_idle_setting(config)

@@ -8,14 +8,9 @@ from rich.text import Text
 from tuner.cli.console import literal
 from tuner.core.command import POSIX
 from tuner.core.profile import Profile, Verdict
-from tuner.core.units import size
 from tuner.core.wording import (
-    UNKNOWN,
     describe_contexts,
     describe_drift,
-    memory_name,
-    speed_cells,
-    wait,
 )
 from tuner.export.compose import is_a_service, service_lines
 from tuner.export.shell import own_words, shell_command
@@ -77,14 +72,10 @@ def _figures(profile: Profile) -> Block:
     def row(name: str, *cells: str) -> str:
         return f"{name:<13}" + "".join(f"{cell:>13}" for cell in cells)
 
-    headings = "Generation", "Prefill", "First token", "Per request", memory_name(profile)
-    lines = [literal(row("", *headings), "dim")]
-    for side in summary.sides(profile):
-        figures = zip(speed_cells(side.speed), ("tok/s", "tok/s", "s"), strict=False)
-        cells = [cell if cell == UNKNOWN else f"{cell} {unit}" for cell, unit in figures]
-        cells.append(f"{wait(side.speed.seconds_per_request if side.speed else None)} s")
-        cells.append(size(side.memory_bytes) if side.memory_bytes else UNKNOWN)
-        text = row(side.role, *(cells if side.speed else ["failed"]))
+    sides = summary.sides(profile)
+    lines = [literal(row("", *summary.figures(profile, sides[0])), "dim")]
+    for side in sides:
+        text = row(side.role, *summary.figures(profile, side).values())
         lines.append(literal(text, "bold" if side.is_recommended else ""))
     depth = profile.scenario.depth_tokens
     sentences = (

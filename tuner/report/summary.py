@@ -9,12 +9,16 @@ from tuner.core.measurement import Outcome
 from tuner.core.profile import Finding, Profile, Speed, Trial, Verdict
 from tuner.core.units import count, duration, size
 from tuner.core.wording import (
+    UNKNOWN,
     describe_proof,
     describe_quality,
     describe_race,
     listed,
+    mebibytes,
+    memory_name,
     memory_of,
     speed_cells,
+    wait,
 )
 
 _LEAST_GAIN = 1.005
@@ -89,6 +93,20 @@ def sides(profile: Profile) -> list[Side]:
         return [baseline]
     role = "Best other" if other != recommended else "New" if is_open else "After"
     return [baseline, side(role, other, other_speed)]
+
+
+def figures(profile: Profile, side: Side) -> dict[str, str]:
+    """The figures of one side of the before-and-after table, with their units, by heading."""
+    generation, prefill, first_token, _ = speed_cells(side.speed)
+    cells = {
+        "Generation": (generation, "tok/s"),
+        "Prefill": (prefill, "tok/s"),
+        "First token": (first_token, "s"),
+        "Per request": (wait(side.speed.seconds_per_request if side.speed else None), "s"),
+        memory_name(profile): (mebibytes(side.memory_bytes), "MiB"),
+    }
+    texts = {name: v if v == UNKNOWN else f"{v} {unit}" for name, (v, unit) in cells.items()}
+    return texts if side.speed else texts | {"Generation": "failed"}
 
 
 def changes(profile: Profile) -> list[tuple[str, str]]:
