@@ -44,6 +44,11 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def _skip_a_link(link, *_, **__):
+    if not link.name.endswith("current"):  # pytest's own, which it can do without
+        pytest.skip("links need a privilege on Windows")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def on_windows():
     """Commands with no sign of their shell are sh's, as elsewhere. Some rigs cannot be made."""
@@ -51,7 +56,7 @@ def on_windows():
         if sys.platform == "win32":
             why = "Windows would write every zero of a hollow model to the disk"
             patch.setattr("benchmarks.twin.hollow._tensors", lambda *_: pytest.skip(why))
-            patch.setattr(Path, "symlink_to", lambda *_: pytest.skip("links need a privilege"))
+            patch.setattr(Path, "symlink_to", _skip_a_link)
             patch.setattr("tuner.core.command.users_shell", lambda: "bash")
         yield
 
