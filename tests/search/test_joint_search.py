@@ -296,7 +296,8 @@ def test_tpe_finds_a_setting_that_the_models_cannot_price():
 
 def test_a_large_ub_is_not_taken_for_idle_because_of_the_b_that_it_brings():
     cards, runs = Cards((20_000,)), []
-    space = space_with((), runtime={"micro_batch_tokens": [4096], "batch_tokens": [4096]})
+    own = {"micro_batch_tokens": 512, "batch_tokens": 2048}
+    space = space_with((), runtime={name: [4096] for name in own}, own_runtime=own)
 
     def ledger(run):
         runs.append(run)
