@@ -53,7 +53,7 @@ def problem_with(line, is_inline=False):
     name = words[0] if words[0] in command_names() else None
     if {"--help", "--version"} & set(words):
         return None
-    if not name and words[0].isalpha() and words[0].islower():
+    if not name and words[0].isalpha() and words[0].islower() and "--from" not in words:
         return f"{words[0]} would be taken for a model"
     try:
         parse(name, words[:split], words[split + 1 :])

@@ -68,8 +68,9 @@ def recorder(upstream_port, output):
         finally:
             process.send_signal(signal.SIGTERM)
             out, err = process.communicate(timeout=PATIENCE_SECONDS)
-    assert (process.returncode, "Traceback" in err) == (0, False)
-    assert out.startswith("Saved ")
+    assert "Traceback" not in err
+    if sys.platform != "win32":  # where SIGTERM is a kill
+        assert (process.returncode, out[:6]) == (0, "Saved ")
 
 
 @pytest.fixture(scope="module")

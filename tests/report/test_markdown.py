@@ -4,6 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tests.rigs.processes import needs_posix
 from tests.rigs.profiles import real_profile
 from tests.rigs.results import HOSTILE, full_profile
 from tuner.core.wording import rate
@@ -38,6 +39,7 @@ def test_it_is_short_and_holds_the_verdict_both_speeds_the_command_and_the_setti
     assert all(fact in text for fact in ("Build: 9222", "Linux, 8 cores", "edits 2.25", "Cliff"))
 
 
+@needs_posix
 @example(HOSTILE)
 @example("a\\|@a|`b")
 @given(st.lists(st.sampled_from(MARKS), min_size=1, max_size=8).map(lambda s: "x" + "".join(s)))

@@ -31,7 +31,7 @@ def test_the_verdict_and_the_command_come_first_and_every_table_follows():
     profile = full_profile()
     page = html_report(profile)
     assert sections(page) == [
-        *("verdict", "front", "layers", "depths", "drafts", "findings"),
+        *("verdict", "front", "layers", "depths", "drafts"),
         *("categories", "quants", "trials", "setting"),
     ]
     assert section(page, "trials").count("<tr") == len(profile.trials) + 1
@@ -67,7 +67,7 @@ def test_every_verdict_is_reported_without_a_gpu(verdict, bench, headline):
     page, text = html_report(profile), markdown_report(profile)
     assert re.search(f"<h1>.*{headline}</h1>", page)
     assert headline in text.splitlines()[0]
-    assert "Speed against RAM" in page
+    assert ("Speed against RAM" in page) == (len(profile.pareto) > 1)
     assert "layers" not in sections(page)
     assert ("no speed-up is claimed" in page) == (profile.confirmation is None)
     assert not re.search(r"\bNone\b|\bnan\b", page + text)

@@ -105,7 +105,6 @@ def serving_hub(home, monkeypatch):
         "ENDPOINT": url,
         "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_OFFLINE": False,
-        "HF_HUB_ETAG_TIMEOUT": 10,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_TOKEN_PATH": str(home / "token"),
     }.items():

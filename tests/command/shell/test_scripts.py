@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.processes import needs_posix
 from tuner import InputError
 from tuner.command.pasted import read_command_file, split_command
 
@@ -100,6 +101,7 @@ def test_a_launch_script_gives_its_one_command_however_it_was_saved(tmp_path, na
         "-a one\\\ntwo \\\n  -b 'line\nbreak' \"$@\" # it's over",
     ],
 )
+@needs_posix
 def test_words_are_split_as_bash_splits_them(text, monkeypatch):
     monkeypatch.setenv("SET", "p  q")
     monkeypatch.setenv("EMPTY", "")
@@ -171,6 +173,7 @@ def test_a_command_whose_real_flags_are_hidden_is_refused(text, message):
         split_command(text)
 
 
+@needs_posix
 def test_only_what_the_server_would_see_is_in_its_environment(monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     command = split_command(
@@ -208,6 +211,7 @@ models:
 """
 
 
+@needs_posix
 def test_a_llama_swap_file_gives_the_command_of_the_model():
     command = split_command(SWAP, "one.gguf")
     assert command.words == ("-c", "512", "-m", "one.gguf", "-a", "one")
