@@ -1,7 +1,8 @@
-"""Gives psutil the name of a process, by a call that Wine 8 can answer."""
+"""Steers Python around the calls that Wine 8 lacks, or only pretends to answer."""
 
 import _winapi
 import ctypes
+import os
 from contextlib import suppress
 
 _QUERY_LIMITED_INFORMATION = 0x1000
@@ -22,3 +23,12 @@ with suppress(ImportError):
     import psutil._psutil_windows
 
     psutil._psutil_windows.proc_exe = proc_exe
+
+
+def symlink(*_, **__):
+    """Wine reports success and makes nothing. Windows refuses a user without the privilege."""
+    raise OSError(22, "A required privilege is not held by the client", None, 1314)
+
+
+os.symlink = symlink
+del _winapi.CopyFile2  # shutil does without it
