@@ -70,10 +70,10 @@ def main():
     tune = [model, "--server", folder, "--workload", "code", "--budget", "50s", "--ctx", "1024"]
     tune += ["--reply-tokens", "24", "--keep-quant", "--space", "quick"]
 
-    with subprocess.Popen(
-        [*SPECTUNE, *tune, "--name", "killed", "--after", "echo 1 > after"]
-    ) as run:
-        eventually(lambda: any("--port" in each.cmdline() for each in servers()), 120)
+    doomed = [*SPECTUNE, *tune, "--name", "killed", "--after", "echo 1 > after"]
+    with subprocess.Popen(doomed, stderr=subprocess.PIPE) as run:
+        assert any(b"Trying the baseline" in line for line in run.stderr)
+        eventually(servers)
         run.kill()
     eventually(lambda: not servers() and Path("after").exists(), 20)
     print("A killed tune leaves no server, and --after has run.", flush=True)
