@@ -31,6 +31,7 @@ tuner.cli.app.main()
 
 
 def servers():
+    psutil.process_iter.cache_clear()  # Wine soon gives a process id to another program
     return [p for p in psutil.process_iter(["name"]) if p.info["name"] == "llama-server.exe"]
 
 
