@@ -1,4 +1,7 @@
-"""Uses spectune on Windows as a person would, from a folder with an awkward name: user.py MODEL"""
+"""Uses spectune on Windows as a person would, from a folder with an awkward name.
+
+`user.py MODEL` tunes, and `user.py --bat` then checks the batch export of that tune.
+"""
 
 import json
 import os
@@ -14,6 +17,7 @@ import psutil
 from tests.rigs.processes import eventually
 from tuner.hardware.ports import free_port
 
+FOLDER = Path(tempfile.gettempdir(), "my 100% models & caf\u00e9")
 SPECTUNE = [sys.executable, "-m", "tuner"]
 # Ctrl-C as the console delivers it, once the second launch has begun.
 INTERRUPTING = """
@@ -62,13 +66,17 @@ def check_export(target, *starter):
     print(f"The {target} export serves.", flush=True)
 
 
+def enter_the_folder():
+    os.chdir(FOLDER)
+    os.environ["SPECTUNE_HOME"] = str(FOLDER / "state")
+
+
 def main():
-    folder = Path(tempfile.mkdtemp(), "my 100% models & caf\u00e9")
-    shutil.copytree(Path(shutil.which("llama-server")).parent, folder)
-    model = shutil.copy(sys.argv[1], folder / "m\u00fc.gguf")
-    os.chdir(folder)
-    os.environ["SPECTUNE_HOME"] = str(folder / "state")
-    tune = [model, "--server", folder, "--workload", "code", "--budget", "50s", "--ctx", "1024"]
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    shutil.copytree(Path(shutil.which("llama-server")).parent, FOLDER)
+    model = shutil.copy(sys.argv[1], FOLDER / "m\u00fc.gguf")
+    enter_the_folder()
+    tune = [model, "--server", FOLDER, "--workload", "code", "--budget", "50s", "--ctx", "1024"]
     tune += ["--reply-tokens", "24", "--keep-quant", "--space", "quick"]
 
     doomed = [*SPECTUNE, *tune, "--name", "killed", "--after", "echo 1 > after"]
@@ -85,9 +93,12 @@ def main():
     print(f"An interrupted tune is resumed, and ends `{resumed['verdict']}`.", flush=True)
     assert answer(*SPECTUNE, "retune", "--force", "--budget", "30s")["provenance"]["retune"]
     print("A retune ends.", flush=True)
-    check_export("bat", "cmd", "/c")
     check_export("ps1", "pwsh", "-NoProfile", "-ExecutionPolicy", "Bypass", "-File")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1] == "--bat":
+        enter_the_folder()
+        check_export("bat", "cmd", "/c")
+    else:
+        main()
