@@ -56,7 +56,9 @@ def check_export(target, *starter):
     script, port = os.path.abspath(f"serve.{target}"), free_port()
     subprocess.run([*SPECTUNE, "export", "--to", target, "--output", script], check=True)
     with subprocess.Popen(
-        [*starter, f"serve.{target}", "--port", str(port)], stdout=subprocess.DEVNULL
+        [*starter, f"serve.{target}", "--port", str(port)],
+        stdout=subprocess.DEVNULL,
+        creationflags=subprocess.CREATE_NO_WINDOW,  # under Wine, PowerShell needs a console
     ) as shell:
         try:
             eventually(lambda: is_serving(port))
