@@ -1,8 +1,10 @@
 import io
+import ntpath
 import re
 import shlex
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
@@ -17,14 +19,17 @@ from tuner.cli.answer import show_answer
 from tuner.cli.details import show_details
 from tuner.cli.front import Mark, scatter
 from tuner.cli.progress import Progress, open_progress
-from tuner.core.config import Drafter
+from tuner.core.config import Drafter, Placement
 from tuner.core.events import Estimated, Leading, Proposed, TrialFinished, TrialStarted, Working
 from tuner.core.measurement import Outcome
-from tuner.core.profile import Finding, Step
-from tuner.core.provenance import BuildPrint
+from tuner.core.profile import Finding, Speedup, Step
+from tuner.core.provenance import BuildPrint, Retune
+from tuner.core.wishes import Wishes
 from tuner.core.wording import rate
 from tuner.export.shell import shell_command
 from tuner.llama.flags import with_argv
+from tuner.run.retuning.rival import against_the_first
+from tuner.store.encoding import without_home
 
 
 def terminal(width=80):
@@ -152,3 +157,28 @@ def test_the_plot_puts_fast_points_high_and_large_ones_right_without_hiding_any(
     rows = scatter(marks, 60, "%", "MiB").plain.splitlines()
     assert re.fullmatch(r" *40 % \| {30,}#2#13", rows[0])
     assert re.fullmatch(r" *20 % \| #1", rows[8])
+
+
+def test_a_fix_is_credited_to_the_layers_and_not_to_a_drafter_that_came_along():
+    profile = Cards(own=Placement(41), gains={"ngram-simple": 1.5}).tune(offers=OFFERS[:1])
+    text = shown(show_answer, profile)
+    assert re.search(r"Verdict: fixed.*Before +failed.*gave:\n +-ngl \d+ +to fit", text, re.DOTALL)
+    assert "all of the gain" not in text
+
+
+def test_a_first_command_that_has_become_the_faster_is_shown_with_its_speed():
+    tuned = real_profile()
+    race = replace(tuned.confirmation, speedup=Speedup(0.7, 0.6, 0.8), requests=12)
+    provenance = replace(tuned.provenance, retune=Retune([], None, None, tuned.baseline))
+    retuned = replace(tuned, baseline=tuned.recommended, first_race=race, provenance=provenance)
+    first = SimpleNamespace(baseline=tuned.baseline.config, command=lambda *_: tuned.baseline)
+    text = shown(show_answer, against_the_first(retuned, first, Wishes()))
+    generation = rate(race.baseline_speed.generation_tokens_per_second)
+    assert re.search(rf"keep your first command.*First command +{generation} ", text, re.DOTALL)
+    assert "failed" not in text
+
+
+def test_the_home_folder_is_hidden_in_any_spelling_that_windows_takes(monkeypatch):
+    monkeypatch.setattr("tuner.store.encoding.os", SimpleNamespace(path=ntpath, sep="\\"))
+    monkeypatch.setenv("USERPROFILE", r"C:\Users\Alice")
+    assert without_home([r"c:\users\alice\m", "C:/Users/Alice/m"]) == [r"~\m", "~/m"]

@@ -12,7 +12,8 @@ from tuner.cli.commands import command_names
 from tuner.cli.parsing import load_command, make_app
 from tuner.core.profile import Overview
 from tuner.core.provenance import Fingerprint, Settings
-from tuner.core.settings import DRAFTERS, DRAFTING, RUNTIME
+from tuner.core.settings import DRAFTERS, DRAFTING, RUNTIME, SETTINGS
+from tuner.core.units import count
 from tuner.fetch.suggestions import Suggestions
 
 ROOT = Path(__file__).parents[2]
@@ -69,14 +70,25 @@ def _names(kind):
 
 
 def _runtime_rows():
-    yield "Key in `[runtime]`", "Flags", "Values"
+    yield "Key in `[runtime]`", "Flags", "Values", "Needs"
     for each in RUNTIME:
         values = {bool: ["true", "false"], str: [f'"{c}"' for c in each.choices]}.get(each.kind)
         number = "Whole numbers" if each.kind is int else "From {} to {}".format(*each.bounds)
         number += ', or `"cores"` for a few near their number' * (each.default is None)
         listed = ", ".join(f"`{value}`" for value in values) if values else number
+        needs = [
+            each.needs and f"`{SETTINGS[each.needs].flag}`",
+            each.least_gpus and count(each.least_gpus, "GPU"),
+            *(f"`{SETTINGS[name].flag}` for `{v}`" for v, name in each.value_needs.items()),
+            *(f"{name} for `{value}`" for value, name in each.only_on.items()),
+        ]
         flags = each.as_flags(False if each.kind is bool else "")
-        yield f"`{each.name}`", f"`{' '.join(flags.split())}`", listed
+        yield (
+            f"`{each.name}`",
+            f"`{' '.join(flags.split())}`",
+            listed,
+            "; ".join(filter(None, needs)),
+        )
 
 
 def _drafter_rows():

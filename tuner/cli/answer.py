@@ -29,7 +29,7 @@ _SH_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+""")
 Block = list[Text]
 
 
-def show_answer(console: Console, profile: Profile, *, points_to_more: bool = True) -> None:
+def show_answer(console: Console, profile: Profile, saved_as: str | None = None) -> None:
     """Print the verdict, the figures, the changes and the recommended command.
 
     To fit the screen, it first drops its blank lines, and then puts the smallest changes on one
@@ -39,7 +39,7 @@ def show_answer(console: Console, profile: Profile, *, points_to_more: bool = Tr
     width = min(console.width, _COLUMNS)
 
     def lay_out(listed: int, *, has_gaps: bool) -> Block:
-        more = _more(profile) * points_to_more
+        more = _more(profile, saved_as) if saved_as else []
         blocks = [_verdict(profile), _figures(profile), _changes(profile, changes, listed), more]
         lines = [line for each in blocks if each for line in [*[Text()] * has_gaps, *each]]
         return lines + [Text()] * (has_gaps and not more)
@@ -58,6 +58,7 @@ def show_answer(console: Console, profile: Profile, *, points_to_more: bool = Tr
 
 def _verdict(profile: Profile) -> Block:
     words, colour = _VERDICTS[profile.verdict]
+    words = "keep your first command" if profile.goes_back else words
     lines = [Text.assemble((f"Verdict: {words}. ", f"bold {colour}"), literal(profile.reason))]
     quoted = (t for t in profile.trials if t.log and t.reason and t.reason in profile.reason)
     if trial := next(quoted, None):
@@ -99,9 +100,9 @@ def _changes(profile: Profile, changes: list[tuple[str, str]], listed: int) -> B
     return [Text(f"What changed{since}, and what it gave{overlap}:", "bold"), *map(literal, rows)]
 
 
-def _more(profile: Profile) -> Block:
+def _more(profile: Profile, saved_as: str) -> Block:
     front = " and the Pareto front" * (len(profile.pareto) > 1)
-    return [literal(f"For details{front}: spectune show {own_words(profile.name)}", "dim")]
+    return [literal(f"For details{front}: spectune show {own_words(saved_as)}", "dim")]
 
 
 def _command(profile: Profile, console: Console) -> Block:

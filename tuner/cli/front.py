@@ -10,7 +10,7 @@ from tuner.cli.console import figure_table, literal, say
 from tuner.core.profile import Profile
 from tuner.core.units import MIB
 from tuner.core.wording import describe_sensors, mebibytes, memory_name
-from tuner.export.shell import shell_words
+from tuner.export.shell import own_words
 from tuner.report.summary import front_shares
 
 _ROWS = 9
@@ -46,7 +46,7 @@ def show_front(console: Console, profile: Profile) -> None:
     if len(marks) > 1:
         console.print()
         console.print(scatter(marks, min(console.width, 72), "%", "MiB"))
-    words = shell_words(["spectune", "show", profile.name, "--pick"])
+    words = f"spectune show {own_words(profile.name)} --pick"
     say(console, f"For another point's command: {words} N", "dim")
 
 

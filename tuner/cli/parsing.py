@@ -57,6 +57,8 @@ def parse(name: str | None, words: Sequence[str], pinned: Sequence[str]) -> Call
     except CycloptsError as error:
         advice = "`spectune --help`; llama-server's own flags go after `--`"
         problem = str(error)
+        if any(word.startswith("'") and not word.endswith("'") for word in words):
+            problem += " In cmd, put a command in double quotes, since single ones do not group."
         if isinstance(error, UnusedCliTokensError):
             problem = f"`{' '.join(error.unused_tokens or ())}` is one argument too many."
         raise InputError(

@@ -30,7 +30,7 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
             "Budget",
             duration(budget_seconds)
             if budget_seconds
-            else "automatic, at most an hour; Ctrl-C keeps the best so far",
+            else "automatic, until no gain is likely; Ctrl-C keeps the best so far",
         ),
         *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
         *(("Note", note) for note in overview.notes),

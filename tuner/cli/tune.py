@@ -43,7 +43,7 @@ def command(
     Flags after `--` go to llama-server. For example:
 
         spectune model.gguf --workload code
-        spectune --from 'llama-server -m model.gguf -c 8192' --workload my.jsonl
+        spectune --from "llama-server -m model.gguf -c 8192" --workload my.jsonl
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ def command(
         It is the baseline, and is never run by a shell.
     ctx
         Tokens of context for each request, such as 32k; or max, for the longest that keeps about
-        90% of the best speed. Default: as in --from, else enough for the workload.
+        90% of the best speed. Default: as in --from, else 32k if that fits.
     depth
         Tune for a context that already holds this many tokens, such as 32k.
     goal

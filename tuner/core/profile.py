@@ -314,6 +314,11 @@ class Profile:
         return not is_same_command(self.baseline, retune.original)
 
     @property
+    def goes_back(self) -> bool:
+        """Whether a retune found the user's first command to be faster than the tuned one."""
+        return self.verdict is Verdict.KEEP and self.recommended != self.baseline
+
+    @property
     def gain(self) -> Speedup | None:
         """The speed-up to show, which is always against the user's first command.
 

@@ -72,6 +72,8 @@ def _changes(baseline: Command, command: Command) -> Changes:
 def recommended_speed(profile: Profile) -> Speed | None:
     """The recommended config's speed from its race, or else from its first timed launch."""
     config, race = profile.recommended.config, profile.first_race or profile.confirmation
+    if race and profile.goes_back:
+        return race.baseline_speed
     if race and config == race.finalist:
         return race.finalist_speed
     if race and config == profile.baseline.config:

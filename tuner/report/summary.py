@@ -1,6 +1,6 @@
 """What the screen and the reports say first: the verdict, before and after, and the changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from tuner.core.config import Config
@@ -43,7 +43,7 @@ class Side:
 def headline(profile: Profile) -> str:
     if profile.verdict is Verdict.FASTER and profile.gain and profile.gain.low > 1:
         return f"{profile.gain.estimate:.2f}\N{MULTIPLICATION SIGN} as fast{profile.goal.qualifier}"
-    if profile.verdict is Verdict.KEEP and profile.recommended != profile.baseline:
+    if profile.goes_back:
         return "Go back to your first command"
     return {
         Verdict.FASTER: "Faster",
@@ -81,8 +81,10 @@ def sides(profile: Profile) -> list[Side]:
         return Side(role, config, speed, memory, config == recommended)
 
     if (race := profile.first_race) and (retune := profile.provenance.retune):
-        first = Side("First command", retune.original.config, race.baseline_speed, None, False)
-        return [first, side("Now", recommended, race.finalist_speed)]
+        back = profile.goes_back
+        first = Side("First command", retune.original.config, race.baseline_speed, None, back)
+        tuned = side("Tuned", race.finalist, race.finalist_speed)
+        return [first, replace(tuned, is_recommended=not back)]
     baseline_speed = confirmation.baseline_speed if confirmation else None
     other_speed = confirmation.finalist_speed if confirmation else None
     other = confirmation.finalist if confirmation else recommended
@@ -106,7 +108,8 @@ def figures(profile: Profile, side: Side) -> dict[str, str]:
         memory_name(profile): (mebibytes(side.memory_bytes), "MiB"),
     }
     texts = {name: v if v == UNKNOWN else f"{v} {unit}" for name, (v, unit) in cells.items()}
-    return texts if side.speed else texts | {"Generation": "failed"}
+    has_failed = not side.speed and any(t.config == side.config for t in profile.trials)
+    return texts | {"Generation": "failed"} if has_failed else texts
 
 
 def changes(profile: Profile) -> list[tuple[str, str]]:
@@ -120,13 +123,16 @@ def changes(profile: Profile) -> list[tuple[str, str]]:
     won = [each for each in profile.findings if each.won and each.what not in had]
     won.sort(key=lambda each: -(each.gain or 0))
     rows = [(kinds.get(each.what, "") + each.what, _worth(each)) for each in won]
-    # A lone change's gain would be a second, rougher figure for the verdict's speed-up.
-    if len(rows) == 1 and won[0].gain:
-        rows = [(rows[0][0], "all of the gain")]
+    is_raced = profile.confirmation and profile.confirmation.finalist == config
+    if not rows:
+        drafters = config.drafter_label if config.drafters != before.drafters else ""
+        rows = [(each, "") for each in (config.quant, drafters, config.runtime.label) if each]
     placed = config.placement.label if config.placement else ""
-    if rows and placed and placed not in dict(rows):
-        rows.append((placed, "fits the rest into VRAM"))
-    return [(what + _old_value(profile, what), gain) for what, gain in rows] or [(config.label, "")]
+    if is_raced and len(rows or [placed]) == 1:  # its own figure would be a second, rougher one
+        rows = [(rows[0][0] if rows else placed, "all of the gain")]
+    if placed and placed not in dict(rows):
+        rows.insert(len(rows) * (profile.verdict is not Verdict.FIXED), (placed, "to fit the VRAM"))
+    return [(what + _old_value(profile, what), gain) for what, gain in rows]
 
 
 def _old_value(profile: Profile, change: str) -> str:
@@ -162,6 +168,8 @@ def front_shares(profile: Profile) -> list[float]:
 
 
 def command_heading(profile: Profile) -> str:
+    if profile.goes_back:
+        return "Your first command"
     if profile.recommended.config == profile.baseline.config:
         return "Command (the settings that you had)"
     is_open = profile.verdict is Verdict.UNCONFIRMED

@@ -146,6 +146,8 @@ def make_plan(
         skipped.append(Skipped("GPU placement", template.why_placement_is_fixed))
     if not gpus and max_vram_bytes is not None:
         notes.append("This llama-server uses no GPU, so --max-vram has no effect.")
+    if wishes.wants_the_longest_context:
+        notes.append("--ctx max starts with this short context, and then looks for the longest.")
     notes += filter(None, [slow_kv_cache(template, gpus)])
 
     scenario, usual_tokens = _scenario(wishes, template, model, workload, has_gpu=bool(gpus))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tuner.core.config import Config
 from tuner.core.machine import Machine
 from tuner.core.profile import Confirmation
+from tuner.core.wording import describe_outcome
 from tuner.search.budget import Budget
 from tuner.search.contest import Benches, Side
 from tuner.search.decide.confirmation import summarise
@@ -30,7 +31,9 @@ def rematch(
     run.add(Seen(history.seen))
     race(run, _ANSWER, replace(ours, request_seconds=ours.request_seconds * last_gain), ours)
     if setbacks(run.history):
-        return f"the answer itself failed there, as {setbacks(run.history)[0].outcome}"
+        return (
+            f"the answer itself failed in that race ({describe_outcome(setbacks(run.history)[0])})"
+        )
     if found := summarise(run.history):
         return replace(found, finalist=answer[1])
     has_failed = any(trial.outcome.is_failure for trial in run.trials)

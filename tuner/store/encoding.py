@@ -50,6 +50,8 @@ def without_home(document: Any) -> Any:
     home = os.path.expanduser("~")
     spellings = {os.path.normpath(home), os.path.realpath(home)} - {os.sep}
     homes = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    if os.path.normcase("A/") != "A/":  # on Windows, either slash and any case will do
+        homes = "(?i:{})".format(homes.replace("\\\\", r"[\\/]"))
     pattern = re.compile(f"{_PATH_START}(?:{homes}){_NAME_END}")
     return _map_text(document, lambda text: pattern.sub("~", text)) if homes else document
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -64,7 +65,8 @@ def check_export(target, *starter):
             eventually(lambda: is_serving(port))
         finally:
             for child in psutil.Process(shell.pid).children(recursive=True):
-                child.kill()
+                with suppress(psutil.NoSuchProcess):  # it has ended with its parent
+                    child.kill()
     print(f"The {target} export serves.", flush=True)
 
 

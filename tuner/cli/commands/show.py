@@ -37,5 +37,5 @@ def command(profile: str | None = None, /, *, pick: str | None = None) -> int:
             show_exports(console, exports)
     if url := dashboard_url(shown):
         show_dashboard(console, shown.study, url)
-    show_answer(console, shown, points_to_more=False)
+    show_answer(console, shown)
     return 0

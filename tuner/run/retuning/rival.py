@@ -56,4 +56,4 @@ def against_the_first(new: Profile, first: Template | None, given: Wishes) -> Pr
         )
     reason = f"Go back to your first command: on this build, the tuned one is only {figures}."
     back = with_command(new, first.command(first.baseline, new.scenario), reason)
-    return replace(back, verdict=Verdict.KEEP, finalist=None, findings=[])
+    return replace(back, verdict=Verdict.KEEP, finalist=None, findings=[], first_race=race)
