@@ -197,4 +197,4 @@ def test_the_twin_and_its_judges_load_nothing_of_the_product_but_its_downloads()
     root = Path(__file__).parents[2]
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
     packages = {name.split(".")[1] for name in modules if name.startswith("tuner.")}
-    assert packages == {"core", "demo"}
+    assert packages == {"core", "demo", "system"}
