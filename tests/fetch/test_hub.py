@@ -104,7 +104,8 @@ def test_the_projector_nearest_in_precision_comes_along_unless_declined(hub):
         f".lmstudio/models/{REPO}/tiny-Q4_K_M.gguf",
     ],
 )
-def test_a_file_that_another_program_downloaded_is_used(hub, place):
+def test_a_file_that_another_program_downloaded_is_used(hub, place, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda n, **_: Path.home() / ".cache" / n)
     (path := Path.home() / place).parent.mkdir(parents=True)
     path.touch()
     assert (resolve(REPO).path, hub.requests) == (path, [])

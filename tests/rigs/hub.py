@@ -98,7 +98,7 @@ def serving_hub(home, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "MODEL_ENDPOINT", "XDG_CACHE_HOME")):
             monkeypatch.delenv(name)
-    homes = {"HOME": home, "USERPROFILE": home, "LOCALAPPDATA": home / ".cache"}
+    homes = {"HOME": home, "USERPROFILE": home}
     for name, value in {**homes, "HF_ENDPOINT": url, "no_proxy": "127.0.0.1"}.items():
         monkeypatch.setenv(name, str(value))
     for name, value in {
