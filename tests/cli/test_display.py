@@ -21,9 +21,10 @@ from tuner.cli.front import Mark, scatter
 from tuner.cli.progress import Progress, open_progress
 from tuner.core.config import Drafter, Placement
 from tuner.core.events import Estimated, Leading, Proposed, TrialFinished, TrialStarted, Working
-from tuner.core.measurement import Outcome
+from tuner.core.measurement import Outcome, Sample
 from tuner.core.profile import Finding, Speedup, Step
 from tuner.core.provenance import BuildPrint, Retune
+from tuner.core.timing import by_request, speed_of
 from tuner.core.wishes import Wishes
 from tuner.core.wording import rate
 from tuner.export.shell import shell_command
@@ -182,3 +183,12 @@ def test_the_home_folder_is_hidden_in_any_spelling_that_windows_takes(monkeypatc
     monkeypatch.setattr("tuner.store.encoding.os", SimpleNamespace(path=ntpath, sep="\\"))
     monkeypatch.setenv("USERPROFILE", r"C:\Users\Alice")
     assert without_home([r"c:\users\alice\m", "C:/Users/Alice/m"]) == [r"~\m", "~/m"]
+
+
+def test_the_request_that_every_launch_repeats_counts_once_in_the_generation_speed():
+    def sample(request, seconds):
+        return Sample(request, seconds + 1, 100, 1, 101, seconds)
+
+    launches = [[sample("anchor", 8), sample(f"new {n}", 1)] for n in range(2)]
+    speed = speed_of(launches, by_request([each for launch in launches for each in launch]))
+    assert speed.generation_tokens_per_second == pytest.approx(300 / (8 + 1 + 1))

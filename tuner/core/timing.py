@@ -60,9 +60,13 @@ def relative_time(
 def speed_of(launches: Sequence[Sequence[Sample]], reference: Reference) -> Speed:
     """Returns the speed of the launches on the requests that the reference has.
 
-    A request that was timed several times counts once, at its mean.
+    A request that was timed several times counts once: at its mean in the times, and with its
+    middle sample in the rates.
     """
-    shared = [sample for launch in launches for sample in launch if sample.request in reference]
+    takes: dict[str, list[Sample]] = {}
+    for sample in (each for launch in launches for each in launch if each.request in reference):
+        takes.setdefault(sample.request, []).append(sample)
+    shared = [sorted(each, key=lambda s: s.seconds)[len(each) // 2] for each in takes.values()]
 
     def mean_seconds(goal: Goal) -> float:
         repeats: dict[str, list[float]] = {}
