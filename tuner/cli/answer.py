@@ -36,17 +36,18 @@ def show_answer(console: Console, profile: Profile, saved_as: str | None = None)
     line.
     """
     changes, command = summary.changes(profile), _command(profile, console)
+    verdict, figures = _verdict(profile), _figures(profile)
+    more = _more(profile, saved_as) if saved_as else []
     width = min(console.width, _COLUMNS)
+    command_height = sum(-(-line.cell_len // width) for line in command)
 
     def lay_out(listed: int, *, has_gaps: bool) -> Block:
-        more = _more(profile, saved_as) if saved_as else []
-        blocks = [_verdict(profile), _figures(profile), _changes(profile, changes, listed), more]
+        blocks = [verdict, figures, _changes(profile, changes, listed), more]
         lines = [line for each in blocks if each for line in [*[Text()] * has_gaps, *each]]
         return lines + [Text()] * (has_gaps and not more)
 
     def height(lines: Block) -> int:
-        own = sum(-(-line.cell_len // width) for line in command)
-        return own + sum(len(line.wrap(console, width)) for line in lines)
+        return command_height + sum(len(line.wrap(console, width)) for line in lines)
 
     layouts = [lay_out(len(changes), has_gaps=True)]
     layouts += (lay_out(n, has_gaps=False) for n in range(len(changes), -1, -1))
@@ -107,9 +108,12 @@ def _more(profile: Profile, saved_as: str) -> Block:
 
 def _command(profile: Profile, console: Console) -> Block:
     command = profile.recommended
-    lines = service_lines(command) if is_a_service(command) else [shell_command(command)]
-    if console.is_terminal and command.shell == POSIX and not is_a_service(command):
-        lines = _continued(lines[0], console.width)
+    if is_a_service(command):
+        lines = service_lines(command)
+    elif console.is_terminal and command.shell == POSIX:
+        lines = _continued(shell_command(command), console.width)
+    else:
+        lines = [shell_command(command)]
     return [Text(f"{summary.command_heading(profile)}:", "bold"), *map(literal, lines)]
 
 
