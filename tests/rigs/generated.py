@@ -70,7 +70,7 @@ def _names(kind):
 
 
 def _runtime_rows():
-    yield "Key in `[runtime]`", "Flags", "Values", "Needs"
+    yield "Key in `[runtime]`", "Sets", "Flags", "Values", "Needs"
     for each in RUNTIME:
         values = {bool: ["true", "false"], str: [f'"{c}"' for c in each.choices]}.get(each.kind)
         number = "Whole numbers" if each.kind is int else "From {} to {}".format(*each.bounds)
@@ -85,6 +85,7 @@ def _runtime_rows():
         flags = each.as_flags(False if each.kind is bool else "")
         yield (
             f"`{each.name}`",
+            each.meaning,
             f"`{' '.join(flags.split())}`",
             listed,
             "; ".join(filter(None, needs)),
