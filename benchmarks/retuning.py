@@ -2,7 +2,8 @@
 
 python -m benchmarks.retuning [HOME]...
 
-The speeds are simulated. Each home is upgraded twice: to dearer batches, and to cheaper ones.
+The speeds are simulated. Each home is upgraded three times: with no change of speed, to dearer
+batches, and to cheaper ones.
 """
 
 import shutil
@@ -18,7 +19,7 @@ from benchmarks.homes.visiting import moved_into, run_spectune, tune
 from benchmarks.twin.install import install
 from tuner.demo.downloads import fetch_server
 
-_FACTORS = (3, 1 / 3)  # on what each further token adds to a short batch
+_FACTORS = (1, 3, 1 / 3)  # on what each further token adds to a short batch
 
 
 def compare(home: Home, server: Path, factor: float) -> str:
@@ -41,7 +42,7 @@ def compare(home: Home, server: Path, factor: float) -> str:
 def main() -> None:
     server, homes = fetch_server(print), [HOMES[name] for name in sys.argv[1:] or ["slow-disk"]]
     jobs = (delayed(compare)(home, server, factor) for home in homes for factor in _FACTORS)
-    print(*Parallel(len(_FACTORS))(jobs), sep="\n")
+    print(*Parallel(2)(jobs), sep="\n")
 
 
 if __name__ == "__main__":

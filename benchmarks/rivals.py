@@ -14,6 +14,7 @@ import shlex
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import tuner
@@ -53,6 +54,13 @@ def _tune(plain: str, workload: Path, how: str) -> tuple[str, str]:
         profile = tuner.tune(from_command=plain, workload=workload, budget=budget, space=space)
     print(f"--tune {how}: {profile.reason} [{profile.recommended.config.label}]")
     print(*(f"  {line}" for line in profile.notes), sep="\n", flush=True)
+    errors = [
+        abs(predicted / sample.seconds - 1)
+        for trial in profile.trials[2:]  # the untimed launch is the third
+        for sample, predicted in zip(trial.samples, trial.predicted_seconds or (), strict=False)
+    ]
+    if errors:
+        print(f"  The median error of {len(errors)} predictions was {median(errors):.1%}.")
     took, claim = profile.elapsed_seconds, profile.speedup
     claimed = f" {claim.estimate:.2f} ({claim.low:.2f} to {claim.high:.2f})" if claim else ""
     label = f"spectune, {how}, in {took:.0f} s"

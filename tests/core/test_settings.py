@@ -152,3 +152,8 @@ def test_a_split_mode_is_tried_only_where_it_can_work(gpu, flags, listed, expect
 def test_a_share_is_read_and_offered_as_a_number():
     template = template_of("--moe-cache-cpu-share 0.5", help_text() + "--moe-cache-cpu-share F  x")
     assert offered(template, moe_cache_cpu_share=[0.25, 0.5])[0] == {"moe_cache_cpu_share": [0.25]}
+
+
+def test_the_threads_for_batches_are_those_of_t_until_they_are_changed():
+    values, _ = offered(template_of("-t 2"), batch_threads=[2, 3, 4])
+    assert values == {"batch_threads": [3, 4]}

@@ -68,7 +68,8 @@ def test_one_launch_of_a_head_gives_the_published_depth_curve():
     drafted = reply(200 * 1.33 / 61.4, 201 + accepted, 600, accepted)
     fitted = forecast((WHOLE, reply(500 / 61.4)), (head(3), drafted))
     for depth, published in {1: 98.1, 2: 130.1, 4: 162.6, 6: 160.1}.items():
-        assert speed(fitted, head(depth)) == pytest.approx(published, rel=0.1)
+        seconds = fitted.request_seconds(head(depth), drafted) - drafted.prefill_seconds
+        assert drafted.generated_tokens / seconds == pytest.approx(published, rel=0.1)
 
 
 def test_a_dear_step_between_two_sizes_of_batch_decides_the_depth():
@@ -98,3 +99,52 @@ def test_settings_for_weights_in_ram_are_in_doubt_only_where_some_are_there():
         return np.log(fitted.seconds(replace(plain, runtime=runtime)) / fitted.seconds(plain)).std()
 
     assert (doubt(41), doubt(20) > 0.1) == (0, True)
+
+
+def test_tb_bears_on_checking_a_draft_and_t_on_single_tokens():
+    machine, split = replace(MACHINE, cores=12), Placement(20)
+    fitted = forecast((Config("m", placement=split), reply(50)), machine=machine)
+
+    def gain(config, **threads):
+        usual = replace(config, placement=split)
+        return speed(fitted, replace(usual, runtime=Runtime(**threads))) / speed(fitted, usual)
+
+    assert gain(WHOLE, threads=8, batch_threads=12) > 1.03
+    assert gain(WHOLE, threads=2, batch_threads=12) < 0.6
+    assert gain(WHOLE, batch_threads=8) == 1
+    assert gain(head(1), threads=8, batch_threads=12) == pytest.approx(1, abs=0.02)
+    assert gain(head(1), batch_threads=9) > 1.01
+
+
+def test_a_fast_card_is_no_sign_of_fast_ram():
+    in_ram = Config("m", placement=Placement(0))
+    usual, fast = (speed(forecast((WHOLE, reply(seconds))), in_ram) for seconds in (10, 3))
+    assert fast == pytest.approx(usual, rel=0.05)
+
+
+def test_a_hybrid_models_head_pays_for_a_copy_of_the_state_for_each_draft_token():
+    blocks = tuple(replace(block, state_bytes=4e6) for block in SHAPE.blocks)
+    hybrid = replace(MACHINE, shapes={"m": replace(SHAPE, blocks=blocks, copies_state=True)})
+    dense, slower = (forecast((WHOLE, reply(10)), machine=each) for each in (MACHINE, hybrid))
+    shallow, deep = (speed(dense, head(n)) / speed(slower, head(n)) for n in (1, 6))
+    assert 1.02 < shallow < deep / 1.1
+
+
+def test_a_reply_that_was_cut_before_it_copies_is_predicted_to_gain_nothing():
+    prompt = list(range(1, 400))
+    replays = [Replay(Transcript("a", prompt, [*range(1000, 1100), *prompt], 499))]
+    fitted = forecast((WHOLE, reply(10)), replays=replays)
+    config = replace(WHOLE, drafters=(Drafter("ngram-simple", None, 4, 31),))
+    cut, whole = replace(reply(2, tokens=100), natural_tokens=499), reply(10, tokens=499)
+    assert fitted.request_seconds(config, cut) == pytest.approx(cut.seconds, rel=0.05)
+    assert fitted.request_seconds(config, whole) < whole.seconds / 2
+
+
+def test_one_hard_prompt_says_less_of_the_workload_than_many_however_often_it_is_launched():
+    def speed_after(names):
+        hard = reply(400 * 0.03, drafted=1200, accepted=100)
+        launches = [(head(3), replace(hard, request=name)) for name in names]
+        fitted = forecast((WHOLE, reply(10)), *launches)
+        return speed(fitted, head(3))
+
+    assert speed_after("aaaaaa") > 1.15 * speed_after("abcdef")

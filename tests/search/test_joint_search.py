@@ -11,7 +11,7 @@ from benchmarks.simulated import SimulatedBench
 from tests.rigs.cards import Cards
 from tests.rigs.runs import OFFERS, PLAIN, findings_of, kind_of, space_with, trials_of, tune, winner
 from tests.rigs.world import World
-from tests.rigs.world_bench import WorldBench, tune_in
+from tests.rigs.world_bench import WorldBench, space_of, tune_in
 from tests.rigs.worlds import OPEN
 from tuner.core.config import Drafter, Placement
 from tuner.core.machine import Machine
@@ -306,3 +306,29 @@ def test_a_large_ub_is_not_taken_for_idle_because_of_the_b_that_it_brings():
     tune(cards.bench(), space=space, machine=cards.machine(), ledger=ledger)
     config = replace(PLAIN, runtime=space.completed({"micro_batch_tokens": 4096}))
     assert not Proposer(runs[0].history, lambda config: True).has_an_idle_setting(config)
+
+
+def test_a_slow_machine_is_traced_for_longer_unless_the_budget_is_stated():
+    def traced(**options):
+        tune_in(bench := WorldBench(replace(EDITS, tokens_per_second=10), 0), **options)
+        return len(bench.traced)
+
+    assert traced(budget=460) < traced() <= 8
+
+
+def test_a_retune_owes_no_launch_to_an_ngram_drafter_that_is_predicted_to_lose():
+    world = replace(MTP_CODE, edits=0)
+    first = tuned(world, 0)
+    again = tuned(world, 0, earlier_winner=winner(first), learned=first.learned)
+    assert [any(t.config.ngram for t in searched(each)) for each in (first, again)] == [True, False]
+
+
+def test_replies_that_copy_nothing_end_the_trace_only_once_a_prompt_with_code_has_had_one():
+    def traced(place):
+        bench = WorldBench(replace(EDITS, edits=0), 0)
+        requests, plain = list(bench.workload), bench.workload[place]
+        requests[place] = replace(plain, body={**plain.body, "prompt": "```"})
+        tune(bench, budget=None, requests=requests, space=space_of(bench.world))
+        return len(bench.traced)
+
+    assert traced(0) < traced(11) == 12

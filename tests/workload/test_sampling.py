@@ -20,6 +20,15 @@ def turns_of(chat, turns):
         yield {"messages": list(messages)}
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_prompts_with_and_without_code_alternate_though_their_lengths_are_alike(seed):
+    texts = (f"{'```' if n % 2 else 'Why'} {'x' * n}" for n in range(32))
+    workload = load_records([{"messages": [say("user", text)]} for text in texts], seed=seed)
+    for half in halves(workload.requests):
+        has_code = ["```" in request.text for request in half]
+        assert has_code in ([True, False] * 8, [False, True] * 8)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_both_halves_of_a_large_files_sample_cover_its_categories_and_lengths(seed, monkeypatch):
     monkeypatch.setattr(sampling, "_LEAST_POOL", 1)

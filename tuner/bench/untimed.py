@@ -26,8 +26,9 @@ from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.predict.machine import BATCHES
 
 # Each batch size is timed up to this often, or until it has taken this long, since the first batch
-# after a change of size is slower.
-_MOST_REPEATS, _REPEATING_SECONDS = 3, 0.15
+# after a change of size is slower. A draft's length hangs on these times, so where there are enough
+# the second fastest counts, and no single odd one can.
+_MOST_REPEATS, _REPEATING_SECONDS = 5, 0.15
 _PREFIX_TOKENS = 32
 _FILLER = (
     "Low tide left eleven boats leaning on mud, while two herons fished beyond an old ferry slip."
@@ -99,7 +100,9 @@ class LiveTracer:
                 if (size > 1 and time.monotonic() > stop) or not (seconds := extend(size)):
                     break
                 times.append(seconds)
-            trace.batches += [Batch(size, len(prompt) - size, min(times))] if times else []
+            if times:
+                seconds = sorted(times)[len(times) > 2]
+                trace.batches.append(Batch(size, len(prompt) - size, seconds))
 
 
 def _answers(

@@ -76,6 +76,7 @@ class Noted:
 @dataclass(frozen=True)
 class Saved:
     path: Path
+    known_as: str  # for other commands: its name, or its path if the name keeps an earlier answer
 
 
 Event = (

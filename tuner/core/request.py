@@ -48,6 +48,12 @@ class Request:
         return extra + "".join(str(self.body.get(key, "")) for key in keys)
 
     @property
+    def has_code(self) -> bool:
+        """Whether its last message has a block of code, which a reply is likely to copy."""
+        last = self.body.get("messages", [])[-1:]
+        return "```" in (Request(self.id, {"messages": last}) if last else self).text
+
+    @property
     def media(self) -> list[Mapping[str, Any]]:
         """The parts that need a projector: images and sound."""
         return [part for part in self._parts() if part["type"] in ("image_url", "input_audio")]

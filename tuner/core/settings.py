@@ -60,7 +60,7 @@ class Setting:
     choices: tuple[str, ...] = ()  # of a word
     default: Any = None  # llama.cpp's; None for the number of cores
     cost: Cost | None = None
-    effect: Effect = Effect()
+    effect: Effect | None = Effect()  # None if the machine model has a rule of its own for it
     # llama.cpp gives this setting the named one's value, unless it has its own.
     follows: str | None = None
     # This setting would cap the named one, and so is raised to match it.
@@ -100,9 +100,9 @@ class Setting:
 # fmt: off
 RUNTIME = (
     Setting("threads", "Threads for generation", ("-t|--threads",),
-            effect=Effect(Part.RAM_READS, 0.25, 0.12), exports={"ollama": "num_thread"}),
+            effect=None, exports={"ollama": "num_thread"}),
     Setting("batch_threads", "Threads for batches", ("-tb|--threads-batch",),
-            effect=Effect(Part.PREFILL), follows="threads"),
+            effect=None, follows="threads"),
     Setting("flash_attention", "Whether to use flash attention",
             ({True: "-fa|--flash-attn on", False: "-fa off"},),
             bool, default=True, cost=Cost.SCRATCH, effect=Effect(Part.ATTENTION, 0.5, 0.4),

@@ -36,6 +36,8 @@ def other_values(
             skipped.append(Skipped(setting.name.replace("_", " "), why_not))
             continue
         own = template.value_of(setting)
+        if own is None and setting.follows:
+            own = template.value_of(SETTINGS[setting.follows])
         effects: dict[object, Any] = {}
         usable = (
             value for value in wanted[setting.name] if _can_be(template, setting, value, gpus)

@@ -26,10 +26,12 @@ from tuner.predict.rounds import Generation, Luck, Replies, Rounds
 # unexplained in each kind of measurement.
 LAUNCH_NOISE, _DECODE_NOISE, _PREFILL_NOISE, _DEPTH_NOISE = 0.025, 0.01, 0.05, 0.15
 _GPU_BATCH_NOISE, _CPU_BATCH_NOISE = 0.015, 0.06
+_EASE_SPREAD = 0.5  # between prompts, in the log-odds that a model drafter guesses right
 _WARMING_SECONDS = 300
 _DEEP_TOKENS = 4096
 _MOST_LUCK = 2.7  # in spreads
-# Begins the name of a parameter that describes a single launch, and so is not saved for later runs.
+# Begins the name of a parameter that describes a single launch or request, and so is not saved for
+# later runs.
 _OF_ONE_LAUNCH = "launch "
 
 
@@ -86,15 +88,18 @@ class Evidence:
 
     @cached_property
     def replies_of(self) -> Mapping[int, Replies]:
-        """By launch number, the known replies to that launch's requests, cut where it cut them."""
+        """By launch number, the known replies to that launch's requests."""
+        return {launch.number: self.replies_like(launch.samples) for launch in self.launches}
+
+    def replies_like(self, samples: Sequence[Sample]) -> Replies:
+        """Returns the known replies to the samples' requests, cut where those were cut.
+
+        If none is known, all the others stand in.
+        """
         known = {replay.request: replay for replay in self.replays}
-
-        def like(samples: Sequence[Sample]) -> Replies:
-            cuts = {s.request: s.natural_tokens and s.generated_tokens for s in samples}
-            parts = [(known[request], cut) for request, cut in cuts.items() if request in known]
-            return Replies(parts) if parts else self.replies
-
-        return {launch.number: like(launch.samples) for launch in self.launches}
+        cuts = {s.request: s.natural_tokens and s.generated_tokens for s in samples}
+        parts = [(known[request], cut) for request, cut in cuts.items() if request in known]
+        return Replies(parts) if parts else self.replies
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,9 +160,8 @@ class Forecast:
 
     def request_seconds(self, config: Config, sample: Sample) -> float:
         """Predicts the time of a request with the sample's prompt, and as long a reply."""
-        known = [(each, None) for each in self.evidence.replays if each.request == sample.request]
-        replies = Replies(known) if known else self.evidence.replies
-        rounds = self._generation(config, _depth_of([sample]), replies)
+        replies, luck = self.evidence.replies_like([sample]), Luck(self._ease(config, [sample]))
+        rounds = self._generation(config, _depth_of([sample]), replies, luck)
         decoding = rounds.seconds * (sample.generated_tokens - 1)
         return float((self._fixed_seconds + self._prefill(config, [sample]) + decoding)[0])
 
@@ -217,13 +221,22 @@ class Forecast:
         """
         b, config, name = self.beliefs, launch.config, f"{_OF_ONE_LAUNCH}{launch.number}"
         doubt = 0.03 + 3 / math.sqrt(_tokens(launch.samples) + 1)
+        ease = self._ease(config, launch.samples)
         luck = Luck(
-            b(f"{name} guesses", 0, doubt) if config.guesser and is_lucky else 0,
+            ease + b(f"{name} guesses", 0, doubt / 2) if config.guesser and is_lucky else 0,
             b(f"{name} copies", 0, 0.2 + doubt) if config.ngram and is_lucky else 0,
         )
         replies, depth = self.evidence.replies_of[launch.number], _depth_of(launch.samples)
         rounds = self._generation(config, depth, replies, luck, self._streams_in(launch.samples))
         return self._prefill(config, launch.samples), rounds
+
+    def _ease(self, config: Config, samples: Sequence[Sample]) -> Draws | float:
+        """How much easier than usual a model drafter finds these prompts, in log-odds.
+
+        Every trial has the same few prompts, so more launches do not average this out.
+        """
+        names = [f"{_OF_ONE_LAUNCH}with {each.request}" for each in samples if config.guesser]
+        return sum(self.beliefs(name, 0, _EASE_SPREAD) for name in names) / len(samples)
 
     def _streams_in(self, samples: Sequence[Sample]) -> float:
         """Returns how many requests were generating at once, on average.

@@ -14,7 +14,7 @@ import numpy as np
 
 from tuner.core.config import Config, Drafter, Placement
 from tuner.core.machine import Block, Machine, Shape
-from tuner.core.settings import DFLASH, DRAFT_MODEL, RUNTIME, Part, Setting
+from tuner.core.settings import DFLASH, DRAFT_MODEL, RUNTIME, Effect, Part, Setting
 from tuner.predict.beliefs import Beliefs, Draws
 from tuner.predict.memory import RAM, layer_devices, rollback_tokens, setup_for, shares_of
 
@@ -57,15 +57,40 @@ class Rates:
 
     @cached_property
     def reads(self) -> list[Draws]:
-        """Seconds a GB on each GPU, and then in RAM. A larger card is likely to be faster."""
+        """Seconds a GB on each GPU, and then in RAM.
+
+        A larger card is likely to be faster than a smaller one, but says nothing of the RAM.
+        """
         b, gpus = self.beliefs, self.machine.gpus
-        pace, largest = b.factor("pace", 1, 1.5), max((g.total_bytes for g in gpus), default=1)
+        largest = max((gpu.total_bytes for gpu in gpus), default=1)
         cards = [
             b.factor(f"read {g.description} {g.total_bytes >> 30}", 1 / 500, 0.4)
             * (largest / max(g.total_bytes, 1)) ** 0.7
+            * self._pace
             for g in gpus
         ]
-        return [pace * each for each in (*cards, b.factor("read RAM", 1 / 45, 0.4))]
+        return [*cards, b.factor("read RAM", 1 / 45, 0.6) * (1 if gpus else self._pace)]
+
+    @cached_property
+    def _pace(self) -> Draws:
+        """How much slower than usual the device is that does most of the work."""
+        return self.beliefs.factor("pace", 1, 1.5)
+
+    def threading(self, threads: int) -> Draws:
+        """The time that so many threads take to read weights in RAM, over one for each core.
+
+        Some of the cores fill the memory bus. Fewer leave it idle, and more get in each other's
+        way.
+        """
+        b, cores = self.beliefs, self.machine.cores
+        if threads == cores:
+            return np.ones(b.width)
+        enough = b("threads that fill the bus", math.log(1.35 * cores ** (2 / 3)), 0.3)
+        crowding = b.factor("crowding of threads", 0.2, 0.7)
+        beyond = np.log([[threads], [cores]]) - enough
+        ours, usual = np.maximum(-0.8 * beyond, crowding * beyond)
+        factor: Draws = np.exp(ours - usual)
+        return factor
 
     @cached_property
     def computes(self) -> list[Draws]:
@@ -82,7 +107,7 @@ class Rates:
     @cached_property
     def step(self) -> Draws:
         """The fixed seconds that every batch takes, besides reading and computing."""
-        return self.beliefs.factor("pace", 1, 1.5) * self.beliefs.factor("step", 5e-4, 0.8)
+        return self._pace * self.beliefs.factor("step", 5e-4, 0.8)
 
     @cached_property
     def bends(self) -> tuple[Draws, Draws]:
@@ -164,7 +189,21 @@ class Times:
         """
         if not self._state or draft_tokens <= rollback_tokens(self._shape, self._setup, drafters):
             return None
-        return self._state * self._beliefs.factor("state copy", 1 / 50, 1.2)
+        return self._moving_the_state * self._beliefs.factor("state checkpoint", 4, 1.2)
+
+    def snapshots(self, drafters: Sequence[Drafter]) -> Draws | float:
+        """Returns the seconds that a batch takes to keep a copy of the state for each draft token.
+
+        A hybrid model with such copies needs no checkpoint.
+        """
+        copies = rollback_tokens(self._shape, self._setup, drafters) if self._state else 0
+        return copies and copies * self._moving_the_state * self._beliefs.factor("snapshot", 6, 0.8)
+
+    @cached_property
+    def _moving_the_state(self) -> Draws:
+        """Seconds to read the recurrent state once, on the devices that hold it."""
+        reads, placed = self._rates.reads, zip(self._shape.blocks, self._devices, strict=False)
+        return sum((b.state_bytes / _GB * reads[device] for b, device in placed), 0 * reads[RAM])
 
     def _reading(self, drafter: Drafter) -> Draws:
         shape, reads = self._rates.machine.shapes.get(drafter.model or ""), self._rates.reads
@@ -218,8 +257,11 @@ class Times:
                 rest = rest + self._attention(cache, sizes, device)
                 continue
             reading = read * rates.reads[RAM] * self._effect(Part.RAM_READS)
-            computing = work * rates.computes[RAM] * self._thread_shortage
-            on_cpu = on_cpu + (1 - is_lent) * np.hypot(reading, computing) * unpacking
+            reading = reading * np.where(sizes > 1, *map(rates.threading, self._threads))
+            shortage = np.maximum(rates.machine.cores / np.where(sizes > 1, *self._threads), 1)
+            computing = work * rates.computes[RAM] * shortage
+            slower = (reading**4 + computing**4) ** 0.25  # they overlap, so the slower one counts
+            on_cpu = on_cpu + (1 - is_lent) * slower * unpacking
             rest = rest + (1 - is_lent) * self._attention(cache, sizes, RAM)
             if lender is not None:
                 borrowing = (read * self._effect(Part.BORROWING) + cache) * rates.bus
@@ -246,19 +288,21 @@ class Times:
         return 1 if is_usual else self._beliefs.factor(f"CPU attention {kernel}", 0.8, 0.6)
 
     @cached_property
-    def _thread_shortage(self) -> float:
-        runtime, cores = self._setup.runtime, self._rates.machine.cores
-        return max(cores / (runtime.batch_threads or runtime.threads or cores), 1)
+    def _threads(self) -> tuple[int, int]:
+        """The threads for a batch, such as one that checks a draft, and for a single token."""
+        single = self._setup.runtime.threads or self._rates.machine.cores
+        return self._setup.runtime.batch_threads or single, single
 
     def _effect(self, part: Part) -> Draws | float:
         """The factor by which the runtime settings change that part of the time."""
         if part not in self._effects:
-            logs = [self._log_effect(each) for each in RUNTIME if each.effect.part is part]
+            effects = ((each, each.effect) for each in RUNTIME if each.effect)
+            logs = [self._log_effect(*each) for each in effects if each[1].part is part]
             self._effects[part] = np.exp(sum(logs))
         return self._effects[part]
 
-    def _log_effect(self, setting: Setting) -> Draws | float:
-        value, b, effect = getattr(self._setup.runtime, setting.name), self._beliefs, setting.effect
+    def _log_effect(self, setting: Setting, effect: Effect) -> Draws | float:
+        value, b = getattr(self._setup.runtime, setting.name), self._beliefs
         default = self._rates.machine.cores if setting.default is None else setting.default
         if value is None or value == default:
             return 0

@@ -94,9 +94,11 @@ class Generation:
             # An n-gram drafter leaves the first tokens of each copy to the model drafter.
             copied = np.maximum(replies.copied_share - covered, 0.05 * replies.copied_share)
             guessed = self._guess(guesser, config, np.minimum(copied / left, 1))
+        rounds = looked_up.rounds + left * guessed.rounds
+        snapshots = rounds * self.streams * self.times.snapshots(config.drafters)
         return Rounds(
-            looked_up.seconds + left * guessed.seconds,
-            looked_up.rounds + left * guessed.rounds,
+            looked_up.seconds + left * guessed.seconds + snapshots,
+            rounds,
             looked_up.drafted + left * guessed.drafted,
         )
 

@@ -129,7 +129,8 @@ def changes(profile: Profile) -> list[tuple[str, str]]:
         rows = [(each, "") for each in (config.quant, drafters, config.runtime.label) if each]
     placed = config.placement.label if config.placement else ""
     if is_raced and len(rows or [placed]) == 1:  # its own figure would be a second, rougher one
-        rows = [(rows[0][0] if rows else placed, "all of the gain")]
+        share = "all of the gain" if profile.verdict is Verdict.FASTER else "the only change"
+        rows = [(rows[0][0] if rows else placed, share)]
     if placed and placed not in dict(rows):
         rows.insert(len(rows) * (profile.verdict is not Verdict.FIXED), (placed, "to fit the VRAM"))
     return [(what + _old_value(profile, what), gain) for what, gain in rows]

@@ -145,7 +145,9 @@ def _drafters(
 
 
 def _around(cores: int) -> list[int]:
-    return sorted({cores // 2, cores * 3 // 4, cores, usable_cores(logical=True)} - {0})
+    return sorted(
+        {cores // 2, cores * 5 // 8, cores * 3 // 4, cores, usable_cores(logical=True)} - {0}
+    )
 
 
 def find_offers(

@@ -54,14 +54,14 @@ def keep(profile: Profile, plan: Plan, on_event: OnEvent) -> Profile:
     if load_profile(profile.name) != load_profile(path):
         text = f"Other commands go on using the earlier answer of {profile.name}."
         on_event(Noted(f"{text} To use this one instead, give them {path}."))
-        on_event(Saved(path))
+        on_event(Saved(path, str(path)))
         return profile
     drop_copies(profile.name, but=[settings.workload_copy, settings.space_copy])
     if profile.provenance.retune is None:  # a retune refreshes exported files itself
         for exported, recipe in exports_of(profile.name):
             if exported.exists() and recipe.command != profile.recommended:
                 on_event(Noted(f"{exported} is from an earlier tune. Export again to update it."))
-    on_event(Saved(path))
+    on_event(Saved(path, profile.name))
     return profile
 
 

@@ -21,9 +21,9 @@ from tuner.search.study.launching import launch_proof, proof_deadline, tokens_fo
 
 # With time to spare, the test may take this many times the usual allowance.
 _MOST_ALLOWANCES = 3
-# The baseline's context is filled only to time it at depth. That may take this share of the run's
-# time so far, but at least the seconds given, or else this share of a stated budget.
-_SHARE_SO_FAR, _STATED_SHARE, _LEAST_SECONDS = 0.12, 0.08, 15
+# The baseline's context is filled only to time it at depth. That may take this share of a stated
+# budget, or else of the run's time so far, but then at least the seconds given.
+_DEPTH_SHARE, _LEAST_SECONDS = 0.08, 15
 _PROOF_SHARE = 0.7  # of a proof's allowance, since prefill may be slower than predicted
 _LEAST_SPAN_TOKENS, _SPARE_TOKENS, _GRAIN_TOKENS = 192, 64, 64
 
@@ -103,9 +103,9 @@ def _plan(run: Runner, first: Config) -> tuple[Stop, ...]:
     requests = [r for r in brief.requests if r.id in samples and not (r.media or r.is_infill)][:3]
     if not (requests and history.fit and brief.context_tokens):
         return ()
-    seconds = max(_SHARE_SO_FAR * (run.bench.now() - run.budget.started), _LEAST_SECONDS)
+    seconds = max(_DEPTH_SHARE * (run.bench.now() - run.budget.started), _LEAST_SECONDS)
     if run.budget.is_stated:
-        seconds = _STATED_SHARE * run.budget.total_seconds
+        seconds = _DEPTH_SHARE * run.budget.total_seconds
         if 2 * history.paces[first].request_seconds > seconds:
             return ()
     own = [samples[request.id] for request in requests]

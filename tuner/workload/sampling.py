@@ -28,6 +28,7 @@ class Candidate:
 
     ordinal: int
     category: str | None
+    has_code: bool
     length: int
     turns: int
     group: str  # a hash of the chat's opening, until `_related` settles it
@@ -96,6 +97,7 @@ def _describe(ordinal: int, request: Request) -> Candidate:
     return Candidate(
         ordinal=ordinal,
         category=request.category,
+        has_code=request.has_code,
         length=len(request.text),
         turns=len(spoken),
         group=_gist(_unanswered(spoken) or spoken[:2])
@@ -155,9 +157,12 @@ def _related(pool: list[Candidate]) -> list[Candidate]:
 
 
 def _spread(pool: list[Candidate], rng: random.Random) -> list[Candidate]:
-    """An order in which any stretch holds the categories in proportion, at all their lengths."""
+    """An order in which any stretch holds the categories in proportion, at all their lengths.
+
+    So it does the prompts with and without code, on which drafters differ most.
+    """
     placed = []
-    for members in _by(pool, _category).values():
+    for members in _by(pool, lambda each: (each.category, each.has_code)).values():
         order = _long_and_short(sorted(members, key=lambda each: each.length), rng)
         offset = rng.random()
         placed += [((n + offset) / len(order), each) for n, each in enumerate(order)]
@@ -203,7 +208,9 @@ def _halves(chosen: list[Candidate], rng: random.Random) -> list[list[Candidate]
     halves: list[list[Candidate]] = [[], []]
     held: Counter[tuple[int, str | None]] = Counter()
     groups = _by(chosen, _group).values()
-    for group in sorted(groups, key=lambda g: (-len(g), g[0].category or "", g[0].length)):
+    for group in sorted(
+        groups, key=lambda g: (-len(g), g[0].category or "", g[0].has_code, g[0].length)
+    ):
         needs = [(held[n, group[0].category], len(halves[n]), rng.random()) for n in (0, 1)]
         side = needs.index(min(needs))
         halves[side] += group

@@ -6,6 +6,8 @@ A *cliff* is the placement at which a config starts to fail or crawl for lack of
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from tuner.core.config import Placement
 from tuner.core.measurement import Outcome
 from tuner.core.profile import Cliff, CliffKind, Step
@@ -19,7 +21,7 @@ from tuner.search.room import Point, Room, room_in
 # factor is for a full context, where the speed comes from a few tokens, and a drafter may rightly
 # change it.
 _SPILLED_AT, _CRAWLS_AT = 1.3, 1.5
-_UNFORESEEN_AT = 4  # times what the models expect
+_UNFORESEEN_AT, _PESSIMISM = 4, 0.95  # times what the models expect, and at which quantile
 _WORDS = {
     CliffKind.OUT_OF_MEMORY: "the launch fails for lack of memory",
     CliffKind.SPILLED: "it loads, but crawls because memory has spilled into RAM",
@@ -65,8 +67,8 @@ def _crawl(history: History, room: Room, point: Point) -> str | None:
     ):
         return f"at least {slowdown:.1f} times as slow as predicted, on a nearly full GPU"
     if trial.depth and deep:
-        slowdown = 1 / deep / forecast.token_seconds(config, trial.depth.tokens).max()
-        if slowdown > _UNFORESEEN_AT:
+        expected = np.quantile(forecast.token_seconds(config, trial.depth.tokens), _PESSIMISM)
+        if (slowdown := 1 / deep / expected) > _UNFORESEEN_AT:
             return f"at least {slowdown:.1f} times as slow as predicted, {CRAWLS_WHEN_FULL}"
     return None
 

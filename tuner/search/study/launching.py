@@ -32,6 +32,7 @@ _HOPED_GAIN = 2
 _NEAR_BYTES = 128 << 20
 _EVEN_TEXT = 0.1  # replies that copy a smaller share of their tokens draft alike throughout
 _PROBE_TOKENS = 16
+_QUICK_SECONDS = 4
 _SLOWING = 2  # of prefill, as the context fills
 _PAST_THE_EDGE = "The baseline takes more VRAM than there is"
 
@@ -44,7 +45,7 @@ def launch_seconds(run: Runner, config: Config, step: Step = Step.SEARCH) -> flo
     forecast, placed = history.fit.forecast, room_in(history).spelled_out(config)
     tokens, rate = tokens_for(run, config, step), forecast.token_seconds(placed)[0]
     whole, shorten = forecast.evidence.reply_tokens, cutter(tokens)
-    requests = _panel(run, step)
+    requests = _requests_for(run, step, config)
     spared = sum(max(whole - shorten(request).max_tokens, 0) for request in requests)
     serving = forecast.seconds(placed)[0] * len(requests) - spared * rate
     samples = list(history.reference.values())
@@ -121,7 +122,7 @@ def launch_trial(
     """
     if not run.reference:
         return take_in(run, measure_reference(run, step, config))
-    requests, slowest = _panel(run, step), run.history.slowest_seconds
+    requests, slowest = _requests_for(run, step, config), run.history.slowest_seconds
     patience = _HANG_SECONDS + _HANG_SLACK * max(slowest, launch_seconds(run, config, step))
     limits = Limits(deadline, patience, cutter(tokens_for(run, config, step)))
     depth = None
@@ -189,12 +190,23 @@ def take_in(run: Runner, trial: Trial) -> Trial:
     return run.trials[trial.number - 1]
 
 
-def _panel(run: Runner, step: Step = Step.SEARCH) -> list[Request]:
+def _panel(run: Runner) -> list[Request]:
+    """Returns the requests of the search."""
+    return [request for request in run.brief.requests if request.id in run.reference]
+
+
+def _requests_for(run: Runner, step: Step, config: Config) -> list[Request]:
     """Returns the requests that a trial sends.
 
-    A point of the Pareto front sends only the first two concurrent groups, or one if their replies
-    cannot be cut.
+    A point of the Pareto front sends only the first concurrent group, and a second if it is quick.
     """
-    requests = [request for request in run.brief.requests if request.id in run.reference]
-    waves = 2 if cutter(1)(requests[0]).max_tokens == 1 else 1
-    return requests[: waves * run.brief.concurrency] if step is Step.FRONT else requests
+    requests, fit = _panel(run), run.history.fit
+    if step is not Step.FRONT or not fit:
+        return requests
+    first, placed = run.reference[requests[0].id], room_in(run.history).spelled_out(config)
+    tokens = cutter(tokens_for(run, config, step))(requests[0]).max_tokens
+    sent = replace(
+        first, generated_tokens=min(tokens, first.reply_tokens), natural_tokens=first.reply_tokens
+    )
+    is_quick = fit.forecast.request_seconds(placed, sent) < _QUICK_SECONDS
+    return requests[: (1 + is_quick) * run.brief.concurrency]

@@ -109,11 +109,12 @@ class ModelSampler(BaseSampler):
 def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]:
     """Gives the proposals that get a launch whatever is predicted of them.
 
-    One n-gram drafter is launched to check its simulation, and so is each drafter or value that the
-    user's search space names.
+    One n-gram drafter is launched to check its simulation, unless the run that this one retunes has
+    done so. So is each drafter or value that the user's search space names.
     """
     space, launched = history.brief.space, [trial.config for trial in history.launches]
-    if history.latest(Traced) and not any(config.ngram for config in launched):
+    is_checked = history.brief.learned or any(config.ngram for config in launched)
+    if history.latest(Traced) and not is_checked:
         yield from islice((each for each in proposals if each.config.ngram), 1)
     named: set[Feature] = {(k.type, file) for k in space.kinds for file in k.files}
     named |= {(name, value) for name, values in space.runtime.items() for value in values}

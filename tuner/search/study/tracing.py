@@ -10,6 +10,7 @@ from dataclasses import replace
 from tuner.core.events import Working
 from tuner.core.measurement import Transcript
 from tuner.core.protocols import Limits
+from tuner.core.request import Request
 from tuner.core.timing import seconds_per_token
 from tuner.predict.replay import Replay
 from tuner.search.budget import most_traced
@@ -21,8 +22,12 @@ from tuner.search.study.launching import launch_seconds, search_deadline
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
 _LEAST_TOKENS = 128
-# If this many replies copy under this share of their tokens, more will show nothing.
+# If this many replies copy under this share of their tokens, more will show nothing, once there is
+# one for each category, with and without code.
 _ENOUGH_REPLIES, _COPIED_SHARE = 3, 0.15
+# Replies that copy differ widely in how much. Until there are this many, an automatic budget gives
+# the trace up to this many times its usual time.
+_FAIR_SAMPLE, _OVERTIME = 8, 2
 
 
 def trace(run: Runner) -> None:
@@ -34,8 +39,9 @@ def trace(run: Runner) -> None:
     assert best
     plain, now = replace(best.config, drafters=()), run.bench.now()
     loading = history.usual_pace.overhead_seconds
+    usual_end = now + loading + run.budget.trace_seconds
     deadline = min(
-        now + loading + run.budget.trace_seconds,
+        now + loading + run.budget.trace_seconds * (1 if run.budget.is_stated else _OVERTIME),
         search_deadline(run) - launch_seconds(run, best.config),
     )
     if run.tracer is None or not run.space.kinds or now + loading > deadline:
@@ -48,6 +54,11 @@ def trace(run: Runner) -> None:
     requests = [request for request in run.brief.requests[:half] if request.id not in refused]
     tokens = int(run.budget.trace_seconds * 0.7 / (seconds_per_token(best.samples) or 1))
     patience = _HANG_SECONDS + _HANG_SLACK * history.slowest_seconds
+
+    def wants_more(transcripts: Sequence[Transcript]) -> bool:
+        has_enough = len(transcripts) >= _FAIR_SAMPLE and run.bench.now() > usual_end
+        return bool(kinds) and not has_enough and _may_show_more(transcripts, requests)
+
     why = "to predict from them what each drafter would gain"
     run.begin(Working("Collecting the model's replies and timing batches", why))
     found = run.tracer.trace(
@@ -55,7 +66,7 @@ def trace(run: Runner) -> None:
         requests,
         history.replies,
         Limits(deadline, patience, cutter(max(tokens, _LEAST_TOKENS))),
-        _may_show_more if kinds else lambda transcripts: False,
+        wants_more,
     )
     pairs = zip(found.transcripts, [None, *found.transcripts], strict=False)
     replays = [Replay(each, before) for each, before in pairs if len(each.reply) > 1]
@@ -64,7 +75,9 @@ def trace(run: Runner) -> None:
     run.add(Seen(seen), Traced(plain, replays, found.batches))
 
 
-def _may_show_more(transcripts: Sequence[Transcript]) -> bool:
-    replays = map(Replay, transcripts)
+def _may_show_more(transcripts: Sequence[Transcript], requests: Sequence[Request]) -> bool:
+    replays, traced = map(Replay, transcripts), {each.request for each in transcripts}
     copies = (each.copied_tokens() > _COPIED_SHARE * each.tokens for each in replays)
-    return len(transcripts) < _ENOUGH_REPLIES or any(copies)
+    sorts = {request.id: (request.category, request.has_code) for request in requests}
+    has_met_all = {sorts[request] for request in traced} == set(sorts.values())
+    return len(transcripts) < _ENOUGH_REPLIES or not has_met_all or any(copies)
