@@ -18,7 +18,7 @@ from tuner.core.machine import Gpu
 from tuner.core.settings import DRAFTING, PLACEMENT, RUNTIME
 from tuner.core.units import MIB
 from tuner.llama.build import parse_help
-from tuner.llama.settings import other_values
+from tuner.llama.settings import other_values, own_values
 
 LOAD_MODE = help_text().replace("--mmap, --no-mmap    ", "-lm, --load-mode MODE")
 NEITHER = help_text().replace("--mmap, --no-mmap", "--other-switch   ")
@@ -157,3 +157,8 @@ def test_a_share_is_read_and_offered_as_a_number():
 def test_the_threads_for_batches_are_those_of_t_until_they_are_changed():
     values, _ = offered(template_of("-t 2"), batch_threads=[2, 3, 4])
     assert values == {"batch_threads": [3, 4]}
+
+
+def test_minus_one_threads_stand_for_the_cores():
+    values = own_values(template_of("-t -1"), 0, 4)
+    assert (values["threads"], values["batch_threads"]) == (4, None)

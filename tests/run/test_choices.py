@@ -161,6 +161,12 @@ def test_the_quick_space_sets_two_minutes_and_the_thorough_one_adds_settings(fak
     assert (thorough.search_launches, quick.search_launches) == (30, 12)
 
 
+def test_a_pinned_t_keeps_tb_too(fake):
+    free, pinned = (make_plan(Wishes(fake.model, pinned=words)) for words in ([], ["-t", "64"]))
+    assert ("batch_threads" in free.space.runtime) == ("threads" in free.space.runtime)
+    assert not {"threads", "batch_threads"} & pinned.space.runtime.keys()
+
+
 def test_keep_quant_keeps_the_kv_type_too_unless_the_users_space_names_some(fake):
     Path("own.toml").write_text("[runtime]\nkv_type = ['q8_0']\nsplit_mode = ['tensor']")
     usual, own = (

@@ -222,6 +222,14 @@ def test_a_setting_that_only_its_row_describes_is_found():
     assert argv[-4:] == ["-t", "3", "-tb", "4"]
 
 
+def test_a_tb_that_only_keeps_the_users_value_gets_no_finding():
+    bench = SimulatedBench(gain=lambda config, request: 1.3 if config.runtime.threads else 1)
+    own = {"threads": 4, "batch_threads": None}
+    space = space_with((), runtime={"threads": [3], "batch_threads": [2]}, own_runtime=own)
+    profile = tune(bench, space=space, machine=Machine(cores=4))
+    assert [each.what for each in profile.findings if each.won] == ["-t 3"]
+
+
 def test_the_pruner_stops_a_clear_loser():
     study = optuna.create_study()
     bench = SimulatedBench(gain=lambda config, request: 0.4 if config.drafters else 1)

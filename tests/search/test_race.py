@@ -106,17 +106,23 @@ def test_late_turns_are_raced_too_and_never_before_earlier_ones():
 
 
 def test_when_the_finalist_breaks_replies_in_its_race_the_next_best_is_raced():
-    raced = []
+    raced, gains = [], {}
 
     def empty_in_the_first(measured):
         raced.append(kind_of(measured.config))
         samples = tuple(replace(s, flaw=Flaw.EMPTY) for s in measured.samples)
         return replace(measured, samples=samples) if raced[-1] == raced[0] else measured
 
-    bench = spoil(SimulatedBench(0, gains_by_kind(ngram_mod=2, ngram_simple=2)), empty_in_the_first)
+    def gain(config, request):
+        """The n-gram drafter that is tried first is by far the faster."""
+        if (kind := kind_of(config)) not in ("ngram-mod", "ngram-simple"):
+            return 1
+        return gains.setdefault(kind, 1.6 if gains else 3)
+
+    bench = spoil(SimulatedBench(0, gain), empty_in_the_first)
     profile = tune(bench, budget=None)
     assert profile.verdict == Verdict.FASTER
-    assert {raced[0], kind_of(winner(profile))} == {"ngram-mod", "ngram-simple"}
+    assert (gains[raced[0]], gains[kind_of(winner(profile))]) == (3, 1.6)
     assert "replies are empty" in profile.reason
 
 

@@ -29,7 +29,7 @@ from tuner.predict.machine import BATCHES
 # after a change of size is slower. A draft's length hangs on these times, so where there are enough
 # the second fastest counts, and no single odd one can.
 _MOST_REPEATS, _REPEATING_SECONDS = 5, 0.15
-_PREFIX_TOKENS = 32
+_PREFIX_TOKENS, _SPARE_TOKENS = 32, 8
 _FILLER = (
     "Low tide left eleven boats leaning on mud, while two herons fished beyond an old ferry slip."
 )
@@ -94,9 +94,11 @@ class LiveTracer:
             return None
 
         extend(_PREFIX_TOKENS)
-        for size in (*sizes, 1):  # the last shows what a fuller context costs
+        for place, size in enumerate([*sizes, 1]):  # the last shows what a fuller context costs
             times: list[float] = []
-            while len(times) < _MOST_REPEATS and sum(times) < _REPEATING_SECONDS:
+            room = (scenario.context_tokens or 0) - len(prompt) - _SPARE_TOKENS
+            repeats = min(max(room // (sum(sizes[place:]) or 1), 1), _MOST_REPEATS)
+            while len(times) < repeats and sum(times) < _REPEATING_SECONDS:
                 if (size > 1 and time.monotonic() > stop) or not (seconds := extend(size)):
                     break
                 times.append(seconds)

@@ -69,12 +69,12 @@ class Rates:
             * self._pace
             for g in gpus
         ]
-        return [*cards, b.factor("read RAM", 1 / 45, 0.6) * (1 if gpus else self._pace)]
+        return [*cards, b.factor("RAM reads", 1 / 45, 0.6) * (1 if gpus else self._pace)]
 
     @cached_property
     def _pace(self) -> Draws:
         """How much slower than usual the device is that does most of the work."""
-        return self.beliefs.factor("pace", 1, 1.5)
+        return self.beliefs.factor("pace", 1, 0.6 if self.machine.gpus else 1.5)
 
     def threading(self, threads: int) -> Draws:
         """The time that so many threads take to read weights in RAM, over one for each core.
@@ -88,9 +88,14 @@ class Rates:
         enough = b("threads that fill the bus", math.log(1.35 * cores ** (2 / 3)), 0.3)
         crowding = b.factor("crowding of threads", 0.2, 0.7)
         beyond = np.log([[threads], [cores]]) - enough
-        ours, usual = np.maximum(-0.8 * beyond, crowding * beyond)
+        ours, usual = np.maximum(-beyond, crowding * beyond)
         factor: Draws = np.exp(ours - usual)
         return factor
+
+    def shortage(self, threads: int) -> Draws:
+        """The same for computing. Threads beyond the cores may help or harm."""
+        ratio = np.full(self.beliefs.width, self.machine.cores / threads)
+        return ratio if ratio[0] >= 1 else ratio ** self.beliefs("threads past the cores", 0, 0.2)
 
     @cached_property
     def computes(self) -> list[Draws]:
@@ -206,7 +211,8 @@ class Times:
         return sum((b.state_bytes / _GB * reads[device] for b, device in placed), 0 * reads[RAM])
 
     def _reading(self, drafter: Drafter) -> Draws:
-        shape, reads = self._rates.machine.shapes.get(drafter.model or ""), self._rates.reads
+        shape, reads = self._rates.machine.shapes.get(drafter.model or ""), list(self._rates.reads)
+        reads[RAM] = reads[RAM] * self._rates.threading(self._threads[1])
         if shape:
             layers = drafter.gpu_layers if self._setup.offloads_draft else 0
             devices = layer_devices(shape, layers, self._shares)
@@ -258,7 +264,7 @@ class Times:
                 continue
             reading = read * rates.reads[RAM] * self._effect(Part.RAM_READS)
             reading = reading * np.where(sizes > 1, *map(rates.threading, self._threads))
-            shortage = np.maximum(rates.machine.cores / np.where(sizes > 1, *self._threads), 1)
+            shortage = np.where(sizes > 1, *map(rates.shortage, self._threads))
             computing = work * rates.computes[RAM] * shortage
             slower = (reading**4 + computing**4) ** 0.25  # they overlap, so the slower one counts
             on_cpu = on_cpu + (1 - is_lent) * slower * unpacking

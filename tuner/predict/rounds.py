@@ -12,7 +12,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tuner.core.config import Config, Drafter
+from tuner.core.config import Config, Drafter, Learned
 from tuner.core.machine import Setup
 from tuner.core.settings import DFLASH, DRAFT_MODEL
 from tuner.predict.beliefs import Beliefs, Draws
@@ -23,6 +23,7 @@ from tuner.predict.replay import Replay, Steps, can_replay, forgets, remembers, 
 # ngram-cache cannot be replayed, so this drafter, which drafts much like it, is replayed instead.
 _STAND_IN = Drafter("ngram-mod", lookup=4, n_max=8, n_min=1)
 _USUALLY_COPIED = 0.2
+_TRUST = " replay"  # ends the name of the parameter that corrects a type's replays
 _DEEPEST_GUESS, _UNFORESEEN_DRAFT = 32, 16
 # A draft token that p-min drops would have been right with a chance of about this times p-min.
 _MOSTLY_WRONG = 0.6
@@ -117,7 +118,7 @@ class Generation:
         b, steps, tokens = self.beliefs, replies.steps(drafter), replies.tokens or 1
         # A real launch drafts about as the replay does, plus some drafts that the replay misses.
         usual, doubt = _trust_in(drafter)
-        odds = b.factor(f"{drafter.type} replay", usual, doubt) * np.exp(self.luck.copies)
+        odds = b.factor(drafter.type + _TRUST, usual, doubt) * np.exp(self.luck.copies)
         replayed = min((steps.accepted + steps.drafts.total()) / tokens, 0.999)
         scale = odds / (1 + replayed * (odds - 1)) / tokens
         usual = 0.15 if not replies.tokens else 0.0005 if can_replay(drafter) else 0.01
@@ -203,6 +204,11 @@ class Generation:
     def _reshaping(self) -> Draws:
         """The extra seconds for a batch of another size than the last, and for changing back."""
         return self.beliefs.factor("reshaping", 0.003, 0.8)
+
+
+def has_checked_replays(learned: Learned) -> bool:
+    """Whether the run that learned these parameters launched an n-gram drafter."""
+    return any(name.endswith(_TRUST) for name in learned)
 
 
 def _trust_in(drafter: Drafter) -> tuple[float, float]:

@@ -11,11 +11,12 @@ from tuner.core.errors import InputError
 from tuner.core.goal import Goal
 from tuner.core.machine import Gpu
 from tuner.core.profile import FoundDrafter, Quant, Skipped
-from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, SETTINGS, Cost
+from tuner.core.settings import DRAFT_MODEL, DRAFTERS, MTP, RUNTIME, SETTINGS, Cost
 from tuner.core.wishes import StrPath, Wishes, path_text
 from tuner.hardware.host import usable_cores
 from tuner.llama import drafters
 from tuner.llama.drafters import can_load, can_stack
+from tuner.llama.flags import flags_of
 from tuner.llama.locating import find_helper
 from tuner.llama.options import having
 from tuner.llama.settings import other_values, own_values, penalty_at_work
@@ -77,6 +78,11 @@ def make_offer(
     }
     if wishes.keep_quant and "kv_type" not in file.named:
         wanted["kv_type"] = []
+    # Whoever leaves `-t` as it is means `-tb` too, since that follows it.
+    for setting in (each for each in RUNTIME if each.follows and each.name not in file.named):
+        leader = SETTINGS[setting.follows or ""]
+        if not wanted[leader.name] or having(template.pinned, flags_of(leader)):
+            wanted[setting.name] = []
     runtime, unsearched = other_values(
         template,
         wanted,

@@ -87,12 +87,13 @@ class _Teller:
 
     def settings(self) -> Iterator[Finding]:
         """One for each setting that bears on the answer."""
-        for name in self.history.brief.space.runtime:
+        space = self.history.brief.space
+        for name in space.runtime:
             own, *others = self.room.levers.setting(name, self._choice)
-            if (value := getattr(self.answer.runtime, name)) is not None:
+            if (value := space.chosen(self.answer.runtime).get(name)) is not None:
                 yield self._won(Runtime(**{name: value}).label, own, "with yours")
                 continue
-            has = lambda each, name=name: getattr(each.runtime, name) is not None  # noqa: E731
+            has = lambda each, name=name: name in space.chosen(each.runtime)  # noqa: E731
             best = self._best(others)
             if best and abs(self._gain(best, self._rival(own)) - 1) < _NO_BEARING:
                 best = None
@@ -124,6 +125,9 @@ class _Teller:
             is_fair = trial.is_sound and best and self._gain(best, trial.config) < _FAIR
             config = best if best and not is_fair else trial.config
             details = [self._figure(config, self.answer, "the answer")]
+            ratio, is_measured = self._ratio(config, self.answer)
+            if is_measured and ratio > max(TIE, predicted := self._gain(config, self.answer)):
+                details[0] += f", but predicted at {predicted:.2f} on all the known replies"
             details += self._layers(config, self.answer)
             return Finding(what, False, f"lost after trial {trial.number}: {'; '.join(details)}")
         if best is None:

@@ -209,4 +209,5 @@ def _requests_for(run: Runner, step: Step, config: Config) -> list[Request]:
         first, generated_tokens=min(tokens, first.reply_tokens), natural_tokens=first.reply_tokens
     )
     is_quick = fit.forecast.request_seconds(placed, sent) < _QUICK_SECONDS
+    is_quick &= not any(request.earlier_turns for request in requests)  # which take time too
     return requests[: (1 + is_quick) * run.brief.concurrency]

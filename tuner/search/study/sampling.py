@@ -12,6 +12,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core.config import Config
+from tuner.predict.rounds import has_checked_replays
 from tuner.search.decide.ranking import contenders, leader
 from tuner.search.entries import Traced
 from tuner.search.faults import Feature, features_of
@@ -113,7 +114,7 @@ def _owed(history: History, proposals: Sequence[Proposal]) -> Iterator[Proposal]
     done so. So is each drafter or value that the user's search space names.
     """
     space, launched = history.brief.space, [trial.config for trial in history.launches]
-    is_checked = history.brief.learned or any(config.ngram for config in launched)
+    is_checked = has_checked_replays(history.brief.learned) or any(c.ngram for c in launched)
     if history.latest(Traced) and not is_checked:
         yield from islice((each for each in proposals if each.config.ngram), 1)
     named: set[Feature] = {(k.type, file) for k in space.kinds for file in k.files}

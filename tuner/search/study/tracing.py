@@ -25,8 +25,8 @@ _LEAST_TOKENS = 128
 # If this many replies copy under this share of their tokens, more will show nothing, once there is
 # one for each category, with and without code.
 _ENOUGH_REPLIES, _COPIED_SHARE = 3, 0.15
-# Replies that copy differ widely in how much. Until there are this many, an automatic budget gives
-# the trace up to this many times its usual time.
+# Replies that copy differ widely in how much. Until there are this many, a tune with an automatic
+# budget gives the trace up to this many times its usual time.
 _FAIR_SAMPLE, _OVERTIME = 8, 2
 
 
@@ -39,9 +39,10 @@ def trace(run: Runner) -> None:
     assert best
     plain, now = replace(best.config, drafters=()), run.bench.now()
     loading = history.usual_pace.overhead_seconds
+    has_time = not (run.budget.is_stated or run.brief.is_retune)
     usual_end = now + loading + run.budget.trace_seconds
     deadline = min(
-        now + loading + run.budget.trace_seconds * (1 if run.budget.is_stated else _OVERTIME),
+        now + loading + run.budget.trace_seconds * (_OVERTIME if has_time else 1),
         search_deadline(run) - launch_seconds(run, best.config),
     )
     if run.tracer is None or not run.space.kinds or now + loading > deadline:
@@ -56,8 +57,9 @@ def trace(run: Runner) -> None:
     patience = _HANG_SECONDS + _HANG_SLACK * history.slowest_seconds
 
     def wants_more(transcripts: Sequence[Transcript]) -> bool:
-        has_enough = len(transcripts) >= _FAIR_SAMPLE and run.bench.now() > usual_end
-        return bool(kinds) and not has_enough and _may_show_more(transcripts, requests)
+        if run.bench.now() > usual_end:
+            return len(transcripts) < _FAIR_SAMPLE and _has_copies(transcripts)
+        return _has_copies(transcripts) or not _covers(transcripts, requests)
 
     why = "to predict from them what each drafter would gain"
     run.begin(Working("Collecting the model's replies and timing batches", why))
@@ -66,7 +68,7 @@ def trace(run: Runner) -> None:
         requests,
         history.replies,
         Limits(deadline, patience, cutter(max(tokens, _LEAST_TOKENS))),
-        wants_more,
+        wants_more if kinds else lambda transcripts: False,
     )
     pairs = zip(found.transcripts, [None, *found.transcripts], strict=False)
     replays = [Replay(each, before) for each, before in pairs if len(each.reply) > 1]
@@ -75,9 +77,12 @@ def trace(run: Runner) -> None:
     run.add(Seen(seen), Traced(plain, replays, found.batches))
 
 
-def _may_show_more(transcripts: Sequence[Transcript], requests: Sequence[Request]) -> bool:
-    replays, traced = map(Replay, transcripts), {each.request for each in transcripts}
-    copies = (each.copied_tokens() > _COPIED_SHARE * each.tokens for each in replays)
+def _has_copies(transcripts: Sequence[Transcript]) -> bool:
+    replays = map(Replay, transcripts)
+    return any(each.copied_tokens() > _COPIED_SHARE * each.tokens for each in replays)
+
+
+def _covers(transcripts: Sequence[Transcript], requests: Sequence[Request]) -> bool:
     sorts = {request.id: (request.category, request.has_code) for request in requests}
-    has_met_all = {sorts[request] for request in traced} == set(sorts.values())
-    return len(transcripts) < _ENOUGH_REPLIES or not has_met_all or any(copies)
+    met = {sorts[each.request] for each in transcripts}
+    return len(transcripts) >= _ENOUGH_REPLIES and met == set(sorts.values())
