@@ -1,4 +1,4 @@
-"""Keeps each home's reference: the ten's in references.json, and a drawn home's in the cache."""
+"""Keeps each home's reference: in references.json, or for a newly drawn home in the cache."""
 
 import hashlib
 import json
@@ -12,6 +12,8 @@ from benchmarks.homes.home import HOMES, OTHER_HOMES, Home
 from benchmarks.homes.judging import Limits, judge
 from benchmarks.twin.install import Twin
 from tuner.core.cache import cache_folder
+
+_PUBLISHED = Path(__file__).with_name("references.json")
 
 
 def stored_reference(home: Home) -> str | None:
@@ -42,8 +44,8 @@ def find_reference(home: Home, twin: Twin) -> str:
 
 
 def _key(home: Home) -> str:
-    """A drawn home's reference is dropped when the twin, the homes or the climb change."""
-    if home.name in HOMES | OTHER_HOMES:
+    """A cached reference is dropped when the twin, the homes or the climb change."""
+    if _path(home) == _PUBLISHED:
         return home.name
     root = Path(__file__).parents[1]
     patterns = ("twin/*.py", "twin/*.jinja", "twin/c/*", "homes/*.py")
@@ -52,9 +54,8 @@ def _key(home: Home) -> str:
 
 
 def _path(home: Home) -> Path:
-    return (
-        Path(__file__).parent if home.name in HOMES | OTHER_HOMES else cache_folder()
-    ) / "references.json"
+    is_published = home.name in {*HOMES, *OTHER_HOMES, *_read(_PUBLISHED)}
+    return _PUBLISHED if is_published else cache_folder() / _PUBLISHED.name
 
 
 def _read(path: Path) -> dict[str, str]:
