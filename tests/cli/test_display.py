@@ -89,7 +89,8 @@ def test_each_change_is_shown_with_its_own_gain():
 
 
 def test_a_command_that_is_kept_shows_no_change():
-    profile = tune(SimulatedBench(gain=lambda config, request: 0.9 if config.drafters else 1))
+    bench = SimulatedBench(gain=lambda config, request: 0.9 if config.drafters else 1)
+    profile = tune(bench, budget=None)
     text = shown(show_answer, profile)
     assert ("keep what you have" in text, "What changed" in text) == (True, False)
 
