@@ -12,12 +12,13 @@ import json
 import os
 import shlex
 import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import tuner
+from benchmarks.homes.visiting import prediction_errors
 from benchmarks.own_costs import own_costs
 from benchmarks.sweep import NARROW_GRID, WIDE_GRID, lookup_table, sweep
 from benchmarks.timing import time_commands
@@ -54,12 +55,7 @@ def _tune(plain: str, workload: Path, how: str) -> tuple[str, str]:
         profile = tuner.tune(from_command=plain, workload=workload, budget=budget, space=space)
     print(f"--tune {how}: {profile.reason} [{profile.recommended.config.label}]")
     print(*(f"  {line}" for line in profile.notes), sep="\n", flush=True)
-    errors = [
-        abs(predicted / sample.seconds - 1)
-        for trial in profile.trials[2:]  # the untimed launch is the third
-        for sample, predicted in zip(trial.samples, trial.predicted_seconds or (), strict=False)
-    ]
-    if errors:
+    if errors := prediction_errors(asdict(profile), "search"):
         print(f"  The median error of {len(errors)} predictions was {median(errors):.1%}.")
     took, claim = profile.elapsed_seconds, profile.speedup
     claimed = f" {claim.estimate:.2f} ({claim.low:.2f} to {claim.high:.2f})" if claim else ""

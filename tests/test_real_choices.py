@@ -82,7 +82,7 @@ def test_a_replay_gives_the_counts_of_the_live_drafter(real_server, real_model):
 def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
     given = write_tiny_model(Path("given.gguf").absolute(), blocks=2, feed_forward=64)
     plan = make_plan(Wishes(given, "prose", server=real_server))
-    judge, scores = LiveJudge(plan.template, plan.workload.requests, Path("quality")), []
+    judge, scores = LiveJudge(plan.template, plan.workload.requests, Path("quality"), 4096), []
     for name in ("Q8_0", "Q4_0"):
         subprocess.run(
             [real_server.with_stem("llama-quantize"), given, f"{name}.gguf", name],
@@ -92,6 +92,7 @@ def test_llama_perplexity_tells_a_faithful_quant_from_a_lossy_one(real_server):
         scores.append(judge.score(Config(f"{name}.gguf"), {}, 512, time.monotonic() + 300))
     close, far = scores
     assert 10 * close.kl_divergence < far.kl_divergence
+    assert 0 < far.kl_error < far.kl_divergence / 5
     assert (close.top_token_agreement > far.top_token_agreement, close.tokens) == (True, 254)
     judge.release()
     assert judge.score(Config("Q8_0.gguf"), {}, 1024, time.monotonic() + 300).tokens == 510

@@ -77,7 +77,7 @@ def run_spectune(twin: Twin, clock: Clock, words: Sequence[str]) -> Any:
     return json.loads(done.stdout)
 
 
-def _prediction_errors(profile: Any, *steps: str) -> list[float]:
+def prediction_errors(profile: Any, *steps: str) -> list[float]:
     """The untimed launch for the batches counts as one of the three."""
     return [
         abs(predicted / sample["seconds"] - 1)
@@ -110,8 +110,8 @@ def visit(home: Home, twin: Twin, clock: Clock, reference: str, options: Sequenc
         real_minutes=real_seconds / 60,
         launches=len(profile["trials"]),
         front_points=len(profile["pareto"]),
-        search_errors=_prediction_errors(profile, "search", "placement"),
-        front_errors=_prediction_errors(profile, "front"),
+        search_errors=prediction_errors(profile, "search", "placement"),
+        front_errors=prediction_errors(profile, "front"),
         verdict=profile["verdict"],
         claimed_gain=profile["speedup"] and profile["speedup"]["estimate"],
         delivered_gain=speed / before if before else None,

@@ -165,7 +165,7 @@ def test_a_fix_is_credited_to_the_layers_and_not_to_a_drafter_that_came_along():
     profile = Cards(own=Placement(41), gains={"ngram-simple": 1.5}).tune(offers=OFFERS[:1])
     text = shown(show_answer, profile)
     assert re.search(r"Verdict: fixed.*Before +failed.*gave:\n +-ngl \d+ +to fit", text, re.DOTALL)
-    assert "all of the gain" not in text
+    assert not re.search("all of the gain|the only change", text)
 
 
 def test_a_first_command_that_has_become_the_faster_is_shown_with_its_speed():

@@ -93,6 +93,28 @@ def test_without_a_figure_for_the_process_the_devices_change_and_then_the_log_se
     assert figure(watched) == (2300, "nvml-device")
 
 
+@pytest.mark.parametrize(
+    ("more_mib", "taken", "free"),
+    [
+        ((2300, 2450, 2400, 100), 2300, 7542),  # the desktop grew, and was at most 150 larger
+        ((2300, 2200, -200), 2400, 7692),  # it shrank
+        ((2300, 2300, 1500), 2300, 7692),  # the driver is slow to free the server's memory
+        ((2300, 0, 0), 2300, 7692),  # the server died before the last sample
+    ],
+)
+def test_a_desktop_that_drifts_during_a_launch_is_not_counted_as_the_servers(
+    card, more_mib, taken, free
+):
+    card(PID_MIB=-1)
+    watched = watch()
+    for mib in more_mib[:-1]:
+        card(MORE_MIB=mib)
+        watched.sample([77])
+    card(MORE_MIB=more_mib[-1])
+    (use,) = watched.uses(LOG)
+    assert (use.peak_bytes, use.free_before_bytes) == (taken * MIB, free * MIB)
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_any_one_call_may_fail(card, call):
     card(**{f"nvml{call}": 999})

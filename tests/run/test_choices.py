@@ -55,10 +55,13 @@ def test_a_refusal_names_the_limit_that_admits_the_quant_and_its_score_is_cached
     assert (trade_off.config.model, refused.skipped[-1].what) == (quant, quant)
     assert refused.quants[1].quality.top_token_agreement == 0.885
     shown = spectune("show").out
-    assert "perplexity 7.50 against 7.00). --max-kld 0.121 would admit it" in shown
+    assert "perplexity 7.50 against 7.00). --max-kld 0.123 would admit it" in shown
     assert "cannot show rare errors" in shown
 
-    admitted = tune(max_kld=0.121)
+    close = tune(max_kld=0.121)
+    assert (close.verdict, "too close for the score" in close.trade_offs[0].why) == ("keep", True)
+
+    admitted = tune(max_kld=0.123)
     assert (admitted.verdict, admitted.changes.added) == ("faster", [["-m", quant]])
     assert len(Path("scored").read_text().splitlines()) == 2
     assert [path.suffix for path in Path("state/quality").iterdir()] == [".json"]
@@ -81,7 +84,7 @@ def test_a_lossy_cache_is_held_to_the_same_limit(tune, quant, fake):
     fake.server.write_text(fake.server.read_text().replace("\n", faster, 1))
     profile = tune("quants = false\n[runtime]\nkv_type = ['q8_0']\nthreads = [64]")
     assert 64 in {trial.config.runtime.threads for trial in profile.trials}
-    assert "-ctk q8_0 -ctv q8_0 -c 5632" in Path("scored").read_text()
+    assert "-ctk q8_0 -ctv q8_0 -c 4096" in Path("scored").read_text()
     assert [each.config.runtime.kv_type for each in profile.trade_offs] == ["q8_0"]
     assert profile.recommended.config.runtime.kv_type is None
 

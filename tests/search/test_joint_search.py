@@ -246,6 +246,19 @@ def test_a_slow_second_card_is_left_out():
     assert cards.tune(bench=bench).recommended.argv[-2:] == ["-dev", "GPU0"]
 
 
+@pytest.mark.parametrize("fast", [0, 1])
+def test_the_faster_of_two_cards_of_one_size_is_filled_first(fast):
+    cards = Cards((8100, 8100), own=Placement(99))
+
+    def share_on_the_fast_card(config):
+        weights = [use.weight_bytes for use in cards.uses(config)]
+        return weights[fast] / sum(weights)
+
+    bench = cards.bench()
+    bench.gain = lambda config, request: cards.gain(config) / (2 - share_on_the_fast_card(config))
+    assert share_on_the_fast_card(winner(cards.tune(bench=bench))) > 0.75
+
+
 def test_findings_tell_what_lost_from_what_was_not_tried():
     why = findings_of(tuned(MTP_CODE, 0))
     assert why["draft-mtp"].startswith("measured to be 2.")

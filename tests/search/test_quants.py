@@ -63,3 +63,16 @@ def test_a_head_that_only_other_quants_have_is_tried_on_the_nearest_in_size():
     space = replace(space_of(world), headless=frozenset({MODEL}))
     config = winner(tune_in(WorldBench(world, 0), space=space))
     assert (config.quant, config.drafters[-1].type) == ("headed", "draft-mtp")
+
+
+def test_the_score_of_a_far_faster_quant_may_use_time_that_was_kept_for_the_race(monkeypatch):
+    score, scores = WorldBench.score, []
+
+    def slowly(self, config, replies, tokens, deadline):
+        scores.append(config.quant)
+        self.clock = max(self.clock, 0.78 * 900)
+        return score(self, config, replies, tokens, deadline)
+
+    monkeypatch.setattr(WorldBench, "score", slowly)
+    profile = tune_in(WorldBench(WORLD, 0), budget=900)
+    assert (winner(profile).quant, profile.verdict) == (scores[0], "faster")

@@ -1,7 +1,7 @@
 import pytest
 
 from tuner.core.config import Config
-from tuner.core.measurement import Flaw, Sample
+from tuner.core.measurement import Flaw, Sample, deep_score_tokens
 from tuner.core.timing import by_request, comparable_seconds, speed_of
 from tuner.search.decide.output import what_broke
 
@@ -74,3 +74,8 @@ def test_replies_are_broken_when_most_start_to_loop(usual, ours, is_broken):
         return [sample(str(n), flaw=Flaw.LOOPS if n < loops else None) for n in range(8)]
 
     assert bool(what_broke(Config(""), launch(ours), {}, by_request(launch(usual)))) == is_broken
+
+
+def test_a_kv_type_is_scored_no_deeper_than_the_context_but_on_at_least_4096_tokens():
+    contexts = (512, 5000, 32768, None)
+    assert list(map(deep_score_tokens, contexts)) == [4096, 5000, 5632, 5632]

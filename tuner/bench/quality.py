@@ -16,7 +16,7 @@ from joblib import hash as digest
 from pydantic import TypeAdapter, ValidationError
 
 from tuner.core.config import Config
-from tuner.core.measurement import DEEP_SCORE_TOKENS, Quality
+from tuner.core.measurement import Quality
 from tuner.core.request import Request
 from tuner.core.units import size
 from tuner.hardware.host import allows_swap, ram_room
@@ -59,12 +59,11 @@ class LiveJudge:
         template: Template,
         requests: Sequence[Request],
         folder: Path,
-        training_context_tokens: int | None = None,
+        deep_window: int,
         vocabulary_tokens: int = 0,
     ) -> None:
         self._template, self._requests, self._folder = template, requests, folder
-        self._deep_window = min(training_context_tokens or DEEP_SCORE_TOKENS, DEEP_SCORE_TOKENS)
-        self._vocabulary_tokens = vocabulary_tokens
+        self._deep_window, self._vocabulary_tokens = deep_window, vocabulary_tokens
         self._scratch = folder / f"scratch-{os.getpid()}"
         self._references: dict[bool, _Reference] = {}  # by whether it is for a deep score
 

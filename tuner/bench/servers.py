@@ -14,6 +14,7 @@ from tuner.bench.launch import Launch, Launcher
 from tuner.core.config import Config, Scenario
 from tuner.core.machine import Gpu, GpuUse
 from tuner.core.protocols import Limits
+from tuner.core.units import MIB
 from tuner.hardware.sensor import Sensor
 from tuner.llama.build import logging_flags
 from tuner.llama.client import Client
@@ -28,6 +29,8 @@ _LATER_LOAD_SECONDS = 20
 _LOAD_SLACK = 5
 _MOST_LOGS = 50
 _PREFIX, _SUFFIX = "launch-", ".log"
+# The most that other programs are taken to have gained or given up while a server ran.
+_MOST_DRIFT_BYTES = 256 * MIB
 
 
 class GpuWatch:
@@ -41,25 +44,29 @@ class GpuWatch:
             name: memory.free_bytes for name, s in sensors.items() if (memory := s.memory())
         }
         self._by_process: dict[str, int] = {}
-        self._by_change: dict[str, int] = {}
+        self._frees: dict[str, tuple[int, int]] = {}  # the lowest and the latest
 
     def sample(self, pids: Collection[int]) -> None:
         for name, sensor in self._sensors.items():
             if held := sum(filter(None, sensor.processes(pids).values())):
                 self._by_process[name] = max(held, self._by_process.get(name, 0))
             elif name in self._cards & self._free_before.keys() and (memory := sensor.memory()):
-                change = self._free_before[name] - memory.free_bytes
-                self._by_change[name] = max(change, self._by_change.get(name, 0))
+                lowest, _ = self._frees.get(name, (self._free_before[name], 0))
+                self._frees[name] = min(lowest, memory.free_bytes), memory.free_bytes
 
     def uses(self, log: MemoryLog) -> tuple[GpuUse, ...]:
-        """The launch's peak memory on each GPU. It is empty unless every GPU has a figure."""
+        """The launch's peak memory on each GPU. Call it once the server has exited.
+
+        It is empty unless every GPU has a figure.
+        """
         uses = []
         for gpu in self._gpus:
-            name, figures = gpu.name, []
+            name, figures, free = gpu.name, [], self._free(gpu.name, log)
             if name in self._by_process:
                 figures.append((self._by_process[name], f"{self._source(name)}-process"))
-            elif self._by_change.get(name):
-                figures.append((self._by_change[name], f"{self._source(name)}-device"))
+            elif name in self._frees and (taken := self._taken_from(name)):
+                figures.append((taken, f"{self._source(name)}-device"))
+                free = min(self._free_before[name], self._frees[name][0] + taken)
             if log.contexts:
                 figures.append((log.bytes_on(name), "server-log"))
             if not figures:
@@ -67,8 +74,20 @@ class GpuWatch:
             # The log is the larger where memory has spilled, which a sensor does not see.
             peak, source = max(figures)
             weights = log.contexts[0].bytes_on(name, "model") if log.contexts else None
-            uses.append(GpuUse(name, peak, source, weights, self._free(name, log)))
+            uses.append(GpuUse(name, peak, source, weights, free))
         return tuple(uses)
+
+    def _taken_from(self, name: str) -> int:
+        """The server's part of the fall in a card's free memory, where no sensor tells it apart.
+
+        A desktop's use drifts during a launch, but hardly in the moment that the server exits. So
+        what came free then is the better figure, unless it is far from the fall: the server may
+        have died earlier, or the driver be slow to free its memory.
+        """
+        (lowest, latest), now = self._frees[name], self._sensors[name].memory()
+        fall = self._free_before[name] - lowest
+        freed = now.free_bytes - latest if now else 0
+        return freed if freed > 0 and abs(freed - fall) <= _MOST_DRIFT_BYTES else fall
 
     def _free(self, name: str, log: MemoryLog) -> int | None:
         """The device's free memory before the launch, counted in the same way as `Gpu.free_bytes`.

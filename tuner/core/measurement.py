@@ -8,8 +8,7 @@ from tuner.core.config import Config
 from tuner.core.machine import GpuUse
 from tuner.core.request import Request
 
-# A KV type's error grows with the context, so the second half of a window this long is scored.
-DEEP_SCORE_TOKENS = 5632
+_LEAST_DEEP_TOKENS, _MOST_DEEP_TOKENS = 4096, 5632
 
 
 class Outcome(StrEnum):
@@ -82,6 +81,20 @@ class Quality:
     reference_perplexity: float
     tokens: int
     depth_tokens: int | None = None  # in the context before a scored token, on average
+    kl_error: float = 0  # the standard error of `kl_divergence`
+
+    @property
+    def most_divergence(self) -> float:
+        """The KL divergence with two standard errors added, which is what a limit applies to."""
+        return self.kl_divergence + 2 * self.kl_error
+
+
+def deep_score_tokens(context_tokens: int | None) -> int:
+    """The length of the text on whose second half a KV type is scored.
+
+    Its error grows with the context, so the text is long, unless the context itself is shorter.
+    """
+    return min(max(context_tokens or _MOST_DEEP_TOKENS, _LEAST_DEEP_TOKENS), _MOST_DEEP_TOKENS)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Spells llama-perplexity's commands, and reads its output. It exits with 0 even when it fails."""
 
 import re
+from dataclasses import replace
 
 from tuner.core.config import Config
 from tuner.core.measurement import Quality
@@ -48,7 +49,9 @@ def read_quality(output: str, tokens: int) -> Quality | None:
     if len(figures) < len(_FIGURES):
         return None
     divergence, agreement, perplexity, reference = figures
-    return Quality(max(divergence, 0), agreement / 100, perplexity, reference, tokens)
+    quality = Quality(max(divergence, 0), agreement / 100, perplexity, reference, tokens)
+    error = re.search(r"Mean\s+KLD\s*:\s+\S+\s+\S+\s+(\d+\.\d+)", output)
+    return replace(quality, kl_error=float(error[1])) if error else quality
 
 
 def why_it_failed(output: str) -> str:

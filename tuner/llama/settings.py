@@ -58,8 +58,6 @@ def own_values(template: Template, gpus: int, cores: int) -> dict[str, Any]:
     values = {}
     for setting in (each for each in RUNTIME if can_set(template, each, gpus)):
         own = template.value_of(setting)
-        if setting.default is None and own == "-1":  # llama.cpp then counts the cores
-            own = None
         if own is None or isinstance(own, setting.kind):
             values[setting.name] = cores if own is None and not setting.follows else own
     return values

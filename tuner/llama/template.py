@@ -96,7 +96,8 @@ class Template:
     def value_of(self, setting: Setting) -> Any:
         """The setting's value in the user's command, or else llama.cpp's default."""
         value = value_in(setting, (option.words for option in self.given))
-        return setting.default if value is None else value
+        is_automatic = setting.default is None and value == "-1"  # as in `-t -1`
+        return setting.default if value is None or is_automatic else value
 
     def spelling_of(self, setting: Setting) -> Spelling | None:
         """The newest spelling of the setting that this build accepts, or None."""

@@ -59,12 +59,14 @@ class Rates:
     def reads(self) -> list[Draws]:
         """Seconds a GB on each GPU, and then in RAM.
 
-        A larger card is likely to be faster than a smaller one, but says nothing of the RAM.
+        A larger card is likely to be faster than a smaller one, but says nothing of the RAM. Two
+        cards of one kind may still differ a little, by their cooling or their power limits.
         """
         b, gpus = self.beliefs, self.machine.gpus
         largest = max((gpu.total_bytes for gpu in gpus), default=1)
         cards = [
             b.factor(f"read {g.description} {g.total_bytes >> 30}", 1 / 500, 0.4)
+            * (b.factor(f"read {g.name}", 1, 0.15) if gpus[1:] else 1)
             * (largest / max(g.total_bytes, 1)) ** 0.7
             * self._pace
             for g in gpus
@@ -146,7 +148,7 @@ class Times:
         # Every quant of a model has as many weights to compute with as the user's own.
         own = next(iter(machine.shapes.values()), self._shape)
         self._density = own.weight_bytes / max(self._shape.weight_bytes, 1)
-        self._state = sum(block.state_bytes for block in self._shape.blocks) / _GB
+        self._is_hybrid = any(block.state_bytes for block in self._shape.blocks)
         self._effects: dict[Part, Draws | float] = {}
         self._guesses: dict[object, Draws] = {}
 
@@ -192,7 +194,8 @@ class Times:
 
         None if a draft of `draft_tokens` can be taken back without a checkpoint.
         """
-        if not self._state or draft_tokens <= rollback_tokens(self._shape, self._setup, drafters):
+        copies = rollback_tokens(self._shape, self._setup, drafters)
+        if not self._is_hybrid or draft_tokens <= copies:
             return None
         return self._moving_the_state * self._beliefs.factor("state checkpoint", 4, 1.2)
 
@@ -201,7 +204,7 @@ class Times:
 
         A hybrid model with such copies needs no checkpoint.
         """
-        copies = rollback_tokens(self._shape, self._setup, drafters) if self._state else 0
+        copies = rollback_tokens(self._shape, self._setup, drafters) if self._is_hybrid else 0
         return copies and copies * self._moving_the_state * self._beliefs.factor("snapshot", 6, 0.8)
 
     @cached_property
@@ -290,8 +293,11 @@ class Times:
     @cached_property
     def _cpu_kernel(self) -> Draws | float:
         kernel = (*self._setup.kv_types, self._setup.runtime.flash_attention is not False)
-        is_usual = kernel == ("f16", "f16", True)
-        return 1 if is_usual else self._beliefs.factor(f"CPU attention {kernel}", 0.8, 0.6)
+        if kernel == ("f16", "f16", True):
+            return 1
+        # A CPU multiplies q8_0 as it is, and must unpack the smaller types first.
+        usual = 0.65 if kernel == ("q8_0", "q8_0", True) else 0.9
+        return self._beliefs.factor(f"CPU attention {kernel}", usual, 0.6)
 
     @cached_property
     def _threads(self) -> tuple[int, int]:
@@ -302,8 +308,11 @@ class Times:
     def _effect(self, part: Part) -> Draws | float:
         """The factor by which the runtime settings change that part of the time."""
         if part not in self._effects:
-            effects = ((each, each.effect) for each in RUNTIME if each.effect)
-            logs = [self._log_effect(*each) for each in effects if each[1].part is part]
+            logs = [
+                self._log_effect(setting, effect)
+                for setting in RUNTIME
+                if (effect := setting.effect) and effect.part is part
+            ]
             self._effects[part] = np.exp(sum(logs))
         return self._effects[part]
 

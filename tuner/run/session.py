@@ -6,10 +6,9 @@ in an Optuna study if a database is available.
 
 import os
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -21,20 +20,18 @@ from tuner.bench.quality import LiveJudge
 from tuner.bench.servers import Servers
 from tuner.bench.steady import SteadyBench
 from tuner.bench.untimed import LiveTracer
-from tuner.core.config import Config, Scenario
+from tuner.core.config import Scenario
 from tuner.core.events import Noted, OnEvent
 from tuner.core.goal import Goal
-from tuner.core.profile import Confirmation
+from tuner.core.measurement import deep_score_tokens
 from tuner.core.provenance import Fingerprint, digest_of
 from tuner.core.units import count
-from tuner.llama.template import Template
 from tuner.run.plan import Plan
 from tuner.run.survey import Survey
 from tuner.search.budget import Budget
 from tuner.search.entries import Sitting
 from tuner.search.history import Brief, History
 from tuner.search.procedure import measure_all
-from tuner.search.rematch import rematch
 from tuner.search.runner import Runner
 from tuner.search.study.ledger import Ledger
 from tuner.search.study.stored import Line, StoredStudy
@@ -86,12 +83,14 @@ def measure(
 ) -> Session:
     template, scenario, folder = plan.template, survey.scenario, state_folder()
     words = max((shape.vocabulary_tokens for shape in survey.machine.shapes.values()), default=0)
-    longest = plan.training_context_tokens or scenario.context_tokens
+    is_open = plan.wishes.wants_the_longest_context
+    window = deep_score_tokens(None if is_open else scenario.context_tokens)
+    window = min(window, plan.training_context_tokens or scenario.context_tokens or window)
     run: Runner = Runner(
         brief_of(plan, survey, budget),
         SteadyBench(LiveBench(servers), lambda text: run.note(text), since=survey.usual_load_since),
         LiveTracer(servers),
-        LiveJudge(template, survey.requests, folder / "quality", longest, words),
+        LiveJudge(template, survey.requests, folder / "quality", window, words),
         on_event,
         on_launch=lambda finished: journal.add(finished),
         spell=partial(template.command, scenario=scenario),
@@ -115,29 +114,6 @@ def measure(
                 journal.discard()
     study = stored.name if stored and stored.exists else None
     return Session(run.history, run.bench.now() - budget.started, study, journal.path)
-
-
-def race_the_first(
-    servers: Servers,
-    session: Session,
-    sides: tuple[Template, Config],
-    budget: Budget,
-    last_gain: float,
-) -> Confirmation | str:
-    """Times a retune's result against the command from which the profile was first tuned.
-
-    `sides` holds that command, and the config that the retune recommends. A string is returned if
-    there is no result, and says why.
-    """
-    first, answer = sides
-    if not budget.is_stated:  # the retune may have used up an automatic budget, so restart it
-        budget = replace(budget, started=time.monotonic())
-    ours = replace(servers, gpus=(), sensors={})
-    # A saved slot's file name covers only what a config changes, and these two commands may differ
-    # in other flags too. So the first command uses no saved slots.
-    theirs = replace(ours, template=first, filler=ours.filler and replace(ours.filler, folder=None))
-    both = (LiveBench(theirs), first.baseline), (LiveBench(ours), answer)
-    return rematch(session.history, *both, budget, last_gain)
 
 
 def brief_of(plan: Plan, survey: Survey, budget: Budget) -> Brief:

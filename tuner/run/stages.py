@@ -12,20 +12,22 @@ from tuner.bench.hooks import hooks
 from tuner.bench.servers import Servers
 from tuner.core.events import Noted, OnEvent, Planned, Working
 from tuner.core.interrupts import uninterrupted
-from tuner.core.profile import Confirmation, Profile
+from tuner.core.profile import Profile
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
-from tuner.llama.template import Template
 from tuner.run.answer import make_answer
 from tuner.run.lengthening import lengthen
 from tuner.run.plan import Plan, make_plan
 from tuner.run.saving import keep
-from tuner.run.session import Session, measure, open_servers, race_the_first
+from tuner.run.session import Session, measure, open_servers
 from tuner.run.starting import first_words
 from tuner.run.survey import Survey, take_survey
 from tuner.search.budget import Budget
+from tuner.search.history import History
 from tuner.search.longest import contexts_in
 from tuner.store.database import Database, open_database
+
+Rematch = Callable[[Profile, History, Servers, Budget], Profile]
 
 
 def fulfil(wishes: Wishes, on_event: OnEvent, started: float) -> Profile:
@@ -39,18 +41,16 @@ def carry_out(
     on_event: OnEvent,
     started: float,
     save: Callable[[Profile], Profile],
-    first: Template | None = None,
-    last_gain: float = 1,
+    rematch: Rematch | None = None,
 ) -> Profile:
     """Runs a plan and passes the profile to `save`. Until that returns, the run can be resumed.
 
-    `save` is called before `--after`, which may start a server from the files that it writes. In a
-    retune, `first` is the user's original command, which the result is also timed against, and
-    `last_gain` is the previous answer's speedup over it.
+    `save` is called before `--after`, which may start a server from the files that it writes. A
+    retune gives a `rematch`, which times the result against the user's first command.
     """
     on_event(Planned(plan.overview, plan.budget_seconds))
     wishes, whole = plan.wishes, Budget(plan.budget_seconds, started, plan.search_launches)
-    budget = whole.before_a_rematch if first else whole
+    budget = whole.before_a_rematch if rematch else whole
 
     def note(text: str) -> None:
         on_event(Noted(text))
@@ -65,13 +65,8 @@ def carry_out(
         survey = take_survey(plan, budget.deadline, note, first_words if is_new else lambda *_: ())
         with open_servers(plan, survey) as servers:
             profile, sessions = _tune(plan, survey, servers, budget, database, on_event)
-            if first and not profile.interrupted:
-                answer = profile.baseline if profile.finalist else profile.recommended
-                why = "to measure its gain on this build"
-                on_event(Working("Racing the answer against your first command", why))
-                sides = first, answer.config
-                race = race_the_first(servers, sessions[-1], sides, whole, last_gain)
-                profile = _with_first_race(profile, race)
+            if rematch and not profile.interrupted:
+                profile = rematch(profile, sessions[-1].history, servers, whole)
         profile = replace(profile, elapsed_seconds=time.monotonic() - started)
         with uninterrupted():
             profile = save(profile)
@@ -102,10 +97,3 @@ def _tune(
     tried = contexts_in(longer.session.history, session.history, profile.recommended.config, most)
     seconds = budget.stated_seconds or longer.session.elapsed_seconds + profile.budget_seconds
     return replace(profile, contexts=tried, budget_seconds=seconds), [longer.session, session]
-
-
-def _with_first_race(profile: Profile, race: Confirmation | str) -> Profile:
-    if isinstance(race, str):
-        why = f"Its gain on your first command is not known: {race}."
-        return replace(profile, reason=f"{profile.reason} {why}")
-    return replace(profile, first_race=race)

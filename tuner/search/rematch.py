@@ -1,16 +1,23 @@
 """Races a retune's recommended command against the one that the user first gave.
 
-That race gives the speed-up that the retune reports.
+That race gives the speed-up that the retune reports. It is not run again where an upgrade has left
+the speed of both commands as it was.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tuner.core.config import Config
 from tuner.core.machine import Machine
+from tuner.core.measurement import Sample
 from tuner.core.profile import Confirmation
+from tuner.core.protocols import Limits
+from tuner.core.timing import by_request, relative_time
 from tuner.core.wording import describe_outcome
+from tuner.search.baseline import FIRST_REQUEST_SECONDS
 from tuner.search.budget import Budget
 from tuner.search.contest import Benches, Side
+from tuner.search.cutting import cutter
 from tuner.search.decide.confirmation import summarise
 from tuner.search.decide.eligibility import setbacks
 from tuner.search.entries import Seen
@@ -20,6 +27,40 @@ from tuner.search.runner import Runner
 
 # The two commands have different flags of their own, so their configs alone may be equal.
 _FIRST, _ANSWER = Config("the first command"), Config("the answer")
+# The factor within which a command's time counts as unchanged: twice the usual noise between two
+# launches. It is exceeded more often on a noisy machine, which then races again.
+_UNCHANGED = 1.07
+
+
+@dataclass(frozen=True)
+class LastRace:
+    """The race that a tune's answer won, and each side's samples from that tune's search."""
+
+    result: Confirmation
+    first: Sequence[Sample]
+    answer: Sequence[Sample]
+
+    def still_holds(self, history: History, first: Side, answer: Side, budget: Budget) -> bool:
+        """Whether both commands run as fast as they did. `history` is the retune's.
+
+        The retune has timed the answer, so this launches only the first command. A small gain never
+        holds, since changes too slight to see could have undone it.
+        """
+        if answer[1] != history.baseline or self.result.speedup.low < _UNCHANGED**2:
+            return False
+        if not _is_as_fast(history, history.yardstick.measurement.samples, self.answer):
+            return False
+        cuts = {s.request: s.natural_tokens and s.generated_tokens for s in self.first}
+        requests = [request for request in history.brief.requests if request.id in cuts]
+        limits = Limits(budget.deadline, FIRST_REQUEST_SECONDS, lambda r: cutter(cuts[r.id])(r))
+        bench, config = first
+        samples = bench.measure(config, requests, limits, lambda _: True).samples
+        return len(samples) == len(cuts) and _is_as_fast(history, samples, self.first)
+
+
+def _is_as_fast(history: History, now: Sequence[Sample], before: Sequence[Sample]) -> bool:
+    time = relative_time(now, by_request(before), history.brief.goal)
+    return time is not None and 1 / _UNCHANGED < time < _UNCHANGED
 
 
 def rematch(

@@ -53,7 +53,7 @@ def unmeasured(monkeypatch):
     def ending(verdict=Verdict.KEEP, **winner):
         plans = []
 
-        def carry_out(plan, on_event, started, finish, first, last_gain):
+        def carry_out(plan, on_event, started, finish, rematch):
             plans.append(plan)
             config = replace(plan.template.baseline, **winner)
             return finish(
@@ -434,6 +434,22 @@ def test_after_a_retune_one_gain_is_shown_and_it_is_against_the_first_command(
     assert spectune("export", "--to", "json").json["speedup"]["estimate"] == new.speedup.estimate
     for shown in (screen, spectune("list").out, spectune("report", "--to", "markdown").out):
         assert f"{new.speedup.estimate:.2f}" in shown
+
+
+def test_an_upgrade_that_changes_no_speed_costs_one_launch_of_the_first_command(
+    fake, one_trial_space, monkeypatch
+):
+    monkeypatch.setattr("tuner.search.rematch._is_as_fast", lambda *_: True)  # whatever the noise
+    old = tune_for_real(fake, one_trial_space)
+    monkeypatch.setattr("tuner.search.procedure.Searcher.search", lambda *_: None)
+    for _ in range(2):
+        before, new = len(fake.journal("argv")), tuner.retune("mine", force=True)
+        launched = [launch["argv"] for launch in fake.journal("argv")[before:]]
+        assert sum("--spec-type" not in argv for argv in launched) == 1
+        assert (new.gain, "the result of that race stands" in new.reason) == (old.gain, True)
+
+    write_workload(fake.workload, echo_records(26))
+    assert tuner.retune("mine").gain != old.gain
 
 
 def test_an_unconfirmed_tune_is_settled_by_the_command_that_it_names(

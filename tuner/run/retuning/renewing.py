@@ -24,7 +24,7 @@ from tuner.run.fingerprint import take_fingerprint
 from tuner.run.plan import Plan
 from tuner.run.retuning.crowding import why_crowded
 from tuner.run.retuning.replanning import replan, server_of, with_the_same_quality
-from tuner.run.retuning.rival import against_the_first, first_template
+from tuner.run.retuning.rival import Rival, against_the_first, first_template, last_race
 from tuner.run.retuning.sequel import sequel_to
 from tuner.run.saving import keep
 from tuner.run.stages import carry_out
@@ -98,9 +98,11 @@ def renew(
             return keep(new, plan, on_event)  # as a tune would, which leaves exported files alone
         return _publish(old, new, plan, on_event)
 
-    last_gain = max(old.gain.estimate if old.gain else 1, 1)
-    rival = None if is_from_the_original else first
-    new = carry_out(plan, on_event, started, finish, rival, last_gain)
+    rematch = None
+    if first and not is_from_the_original:
+        last_gain = max(old.gain.estimate if old.gain else 1, 1)
+        rematch = Rival(first, last_gain, last_race(old, plan), on_event).race
+    new = carry_out(plan, on_event, started, finish, rematch)
     if new.interrupted:
         raise KeyboardInterrupt
     if crowded := why_not_to_trust(new):

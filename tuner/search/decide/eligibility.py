@@ -91,13 +91,15 @@ def why_refused(history: History, config: Config) -> str | None:
     quality, limit = history.qualities.get(config.lossy_parts, unscored), history.brief.max_kld
     if not isinstance(quality, Quality):
         return f"its quality was not scored: {quality}"
-    if quality.kl_divergence <= limit:
+    if quality.most_divergence <= limit:
         return None
+    is_close = quality.kl_divergence <= limit
     return (
-        f"its KL divergence from your command is {quality.kl_divergence:.3f}, over the limit of "
-        f"{limit:g} (top token agrees {quality.top_token_agreement:.0%}; perplexity "
+        f"its KL divergence from your command is {quality.kl_divergence:.3f}, "
+        f"{'too close for the score to show that it is under' if is_close else 'over'} the limit "
+        f"of {limit:g} (top token agrees {quality.top_token_agreement:.0%}; perplexity "
         f"{quality.perplexity:.2f} against {quality.reference_perplexity:.2f}). "
-        f"--max-kld {math.ceil(quality.kl_divergence * 1000) / 1000:g} would admit it"
+        f"--max-kld {math.ceil(quality.most_divergence * 1000) / 1000:g} would admit it"
     )
 
 

@@ -52,7 +52,7 @@ class _Teller:
         if self.answer.placement and best and best.placement and self.history.baseline_works:
             gain, is_measured = self._ratio(best, baseline)
             if self._gain(best, baseline) > TIE:
-                why = self._figure(best, baseline, "the baseline")
+                why = _figure(gain, is_measured, "the baseline")
                 why = f"with no other change, {best.placement.label} is {why}"
                 yield Finding(self.answer.placement.label, True, why, gain, is_measured)
 
@@ -109,10 +109,11 @@ class _Teller:
         rival = self._best(self.room.levers.layout(without))
         if rival is None:
             return Finding(what, True, "the answer would not fit, or not start, without it")
-        details = [self._figure(self.answer, rival, name), *self._layers(self.answer, rival)]
+        ratio = self._ratio(self.answer, rival)
+        details = [_figure(*ratio, name), *self._layers(self.answer, rival)]
         if rival.lossy_parts != self.answer.lossy_parts:
             details += self._quality(self.answer)
-        return Finding(what, True, "; ".join(details), *self._ratio(self.answer, rival))
+        return Finding(what, True, "; ".join(details), *ratio)
 
     def _other(self, what: str, choices: Iterable[Choice], has: Has) -> Finding:
         """Returns the finding for a drafter, quant or setting that the answer does not use."""
@@ -124,15 +125,15 @@ class _Teller:
             # A trial that also had a worse quant or placement says little by itself.
             is_fair = trial.is_sound and best and self._gain(best, trial.config) < _FAIR
             config = best if best and not is_fair else trial.config
-            details = [self._figure(config, self.answer, "the answer")]
             ratio, is_measured = self._ratio(config, self.answer)
+            details = [_figure(ratio, is_measured, "the answer")]
             if is_measured and ratio > max(TIE, predicted := self._gain(config, self.answer)):
                 details[0] += f", but predicted at {predicted:.2f} on all the known replies"
             details += self._layers(config, self.answer)
             return Finding(what, False, f"lost after trial {trial.number}: {'; '.join(details)}")
         if best is None:
             return Finding(what, False, "not tried: it would not fit, or not start")
-        why = self._figure(best, self.answer, "the answer")
+        why = _figure(*self._ratio(best, self.answer), "the answer")
         if self._gain(best, self.answer) > TIE:
             why += f", but {self._why_untried(best)}"
         return Finding(what, False, f"not tried: {why}")
@@ -162,12 +163,6 @@ class _Teller:
         if failed:
             return f"{OUTCOMES[failed[0].outcome]}: {failed[0].reason}"
         return str(trial.excluded)
-
-    def _figure(self, config: Config, rival: Config, name: str) -> str:
-        gain, is_measured = self._ratio(config, rival)
-        return (
-            f"{'measured' if is_measured else 'predicted'} to be {gain:.2f} times as fast as {name}"
-        )
 
     def _ratio(self, config: Config, rival: Config) -> tuple[float, bool]:
         """Returns the config's speed over the rival's, and whether both were measured."""
@@ -226,3 +221,7 @@ class _Teller:
     def _choice(self) -> Choice:
         choice = self.room.choice_of(self.answer)
         return Choice(choice.config) if choice.layout == OWN else choice
+
+
+def _figure(gain: float, is_measured: bool, rival: str) -> str:
+    return f"{'measured' if is_measured else 'predicted'} to be {gain:.2f} times as fast as {rival}"

@@ -46,7 +46,7 @@ class Chances:
     @cached_property
     def _quality(self) -> QualityModel:
         brief, scores = self._history.brief, self._history.qualities.items()
-        scored = {parts: each.kl_divergence for parts, each in scores if isinstance(each, Quality)}
+        scored = {parts: q.most_divergence for parts, q in scores if isinstance(q, Quality)}
         own_type = brief.machine.setup.kv_types[0]
         return QualityModel(brief.space.own_quant, own_type, brief.space.quants, scored)
 

@@ -212,7 +212,7 @@ class Searcher:
         constraints = {
             "fails": float(not (trial.is_sound or is_too_large or is_refused)),
             "over the VRAM limit": float(is_too_large),
-            "over --max-kld": quality.kl_divergence - history.brief.max_kld if quality else 0,
+            "over --max-kld": quality.most_divergence - history.brief.max_kld if quality else 0,
         }
         details = {"launch": trial.number, OUTCOME: trial.outcome.value, "config": config.label}
         if trial.outcome.is_failure or not time:

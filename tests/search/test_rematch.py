@@ -1,0 +1,50 @@
+"""Whether a retune may keep the result of the race that its baseline once won."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.simulated import SimulatedBench
+from tests.rigs.runs import PLAIN, tune, winner
+from tuner.core.profile import Speedup
+from tuner.search import procedure
+from tuner.search.budget import Budget
+from tuner.search.rematch import LastRace
+
+
+def bench_with(first, drafting):
+    def gain(config, request):
+        return drafting if config.drafters else first
+
+    return SimulatedBench(0, gain, launch_noise=0.01)
+
+
+@pytest.fixture
+def holds(monkeypatch):
+    tuned = tune(bench_with(1, 2))
+    answer = winner(tuned)
+    samples = (next(t.samples for t in tuned.trials if t.config == c) for c in (PLAIN, answer))
+    last, histories = LastRace(tuned.confirmation, *samples), []
+    monkeypatch.setattr(procedure, "cliffs", lambda history: histories.append(history) or ())
+
+    def check(first, drafting, *, kept=answer, **result):
+        tune(bench := bench_with(first, drafting), baseline=answer)
+        race = replace(last, result=replace(last.result, **result))
+        budget = Budget(None, bench.now())
+        return race.still_holds(histories[-1], (bench, PLAIN), (bench, kept), budget)
+
+    return check
+
+
+def test_it_holds_while_both_commands_are_as_fast_as_they_were(holds):
+    assert holds(1, 2)
+
+
+@pytest.mark.parametrize(("first", "drafting"), [(1.2, 2), (0.8, 2), (1, 1.6), (1, 2.5)])
+def test_a_change_in_either_commands_speed_calls_for_a_new_race(holds, first, drafting):
+    assert not holds(first, drafting)
+
+
+def test_so_does_a_small_gain_or_a_new_answer(holds):
+    assert not holds(1, 2, speedup=Speedup(1.15, 1.1, 1.2))
+    assert not holds(1, 2, kept=PLAIN)
