@@ -60,11 +60,13 @@ class WorldBench(SimulatedBench):
         self.clock += self.load_seconds
         trace.batches = [Batch(size, 200, self._time_batch(config, size)) for size in BATCHES]
         for request in (r if r.id in replies else limits.shorten(r) for r in requests):
-            seconds = self.world.sample(config, request).seconds
-            if request.id not in replies and not (
-                wants_more(trace.transcripts) and self._spend(seconds, limits.deadline)
-            ):
-                break
+            if request.id not in replies:
+                sample = self.world.sample(config, request)
+                if not (
+                    wants_more(trace.transcripts) and self._spend(sample.seconds, limits.deadline)
+                ):
+                    break
+                trace.samples.append(sample)
             trace.transcripts.append(self._transcript(request))
             self.traced.append(request.id)
         return trace
@@ -86,6 +88,7 @@ class WorldBench(SimulatedBench):
         world, noise = self.world, math.exp(self._rng.gauss(0, _BATCH_NOISE))
         cost = 1 + (world.batch_cost(size - 1) - 1) * _WITHOUT_LOGITS
         seconds = cost * noise * world.slowness(config) / world.tokens_per_second
+        seconds *= world.guessers[0].prefill_cost if config.guesser else 1
         self.clock += seconds
         return seconds
 

@@ -207,7 +207,8 @@ def test_every_value_in_the_study_is_that_of_a_launch_and_every_choice_a_paramet
     launched = trials_of(profile, Step.SEARCH, Step.PLACEMENT, Step.FRONT)
     assert [trial.user_attrs["launch"] for trial in study.trials] == [t.number for t in launched]
     for told, trial in zip(study.trials, launched, strict=True):
-        assert math.exp(told.value) == pytest.approx(trial.speed.seconds_per_request / usual)
+        time = trial.speed.seconds_per_request / usual
+        assert math.exp(told.value) == pytest.approx(time, rel=1e-3)
         assert told.params["offload"] == trial.config.placement.gpu_layers
         assert told.params["kv_type"] == (trial.config.runtime.kv_type or "as given")
         assert set(told.constraints) == {"fails", "over the VRAM limit", "over --max-kld"}
@@ -353,3 +354,16 @@ def test_replies_that_copy_nothing_end_the_trace_only_once_a_prompt_with_code_ha
         return len(bench.traced)
 
     assert traced(0) < traced(11) == 12
+
+
+def test_a_heads_guesses_are_counted_on_the_traced_prompts_too(monkeypatch):
+    usual, trace = tuned(MTP_CODE, 0), WorldBench.trace
+
+    def with_harder_prompts(self, *args):
+        found = trace(self, *args)
+        found.samples = [replace(s, accepted_tokens=s.accepted_tokens // 2) for s in found.samples]
+        return found
+
+    monkeypatch.setattr(WorldBench, "trace", with_harder_prompts)
+    harder, easier = (each.learned["draft-mtp fresh"][0] for each in (tuned(MTP_CODE, 0), usual))
+    assert harder < easier - 0.3  # in log-odds

@@ -2,7 +2,7 @@ import pytest
 
 from tuner.core.config import Config
 from tuner.core.measurement import Flaw, Sample, deep_score_tokens
-from tuner.core.timing import by_request, comparable_seconds, speed_of
+from tuner.core.timing import by_request, comparable_seconds, speed_of, speed_over_all
 from tuner.search.decide.output import what_broke
 
 
@@ -79,3 +79,11 @@ def test_replies_are_broken_when_most_start_to_loop(usual, ours, is_broken):
 def test_a_kv_type_is_scored_no_deeper_than_the_context_but_on_at_least_4096_tokens():
     contexts = (512, 5000, 32768, None)
     assert list(map(deep_score_tokens, contexts)) == [4096, 5000, 5632, 5632]
+
+
+def test_one_request_that_gains_most_does_not_flatter_a_config_with_the_same_drafter():
+    answer = [sample("a", per_token=0.002), sample("b")]
+    halved = [sample("a", per_token=0.004, prefill=1)]
+    speed = speed_over_all(speed_of([halved], REFERENCE), halved, REFERENCE, answer)
+    expected = speed_of([answer], REFERENCE).tokens_per_second / 2
+    assert speed.tokens_per_second == pytest.approx(expected, rel=1e-3)

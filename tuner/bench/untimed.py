@@ -20,7 +20,7 @@ from tuner.core.measurement import Batch, Outcome, Trace, Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.llama.build import logging_flags
-from tuner.llama.client import Client, Refused
+from tuner.llama.client import Client, Refused, Reply
 from tuner.llama.logs import refused_argument, unloadable_model
 from tuner.llama.memory_log import MemoryLog, read_memory
 from tuner.predict.machine import BATCHES
@@ -60,7 +60,9 @@ class LiveTracer:
             self._time_batches(client, trace, requests, limits.deadline, held)
             more = _answers(client, [r for r in requests if r.id not in replies], limits, slots)
             while wants_more(trace.transcripts) and (another := next(more, None)):
-                trace.transcripts.append(another)
+                request, reply = another
+                trace.transcripts.append(_transcribe(client, request, reply.text))
+                trace.samples.append(reply.sample)
 
         # To make a checkpoint, the server would split each timed batch in two.
         self._servers.launch(config, limits, work, few_checkpoints(self._servers.template, 0))
@@ -109,10 +111,10 @@ class LiveTracer:
 
 def _answers(
     client: Client, requests: Sequence[Request], limits: Limits, slots: Slots | None
-) -> Iterator[Transcript]:
-    """Has requests answered until the deadline, and yields the tokens of each prompt and reply.
+) -> Iterator[tuple[Request, Reply]]:
+    """Has requests answered until the deadline.
 
-    The filler text of `--depth` is left out of them, since no reply copies it.
+    Each is given without the filler text of `--depth`, since no reply copies that.
     """
     seconds = 0.0
     for request in map(limits.shorten, requests):
@@ -121,7 +123,7 @@ def _answers(
         with suppress(Refused):
             reply = client.complete(slots.prepare(request) if slots else request)
             seconds = reply.sample.seconds
-            yield _transcribe(client, request, reply.text)
+            yield request, reply
 
 
 def _transcribe(client: Client, request: Request, reply: str) -> Transcript:

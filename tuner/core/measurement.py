@@ -168,3 +168,4 @@ class Batch:
 class Trace:
     transcripts: list[Transcript] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)  # of the replies that it had written

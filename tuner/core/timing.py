@@ -123,13 +123,15 @@ def at_gain(speed: Speed, rival: Speed, gain: float, goal: Goal) -> Speed:
     return slowed(speed, factor**goal.counts_the_wait, factor**goal.counts_generation)
 
 
-def speed_over_all(speed: Speed, samples: Sequence[Sample], reference: Reference) -> Speed:
+def speed_over_all(
+    speed: Speed, samples: Sequence[Sample], reference: Reference, alike: Sequence[Sample]
+) -> Speed:
     """Extends a speed that was measured on a few requests to all of the reference's.
 
-    It assumes that the other requests would be faster or slower by the same factors as `samples`.
+    `alike` are another launch's samples of them all. The other requests are taken to differ from
+    those by the same factors as `samples` do.
     """
-    usual = speed_of([list(reference.values())], reference)
-    whole = slowed(usual, *factors_between(samples, reference))
+    whole = slowed(speed_of([alike], reference), *factors_between(samples, by_request(alike)))
     return replace(
         speed,
         seconds_per_request=whole.seconds_per_request,

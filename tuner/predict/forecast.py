@@ -44,7 +44,8 @@ class Timed:
     samples: Sequence[Sample]
     depth: Depth | None = None
     started_seconds: float = 0  # since the first launch
-    may_have_spilled: bool = False  # then only its counts of tokens are used
+    # False for the untimed launch, and for one that may have spilled. Only its counts are used.
+    has_true_times: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +185,8 @@ class Forecast:
         noise = _GPU_BATCH_NOISE if evidence.machine.gpus else _CPU_BATCH_NOISE
         for config, batch in evidence.batches:
             depth = _rounded(batch.depth_tokens + batch.tokens / 2)
-            seconds = self._rates.times(config, depth).batches(sized([(batch.tokens, 1)]))
+            times = self._rates.times(config, depth)
+            seconds = times.batches(sized([(batch.tokens, 1)])) + times.snapshots(config.drafters)
             speed = b.factor(f"{_OF_ONE_LAUNCH}of batches", 1, 4 * LAUNCH_NOISE)
             yield np.log(seconds * speed / batch.seconds) / noise
         for config, other, log_ratio in evidence.ratios:
@@ -201,7 +203,7 @@ class Forecast:
             drafted, few = sum(sample.drafted_tokens for sample in samples), 30 + 0.05 * tokens
             noise = 0.15 if launch.config.ngram else 0.03
             yield np.log((rounds.drafted * tokens + few) / (drafted + few)) / noise
-        if launch.may_have_spilled:
+        if not launch.has_true_times:
             return
         speed = self.beliefs.factor(f"{_OF_ONE_LAUNCH}{launch.number}", 1, self.evidence.noise)
         speed = speed * self._warmth(launch)

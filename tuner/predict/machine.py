@@ -185,7 +185,7 @@ class Times:
 
     def prefill_factor(self, drafter: Drafter) -> Draws:
         """Returns the factor by which a model drafter slows prefill, by reading the prompt too."""
-        is_slow = drafter.gpu_layers == 0 or drafter.type == DFLASH
+        is_slow = reads_slowly(drafter)
         usual = 0.3 if is_slow else 0.12 if drafter.type == DRAFT_MODEL else 0.06
         return 1 + self._beliefs.factor(f"{drafter.name} prefill {is_slow}", usual, 0.7)
 
@@ -326,6 +326,11 @@ class Times:
         doublings = math.log2(value / default)
         curve = b(f"{setting.name} curve", effect.cost, effect.doubt / 2)
         return b(f"{setting.name} slope", 0, effect.doubt) * doublings + curve * doublings**2
+
+
+def reads_slowly(drafter: Drafter) -> bool:
+    """Whether a model drafter adds much to the time of a prompt, which it must read too."""
+    return drafter.gpu_layers == 0 or drafter.type == DFLASH
 
 
 def sized(batches: Sequence[tuple[float, float]]) -> Draws:

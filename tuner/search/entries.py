@@ -77,6 +77,7 @@ class Traced:
     config: Config
     replays: Sequence[Replay] = ()
     batches: Sequence[Batch] = ()
+    samples: Sequence[Sample] = ()  # for their counts of drafted and accepted tokens
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,17 +19,18 @@ from tuner.search.room import Room, room_in
 def fit_to(history: History) -> Fit:
     room, brief = room_in(history), history.brief
     launches = _timed(history, room)
-    traced, usual = history.latest(Traced), room.spelled_out(history.baseline)
+    traced = history.latest(Traced) or Traced(history.baseline)
+    usual, untimed = room.spelled_out(history.baseline), room.spelled_out(traced.config)
+    counted = [Timed(0, untimed, traced.samples, has_true_times=False)]
+    has_guessed = untimed.guesser and any(sample.drafted_tokens for sample in traced.samples)
     evidence = Evidence(
         machine=brief.machine,
         streams=brief.concurrency,
         goal=brief.goal,
         prompts=list(history.reference.values()),
-        launches=launches,
-        replays=traced.replays if traced else (),
-        batches=[(room.spelled_out(traced.config), each) for each in traced.batches]
-        if traced
-        else (),
+        launches=launches + counted if has_guessed else launches,
+        replays=traced.replays,
+        batches=[(untimed, each) for each in traced.batches],
         ratios=[
             (room.spelled_out(room.at(each.choice, each.rung)), usual, each.log_time)
             for each in history.every(Elsewhere)
@@ -87,7 +88,9 @@ def _timed(history: History, room: Room) -> list[Timed]:
             samples=trial.samples,
             depth=trial.depth,
             started_seconds=started,
-            may_have_spilled=trial.number in fallen or any(u.may_have_spilled for u in trial.gpus),
+            has_true_times=not (
+                trial.number in fallen or any(use.may_have_spilled for use in trial.gpus)
+            ),
         )
         for trial, started in zip(history.launches, starts, strict=False)
         if trial.samples and trial.step is not Step.CONFIRM

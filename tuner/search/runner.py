@@ -28,6 +28,7 @@ from tuner.core.units import size
 from tuner.search.budget import Pace
 from tuner.search.cutting import marked
 from tuner.search.decide.eligibility import judged_trials
+from tuner.search.decide.ranking import leader
 from tuner.search.decide.verdict import Lead, lead_in
 from tuner.search.entries import Entry, Finished, FreeVram, Launch, Note
 from tuner.search.headroom import WAVERING_BYTES
@@ -121,7 +122,7 @@ class Runner:
         is_comparable = any(sample.request in reference for sample in samples)
         speed = speed_of([samples], reference) if is_comparable else None
         if speed and step is Step.FRONT:
-            speed = speed_over_all(speed, samples, reference)
+            speed = speed_over_all(speed, samples, reference, self._most_alike(measured))
         trial = Trial(
             number=len(history.launches) + 1,
             step=step,
@@ -168,6 +169,17 @@ class Runner:
     def leave_out(self, refusals: Mapping[str, str]) -> None:
         for request, error in refusals.items():
             self.skip(f"workload {request}", f"the server refused it ({error})")
+
+    def _most_alike(self, measured: Measurement) -> Sequence[Sample]:
+        """Returns the samples of a whole trial whose drafters gain on the same requests.
+
+        A reply that is cut short shows little of a drafter's gain, so it is set against the
+        baseline's.
+        """
+        best = leader(self.history)
+        is_whole = not any(sample.natural_tokens for sample in measured.samples)
+        is_alike = best and bool(best.config.ngram) == bool(measured.config.ngram)
+        return best.samples if best and is_alike and is_whole else list(self.reference.values())
 
     def _notice_other_programs(self, uses: Sequence[GpuUse]) -> None:
         for gpu, use in zip(self.machine.gpus, uses, strict=False):

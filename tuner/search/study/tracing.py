@@ -1,23 +1,26 @@
 """The trace: the search's one untimed launch.
 
 It times batches of each size, and gathers replies as tokens, on which n-gram drafters are then
-simulated.
+simulated. It also counts a model drafter's right guesses.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.core.config import Config, Drafter
 from tuner.core.events import Working
 from tuner.core.measurement import Transcript
 from tuner.core.protocols import Limits
 from tuner.core.request import Request
 from tuner.core.timing import seconds_per_token
+from tuner.predict.machine import reads_slowly
 from tuner.predict.replay import Replay
 from tuner.search.budget import most_traced
 from tuner.search.cutting import cutter
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Seen, Traced
 from tuner.search.runner import Runner
+from tuner.search.space.choices import Space
 from tuner.search.study.launching import launch_seconds, search_deadline
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
@@ -31,13 +34,10 @@ _FAIR_SAMPLE, _OVERTIME = 8, 2
 
 
 def trace(run: Runner) -> None:
-    """Makes the trace with the best config's quant, settings and placement, and records it.
-
-    Any model drafter is left off, so that its work is not in the batch times.
-    """
+    """Makes the trace with the best config's quant, settings and placement, and records it."""
     history, best = run.history, leader(run.history)
     assert best
-    plain, now = replace(best.config, drafters=()), run.bench.now()
+    config, now = replace(best.config, drafters=_drafters(run.space, best.config)), run.bench.now()
     loading = history.usual_pace.overhead_seconds
     has_time = not (run.budget.is_stated or run.brief.is_retune)
     usual_end = now + loading + run.budget.trace_seconds
@@ -46,40 +46,57 @@ def trace(run: Runner) -> None:
         search_deadline(run) - launch_seconds(run, best.config),
     )
     if run.tracer is None or not run.space.kinds or now + loading > deadline:
-        run.add(Traced(plain))
+        run.add(Traced(config))
         return
 
-    kinds = [kind for kind in run.space.kinds if kind.is_ngram]
     half = max(most_traced(run.brief.requests), history.yardstick.searched)
     refused = history.yardstick.measurement.refusals
     requests = [request for request in run.brief.requests[:half] if request.id not in refused]
     tokens = int(run.budget.trace_seconds * 0.7 / (seconds_per_token(best.samples) or 1))
     patience = _HANG_SECONDS + _HANG_SLACK * history.slowest_seconds
 
+    has_copies = False
+
     def wants_more(transcripts: Sequence[Transcript]) -> bool:
+        nonlocal has_copies
+        has_copies = has_copies or any(map(_copies, transcripts))
+        is_too_few = len(transcripts) < _FAIR_SAMPLE
         if run.bench.now() > usual_end:
-            return len(transcripts) < _FAIR_SAMPLE and _has_copies(transcripts)
-        return _has_copies(transcripts) or not _covers(transcripts, requests)
+            return is_too_few and has_copies
+        is_guessing = bool(config.guesser)
+        return has_copies or (is_too_few and is_guessing) or not _covers(transcripts, requests)
 
     why = "to predict from them what each drafter would gain"
     run.begin(Working("Collecting the model's replies and timing batches", why))
     found = run.tracer.trace(
-        replace(plain, drafters=tuple(kind.starting_points(None)[0] for kind in kinds[:1])),
+        config,
         requests,
         history.replies,
         Limits(deadline, patience, cutter(max(tokens, _LEAST_TOKENS))),
-        wants_more if kinds else lambda transcripts: False,
+        wants_more if config.drafters else lambda transcripts: False,
     )
     pairs = zip(found.transcripts, [None, *found.transcripts], strict=False)
     replays = [Replay(each, before) for each, before in pairs if len(each.reply) > 1]
     traced = {transcript.request for transcript in found.transcripts}
     seen = max((n for n, r in enumerate(run.brief.requests, 1) if r.id in traced), default=0)
-    run.add(Seen(seen), Traced(plain, replays, found.batches))
+    run.add(Seen(seen), Traced(config, replays, found.batches, found.samples))
 
 
-def _has_copies(transcripts: Sequence[Transcript]) -> bool:
-    replays = map(Replay, transcripts)
-    return any(each.copied_tokens() > _COPIED_SHARE * each.tokens for each in replays)
+def _drafters(space: Space, best: Config) -> tuple[Drafter, ...]:
+    """The drafters that the trace runs with, which bring its replies sooner.
+
+    The best config's model drafter stays on, to show how often it is right on more prompts than a
+    trial has. One that reads a prompt slowly is left off, since that would distort the batch times.
+    """
+    ngrams = [kind.starting_points(None)[0] for kind in space.kinds if kind.is_ngram][:1]
+    if not (guesser := best.guesser) or reads_slowly(guesser):
+        return tuple(ngrams)
+    return (*ngrams, guesser) if space.allows_stacks else (guesser,)
+
+
+def _copies(transcript: Transcript) -> bool:
+    replay = Replay(transcript)
+    return replay.copied_tokens() > _COPIED_SHARE * replay.tokens
 
 
 def _covers(transcripts: Sequence[Transcript], requests: Sequence[Request]) -> bool:
