@@ -288,6 +288,18 @@ def test_the_front_is_spread_over_the_range_and_names_three_picks():
     assert [pick for point in front for pick in point.picks] == ["fastest", "balanced", "smallest"]
 
 
+def test_a_front_point_that_fails_is_made_up_for():
+    cards = Cards()
+    bench, usual = cards.bench(), cards.bench().outcome
+    sizes = [trial.vram_bytes for trial in cards.tune().trials if trial.step is Step.FRONT][:2]
+
+    def outcome(config):
+        return Outcome.BAD_OUTPUT if cards.uses(config)[0].peak_bytes in sizes else usual(config)
+
+    bench.outcome = outcome
+    assert len(cards.tune(bench=bench).pareto) == 4
+
+
 def test_a_launch_that_would_swap_is_skipped_with_the_reason():
     cards = Cards(())
     bench = cards.bench()

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.simulated import SimulatedBench
 from tests.rigs.runs import PLAIN, tune, winner
+from tuner.core.measurement import Flaw
 from tuner.core.profile import Speedup
 from tuner.search import procedure
 from tuner.search.budget import Budget
@@ -27,10 +28,10 @@ def holds(monkeypatch):
     last, histories = LastRace(tuned.confirmation, *samples), []
     monkeypatch.setattr(procedure, "cliffs", lambda history: histories.append(history) or ())
 
-    def check(first, drafting, *, kept=answer, **result):
+    def check(first, drafting, *, kept=answer, seconds=None, **result):
         tune(bench := bench_with(first, drafting), baseline=answer)
         race = replace(last, result=replace(last.result, **result))
-        budget = Budget(None, bench.now())
+        budget = Budget(seconds, bench.now())
         return race.still_holds(histories[-1], (bench, PLAIN), (bench, kept), budget)
 
     return check
@@ -45,6 +46,21 @@ def test_a_change_in_either_commands_speed_calls_for_a_new_race(holds, first, dr
     assert not holds(first, drafting)
 
 
-def test_so_does_a_small_gain_or_a_new_answer(holds):
+def test_so_does_an_answer_whose_replies_have_begun_to_loop(holds, monkeypatch):
+    sample = SimulatedBench._sample
+
+    def looping(self, config, *args, **options):
+        flaw = Flaw.LOOPS if config.drafters else None
+        return replace(sample(self, config, *args, **options), flaw=flaw)
+
+    monkeypatch.setattr(SimulatedBench, "_sample", looping)
+    assert not holds(1, 2)
+
+
+def test_the_check_never_takes_the_time_that_a_race_needs(holds):
+    assert (holds(1, 2, seconds=40), holds(1, 2, seconds=100)) == (False, True)
+
+
+def test_a_small_gain_or_a_new_answer_is_always_raced(holds):
     assert not holds(1, 2, speedup=Speedup(1.15, 1.1, 1.2))
     assert not holds(1, 2, kept=PLAIN)

@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from joblib import hash as digest
@@ -102,14 +102,16 @@ class LiveJudge:
     def _key(self, config: Config, depth: Sequence[tuple[int, int]]) -> str:
         """A score's cache key, from both model files, the flags, the requests and the window size.
 
-        The replies are left out, since they vary with the budget.
+        The replies are left out, since they vary with the budget. The names of a score's figures
+        are in it, so that a score that lacks one is made again.
         """
         both = (self._template.baseline, config)
         files = [(stat.st_size, stat.st_mtime_ns) for stat in (os.stat(c.model) for c in both)]
         flags = [
             perplexity.scoring_flags(self._template, replace(c, model=""), "", 0) for c in both
         ]
-        return str(digest(repr((files, flags, sorted(r.text for r in self._requests), depth))))
+        texts, figures = sorted(r.text for r in self._requests), [f.name for f in fields(Quality)]
+        return str(digest(repr((files, flags, texts, depth, figures))))
 
     def _text(self, replies: Mapping[str, str]) -> str:
         parts = (f"{r.text[-_PROMPT_CHARACTERS:]}\n{replies.get(r.id, '')}" for r in self._requests)

@@ -83,7 +83,8 @@ def command(
     models_dir
         Another folder to search for quants and drafters. May be repeated.
     max_kld
-        The most KL divergence from your file that another quant may have.
+        The most KL divergence from your command, with the score's error, that another quant or KV
+        type may have.
     keep_quant
         Try no other quant or KV cache type.
     space

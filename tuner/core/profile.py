@@ -160,6 +160,7 @@ class Confirmation:
     prompts: int | None = None  # as `requests`, but the turns of a chat count as one
     # How many times the race ran out of time or prompts. 0 if its result was clear before that.
     last_looks: int = 1
+    is_from_the_tune: bool = False  # a retune found both sides as fast as then, and kept this race
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,8 @@ def describe_race(race: Confirmation) -> str:
             f" To save time the baseline ran {timed} of the requests, and its time for the rest "
             "was worked out from their token counts."
         )
+    if race.is_from_the_tune:
+        text += " That race was run in the tune. The retune found both speeds unchanged."
     return text
 
 

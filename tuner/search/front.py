@@ -17,7 +17,7 @@ from tuner.search.study.launching import launch_probe, launch_seconds
 from tuner.search.study.proposing import Proposal
 from tuner.search.study.searching import Searcher
 
-_LEAST_POINTS, _MOST_LAUNCHES = 4, 4
+_LEAST_POINTS = 4
 # The VRAM caps to try, in order, as shares of the answer's VRAM. A cap is skipped if its launch
 # would take too long.
 _SHARES = (0.7, 0.85, 0.5, 0.93, 0.78, 0.97, 0.89)
@@ -44,10 +44,9 @@ def spread_the_front(run: Runner, searcher: Searcher, answer: Trial) -> None:
         is_new = min(abs(share - other) for other in sizes()) > _DISTINCT
         return is_new and launch_seconds(run, proposal.config, Step.FRONT) <= allowed
 
-    launches = 0
     for share in _SHARES:
-        if launches < _MOST_LAUNCHES and _distinct(sizes()) < _LEAST_POINTS:
-            launches += searcher.search_within(share * most, accepts)
+        if _distinct(sizes()) < _LEAST_POINTS:
+            searcher.search_within(share * most, accepts)
 
 
 def _distinct(shares: list[float]) -> int:

@@ -6,10 +6,11 @@ the speed of both commands as it was.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from tuner.core.config import Config
 from tuner.core.machine import Machine
-from tuner.core.measurement import Sample
+from tuner.core.measurement import Measurement, Sample
 from tuner.core.profile import Confirmation
 from tuner.core.protocols import Limits
 from tuner.core.timing import by_request, relative_time
@@ -20,6 +21,7 @@ from tuner.search.contest import Benches, Side
 from tuner.search.cutting import cutter
 from tuner.search.decide.confirmation import summarise
 from tuner.search.decide.eligibility import setbacks
+from tuner.search.decide.output import what_broke
 from tuner.search.entries import Seen
 from tuner.search.history import History
 from tuner.search.race import race
@@ -41,26 +43,33 @@ class LastRace:
     answer: Sequence[Sample]
 
     def still_holds(self, history: History, first: Side, answer: Side, budget: Budget) -> bool:
-        """Whether both commands run as fast as they did. `history` is the retune's.
+        """Whether both commands run as fast and as well as they did. `history` is the retune's.
 
         The retune has timed the answer, so this launches only the first command. A small gain never
         holds, since changes too slight to see could have undone it.
         """
         if answer[1] != history.baseline or self.result.speedup.low < _UNCHANGED**2:
             return False
-        if not _is_as_fast(history, history.yardstick.measurement.samples, self.answer):
+        if not _is_unchanged(history, history.yardstick.measurement, self.answer):
+            return False
+        (bench, config), brief, ours = first, history.brief, history.usual_pace
+        seconds = fmean(sample.seconds for sample in self.first) / brief.concurrency
+        theirs = replace(ours, request_seconds=seconds)
+        spare = budget.deadline - bench.now() - brief.least_confirmation_seconds(ours + theirs)
+        if 0 < spare < theirs.seconds(len(self.first)):  # there is time for a race, but not both
             return False
         cuts = {s.request: s.natural_tokens and s.generated_tokens for s in self.first}
-        requests = [request for request in history.brief.requests if request.id in cuts]
+        requests = [request for request in brief.requests if request.id in cuts]
         limits = Limits(budget.deadline, FIRST_REQUEST_SECONDS, lambda r: cutter(cuts[r.id])(r))
-        bench, config = first
-        samples = bench.measure(config, requests, limits, lambda _: True).samples
-        return len(samples) == len(cuts) and _is_as_fast(history, samples, self.first)
+        now = bench.measure(config, requests, limits, lambda _: True)
+        return len(now.samples) == len(cuts) and _is_unchanged(history, now, self.first)
 
 
-def _is_as_fast(history: History, now: Sequence[Sample], before: Sequence[Sample]) -> bool:
-    time = relative_time(now, by_request(before), history.brief.goal)
-    return time is not None and 1 / _UNCHANGED < time < _UNCHANGED
+def _is_unchanged(history: History, now: Measurement, before: Sequence[Sample]) -> bool:
+    reference = by_request(before)
+    time = relative_time(now.samples, reference, history.brief.goal) or 0
+    has_broken = what_broke(now.config, now.samples, now.refusals, reference)
+    return 1 / _UNCHANGED < time < _UNCHANGED and not has_broken
 
 
 def rematch(

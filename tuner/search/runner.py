@@ -178,8 +178,10 @@ class Runner:
         """
         best = leader(self.history)
         is_whole = not any(sample.natural_tokens for sample in measured.samples)
-        is_alike = best and bool(best.config.ngram) == bool(measured.config.ngram)
-        return best.samples if best and is_alike and is_whole else list(self.reference.values())
+        sorts = [drafter.is_ngram for drafter in measured.config.drafters]
+        if best and is_whole and [drafter.is_ngram for drafter in best.config.drafters] == sorts:
+            return best.samples
+        return list(self.reference.values())
 
     def _notice_other_programs(self, uses: Sequence[GpuUse]) -> None:
         for gpu, use in zip(self.machine.gpus, uses, strict=False):

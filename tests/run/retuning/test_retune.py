@@ -18,7 +18,7 @@ from tuner.core.profile import ParetoPoint, Verdict
 from tuner.core.wishes import Wishes
 from tuner.hardware.lock import claim_devices
 from tuner.hardware.sensor import Identity
-from tuner.report.summary import quality_cost
+from tuner.report.summary import evidence, quality_cost
 from tuner.run.plan import make_plan
 from tuner.run.retuning import crowding, renewing
 from tuner.run.retuning.renewing import measure_drift
@@ -439,7 +439,7 @@ def test_after_a_retune_one_gain_is_shown_and_it_is_against_the_first_command(
 def test_an_upgrade_that_changes_no_speed_costs_one_launch_of_the_first_command(
     fake, one_trial_space, monkeypatch
 ):
-    monkeypatch.setattr("tuner.search.rematch._is_as_fast", lambda *_: True)  # whatever the noise
+    monkeypatch.setattr("tuner.search.rematch._UNCHANGED", 1.4)  # whatever the noise
     old = tune_for_real(fake, one_trial_space)
     monkeypatch.setattr("tuner.search.procedure.Searcher.search", lambda *_: None)
     for _ in range(2):
@@ -447,6 +447,7 @@ def test_an_upgrade_that_changes_no_speed_costs_one_launch_of_the_first_command(
         launched = [launch["argv"] for launch in fake.journal("argv")[before:]]
         assert sum("--spec-type" not in argv for argv in launched) == 1
         assert (new.gain, "the result of that race stands" in new.reason) == (old.gain, True)
+        assert "That race was run in the tune" in evidence(new)
 
     write_workload(fake.workload, echo_records(26))
     assert tuner.retune("mine").gain != old.gain

@@ -5,6 +5,7 @@ A retune's baseline is the previous result, but a reported gain is always over t
 
 import time
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from tuner.bench.live import LiveBench
 from tuner.bench.servers import Servers
@@ -67,7 +68,9 @@ def last_race(old: Profile, plan: Plan) -> LastRace | None:
 
 
 def _lineage(old: Profile) -> list[Profile]:
-    return [old, *load_history(old.name)[::-1]]
+    """`old`, and then the finished revisions before it, newest first."""
+    earlier = takewhile(lambda each: each != old, load_history(old.name))
+    return [old, *reversed([each for each in earlier if not each.interrupted])]
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Rival:
         why = "to measure its gain on this build"
         self.on_event(Working("Timing the answer against your first command", why))
         if self.last_race and self.last_race.still_holds(history, *sides, budget):
-            race = replace(self.last_race.result, finalist=answer)
+            race = replace(self.last_race.result, finalist=answer, is_from_the_tune=True)
             return replace(new, first_race=race, reason=f"{new.reason} {_AS_BEFORE}")
         found = rematch(history, *sides, budget, self.last_gain)
         if isinstance(found, str):

@@ -67,16 +67,12 @@ class Searcher:
             else:
                 return
 
-    def search_within(self, cap: float, accepts: Callable[[Proposal], bool]) -> bool:
-        """Launches the fastest config within `cap` bytes of VRAM, for the Pareto front.
-
-        Returns False if there is none, or if `accepts` refuses it.
-        """
+    def search_within(self, cap: float, accepts: Callable[[Proposal], bool]) -> None:
+        """Launches the fastest config within `cap` bytes of VRAM, if `accepts` passes it."""
         run, fits = self._run, self._fits_in_ram()
         proposer = Proposer(run.history, lambda c: fits(c) and not why_refused(run.history, c), cap)
-        if best := self._sampler.prepare_fastest(proposer, accepts):
+        if self._sampler.prepare_fastest(proposer, accepts):
             self._step(Step.FRONT, run.budget.deadline)
-        return bool(best)
 
     def insist_on(self, config: Config) -> None:
         """Launches an earlier run's config, placed for today's free VRAM, if it can still run."""

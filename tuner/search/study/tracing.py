@@ -19,8 +19,8 @@ from tuner.search.budget import most_traced
 from tuner.search.cutting import cutter
 from tuner.search.decide.ranking import leader
 from tuner.search.entries import Seen, Traced
+from tuner.search.room import room_in
 from tuner.search.runner import Runner
-from tuner.search.space.choices import Space
 from tuner.search.study.launching import launch_seconds, search_deadline
 
 _HANG_SECONDS, _HANG_SLACK = 30, 10
@@ -37,7 +37,7 @@ def trace(run: Runner) -> None:
     """Makes the trace with the best config's quant, settings and placement, and records it."""
     history, best = run.history, leader(run.history)
     assert best
-    config, now = replace(best.config, drafters=_drafters(run.space, best.config)), run.bench.now()
+    config, now = replace(best.config, drafters=_drafters(run, best.config)), run.bench.now()
     loading = history.usual_pace.overhead_seconds
     has_time = not (run.budget.is_stated or run.brief.is_retune)
     usual_end = now + loading + run.budget.trace_seconds
@@ -82,16 +82,20 @@ def trace(run: Runner) -> None:
     run.add(Seen(seen), Traced(config, replays, found.batches, found.samples))
 
 
-def _drafters(space: Space, best: Config) -> tuple[Drafter, ...]:
+def _drafters(run: Runner, best: Config) -> tuple[Drafter, ...]:
     """The drafters that the trace runs with, which bring its replies sooner.
 
     The best config's model drafter stays on, to show how often it is right on more prompts than a
-    trial has. One that reads a prompt slowly is left off, since that would distort the batch times.
+    trial has. It is left off if it reads a prompt slowly, which would distort the batch times, or
+    if it would have to read the filler of `--depth` again.
     """
-    ngrams = [kind.starting_points(None)[0] for kind in space.kinds if kind.is_ngram][:1]
-    if not (guesser := best.guesser) or reads_slowly(guesser):
+    ngrams = [kind.starting_points(None)[0] for kind in run.space.kinds if kind.is_ngram][:1]
+    must_refill = run.brief.filler_tokens and best.has_a_draft_file
+    if not (guesser := best.guesser) or reads_slowly(guesser) or must_refill:
         return tuple(ngrams)
-    return (*ngrams, guesser) if space.allows_stacks else (guesser,)
+    room, stack = room_in(run.history), replace(best, drafters=(*ngrams, guesser))
+    fits = not run.machine.gpus or room.ladder.is_within(room.predict(stack), room.limits(stack))
+    return stack.drafters if run.space.allows_stacks and fits else (guesser,)
 
 
 def _copies(transcript: Transcript) -> bool:
