@@ -56,6 +56,7 @@ def test_a_resumed_run_goes_on_in_its_study_and_is_not_resumed_again(fake, tune)
     assert second.study == first.study
     study = optuna.load_study(study_name=second.study, storage=dashboard_url(second))
     assert study.best_params["drafter"] == "ngram-simple"
+    assert study.best_trial.duration.total_seconds() > 0  # or the dashboard's timeline is blank
     assert not study.get_trials(states=[optuna.trial.TrialState.RUNNING])
 
     assert not journals()

@@ -40,6 +40,7 @@ class Entry:
     constraints: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     distributions: Distributions = field(default_factory=dict)
+    started: datetime = field(default_factory=datetime.now, compare=False)
 
     @property
     def is_sound(self) -> bool:
@@ -243,8 +244,8 @@ class StoredStudy:
             trial_id=-1,
             state=entry.state,
             value=entry.value,
-            datetime_start=(now := datetime.now()),
-            datetime_complete=now if is_done else None,
+            datetime_start=entry.started,
+            datetime_complete=datetime.now() if is_done else None,
             params={name: entry.point[name] for name in distributions},
             distributions=distributions,
             user_attrs={_OURS: ours, "machine": platform.node(), **entry.details},
