@@ -300,6 +300,23 @@ def test_a_front_point_that_fails_is_made_up_for():
     assert len(cards.tune(bench=bench).pareto) == 4
 
 
+def test_a_front_point_is_not_flattered_by_the_one_prompt_that_suits_its_drafter():
+    cards = Cards(own=Placement(20))
+
+    def gain(config, request):
+        drafting = 6 if request.id in ("line 1", "line 2") else 1.5
+        return cards.gain(config) * (drafting if config.drafters else 1)
+
+    bench = replace(cards.bench(), gain=gain, tokens_per_second=100, launch_noise=0)
+    profile = cards.tune(bench=bench, offers=NGRAM)
+    answer = profile.pareto[0]
+    others = [t for t in trials_of(profile, Step.FRONT) if t.config.drafters]
+    assert others
+    assert [t.speed.tokens_per_second / answer.tokens_per_second for t in others] == pytest.approx(
+        [cards.gain(t.config) / cards.gain(answer.config) for t in others], rel=0.05
+    )
+
+
 def test_a_launch_that_would_swap_is_skipped_with_the_reason():
     cards = Cards(())
     bench = cards.bench()
