@@ -164,6 +164,18 @@ def test_the_quick_space_sets_two_minutes_and_the_thorough_one_adds_settings(fak
     assert (thorough.search_launches, quick.search_launches) == (30, 12)
 
 
+@pytest.mark.parametrize("kind", ["ngram-map-k", "ngram-map-k4v", "ngram-cache"])
+def test_a_drafter_whose_gain_fades_is_tried_only_if_it_is_asked_for(fake, kind):
+    fake.set(dialect="newest")
+    usual = make_plan(Wishes(fake.model))
+    assert kinds_in(usual.space) == ["ngram-simple", "ngram-mod"]
+    assert any(each.what == kind and "fades" in each.why for each in usual.skipped)
+    Path("own.toml").write_text(f"extends = 'default'\n[drafters.{kind}]")
+    named = make_plan(Wishes(fake.model, space="own.toml"))
+    assert kinds_in(named.space) == [kind, "ngram-simple", "ngram-mod"]
+    assert kinds_in(make_plan(Wishes(fake.model, pinned=["--spec-type", kind])).space) == [kind]
+
+
 def test_a_pinned_t_keeps_tb_too(fake):
     free, pinned = (make_plan(Wishes(fake.model, pinned=words)) for words in ([], ["-t", "64"]))
     assert ("batch_threads" in free.space.runtime) == ("threads" in free.space.runtime)

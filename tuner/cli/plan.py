@@ -1,5 +1,8 @@
 """Shows what a run is about to do."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from rich.console import Console
 from rich.text import Text
 
@@ -32,7 +35,10 @@ def show_plan(console: Console, overview: Overview, budget_seconds: float | None
             if budget_seconds
             else "automatic, until no gain is likely; Ctrl-C keeps the best so far",
         ),
-        *(("Skipped", f"{skipped.what}: {skipped.why}") for skipped in overview.skipped),
+        *(
+            ("Skipped", f"{', '.join(each.what for each in alike)}: {why}")
+            for why, alike in groupby(overview.skipped, attrgetter("why"))
+        ),
         *(("Note", note) for note in overview.notes),
     ]
     for label, text in rows:

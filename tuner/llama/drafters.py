@@ -46,6 +46,15 @@ def known_fault(build: Build, kind: str) -> str | None:
     return None
 
 
+def fades(kind: str) -> bool:
+    """Whether this type gains on a server's first few requests, and little after those.
+
+    `ngram-cache` even becomes slower than no drafter: it indexes only the tokens beyond the longest
+    context so far, and so goes on drafting from old text.
+    """
+    return kind.startswith("ngram-map") or kind == "ngram-cache"
+
+
 def can_stack(build: Build) -> bool:
     """Whether the build can run several drafters at once.
 

@@ -3,7 +3,7 @@
 What remains is called the offer. Pinned flags are those after `--`, which no trial may change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.config import Drafter, DrafterOffer
@@ -27,6 +27,7 @@ from tuner.search.space.file import SpaceFile, load_space
 from tuner.workload.loading import Workload
 
 _UNLOADABLE = "this llama-server cannot load a file with such an MTP head; a newer one can"
+_FADES = "the gain fades after a server's first few requests, which are all that a trial times"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def make_offer(
     found = _drafters(template, near, quants, skipped)
     offers = []
     if Goal(wishes.goal).counts_generation:
-        offers = find_offers(template, list(file.drafters), found, skipped)
+        offers = find_offers(template, list(file.drafters), found, skipped, file.named)
     else:
         skipped.append(Skipped("drafters", "a drafter cannot bring the first token sooner"))
     is_free = drafters.knows_dialect(template.build) and not having(
@@ -157,9 +158,16 @@ def _around(cores: int) -> list[int]:
 
 
 def find_offers(
-    template: Template, kinds: Sequence[str], found: Sequence[FoundDrafter], skipped: list[Skipped]
+    template: Template,
+    kinds: Sequence[str],
+    found: Sequence[FoundDrafter],
+    skipped: list[Skipped],
+    named: Collection[str] = (),
 ) -> list[DrafterOffer]:
-    """The drafters that can be tried, of the types that the search space asks for."""
+    """The drafters that can be tried, of the types that the search space asks for.
+
+    A type whose gain fades is tried only if it is pinned, or `named` in the user's own space file.
+    """
     build, pinned, offers = template.build, template.pinned, []
     if not drafters.knows_dialect(build):
         why = "this llama-server spells them in an unknown way, so yours is kept as typed"
@@ -171,7 +179,7 @@ def find_offers(
         if not having(pinned, ["--spec-type"]):  # `-md` alone may name a head
             types = {each.path: each.type for each in found if each.path}
             chosen = tuple(replace(d, type=types.get(d.model or "", d.type)) for d in chosen)
-        kinds = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
+        kinds = named = [chosen[0].type] if len(chosen) == 1 and chosen[0].type in kinds else []
         if having(pinned, ["-md"]):
             found = [FoundDrafter(drafter.type, drafter.model) for drafter in chosen]
         skipped.append(Skipped("other drafters", "a flag after `--` chooses the drafter"))
@@ -181,6 +189,8 @@ def find_offers(
             skipped.append(Skipped(kind, "this llama-server's --help does not list it"))
         elif fault := drafters.known_fault(build, kind):
             skipped.append(Skipped(kind, fault))
+        elif drafters.fades(kind) and kind not in named:
+            skipped.append(Skipped(kind, _FADES))
         elif kind == DRAFT_MODEL and not paths:
             none = "no smaller model with a compatible vocabulary was found; see --models-dir"
             skipped.append(Skipped(kind, none))
