@@ -28,9 +28,9 @@ def holds(monkeypatch):
     last, histories = LastRace(tuned.confirmation, *samples), []
     monkeypatch.setattr(procedure, "cliffs", lambda history: histories.append(history) or ())
 
-    def check(first, drafting, *, kept=answer, seconds=None, **result):
+    def check(first, drafting, *, kept=answer, seconds=None, was=lambda each: each, **result):
         tune(bench := bench_with(first, drafting), baseline=answer)
-        race = replace(last, result=replace(last.result, **result))
+        race = replace(last, result=replace(last.result, **result), first=was(last.first))
         budget = Budget(seconds, bench.now())
         return race.still_holds(histories[-1], (bench, PLAIN), (bench, kept), budget)
 
@@ -46,7 +46,19 @@ def test_a_change_in_either_commands_speed_calls_for_a_new_race(holds, first, dr
     assert not holds(first, drafting)
 
 
-def test_so_does_an_answer_whose_replies_have_begun_to_loop(holds, monkeypatch):
+def test_noise_in_one_cut_reply_counts_for_the_time_that_it_took(holds):
+    def with_a_lucky_cut(samples):
+        *others, last = samples
+        share = 0.8 * 15 / (last.generated_tokens - 1)  # of its decoding: 16 tokens, and faster
+        decoding = last.decode_seconds * share
+        cut = replace(last, generated_tokens=16, natural_tokens=5000, decode_seconds=decoding)
+        return [*others, replace(cut, seconds=last.prefill_seconds + decoding)]
+
+    assert holds(1, 2, was=with_a_lucky_cut)
+    assert not holds(0.8, 2, was=with_a_lucky_cut)
+
+
+def test_an_answer_whose_replies_have_begun_to_loop_calls_for_a_new_race(holds, monkeypatch):
     sample = SimulatedBench._sample
 
     def looping(self, config, *args, **options):

@@ -66,9 +66,14 @@ class LastRace:
 
 
 def _is_unchanged(history: History, now: Measurement, before: Sequence[Sample]) -> bool:
-    reference = by_request(before)
-    time = relative_time(now.samples, reference, history.brief.goal) or 0
-    has_broken = what_broke(now.config, now.samples, now.refusals, reference)
+    # A reply that was cut both times is not scaled to full length, which would magnify its noise.
+    lengths = {sample.request: sample.generated_tokens for sample in now.samples}
+    timed = [
+        s if lengths.get(s.request, 0) > s.generated_tokens else replace(s, natural_tokens=None)
+        for s in before
+    ]
+    time = relative_time(now.samples, by_request(timed), history.brief.goal) or 0
+    has_broken = what_broke(now.config, now.samples, now.refusals, by_request(before))
     return 1 / _UNCHANGED < time < _UNCHANGED and not has_broken
 
 
