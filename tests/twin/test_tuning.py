@@ -63,7 +63,7 @@ def test_a_command_that_cannot_load_is_fixed_within_the_reserve(tune_at, spectun
     monkeypatch.setenv("SPECTUNE_HOME", str(twin.state_of_spectune))
     smallest = spectune("show", "--pick", "smallest")
     assert smallest.out.strip().endswith(shlex.join(profile.pareto[-1].argv))
-    assert "not proved" in smallest.err
+    assert "not tested with a full context" in smallest.err
 
 
 @pytest.mark.long
